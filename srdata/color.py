@@ -1,0 +1,55 @@
+"""Luma as the super-resolution papers compute it: ITU-R BT.601, studio range."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from srdata.errors import OptionError
+from srdata.levels import Array, data_range_of, white_of
+
+# 65.481, 128.553 and 24.966 over 255, in lowest terms, so that integer arithmetic is exact.
+_RED, _GREEN, _BLUE, _DENOMINATOR = 21827, 42851, 8322, 85000
+
+#: The change in each of R, G and B that moves Y by one level and leaves Cb and Cr alone.
+RGB_PER_Y = 255 / 219
+
+
+def rgb_to_y(array: ArrayLike, *, data_range: float | None = None) -> Array:
+    """Return the luma (H, W) of an RGB image (H, W, 3), as MATLAB's ``rgb2ycbcr`` does.
+
+    Y = 16 + (65.481 R + 128.553 G + 24.966 B) / 255, on a scale of 0 to 255. uint8 and uint16
+    keep their type and are rounded. Floats keep their scale, 0-1 or 0-255, and are not rounded;
+    the scale is read from the largest value unless ``data_range`` gives it. A grey image (H, W)
+    is its own luma.
+
+    >>> rgb_to_y(np.array([[[255, 255, 255], [255, 0, 0]]], np.uint8)).tolist()
+    [[235, 81]]
+    """
+    rgb = np.asarray(array)
+    if rgb.ndim == 2:
+        return rgb.copy()
+    if rgb.ndim != 3 or rgb.shape[2] != 3:
+        raise OptionError(
+            f"rgb_to_y takes an image of shape (H, W, 3) or (H, W), not {rgb.shape}. "
+            "Put the channels last and leave out alpha."
+        )
+    if rgb.dtype.kind == "u" and rgb.itemsize <= 2 and data_range is None:
+        return _integer_luma(rgb)
+    black = 16 / 255 * data_range_of(rgb, data_range)
+    luma: Array = black + rgb @ (np.array([_RED, _GREEN, _BLUE]) / _DENOMINATOR)
+    return luma.astype(rgb.dtype) if rgb.dtype.kind == "f" else luma
+
+
+def _integer_luma(rgb: Array) -> Array:
+    wide = np.uint32 if rgb.itemsize == 1 else np.uint64
+    offset = wide(16 * (white_of(rgb.dtype) // 255) * _DENOMINATOR + _DENOMINATOR // 2)
+    luma = np.empty(rgb.shape[:2], rgb.dtype)
+    rows = max(1, (1 << 16) // max(1, rgb.shape[1]))  # Keeps the sums in the CPU's cache.
+    for top in range(0, len(rgb), rows):
+        strip = rgb[top : top + rows]
+        total = np.multiply(strip[..., 0], _RED, dtype=wide)
+        total += np.multiply(strip[..., 1], _GREEN, dtype=wide)
+        total += np.multiply(strip[..., 2], _BLUE, dtype=wide)
+        total += offset
+        total //= wide(_DENOMINATOR)
+        luma[top : top + rows] = total
+    return luma

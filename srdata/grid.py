@@ -1,0 +1,75 @@
+"""Where patches lie on a pair of planes, and the eight ways to turn one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from srdata.levels import Array, white_of
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Square input patches of ``patch`` pixels, ``stride`` apart from the top left.
+
+    One input pixel spans ``ratio`` HR pixels, and each label loses ``border`` of them a side.
+    """
+
+    patch: int
+    stride: int
+    ratio: int
+    border: int = 0
+
+    @property
+    def label(self) -> int:
+        """The side of an HR patch."""
+        return self.patch * self.ratio - 2 * self.border
+
+    def steps(self, side: Any) -> Any:
+        """Return how many patches fit along an input ``side``, a number or an array of them."""
+        return np.maximum((side - self.patch) // self.stride + 1, 0)
+
+    def cells(self, height: Any, width: Any) -> Any:
+        """Return how many patches fit on an input plane."""
+        return self.steps(height) * self.steps(width)
+
+    def detailed(self, hr: Array, min_std: float) -> Array:
+        """Return which cells (rows, columns) have a label that is not flat.
+
+        ``hr`` is a stored plane (C, H, W) and ``min_std`` is in 8-bit levels. The variance is taken
+        within each channel and averaged, so that a plain blue sky is flat.
+        """
+        rows, columns = (int(self.steps(side // self.ratio)) for side in hr.shape[1:])
+        step, area = self.stride * self.ratio, self.label**2
+        lefts = np.arange(columns) * step + self.border
+        variance = np.zeros((rows, columns))
+        for row in range(rows if columns else 0):
+            top = row * step + self.border
+            strip = hr[:, top : top + self.label].astype(np.float64)
+            totals = np.stack([strip.sum(axis=1), np.square(strip, out=strip).sum(axis=1)])
+            running = np.zeros((*totals.shape[:2], totals.shape[2] + 1))
+            np.cumsum(totals, axis=2, out=running[..., 1:])
+            sums, squares = running[..., lefts + self.label] - running[..., lefts]
+            variance[row] = (squares * area - sums * sums).mean(axis=0) / area**2
+        return variance >= (min_std * white_of(hr.dtype) / 255) ** 2
+
+
+def orient(patches: Array, orientation: int) -> Array:
+    """Return a view of ``patches`` (..., H, W) in one of eight orientations.
+
+    It is turned counter-clockwise by ``orientation % 4`` quarter turns, and then, from 4 up,
+    mirrored left to right.
+    """
+    turned = np.rot90(patches, orientation % 4, axes=(-2, -1))
+    return turned[..., ::-1] if orientation >= 4 else turned
+
+
+def _walk(orientation: int) -> list[int]:
+    places = orient(np.indices((2, 2)), orientation)
+    corner = places[:, 0, 0]
+    return [*corner, *(places[:, 1, 0] - corner), *(places[:, 0, 1] - corner)]
+
+
+#: How to read a patch in each orientation, as (y, x) three times: the corner to start from (0 or
+#: 1), the move for the next output row, and the move for the next output column.
+WALKS = np.array([_walk(orientation) for orientation in range(8)], np.int64)

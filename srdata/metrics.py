@@ -1,0 +1,94 @@
+"""PSNR and SSIM."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from srdata.errors import OptionError, whole_number
+from srdata.levels import Array, data_range_of
+
+_WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
+_WINDOW /= _WINDOW.sum()
+
+
+def psnr(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
+    """Return 10 log10(data_range^2 / MSE) in dB, or infinity for equal images.
+
+    Both are arrays or tensors of one shape: (H, W), (H, W, C), (C, H, W) or (N, C, H, W). A batch
+    gives the mean over its images. ``data_range`` is the value of white; by default it is 255 for
+    uint8, 65535 for uint16, and 1 or 255 for floats, by the largest value in ``reference``.
+    ``shave`` pixels on each side are left out. Nothing is rounded or converted to Y.
+
+    >>> round(psnr(np.zeros((4, 4)), np.full((4, 4), 0.1)), 6)
+    20.0
+    """
+    a, b, white = _as_batches(image, reference, data_range, shave, smallest=1)
+    errors = np.square(a - b).mean(axis=(1, 2, 3))
+    return float(np.mean([10 * math.log10(white**2 / e) if e else math.inf for e in errors]))
+
+
+def ssim(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
+    """Return the structural similarity of Wang et al. (IEEE Trans. Image Proc. 13(4), 2004).
+
+    The window is an 11x11 Gaussian of sigma 1.5, over the valid region, with no downsampling.
+    Channels and images are averaged. The arguments are those of ``psnr``.
+    """
+    a, b, white = _as_batches(image, reference, data_range, shave, smallest=len(_WINDOW))
+    planes = zip(a.reshape(-1, *a.shape[2:]), b.reshape(-1, *b.shape[2:]), strict=True)
+    return float(np.mean([_plane_ssim(x / white, y / white) for x, y in planes]))
+
+
+def _plane_ssim(x: Array, y: Array) -> float:
+    mean_x, mean_y = _smooth(x), _smooth(y)
+    product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
+    covariance, variances = _smooth(x * y) - product, _smooth(x * x + y * y) - squares
+    c1, c2 = 0.01**2, 0.03**2
+    similarity = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
+    return float(similarity.mean())
+
+
+def _smooth(plane: Array) -> Array:
+    for axis in (0, 1):
+        plane = np.lib.stride_tricks.sliding_window_view(plane, len(_WINDOW), axis) @ _WINDOW
+    return plane
+
+
+def as_array(value: Any) -> Array:
+    """Return an array or a tensor on any device as a NumPy array, without importing torch."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if value.is_floating_point() and value.element_size() < 4:
+            value = value.float()
+        value = value.numpy()
+    return np.asarray(value)
+
+
+def _as_batches(
+    image: Any, reference: Any, data_range: float | None, shave: int, smallest: int
+) -> tuple[Array, Array, float]:
+    a, b = as_array(image), as_array(reference)
+    if a.shape != b.shape or not 2 <= a.ndim <= 4 or a.size == 0:
+        raise OptionError(
+            f"The images have shapes {a.shape} and {b.shape}. They must share one shape: "
+            "(H, W), (H, W, C), (C, H, W) or (N, C, H, W)."
+        )
+    white = data_range_of(b, data_range)
+    if data_range is None and a.dtype.kind == "u" and data_range_of(a, None) != white:
+        raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
+    if data_range is None and a.dtype.kind == "f" and white > 1 and 0 < a.max() <= 2 < b.mean():
+        raise OptionError(
+            f"The image runs from 0 to 1 but the reference to {white:g}. Put both on one scale."
+        )
+    both = np.stack([a, b]).astype(np.float64)
+    if a.ndim > 2 and a.shape[-1] <= 4 < a.shape[-3]:
+        both = np.moveaxis(both, -1, -3)
+    both = both.reshape(2, *(1,) * (4 - a.ndim), *both.shape[1:])
+    height, width = both.shape[-2:]
+    if min(height, width) - 2 * whole_number("shave", shave, 0) < smallest:
+        raise OptionError(
+            f"An image of {width}x{height} less {shave} pixels on each side is too small to score: "
+            f"{smallest} pixels must remain."
+        )
+    both = both[..., shave : height - shave, shave : width - shave]
+    return both[0], both[1], white

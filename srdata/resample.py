@@ -1,0 +1,234 @@
+"""MATLAB's bicubic ``imresize``.
+
+The kernel is Keys' cubic (IEEE Trans. ASSP 29(6), 1981) with a = -0.5, widened by 1 / scale when
+shrinking. Borders are mirrored and the height is resized first.
+
+At a scale p / q the weights repeat every p outputs, so one small banded matrix, multiplied along
+the plane by BLAS, does a whole pass. BLAS adds in an order that depends on the CPU. To keep that
+from flipping a rounding, ``resize`` holds weights and values to so few bits that every product and
+partial sum is exact in float64.
+"""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from srdata.errors import OptionError, real_number
+from srdata.levels import Array, store_levels
+
+_WEIGHT_STEP = 2.0**-21
+_LONGEST_PERIOD = 100
+# OpenBLAS starts threads of its own above this many multiply-adds, and they would fight ours.
+_SERIAL_PRODUCT = 1 << 18
+_TILE_VALUES = 1 << 17
+
+
+class _Band(NamedTuple):
+    """Weights (outputs, inputs) that start at input ``first`` and repeat every ``step`` inputs."""
+
+    weights: Array
+    transposed: Array
+    first: int
+    step: int
+
+
+def imresize(array: ArrayLike, scale: float) -> Array:
+    """Resize an image (H, W) or (H, W, C) by ``scale``, as MATLAB's bicubic ``imresize`` does.
+
+    Each side becomes ``ceil(side * scale)`` and the type is kept. uint8 and uint16 are rounded and
+    clipped after each pass. Floats are neither, so they can overshoot their range a little.
+
+    >>> imresize(np.full((6, 9), 7, np.uint8), 1 / 3).tolist()
+    [[7, 7, 7], [7, 7, 7]]
+    """
+    image = np.asarray(array)
+    ratio = _as_ratio(real_number("scale", scale, 1e-4, 1e4))
+    if image.ndim not in (2, 3) or image.size == 0:
+        raise OptionError(f"imresize takes an image (H, W) or (H, W, C), not shape {image.shape}.")
+    integer = image.dtype in (np.uint8, np.uint16)
+    if not integer and image.dtype.kind != "f":
+        raise OptionError(
+            f"imresize takes uint8, uint16 or float pixels, not {image.dtype}. Convert with astype."
+        )
+    shape = (math.ceil(image.shape[0] * ratio), math.ceil(image.shape[1] * ratio))
+    planes = np.moveaxis(np.atleast_3d(image), 2, 0)
+    if integer:
+        white = np.iinfo(image.dtype).max
+        out = resize(planes, ratio, shape, white, image.dtype, round_passes=True)
+    else:
+        out = np.stack([_resize_by_taps(plane, ratio, shape, None, False) for plane in planes])
+    out = out[0] if image.ndim == 2 else np.moveaxis(out, 0, 2)
+    return np.ascontiguousarray(out, image.dtype)
+
+
+def resize(
+    planes: Array,
+    scale: float | Fraction,
+    shape: tuple[int, int],
+    white: int,
+    dtype: DTypeLike,
+    *,
+    round_passes: bool = False,
+) -> Array:
+    """Return the top-left ``shape`` of ``planes`` (C, H, W) resized, the same on every CPU.
+
+    ``white`` is 255 or 65535. float64 output is left as computed; any other ``dtype`` is stored as
+    ``store_levels`` does. ``round_passes`` rounds after each pass, as MATLAB does for integers.
+    """
+    ratio = _as_ratio(scale)
+    out = np.empty((len(planes), *shape), dtype)
+    for plane, target in zip(planes, out, strict=True):
+        if max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
+            _resize_by_bands(plane, _band(ratio), white, round_passes, target)
+        else:
+            values = _resize_by_taps(plane, ratio, shape, white, round_passes)
+            _finish(values, white, round_passes, target)
+    return out
+
+
+def blur(planes: Array, sigma: float, white: int) -> Array:
+    """Return ``planes`` (C, H, W) under a Gaussian of ``sigma`` pixels, as float64."""
+    radius = math.ceil(4 * sigma)
+    offsets = np.arange(-radius, radius + 1)
+    kernel = _exact_weights(np.exp(-0.5 * (offsets[None] / sigma) ** 2))
+    size = 16
+    weights = np.zeros((size, size + 2 * radius))
+    np.put_along_axis(weights, np.arange(size)[:, None] + offsets + radius, kernel, axis=1)
+    band = _Band(weights, weights.T.copy(), -radius, size)
+    out = np.empty(planes.shape)
+    for plane, target in zip(planes, out, strict=True):
+        _resize_by_bands(plane, band, white, False, target)
+    return out
+
+
+@lru_cache(maxsize=256)
+def _as_ratio(scale: float | Fraction) -> Fraction:
+    """Read 0.333... as 1/3 and 0.9 as 9/10."""
+    near = Fraction(scale).limit_denominator(10_000)
+    return near if math.isclose(near, scale, rel_tol=1e-12) else Fraction(scale)
+
+
+def _taps(ratio: Fraction, outputs: int, exact: bool) -> tuple[Array, Array]:
+    """Return the input positions and the weights (outputs, taps) of the first ``outputs``."""
+    scale = float(ratio)
+    squeeze = min(scale, 1.0)
+    centres = (np.arange(outputs)[:, None] + 0.5) / scale - 0.5
+    positions = np.floor(centres - 2 / squeeze) + 1 + np.arange(math.ceil(4 / squeeze))
+    x = np.abs(centres - positions) * squeeze
+    inner, outer = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    weights = np.where(x <= 1, inner, np.where(x < 2, outer, 0))
+    weights = _exact_weights(weights) if exact else weights / weights.sum(axis=1, keepdims=True)
+    return positions.astype(np.int64), weights
+
+
+def _exact_weights(weights: Array) -> Array:
+    """Make each row multiples of ``_WEIGHT_STEP`` that add up to exactly 1."""
+    running = np.cumsum(weights, axis=1)
+    steps = np.rint(running / running[:, -1:] / _WEIGHT_STEP)
+    return np.diff(steps * _WEIGHT_STEP, axis=1, prepend=0)
+
+
+@lru_cache(maxsize=64)
+def _band(ratio: Fraction) -> _Band:
+    periods = math.ceil((8 if ratio < 1 else 24) / ratio.numerator)
+    positions, taps = _taps(ratio, periods * ratio.numerator, exact=True)
+    first = int(positions.min())
+    weights = np.zeros((len(taps), int(positions.max()) - first + 1))
+    np.put_along_axis(weights, positions - first, taps, axis=1)
+    return _Band(weights, weights.T.copy(), first, periods * ratio.denominator)
+
+
+def _mirrored(positions: Array, size: int) -> Array:
+    folded = positions % (2 * size)
+    return np.where(folded < size, folded, 2 * size - 1 - folded)
+
+
+def _limit_bits(values: Array, white: int) -> None:
+    """Round in place to 29 bits of ``white``: with 21 for weights, 3 are left for overshoot."""
+    shift = 1.5 * 2.0**52 * (white + 1) * 2.0**-29
+    values += shift
+    values -= shift
+
+
+def _round(values: Array, white: int) -> None:
+    values += 0.5
+    np.floor(values.clip(0, white, out=values), out=values)
+
+
+def _finish(values: Array, white: int, round_passes: bool, out: Array) -> None:
+    if round_passes:
+        _round(values, white)
+    if out.dtype == np.float64:
+        out[...] = values
+    else:
+        store_levels(values, white, out)
+
+
+def _resize_by_taps(
+    plane: Array, ratio: Fraction, shape: tuple[int, int], white: int | None, round_passes: bool
+) -> Array:
+    """Resize one tap at a time. With no ``white``, weights and values keep all their bits."""
+    values = plane.astype(np.float64)
+    for outputs in shape:
+        if white is not None:
+            _limit_bits(values, white)
+        positions, weights = _taps(ratio, outputs, exact=white is not None)
+        total = np.zeros((outputs, values.shape[1]))
+        for rows, weight in zip(_mirrored(positions, len(values)).T, weights.T, strict=True):
+            total += values[rows] * weight[:, None]
+        if white is not None and round_passes:
+            _round(total, white)
+        values = np.ascontiguousarray(total.T)
+    return values
+
+
+def _padded(plane: Array, before: int, height: int, width: int) -> Array:
+    """Return (height, width) of ``plane`` mirrored outwards, from ``before`` above and left."""
+    rows, columns = min(plane.shape[0], height - before), min(plane.shape[1], width - before)
+    below, right = height - before - rows, width - before - columns
+    if max(before, below) > rows or max(before, right) > columns:
+        return np.pad(plane[:rows, :columns], ((before, below), (before, right)), "symmetric")
+    out = np.empty((height, width), plane.dtype)  # The same, without np.pad's fixed cost.
+    bottom, edge = before + rows, before + columns
+    middle = out[before:bottom]
+    middle[:, before:edge] = plane[:rows, :columns]
+    middle[:, :before] = plane[:rows, :before][:, ::-1]
+    middle[:, edge:] = plane[:rows, columns - right : columns][:, ::-1]
+    out[:before] = middle[:before][::-1]
+    out[bottom:] = middle[rows - below :][::-1]
+    return out
+
+
+def _resize_by_bands(plane: Array, band: _Band, white: int, round_passes: bool, out: Array) -> None:
+    size, span = band.weights.shape
+    step, overlap = band.step, span - band.step
+    down, across = -(-out.shape[0] // size), -(-out.shape[1] // size)
+    padded = _padded(plane, -band.first, down * step + overlap, across * step + overlap)
+    block = max(size, step)
+    longest = max(1, (_SERIAL_PRODUCT // band.weights.size - span) // block)
+    tile_across = min(across, longest)
+    tile_down = max(1, min(longest, _TILE_VALUES // (tile_across * block * block)))
+    for i in range(0, down, tile_down):
+        for j in range(0, across, tile_across):
+            m, n = min(tile_down, down - i), min(tile_across, across - j)
+            rows = slice(i * step, (i + m) * step + overlap)
+            tile = padded[rows, j * step : (j + n) * step + overlap].astype(np.float64, order="C")
+            if plane.dtype.kind == "f":
+                _limit_bits(tile, white)
+            width, pitch = tile.shape[1], tile.strides[0]
+            windows = np.ndarray((m, span, width), np.float64, tile, 0, (step * pitch, pitch, 8))
+            tall = np.matmul(band.weights, windows)
+            if round_passes:
+                _round(tall, white)
+            elif plane.dtype != np.uint8:
+                _limit_bits(tall, white)
+            windows = np.ndarray((n, m * size, span), np.float64, tall, 0, (step * 8, pitch, 8))
+            done = np.empty((m * size, n, size))
+            np.matmul(windows, band.transposed, out=done.transpose(1, 0, 2))
+            target = out[i * size : (i + m) * size, j * size : (j + n) * size]
+            values = done.reshape(m * size, -1)[: target.shape[0], : target.shape[1]]
+            _finish(values, white, round_passes, target)
