@@ -1,0 +1,1 @@
+"""Finding source images and decoding them without misreading any."""

@@ -1,0 +1,136 @@
+"""Reading a source's header or pixels, with every failure turned into a ``BadSource``."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from srdata.errors import MissingExtraError, SRDataError, format_bytes, real_number, whole_number
+from srdata.images.picture import Picture, to_picture
+from srdata.images.pillow import open_image, open_pillow, strict_pillow
+from srdata.images.raster import Opened, Unreadable
+from srdata.images.source import Source
+from srdata.levels import to_depth
+
+#: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
+MAX_PIXELS = 250_000_000
+
+
+class BadSource(SRDataError):
+    """A source that cannot be read. Its arguments are the source's name and the cause."""
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+@dataclass(frozen=True)
+class Header:
+    """An image's upright size, and whether it has more than 8 bits a sample."""
+
+    width: int
+    height: int
+    deep: bool
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """How sources are read. ``white_level`` is the value of white in 16-bit and float data."""
+
+    white_level: float | None = None
+    max_pixels: int = MAX_PIXELS
+
+    def __post_init__(self) -> None:
+        whole_number("--max-pixels", self.max_pixels, 1)
+        if self.white_level is not None:
+            real_number("--white-level", self.white_level, 1e-9)
+
+    def header(self, source: Source) -> Header:
+        with _blame(source), source.open() as file:
+            opened = self._open(source, file)
+            return Header(opened.width, opened.height, opened.deep)
+
+    def contents(self, source: Source) -> bytes:
+        with _blame(source):
+            self._check_size(source)
+            return source.read()
+
+    def picture(self, source: Source, contents: bytes | None = None) -> Picture:
+        """Decode ``source``, from its ``contents`` if the caller has them already."""
+        with _blame(source):
+            opened = self._open(source, io.BytesIO(contents or self.contents(source)))
+            raster, deep = opened.read(), opened.deep
+            del opened  # Frees the decoder's own copy of the pixels.
+            return to_picture(raster, deep, self.white_level)
+
+    def classic_picture(self, source: Source, contents: bytes) -> Picture:
+        """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""
+        picture = self.picture(source, contents)
+        right = picture.on_white()
+        grey, deep = right.ndim == 2, right.itemsize == 2
+        right = np.atleast_3d(to_depth(right, np.iinfo(right.dtype).max, np.uint8))
+        right = np.broadcast_to(right, (*right.shape[:2], 3))
+        if deep and (grey or self.white_level):
+            note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
+            return Picture(right, notes=[*picture.notes, note])
+        with _blame(source):
+            try:
+                image = open_pillow(io.BytesIO(contents))
+            except OSError:  # The scripts cannot open it at all, so there is nothing to match.
+                return Picture(right, notes=picture.notes)
+            image.load()
+            image.info.pop("transparency", None)
+            theirs = np.asarray(image.convert("RGB"))
+        if theirs.shape == right.shape and np.abs(theirs.astype(np.int16) - right).max() <= 1:
+            return Picture(theirs, notes=picture.notes)
+        note = (
+            "is misread, as in the classic scripts, which ignore orientation, transparency and "
+            "profiles. Leave out --compat to read it as it looks."
+        )
+        return Picture(theirs, notes=[*picture.notes, note])
+
+    def _check_size(self, source: Source) -> None:
+        # No image within the limit is this large, and a small zip can claim any size.
+        if source.size() > 32 * self.max_pixels + (64 << 20):
+            raise Unreadable(
+                f"at {format_bytes(source.size())} it is too large for an image within the limit "
+                f"of {self.max_pixels:,} pixels. Raise --max-pixels if you trust it."
+            )
+
+    def _open(self, source: Source, file: IO[bytes]) -> Opened:
+        self._check_size(source)
+        opened = open_image(file)
+        if opened.width * opened.height > self.max_pixels:
+            raise Unreadable(
+                f"{opened.width}x{opened.height} is over the limit of {self.max_pixels:,} pixels. "
+                "Raise --max-pixels if you trust it."
+            )
+        if opened.unscaled and self.white_level is None:
+            sign = "unsigned" if opened.unscaled.startswith("u") else "signed"
+            raise Unreadable(
+                f"holds {sign} {opened.unscaled} data, which has no set white. If no value is "
+                "negative, pass --white-level; otherwise convert it to unsigned 16-bit."
+            )
+        return opened
+
+
+@contextmanager
+def _blame(source: Source) -> Iterator[None]:
+    try:
+        with strict_pillow():
+            yield
+    except (BadSource, MemoryError):
+        raise
+    except (Unreadable, MissingExtraError) as error:
+        raise BadSource(source.name, str(error)) from error
+    except Exception as error:  # Decoders raise almost anything on damaged input.
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"cannot be opened ({error.strerror}). Check its path and permissions."
+        elif "encrypted" in str(error):
+            cause = "is encrypted. Unpack the zip with its password first."
+        else:
+            detail = str(error) or type(error).__name__
+            cause = f"is damaged or truncated ({detail}). Copy or download it again."
+        raise BadSource(source.name, cause) from error

@@ -1,0 +1,200 @@
+"""Turning folders, zips, images and lists into sources, in one order on every system."""
+
+import os
+import unicodedata
+import zipfile
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from srdata.errors import OptionError, SRDataError, as_list, count, few
+from srdata.images.listing import read_list
+from srdata.images.source import UNREAD_SUFFIXES, Source, open_zip
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+
+@dataclass
+class Found:
+    """The images, a count of what else was there, and anything that deserves a warning."""
+
+    sources: list[Source] = field(default_factory=list)
+    passed_over: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def sample_images(split: str) -> Path:
+    """Return the folder of bundled photographs for ``split``, "train" or "eval"."""
+    package = Path(__file__).parents[1]
+    installed = package / "sample_images" / split
+    return installed if installed.is_dir() else package.parent / "sample_images" / split
+
+
+def as_paths(paths: Paths, name: str) -> list[str]:
+    """Return one path or several as a list of strings."""
+    items = as_list(paths)
+    if not items or not all(isinstance(p, (str, os.PathLike)) and os.fspath(p) for p in items):
+        raise OptionError(f"{name} must be a path or a list of paths, not {paths!r}.")
+    return [os.path.expanduser(path) for path in items]
+
+
+def find_sources(paths: Paths) -> Found:
+    """Return the images in ``paths``. Each path must hold at least one."""
+    roots = as_paths(paths, "The images")
+    found = Found()
+    seen: set[tuple[str, int | None]] = set()
+    unread: list[str] = []
+    repeated: list[str] = []
+    for root in roots:
+        before = len(found.sources) + len(repeated)
+        prefix = f"{Path(os.path.abspath(root)).name}/" if len(roots) > 1 else ""
+        for source in _candidates(root, prefix):
+            if source is not None and UNREAD_SUFFIXES.search(source.name):
+                unread.append(source.name)
+                found.passed_over += 1
+            elif source is None or (os.path.exists(source.path) and not source.is_image()):
+                found.passed_over += 1
+            elif (source.path, source.member) in seen:
+                repeated.append(source.name)
+            else:
+                seen.add((source.path, source.member))
+                found.sources.append(source)
+        if len(found.sources) + len(repeated) == before:
+            hint = f" srdata does not read {few(unread)}: convert to PNG." if unread else ""
+            raise SRDataError(
+                f"No images found in {root} ({count(found.passed_over, 'other file')} passed "
+                f"over). Give a folder, zip or list that holds images such as PNG or JPEG.{hint}"
+            )
+    if unread:
+        found.warnings.append(
+            f"Passed over {few(unread)}: srdata does not read this format. Convert to PNG or TIFF."
+        )
+    if repeated:
+        found.warnings.append(f"Given more than once and used once: {few(repeated)}.")
+    found.sources = list(_uniquely_named(found.sources))
+    return found
+
+
+def _candidates(root: str, prefix: str) -> Iterator[Source | None]:
+    """Yield each file under ``root``, with None for one that is hidden or not a plain file."""
+    try:
+        if os.path.isdir(root):
+            yield from _in_folder(root, prefix)
+        elif not os.path.exists(root):
+            raise SRDataError(
+                f"{root} does not exist. Check the spelling; the current folder is {os.getcwd()}."
+            )
+        elif not os.path.isfile(root):
+            raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
+        elif (single := _on_disk(os.path.basename(root), root)).is_image():
+            yield single
+        elif root.lower().endswith(".zip") or zipfile.is_zipfile(root):
+            yield from _in_zip(root, prefix)
+        else:
+            yield from _in_list(root)
+    except OSError as error:
+        raise SRDataError(
+            f"Cannot read {error.filename or root}: {error.strerror or error}. "
+            "Fix its permissions or move it away."
+        ) from error
+
+
+def _on_disk(name: str, path: str) -> Source:
+    folder, base = os.path.split(path)
+    return Source(name, os.path.join(os.path.realpath(folder), base))
+
+
+def _is_hidden(name: str) -> bool:
+    parts = [part for part in name.split("/") if part not in (".", "..")]
+    return any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in parts)
+
+
+def _in_order(sources: Iterable[Source]) -> list[Source]:
+    # macOS stores names decomposed, so the same folder would sort differently there.
+    return sorted(sources, key=lambda s: (unicodedata.normalize("NFC", s.name), s.name))
+
+
+def _in_folder(root: str, prefix: str) -> Iterator[Source | None]:
+    files = []
+    visited = set()
+    top = os.path.realpath(root)
+    pending = deque([(top, prefix)])
+    while pending:
+        folder, inside = pending.popleft()
+        if folder in visited:
+            continue
+        visited.add(folder)
+        with os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if _is_hidden(entry.name):
+                    yield None
+                elif os.path.isdir(entry):
+                    place = os.path.realpath(entry), f"{inside}{entry.name}/"
+                    if not entry.is_symlink():
+                        pending.appendleft(place)  # A folder's own name wins over a link's.
+                    elif not Path(top).is_relative_to(place[0]):  # A link upwards is a loop.
+                        pending.append(place)
+                elif os.path.isfile(entry):
+                    files.append(Source(inside + entry.name, entry.path))
+                elif not os.path.exists(entry) and Source(entry.name, entry.path).is_image():
+                    files.append(Source(inside + entry.name, entry.path))  # A broken link is bad.
+                else:
+                    yield None
+    yield from _in_order(files)
+
+
+def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
+    path = os.path.realpath(root)
+    try:
+        members = open_zip(path).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise SRDataError(
+            f"{root} is not a readable zip ({error}). If its download was cut short, get it again."
+        ) from error
+    files = []
+    for number, member in enumerate(members):
+        name = member.filename
+        if not member.flag_bits & 0x800:  # Unflagged names are the bytes of the maker's system.
+            name = member.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")
+        name = name.replace("\\", "/")
+        if name.endswith("/"):
+            continue
+        if _is_hidden(name):
+            yield None
+        else:
+            files.append(Source(prefix + name, path, number))
+    yield from _in_order(files)
+
+
+def _in_list(root: str) -> Iterator[Source | None]:
+    entries = read_list(root)
+    if entries and not any(os.path.exists(path) for _, path in entries):
+        raise SRDataError(
+            f"{root} was read as a list of paths, but none of them exists (the first is "
+            f"{entries[0][0][:200]!r}). Give one path a line, absolute or relative to the list."
+        )
+    for entry, path in entries:
+        name = os.path.basename(entry) if os.path.isabs(entry) else Path(entry).as_posix()
+        if os.path.isdir(path):
+            yield from _in_folder(path, f"{name}/" if name else "")
+        elif _is_hidden(os.path.basename(path)) or (
+            os.path.exists(path) and not os.path.isfile(path)
+        ):
+            yield None
+        else:
+            yield _on_disk(name, path)
+
+
+def _uniquely_named(sources: list[Source]) -> Iterator[Source]:
+    uses: Counter[str] = Counter()
+    for source in sources:
+        name = source.name
+        while name in uses:
+            uses[source.name] += 1
+            stem, suffix = os.path.splitext(source.name)
+            name = f"{stem}~{uses[source.name]}{suffix}"
+        uses[name] = 1
+        yield source if name == source.name else replace(source, name=name)

@@ -1,0 +1,213 @@
+"""Decoding with Pillow, around the places where it loses bits or misreads them."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from srdata.images import extra_formats
+from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
+from srdata.levels import Array
+
+# Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
+# come first because trying any other imports every plugin.
+_FORMATS = ("PNG", "BMP", "JPEG", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "QOI", "PCX")
+_ORIENTATION = 0x0112
+_SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 254, 258, 262, 277, 284, 339
+
+_settings_lock = threading.Lock()
+_saved_settings: list[tuple[int | None, bool]] = []
+
+
+@contextmanager
+def strict_pillow() -> Iterator[None]:
+    """Lift Pillow's pixel limit, as we have our own, and make it refuse truncated files.
+
+    Both are globals that the calling program may have set, so the last thread out restores them.
+    """
+    with _settings_lock:
+        _saved_settings.append((Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES))
+        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
+    try:
+        yield
+    finally:
+        with _settings_lock:
+            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = _saved_settings.pop()
+
+
+def open_pillow(file: IO[bytes]) -> Any:
+    """Open from a file object: by path, Pillow scrambles rotated, uncompressed grey TIFFs."""
+    file.seek(0)
+    return Image.open(file, formats=(*_FORMATS, "DIB", "TGA"))
+
+
+def open_image(file: IO[bytes]) -> Opened:
+    """Read the header of ``file`` with Pillow, or with the library that reads it rightly."""
+    head = file.read(64)
+    if not head:
+        raise Unreadable("the file is empty. Copy or download it again.")
+    if re.match(rb"....ftyp(hei|hev|m[is]f1)", head, re.DOTALL) and b"avif" not in head:
+        return extra_formats.open_heif(file)
+    try:
+        image = open_pillow(file)
+    except (UnidentifiedImageError, ValueError):
+        if head[:2] in (b"II", b"MM"):
+            return extra_formats.open_tiff(file)
+        what = (
+            "a web page" if head.lstrip().startswith(b"<") else "damaged, or in an unknown format"
+        )
+        raise Unreadable(
+            f"not an image: it is {what}. Download it again, or convert it to PNG."
+        ) from None
+    if image.format == "TIFF":
+        return _open_tiff(file, image)
+    size = upright_size(image.width, image.height, _orientation(image))
+    if image.format in ("AVIF", "JPEG2000"):
+        deep = extra_formats.open_deep(file, image.format, size, _orientation(image))
+        if deep is not None:
+            return deep
+    if image.format == "PPM" and _netpbm_white(image) > 255:
+        return Opened(*size, True, lambda: _read_netpbm(file, image))
+    deep_grey = image.mode == "F" or image.mode.startswith("I")
+    return Opened(*size, deep_grey or _is_16_bit_colour(image), lambda: _read(file, image))
+
+
+def _open_tiff(file: IO[bytes], image: Any) -> Opened:
+    tags = image.tag_v2
+    if tags.get(_SUBFILE_TYPE, 0) & 1:
+        raise Unreadable("its first page is only a thumbnail. Export the full picture as PNG.")
+    bits, signed = max(tags.get(_BITS, (1,))), tags.get(_SAMPLE_FORMAT, (1,))[0] == 2
+    photometric, compression = tags.get(_PHOTOMETRIC), image.info["compression"]
+    if (
+        (tags.get(_PLANAR) == 2 and not (bits == 8 and image.mode in ("RGB", "CMYK")))
+        or (bits > 8 and image.mode == "CMYK")
+        or (bits > 8 and _rawmode(image).startswith("RGBa"))
+        or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
+        or compression == "webp"
+    ):  # Pillow takes all these, and returns noise or 8 bits.
+        return extra_formats.open_tiff(file)
+    unscaled = f"{'' if signed else 'u'}int{bits}" if signed or image.mode == "I" else None
+
+    def read() -> Raster:
+        raster = _read(file, image)
+        return replace(
+            raster,
+            samples=raster.samples.astype(unscaled) if unscaled else raster.samples,
+            white=4095 if bits == 12 else None,
+            inverted=photometric == 0 and bits > 8,  # Pillow inverts up to 8 bits itself.
+        )
+
+    return Opened(image.width, image.height, bits > 8 or signed, read, unscaled)
+
+
+def _orientation(image: Any) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    try:
+        # PNG's own getexif decodes all the pixels first.
+        value = Image.Image.getexif(image).get(_ORIENTATION, 1)
+    except Exception:  # Viewers, too, show a picture with damaged EXIF as it is stored.
+        return 1
+    return int(value) if value in range(1, 9) else 1
+
+
+def _rawmode(image: Any) -> str:
+    arguments = image.tile[0][3] if image.tile else ""
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _is_16_bit_colour(image: Any) -> bool:
+    return image.format in ("PNG", "TIFF") and image.mode[:3] == "RGB" and ";16" in _rawmode(image)
+
+
+def _read(file: IO[bytes], image: Any) -> Raster:
+    animated = image.format != "MPO" and bool(getattr(image, "is_animated", False))
+    rawmode = _rawmode(image)
+    if _is_16_bit_colour(image):
+        samples = _read_16_bit_colour(file, image, rawmode)
+    else:
+        samples = _samples(image)
+    key = image.info.get("transparency")
+    if key is not None and image.mode not in ("P", "PA") and samples.shape[2] in (1, 3):
+        levels = {"L;2": 3, "L;4": 15}.get(rawmode)
+        key = key * 255 // levels if levels and key <= levels else key
+        opaque = (samples != np.array(key)).any(axis=2).astype(samples.dtype)
+        samples = np.dstack([samples, opaque * np.iinfo(samples.dtype).max])
+    image._exif = None  # A PNG can keep its EXIF after the pixels, where the header did not see it.
+    return Raster(
+        samples,
+        "cmyk" if image.mode == "CMYK" else model_of(samples),
+        premultiplied=image.mode in ("La", "RGBa"),
+        orientation=_orientation(image),
+        profile=image.info.get("icc_profile"),
+        animated=animated,
+    )
+
+
+def _samples(image: Any) -> Array:
+    image.load()
+    if image.mode in ("P", "PA"):
+        palette = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
+        model = "L" if (palette == palette[:, :1]).all() else "RGB"
+        transparent = image.has_transparency_data
+        image = image.convert("RGBA").convert(model + "A" if transparent else model)
+    elif image.mode in ("1", "YCbCr", "LAB", "RGBX"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    return np.atleast_3d(_to_array(image))
+
+
+def _to_array(image: Image.Image) -> Array:
+    """Copy in strips: ``np.asarray`` makes two whole copies on the way."""
+    rows = max(1, (1 << 18) // image.width)
+    if rows >= image.height:
+        return np.asarray(image)
+    first = np.asarray(image.crop((0, 0, image.width, 1)))
+    out = np.empty((image.height, *first.shape[1:]), first.dtype)
+    for top in range(0, image.height, rows):
+        out[top : top + rows] = image.crop((0, top, image.width, min(image.height, top + rows)))
+    return out
+
+
+def _read_16_bit_colour(file: IO[bytes], image: Any, rawmode: str) -> Array:
+    """Pillow keeps each sample's high byte. Told the other byte order, it keeps the low one."""
+
+    def unpack(target: Any, mode: str) -> Array:
+        target.tile = [
+            tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+            for tile in target.tile
+        ]
+        return _samples(target)
+
+    if rawmode == "LA;16B":
+        return unpack(image, "RGBA").view(">u2")
+    little = rawmode[-1] == "L" or (rawmode[-1] == "N" and sys.byteorder == "little")
+    samples = _samples(image).astype(np.uint16)
+    samples <<= 8
+    samples |= unpack(open_pillow(file), rawmode[:-1] + ("B" if little else "L"))
+    return samples
+
+
+def _netpbm_white(image: Any) -> int:
+    codec, _, _, arguments = image.tile[0]
+    return int(arguments[1]) if codec.startswith("ppm") and image.mode != "1" else 0
+
+
+def _read_netpbm(file: IO[bytes], image: Any) -> Raster:
+    codec, _, offset, _ = image.tile[0]
+    shape = (image.height, image.width, 3 if image.mode == "RGB" else 1)
+    size = shape[0] * shape[1] * shape[2]
+    file.seek(offset)
+    if codec == "ppm_plain":
+        samples = np.array(re.sub(rb"#[^\n]*", b"", file.read()).split()[:size]).astype(np.int64)
+    else:
+        samples = np.frombuffer(file.read(2 * size), ">u2")
+    if samples.size < size:
+        raise OSError("image file is truncated")
+    samples = samples.reshape(shape)
+    return Raster(samples, model_of(samples), white=_netpbm_white(image))

@@ -1,0 +1,44 @@
+"""What each format's decoder hands over: samples as they were stored, and what they mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from srdata.levels import Array
+
+
+class Unreadable(Exception):
+    """The cause and the way out, for a file that the caller will name."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    """``samples`` is (H, W, C): the channels of ``model``, then alpha if there is any."""
+
+    samples: Array
+    model: Literal["grey", "rgb", "cmyk"]
+    white: int | None = None  #: As the file declares it, or None to go by the samples' type.
+    premultiplied: bool = False
+    inverted: bool = False  #: Zero is white.
+    orientation: int = 1  #: The EXIF turn that is still to be applied.
+    profile: bytes | None = None
+    animated: bool = False
+
+
+@dataclass(frozen=True)
+class Opened:
+    """An image whose header has been read. ``width`` and ``height`` are upright."""
+
+    width: int
+    height: int
+    deep: bool  #: More than 8 bits a sample.
+    read: Callable[[], Raster]
+    unscaled: str | None = None  #: The samples' type, if it is one with no natural white.
+
+
+def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:
+    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+
+
+def model_of(samples: Array) -> Literal["grey", "rgb"]:
+    return "grey" if samples.shape[2] < 3 else "rgb"

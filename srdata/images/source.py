@@ -1,0 +1,71 @@
+"""A source: one image file, on disk or in a zip."""
+
+import os
+import re
+import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import IO
+
+#: Files with these endings must decode. Others count as images only if their content says so.
+IMAGE_SUFFIXES = re.compile(
+    r"\.(a?png|jpe?g|jpe|jfif|mpo|bmp|dib|gif|tiff?|webp|avif|hei[cf]|hif|p[bgpnf]m|jp2|j2[kc]|jpx"
+    r"|tga|pcx|qoi)\Z",
+    re.IGNORECASE,
+)
+#: Pictures that srdata does not read. Camera raw files often pass for a TIFF of their thumbnail.
+UNREAD_SUFFIXES = re.compile(
+    r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw|3fr|iiq|exr|hdr|jxl|psd|dcm|fits)\Z",
+    re.IGNORECASE,
+)
+_SIGNATURES = re.compile(
+    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0"
+    rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s"
+    rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``."""
+
+    name: str
+    path: str
+    member: int | None = None
+
+    def open(self) -> IO[bytes]:
+        if self.member is None:
+            return open(self.path, "rb")
+        archive = open_zip(self.path)
+        return archive.open(archive.infolist()[self.member])
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def size(self) -> int:
+        if self.member is None:
+            return os.path.getsize(self.path)
+        return open_zip(self.path).infolist()[self.member].file_size
+
+    def is_image(self) -> bool:
+        """Whether its name or else its first bytes say that it is an image."""
+        if IMAGE_SUFFIXES.search(self.name):
+            return True
+        try:
+            with self.open() as file:
+                return _SIGNATURES.match(file.read(256)) is not None
+        except Exception:  # Each zip codec has its own errors, and nothing says this is an image.
+            return False
+
+
+def open_zip(path: str) -> zipfile.ZipFile:
+    """Return a shared handle, since opening a zip reads its whole directory."""
+    status = os.stat(path)
+    return _open_zip(path, (os.getpid(), status.st_size, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=4)
+def _open_zip(path: str, version: tuple[int, int, int]) -> zipfile.ZipFile:
+    return zipfile.ZipFile(path)
