@@ -1,0 +1,81 @@
+"""The paper protocol: from a picture and a recipe to LR and HR planes."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from srdata.color import rgb_to_y
+from srdata.degrade import Degradation
+from srdata.levels import Array, to_depth, white_of
+from srdata.recipe import Recipe
+from srdata.resample import resize
+
+
+class Planes(NamedTuple):
+    """A stored LR and HR plane (C, H, W). ``factor`` is a place in the recipe's factors."""
+
+    scale: int
+    factor: int
+    lr: Array
+    hr: Array
+
+
+def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int, int, int]]:
+    """Yield (scale, factor's place, HR height, HR width) for each plane that a source gives.
+
+    Sides are cropped to a multiple of the scale. Resizing to that size instead would blur the
+    ground truth and inflate PSNR.
+    """
+    for place, factor in enumerate(recipe.factors):
+        for scale in recipe.scales:
+            rows, columns = (int(side * factor) // scale * scale for side in (height, width))
+            if rows and columns:
+                yield scale, place, rows, columns
+
+
+def to_channels(pixels: Array, color: str) -> Array:
+    """Return a grey (H, W) or RGB (H, W, 3) picture as (C, H, W). Grey pixels are their own Y."""
+    if pixels.ndim == 2:
+        return np.broadcast_to(pixels, (3 if color == "rgb" else 1, *pixels.shape))
+    return np.moveaxis(pixels, 2, 0) if color == "rgb" else rgb_to_y(pixels)[None]
+
+
+def make_planes(
+    pixels: Array, recipe: Recipe, given_lr: Array | None = None
+) -> tuple[list[Planes], dict[str, float]]:
+    """Return the planes of an upright picture, and the degradations that were drawn for it."""
+    image = to_channels(pixels, recipe.color)
+    white = white_of(image.dtype)
+    rounded = recipe.color == "rgb"  # MATLAB resizes RGB as integers, and Y as doubles.
+    degradation = Degradation(recipe, image)
+    planes = []
+    for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
+        factor, size = recipe.factors[place], (height, width)
+        if factor == 1:
+            hr = np.ascontiguousarray(image[:, :height, :width])
+        else:
+            hr = resize(image, factor, size, white, image.dtype, round_passes=rounded)
+        small = (height // scale, width // scale)
+        if given_lr is None:
+            blurred = degradation.before_shrinking(hr, white)
+            lr = resize(blurred, Fraction(1, scale), small, white, np.float64, round_passes=rounded)
+        else:
+            lr = _given(given_lr, pixels.ndim == 2, recipe.color, white)
+        lr = degradation.after_shrinking(lr, white)
+        if recipe.upsampled:
+            lr = resize(lr, scale, size, white, recipe.dtype, round_passes=rounded)
+        else:
+            lr = to_depth(lr, white, recipe.dtype)
+        planes.append(Planes(scale, place, lr, to_depth(hr, white, recipe.dtype)))
+    return planes, degradation.drawn
+
+
+def _given(lr: Array, grey_hr: bool, color: str, white: int) -> Array:
+    """Return the user's LR picture in the colour model and depth of its HR."""
+    if grey_hr and lr.ndim == 3:  # Studio-range Y would not match a grey HR's full range.
+        channels = np.repeat(lr.mean(axis=2)[None], 3 if color == "rgb" else 1, axis=0)
+    else:
+        channels = to_channels(lr if grey_hr or lr.ndim == 3 else np.dstack([lr] * 3), color)
+    return np.asarray(channels * (white / white_of(lr.dtype)))

@@ -1,0 +1,151 @@
+"""The papers' recipes by name, and the options that vary them."""
+
+import contextlib
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, TypedDict
+
+from srdata.errors import OptionError, as_list, one_of, real_number, whole_number
+from srdata.recipe import SPAN_LIMITS, Recipe, Span
+
+#: A value, a (low, high) pair or "LOW:HIGH".
+SpanLike: TypeAlias = float | str | Sequence[float]
+
+PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr")
+AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
+AUG_ROTATIONS = (0, 90, 180, 270)
+
+
+class RecipeOptions(TypedDict, total=False):
+    """The flags of ``srdata prepare`` that vary a preset. None leaves the preset's value."""
+
+    patch_size: int | None
+    stride: int | None
+    color: str | None
+    label_border: int | None
+    dtype: str | None
+    eval: bool
+    with_aug: bool
+    aug_factors: Sequence[float] | None
+    aug_rotations: Sequence[int] | None
+    aug_flip: bool
+    blur: SpanLike | None
+    noise: SpanLike | None
+    jpeg: SpanLike | None
+    seed: int | None
+    min_std: float | None
+    white_level: float | None
+    compat: bool
+
+
+class _Preset(NamedTuple):
+    color: str
+    upsampled: bool
+    patch_size: int
+    stride: int
+
+
+_AUGMENTATION = ("with_aug", "aug_factors", "aug_rotations", "aug_flip")
+_PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATION)
+_NOT_CLASSIC = ("label_border", "aug_flip", "blur", "noise", "jpeg", "min_std")
+
+
+def _preset(name: str, scale: int) -> _Preset:
+    return {
+        "srcnn": _Preset("y", True, 33, 14),
+        "fsrcnn": _Preset("y", False, {2: 10, 3: 7}.get(scale, 6), scale),
+        "espcn": _Preset("y", False, 17, 13),
+        "vdsr": _Preset("y", True, 41, 41),
+        "edsr": _Preset("rgb", False, 48, 48),
+    }[one_of("--preset", name, PRESETS)]
+
+
+def make_recipe(
+    preset: str, scale: int | Sequence[int], options: RecipeOptions, *, paired: bool = False
+) -> tuple[Recipe, list[str]]:
+    """Return the recipe, and a warning for each option that it had to leave out."""
+    if unknown := sorted(set(options) - set(RecipeOptions.__annotations__)):
+        raise TypeError(f"prepare() got an unexpected keyword argument {unknown[0]!r}")
+    given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and v is not False}
+    scales = tuple(sorted({whole_number("--scale", value, 2) for value in as_list(scale)}))
+    base = _preset(preset, scales[0] if scales else 2)
+    if len(scales) > 1 and (preset != "vdsr" or paired):
+        raise OptionError(
+            f"--scale was given {len(scales)} values, but only --preset vdsr, without --lr-dir, "
+            "holds several scales in one file. Build a file for each scale."
+        )
+    if given.get("compat"):
+        _check_compat(preset, given, paired)
+    warnings = []
+    if given.get("eval") and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
+        warnings.append(f"--eval keeps whole images as they are, so {_flags(unused)} did nothing.")
+    augment = bool(given.get("with_aug"))
+    factors = as_list(given.get("aug_factors", AUG_FACTORS if augment else 1))
+    if paired and ("blur" in given or ("aug_factors" in given and factors != [1])):
+        raise OptionError(
+            "--lr-dir keeps your LR images' own degradation, which --blur and --aug-factors would "
+            "have to redo. Leave them out."
+        )
+    if paired and factors != [1]:
+        factors = [1]
+        warnings.append("With --lr-dir, --with-aug only rotates: resizing would alter your LR.")
+    rotations = as_list(given.get("aug_rotations", AUG_ROTATIONS if augment else 0))
+    blur, noise, jpeg = (_span(name, given.get(name)) for name in SPAN_LIMITS)
+    seed = whole_number("--seed", given.get("seed", 0), 0)
+    white = given.get("white_level")
+    recipe = Recipe(
+        preset=preset,
+        scales=scales,
+        color=given.get("color", base.color),
+        upsampled=base.upsampled,
+        patch_size=whole_number("--patch-size", given.get("patch_size", base.patch_size), 1),
+        stride=whole_number("--stride", given.get("stride", base.stride), 1),
+        eval=bool(given.get("eval")),
+        dtype=given.get(
+            "dtype", "float32" if given.get("eval") or given.get("compat") else "uint8"
+        ),
+        label_border=whole_number("--label-border", given.get("label_border", 0), 0),
+        factors=tuple(real_number("Each of --aug-factors", f, 0.01, 1) for f in factors),
+        rotations=tuple(whole_number("Each of --aug-rotations", r, 0) for r in rotations),
+        flip=bool(given.get("aug_flip")),
+        blur=blur,
+        noise=noise,
+        jpeg=jpeg,
+        seed=seed if blur or noise or jpeg else 0,
+        min_std=real_number("--min-std", given.get("min_std", 0), 0, 255),
+        white_level=None if white is None else real_number("--white-level", white, 1e-9),
+        paired=paired,
+        compat=bool(given.get("compat")),
+    )
+    return recipe, warnings
+
+
+def _flags(names: Sequence[str]) -> str:
+    return ", ".join("--" + name.replace("_", "-") for name in names)
+
+
+def _check_compat(preset: str, given: dict[str, Any], paired: bool) -> None:
+    if preset not in PRESETS[:3]:
+        raise OptionError(f"--compat exists for srcnn, fsrcnn and espcn, not for {preset}.")
+    foreign = [name for name in _NOT_CLASSIC if given.get(name)] + ["lr_dir"] * paired
+    foreign += [k for k, v in (("color", "y"), ("dtype", "float32")) if given.get(k, v) != v]
+    if foreign:
+        raise OptionError(
+            f"--compat reproduces the classic scripts, which have no {_flags(foreign)}. "
+            "For their file layout alone, use --layout classic."
+        )
+
+
+def _span(name: str, value: SpanLike | None) -> Span | None:
+    if value is None:
+        return None
+    ends = as_list(value)
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            ends = [float(end) for end in value.split(":")]
+    if len(ends) not in (1, 2) or not all(isinstance(end, numbers.Real) for end in ends):
+        raise OptionError(f"--{name} takes a number or LOW:HIGH, not {value!r}.")
+    low, high = (real_number(f"--{name}", end, *SPAN_LIMITS[name]) for end in (ends[0], ends[-1]))
+    if name == "jpeg" and (low % 1 or high % 1):
+        raise OptionError(f"--jpeg takes whole numbers, not {value!r}.")
+    return (low, high) if low or high else None
