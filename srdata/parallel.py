@@ -1,0 +1,58 @@
+"""Running work on threads, in order and in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from srdata.errors import whole_number
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+#: Told (done, total) as work goes on.
+Progress: TypeAlias = Callable[[int, int], None]
+
+#: Room for two 50-megapixel photos at once. One image larger than this runs alone.
+PIXELS_IN_FLIGHT = 110_000_000
+
+
+def usable_cores(jobs: int | None = None) -> int:
+    """Return ``jobs``, or else the cores that affinity and a container's quota leave us."""
+    if jobs is not None:
+        return whole_number("--jobs", jobs, 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return max(1, min(cores or 1, -(-quota // period)))
+
+
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    jobs: int,
+    pixels: Callable[[T], int] = lambda item: 0,
+) -> Generator[R, None, None]:
+    """Yield ``function(item)`` in order, with at most ``PIXELS_IN_FLIGHT`` begun and not taken."""
+    if jobs == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(jobs, thread_name_prefix="srdata")
+    pending: deque[tuple[Future[R], int]] = deque()
+    in_flight = 0
+    try:
+        for item in items:
+            weight = pixels(item)
+            while pending and (len(pending) >= 4 * jobs or in_flight + weight > PIXELS_IN_FLIGHT):
+                in_flight -= pending[0][1]
+                yield pending.popleft()[0].result()
+            pending.append((pool.submit(function, item), weight))
+            in_flight += weight
+        while pending:
+            yield pending.popleft()[0].result()
+    finally:
+        pool.shutdown(cancel_futures=True)

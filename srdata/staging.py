@@ -1,0 +1,157 @@
+"""Writing a file so that a failure at any moment leaves the previous one whole."""
+
+import errno
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from srdata.errors import SRDataError, format_bytes
+
+# POSIX locks do not keep out other threads of the same process.
+_held_here: dict[Path, "Stage"] = {}
+
+
+class Stage:
+    """A hidden, locked folder beside an output, where its replacement is built."""
+
+    def __init__(self, output: Path, folder: Path) -> None:
+        self.output = output
+        self.folder = folder
+        self.keep = False  #: Leave the folder behind, for a later run to resume from.
+
+    def clear(self) -> None:
+        """Remove whatever an earlier run left."""
+        for entry in self.folder.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry, ignore_errors=True)
+            elif entry.name != "lock":
+                entry.unlink(missing_ok=True)
+
+    def require_space(self, size: int) -> None:
+        free = shutil.disk_usage(self.folder).free
+        if size > free:
+            raise SRDataError(
+                f"Not enough disk space for {self.output}: it needs {format_bytes(size)} and "
+                f"{format_bytes(free)} is free. Free some space or write to another disk."
+            )
+
+    def publish(self, path: Path) -> None:
+        """Put the finished file ``path`` in the output's place, durably and in one step."""
+        with open(path, "r+b") as file:
+            os.fsync(file.fileno())
+        with suppress(OSError):
+            shutil.copymode(self.output, path)
+        os.replace(path, self.output)
+        self.keep = False
+        with suppress(OSError):  # Not every system can sync a folder.
+            folder = os.open(self.output.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+
+@contextmanager
+def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[Stage]:
+    """Yield the stage for ``output``, empty unless ``resume``. Only one run can hold it."""
+    target = Path(os.path.realpath(output))
+    name = os.fsencode(target.name)
+    short = target.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
+    stage = Stage(target, target.with_name(f".{short}.partial"))
+    try:
+        with _locked(stage, resume):
+            try:
+                if not resume:
+                    stage.clear()
+                yield stage
+            finally:
+                if not stage.keep:
+                    with suppress(OSError):
+                        stage.clear()
+                        (stage.folder / "lock").unlink()
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        raise SRDataError(
+            f"Cannot write {output}: {error.strerror or error}. "
+            f"{'Free some disk space' if full else 'Check the folder'} or choose another path. "
+            "Any previous file there is untouched."
+            + "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+        ) from error
+    finally:
+        with suppress(OSError):  # Fails, rightly, if it holds kept work or another run's lock.
+            stage.folder.rmdir()
+
+
+@contextmanager
+def replacing(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of ``output`` if the block ends without an error."""
+    require_plain_file(Path(output))
+    with staged(output) as stage:
+        with open(stage.folder / "new", "w+b") as file:
+            yield file
+        stage.publish(stage.folder / "new")
+
+
+def require_plain_file(output: Path) -> None:
+    if os.path.exists(output) and not os.path.isfile(output):
+        kind = "a folder" if os.path.isdir(output) else "a device or a pipe"
+        raise SRDataError(f"Cannot write {output}: it is {kind}. Give the path of a file.")
+
+
+def reserve(file: BinaryIO, size: int) -> None:
+    """Claim ``size`` bytes now, so that a disk that fills later cannot stop the build."""
+    if size and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
+                raise
+
+
+@contextmanager
+def _locked(stage: Stage, resume: bool) -> Iterator[None]:
+    busy = SRDataError(f"Another run is writing {stage.output}. Wait, or choose another path.")
+    if _held_here.setdefault(stage.folder, stage) is not stage:
+        raise busy
+    try:
+        path = stage.folder / "lock"
+        stage.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            descriptor, left_over = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), False
+        except FileExistsError:
+            descriptor, left_over = os.open(path, os.O_RDWR), True
+        with open(descriptor, "r+b") as lock:
+            held = _try_lock(lock)
+            # A run that is just ending can remove the file between our opening and locking it.
+            current = path.exists() and os.path.samestat(os.fstat(descriptor), path.stat())
+            if held is False or not current:
+                raise busy
+            if held is None and left_over and not resume:
+                raise SRDataError(
+                    f"Another run may be writing {stage.output}; this file system has no locks to "
+                    f"tell by. If none is, remove {stage.folder} and run again."
+                )
+            if held is None:
+                lock.close()  # Windows cannot remove an open file.
+            yield
+    finally:
+        del _held_here[stage.folder]
+
+
+def _try_lock(lock: BinaryIO) -> bool | None:
+    """Return whether we got the lock, or None where the file system has no locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        # Unlike flock, this is not inherited by forked workers, which can outlive a killed run.
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
+    return True

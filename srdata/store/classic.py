@@ -1,0 +1,76 @@
+"""Writing pairs out ready cut, for readers that know nothing of srdata."""
+
+import math
+import zlib
+from typing import Any, BinaryIO
+
+from srdata.errors import SRDataError
+from srdata.parallel import Progress
+from srdata.store import schema
+from srdata.store.foreign import NOTE, format_checksum
+from srdata.store.reader import Reader, Run, Shape
+from srdata.store.skeleton import Skeleton
+
+#: The keys and the value of white in each layout.
+_LAYOUTS = {"classic": (("lr", "hr"), 255), "caffe": (("data", "label"), 1)}
+
+
+class ClassicWriter:
+    """Copies ``reader`` to float32 arrays, or to groups if it holds whole images."""
+
+    def __init__(self, reader: Reader, layout: str) -> None:
+        if reader.whole_images and layout == "caffe":
+            raise SRDataError(
+                f"{reader.path} holds whole images, and the Caffe layout holds only patches. "
+                "Export it --to classic or --to images."
+            )
+        self._reader, self._layout = reader, layout
+        self._keys, self._white = _LAYOUTS[layout]
+        self._runs = reader.runs() or [Run("", "", len(reader))]
+        self._note: dict[str, Any] = {
+            "format_version": schema.VERSION,
+            "keys": self._keys,
+            "white": self._white,
+            "content_id": reader.content_id(),
+            "recipe": reader.recipe.to_dict() if reader.recipe else None,
+            "skipped": reader.details()["skipped"],
+        }
+        # Checksums have one length, so the real ones will leave every array where it is now.
+        skeleton, self._offsets = self._lay_out([format_checksum([0, 0])] * len(self._runs))
+        self.size = skeleton.size
+
+    def _lay_out(self, checksums: list[str]) -> tuple[Skeleton, list[list[int]]]:
+        reader, offsets = self._reader, []
+        with Skeleton() as skeleton:
+            for side, key in enumerate(self._keys):
+                if reader.whole_images:
+                    skeleton.add_group(key)
+                    shapes = {
+                        f"{key}/{index}": self._stored(reader.shapes(index)[side])
+                        for index in range(len(reader))
+                    }
+                else:
+                    shapes = {key: (len(reader), *self._stored(reader.shapes(0)[side]))}
+                offsets.append([skeleton.add_space(*item, "<f4") for item in shapes.items()])
+            runs = [(*run, checksum) for run, checksum in zip(self._runs, checksums, strict=True)]
+            skeleton.set_attribute(NOTE, schema.encode({**self._note, "runs": runs}).decode())
+        return skeleton, offsets
+
+    def _stored(self, shape: Shape) -> Shape:
+        return shape[1:] if shape[0] == 1 and self._layout == "classic" else shape
+
+    def write(self, file: BinaryIO, progress: Progress | None = None) -> None:
+        reader, checksums, done = self._reader, [], 0
+        for run in self._runs:
+            sums = [0, 0]
+            for batch in reader.stream(done, done + run.pairs, self._white):
+                for side, (values, offsets) in enumerate(zip(batch, self._offsets, strict=True)):
+                    skip = done * 4 * math.prod(values.shape[1:])
+                    file.seek(offsets[done] if reader.whole_images else offsets[0] + skip)
+                    file.write(values.data)
+                    sums[side] = zlib.crc32(values.data, sums[side])
+                done += len(batch[0])
+                if progress:
+                    progress(done, len(reader))
+            checksums.append(format_checksum(sums))
+        self._lay_out(checksums)[0].write_to(file)

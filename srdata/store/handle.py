@@ -1,0 +1,96 @@
+"""A reader that can be sent to another process, and that notices when its files are replaced."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from srdata.errors import SRDataError, count, few, warn
+from srdata.store.compact import CompactReader
+from srdata.store.guess import ValueRange
+from srdata.store.joined import JoinedReader, in_shard_order
+from srdata.store.opening import open_reader
+from srdata.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which files to read, and how."""
+
+    paths: Sequence[str]
+    whole_images: bool
+    keys: Sequence[str] | None = None
+    value_range: ValueRange | None = None
+    patch_size: int | None = None
+    stride: int | None = None
+
+    def open(self) -> Reader:
+        readers = [self._open_one(path) for path in self.paths]
+        # Each build's shards stay where the first of them was given.
+        groups: dict[object, list[Reader]] = {}
+        for place, reader in enumerate(readers):
+            groups.setdefault(reader.part.set_id if reader.part else place, []).append(reader)
+        if len(readers) > 1:
+            ordered = (in_shard_order(g) if g[0].part else g for g in groups.values())
+            return JoinedReader([reader for group in ordered for reader in group])
+        return readers[0]
+
+    def _open_one(self, path: str) -> Reader:
+        reader = open_reader(path, self.keys, self.value_range, among_others=len(self.paths) > 1)
+        if reader.whole_images and not self.whole_images:
+            raise SRDataError(
+                f"{path} holds whole images for evaluation, not patches. Open it with "
+                "H5EvalDataset, or run `srdata prepare` without --eval."
+            )
+        if self.whole_images and not reader.whole_images:
+            raise SRDataError(
+                f"{path} holds training patches, not whole images. Open it with "
+                "H5PatchDataset, or run `srdata prepare` with --eval."
+            )
+        if self.patch_size is None and self.stride is None:
+            return reader
+        if not isinstance(reader, CompactReader):
+            raise reader.needs_planes("patch_size or stride")
+        return reader.recut(self.patch_size, self.stride)
+
+
+@dataclass
+class Handle:
+    """Pickles as paths. A forked worker inherits the read-only map, and so keeps the old data."""
+
+    request: Request
+    identity: str
+    _reader: Reader | None = field(default=None, repr=False)
+
+    @classmethod
+    def open(cls, request: Request) -> "Handle":
+        reader = request.open()
+        if reader.part and reader.part.count > 1:
+            warn(
+                f"{reader.path} is only shard {reader.part.index}/{reader.part.count}. For the "
+                f"whole dataset, give a list of all {count(reader.part.count, 'shard')}."
+            )
+        elif not len(reader):
+            raise SRDataError(f"No patch fits on the images of {reader.path}. Lower patch_size.")
+        reader.accelerate()
+        absolute = replace(request, paths=[os.path.abspath(path) for path in request.paths])
+        return cls(absolute, reader.identity, reader)
+
+    def reader(self) -> Reader:
+        if self._reader is None or self._reader.changed():
+            stale = (
+                f"{few(self.request.paths)} was rebuilt or changed while this dataset was in use. "
+                "Create the dataset again, and build new data under another name."
+            )
+            try:
+                reader = self.request.open()
+            except SRDataError as error:
+                raise SRDataError(f"{stale} ({error})") from error
+            if reader.identity != self.identity:
+                raise SRDataError(stale)
+            reader.accelerate()
+            self._reader = reader
+        return self._reader
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_reader": None}

@@ -1,0 +1,132 @@
+"""Several files read as one, and the shards of one build put in order."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from srdata.errors import SRDataError, few
+from srdata.levels import Array
+from srdata.store import schema
+from srdata.store.index import running_total
+from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape
+
+R = TypeVar("R", bound=Reader)
+
+
+def in_shard_order(readers: Sequence[R]) -> list[R]:
+    """Sort the shards of one build, and refuse a missing, repeated or foreign one."""
+    shards = []
+    for reader in readers:
+        if reader.part is None:
+            raise SRDataError(
+                f"{reader.path} is not a shard. Leave it out, or build it with `prepare --shard`."
+            )
+        shards.append((reader.part, reader))
+    usual = Counter((part.set_id, part.count) for part, _ in shards).most_common(1)[0][0]
+    model = next(reader for part, reader in shards if (part.set_id, part.count) == usual)
+    by_index: dict[int, R] = {}
+    for part, reader in shards:
+        if (part.set_id, part.count) != usual or reader.recipe != model.recipe:
+            cause = reader.recipe and model.recipe and reader.recipe.differences(model.recipe)
+            if part.count != usual[1]:
+                cause = f"{part.count} shards against {usual[1]}"
+            raise SRDataError(
+                f"{reader.path} is from another build than {model.path} "
+                f"({cause or 'other images'}). Build all shards with one command and one folder."
+            )
+        if part.index in by_index:
+            raise SRDataError(
+                f"Shard {part.index}/{part.count} is repeated: {by_index[part.index].path} and "
+                f"{reader.path}. Give each shard once."
+            )
+        by_index[part.index] = reader
+    if len(by_index) < usual[1]:
+        absent = (index for index in range(min(usual[1], 10**6)) if index not in by_index)
+        missing = [f"{index}/{usual[1]}" for index in absent]
+        raise SRDataError(
+            f"Shards are missing from the build of {model.path}: {few(missing, 20)}. "
+            f"Give them too, or build them with `prepare --shard {missing[0]}`."
+        )
+    return [by_index[index] for index in range(usual[1])]
+
+
+class JoinedReader(Reader):
+    """The pairs of ``readers``, end to end. Patches must have one shape."""
+
+    layout = "joined"
+
+    def __init__(self, readers: Sequence[Reader]) -> None:
+        first = readers[0]
+        for other in readers[1:]:
+            shapes = (first.lr_shape, first.hr_shape), (other.lr_shape, other.hr_shape)
+            if not first.whole_images and shapes[0] != shapes[1]:
+                raise SRDataError(
+                    f"Cannot join {first.path}, whose pairs are {shapes[0][0]} to {shapes[0][1]}, "
+                    f"with {other.path}, whose pairs are {shapes[1][0]} to {shapes[1][1]}. "
+                    "Build both with one preset and scale, or re-cut them with patch_size=."
+                )
+        self.readers = list(readers)
+        self.path = few([reader.path for reader in readers], 3)
+        self.files = [file for reader in readers for file in reader.files]
+        self.whole_images, self.recipe = first.whole_images, first.recipe
+        alike = all((r.lr_shape, r.hr_shape) == (first.lr_shape, first.hr_shape) for r in readers)
+        self.lr_shape, self.hr_shape = (first.lr_shape, first.hr_shape) if alike else (None, None)
+        self.identity = " ".join(reader.identity for reader in readers)
+        self.starts = running_total(np.array([len(reader) for reader in readers]))
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def _owner(self, index: int) -> tuple[Reader, int]:
+        place = int(np.searchsorted(self.starts, index, side="right")) - 1
+        return self.readers[place], index - int(self.starts[place])
+
+    def shares(
+        self, indices: Array, jitter: Jitter | None
+    ) -> Iterator[tuple[int, Array, Array, Jitter | None]]:
+        """Yield (file, places in the batch, indices in the file, jitter) for each file touched."""
+        owners = np.searchsorted(self.starts, indices, side="right") - 1
+        for owner in set(owners.tolist()):
+            places = np.flatnonzero(owners == owner)
+            share = None if jitter is None else jitter._replace(bits=jitter.bits[places])
+            yield owner, places, indices[places] - self.starts[owner], share
+
+    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
+        lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in self.shapes(0))
+        for owner, places, local, share in self.shares(indices, jitter):
+            lr[places], hr[places] = self.readers[owner].batch(local, share, white)
+        return lr, hr
+
+    def shapes(self, index: int) -> tuple[Shape, Shape]:
+        reader, index = self._owner(index)
+        return reader.shapes(index)
+
+    def pair(self, index: int, white: int = 1) -> Pair:
+        reader, index = self._owner(index)
+        return reader.pair(index, white)
+
+    def locate(self, index: int, jitter: Jitter | None = None) -> Location:
+        reader, index = self._owner(index)
+        return reader.locate(index, jitter)
+
+    def accelerate(self) -> None:
+        for reader in self.readers:
+            reader.accelerate()
+
+    def runs(self) -> list[Run] | None:
+        each = [reader.runs() for reader in self.readers]
+        return None if None in each else [run for runs in each for run in runs or ()]
+
+    def names(self) -> list[str]:
+        return [name for reader in self.readers for name in reader.names()]
+
+    def content_id(self) -> str:
+        return schema.sha256(reader.content_id().encode() for reader in self.readers)[:32]
+
+    def details(self) -> dict[str, Any]:
+        return {"skipped": [item for r in self.readers for item in r.details()["skipped"]]}
+
+    def problems(self) -> Iterator[str]:
+        return (f"{r.path}: {problem}" for r in self.readers for problem in r.problems())

@@ -1,0 +1,144 @@
+"""An HDF5 file opened once, as a read-only memory map.
+
+HDF5 parses the map itself, so metadata and pixels always come from the same file even if the path
+is rebuilt meanwhile, and no HDF5 file lock is ever taken.
+"""
+
+import io
+import mmap
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+
+from srdata.errors import SRDataError
+from srdata.levels import Array
+
+_REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
+
+
+class Cursor(io.RawIOBase):
+    """The seeking half of a file object for h5py."""
+
+    position = 0
+    size = 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+
+class _MapCursor(Cursor):
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data, self.size = data, len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self._data[self.position : self.position + len(target)]
+        target[:] = data.ljust(len(target), b"\0")  # HDF5 expects zeros past the end.
+        self.position += len(data)
+        return len(data)
+
+
+class MappedFile:
+    """``path`` is kept as it was given, for messages."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if not os.path.isfile(path):
+            cause = "is not a file" if os.path.exists(path) else "does not exist"
+            raise SRDataError(f"{path} {cause}. Give an .h5 file; `srdata prepare` makes one.")
+        try:
+            self._descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
+            self.stamp = self._stamp()
+            self.size = self.stamp[0]
+            if not self.size:
+                raise self.damaged("it is empty")
+            self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise SRDataError(
+                f"Cannot open {path}: {error.strerror}. Check its permissions and your limits."
+            ) from error
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def changed(self) -> bool:
+        """Whether it was written over in place. A new file renamed onto its path is no change."""
+        return self._stamp() != self.stamp
+
+    def damaged(self, cause: str) -> SRDataError:
+        return SRDataError(f"{self.path} is damaged or incomplete: {cause}. {_REMEDY}")
+
+    def open_hdf5(self) -> Any:
+        try:
+            return h5py.File(_MapCursor(self._map), "r")
+        except OSError as error:
+            if "signature" in str(error):
+                raise SRDataError(
+                    f"{self.path} is not an HDF5 file, or was never finished. "
+                    "Give a file that `srdata prepare` or a classic script wrote."
+                ) from error
+            raise
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Blame the file for whatever its contents make HDF5, JSON or NumPy raise."""
+        try:
+            yield
+        except SRDataError as error:
+            if self.path in str(error):
+                raise
+            raise self.damaged(str(error).rstrip(".")) from error
+        except Exception as error:
+            cause = "it is truncated" if "truncated" in str(error) else repr(error)
+            raise self.damaged(cause) from error
+
+    def member(self, group: Any, key: str) -> Any:
+        """Return ``group[key]``, unless its data would come from some other file."""
+        node = group
+        for name in key.strip("/").split("/"):
+            link = node.get(name, getlink=True)
+            if link is None:
+                raise self.damaged(f"it has no `{key}`")
+            node = node[name] if isinstance(link, h5py.HardLink) else None
+            if node is None or (
+                isinstance(node, h5py.Dataset) and (node.is_virtual or node.external)
+            ):
+                raise SRDataError(
+                    f"{self.path} keeps `{key}` as a link, a virtual dataset or external storage, "
+                    "which can read as zeros or from other files. Copy the data into one file."
+                )
+        return node
+
+    def view(self, dataset: Any) -> Array | None:
+        """Return ``dataset`` as a read-only array on the map, or None if it is not contiguous."""
+        if dataset.size == 0:
+            return np.empty(dataset.shape, dataset.dtype)
+        if dataset.chunks:
+            stored = dataset.id.get_num_chunks()
+            whole = stored == np.prod(-(-np.array(dataset.shape) // dataset.chunks))
+        else:
+            whole = dataset.id.get_storage_size() == dataset.nbytes
+        if not whole:
+            raise self.damaged(f"part of `{dataset.name[1:]}` was never written")
+        offset = dataset.id.get_offset()
+        if offset is None or dataset.chunks:
+            return None
+        if offset + dataset.nbytes > self.size:
+            raise self.damaged("it is truncated")
+        return np.frombuffer(self._map, dataset.dtype, dataset.size, offset).reshape(dataset.shape)
+
+    def release(self) -> None:
+        """Give back the pages read so far, so that one pass over a large file stays small."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._map.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,50 @@
+"""Opening any file of pairs."""
+
+import os
+from collections.abc import Sequence
+
+from srdata.errors import OptionError, SRDataError
+from srdata.store import schema
+from srdata.store.compact import CompactReader, text_attribute
+from srdata.store.foreign import ForeignReader
+from srdata.store.guess import KNOWN_KEYS, ValueRange
+from srdata.store.mapped import MappedFile
+from srdata.store.reader import Reader
+
+
+def open_reader(
+    path: str | os.PathLike[str],
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
+    *,
+    among_others: bool = False,
+) -> Reader:
+    """``keys`` and ``value_range`` suit a compact file only if it is ``among_others``."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise OptionError(f"The file must be given as a path, not {path!r}.")
+    file = MappedFile(os.path.expanduser(path))
+    with file.parsing(), file.open_hdf5() as root:
+        if text_attribute(root, "format") == schema.FORMAT:
+            if (keys is None and value_range is None) or among_others:
+                return CompactReader(file, root)
+            raise OptionError(
+                f"{file.path} is a compact file, which describes itself. "
+                "Leave out keys and value_range."
+            )
+        if "pixels" in root and "planes" in root:
+            raise file.damaged("its `format` attribute is wrong")
+        return ForeignReader(file, root, keys, value_range)
+
+
+def holds_pairs(path: str | os.PathLike[str]) -> bool:
+    """Whether ``path`` is plainly a dataset of pairs, even one that is ambiguous or too new."""
+    try:
+        file = MappedFile(os.fspath(path))
+        with file.parsing(), file.open_hdf5() as root:
+            if text_attribute(root, "format") == schema.FORMAT:
+                return True
+            if not any(set(keys) == set(root) for keys in KNOWN_KEYS):
+                return False
+            return len(ForeignReader(file, root, None, 1)) > 0
+    except SRDataError:
+        return False

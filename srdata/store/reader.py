@@ -1,0 +1,141 @@
+"""The one protocol through which every file of pairs is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from srdata.errors import SRDataError
+from srdata.levels import Array
+from srdata.recipe import Recipe
+from srdata.store.mapped import MappedFile
+from srdata.store.schema import Part
+
+Pair: TypeAlias = tuple[Array, Array]
+Shape: TypeAlias = tuple[int, ...]
+
+#: How far outside [0, 1] bicubic resizing can leave the values in another tool's file.
+OVERSHOOT = 0.25
+
+
+class Run(NamedTuple):
+    """Consecutive pairs from one source. ``sha256`` is that of the source's file."""
+
+    name: str
+    sha256: str
+    pairs: int
+
+
+class Jitter(NamedTuple):
+    """63 random bits for each pair of a batch, and what they are to decide."""
+
+    bits: Array
+    crop: bool
+    flips: bool
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a pair came from.
+
+    ``y`` and ``x`` are the top left of its label on the HR plane, which is the source resized by
+    ``factor``. The patch was then turned counter-clockwise by ``rotation`` degrees and, if
+    ``flipped``, mirrored left to right.
+    """
+
+    source: str
+    y: int
+    x: int
+    scale: int
+    factor: float
+    rotation: int
+    flipped: bool
+
+
+class Reader(ABC):
+    """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
+
+    Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary.
+    """
+
+    path: str
+    files: list[MappedFile]
+    layout: str
+    whole_images: bool
+    lr_shape: Shape | None
+    hr_shape: Shape | None
+    identity: str  #: Differs if the path is opened again and holds other pairs.
+    recipe: Recipe | None = None
+    part: Part | None = None
+    has_checksums = True
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def content_id(self) -> str: ...
+
+    @abstractmethod
+    def details(self) -> dict[str, Any]:
+        """Return what ``info`` shows beyond the attributes above."""
+
+    @abstractmethod
+    def problems(self) -> Iterator[str]:
+        """Read everything, and describe each fault found."""
+
+    @abstractmethod
+    def runs(self) -> list[Run] | None:
+        """Return the sources in the order of their pairs, if the file records them."""
+
+    @abstractmethod
+    def shapes(self, index: int) -> tuple[Shape, Shape]:
+        """Return the LR and HR shape of a pair without reading it."""
+
+    @abstractmethod
+    def pair(self, index: int, white: int = 1) -> Pair: ...
+
+    @abstractmethod
+    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
+        """Return the patches at int64 ``indices`` as two arrays (N, C, H, W)."""
+
+    def locate(self, index: int, jitter: Jitter | None = None) -> Location:
+        raise self.needs_planes("locate")
+
+    def accelerate(self) -> None:  # noqa: B027
+        """Spend time and memory now to make many shuffled reads fast."""
+
+    def needs_planes(self, feature: str) -> SRDataError:
+        return SRDataError(
+            f"{self.path} stores its pairs ready cut, so it has no planes for {feature}. "
+            "Build a compact file from the images with `srdata prepare`."
+        )
+
+    def changed(self) -> bool:
+        return any(file.changed() for file in self.files)
+
+    def stream(self, start: int, stop: int, white: int = 1) -> Iterator[Pair]:
+        """Yield the pairs from ``start`` to ``stop`` as batches of a few megabytes."""
+        if start >= stop:
+            return
+        step = 1 if self.whole_images else max(1, (1 << 20) // int(np.prod(self.shapes(start)[1])))
+        for first in range(start, stop, step):
+            if self.whole_images:
+                lr, hr = self.pair(first, white)
+                yield lr[None], hr[None]
+            else:
+                yield self.batch(np.arange(first, min(stop, first + step)), None, white)
+            for file in self.files:
+                file.release()
+
+    def names(self) -> list[str]:
+        """Return the source of each whole image, or else its number."""
+        runs = self.runs()
+        if runs is None:
+            return [str(index) for index in range(len(self))]
+        return [run.name for run in runs for _ in range(run.pairs)]
+
+
+def common_shape(shapes: list[Shape]) -> Shape | None:
+    return shapes[0] if len(set(shapes)) == 1 else None

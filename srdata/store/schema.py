@@ -1,0 +1,58 @@
+"""What the compact layout's reader and writer agree on. docs/format.md is the specification."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from srdata.levels import Array
+from srdata.recipe import Recipe
+
+FORMAT = "srdata"
+VERSION = 1
+
+#: The datasets that ``metadata_sha256`` covers, in order.
+METADATA = ("planes", "kept", "sources", "manifest")
+
+#: The columns of ``planes``.
+SOURCE, SCALE, FACTOR, LR_OFFSET, LR_HEIGHT, LR_WIDTH, HR_OFFSET, HR_HEIGHT, HR_WIDTH = range(9)
+COLUMNS = 9
+
+
+@dataclass(frozen=True)
+class Part:
+    """Shard ``index`` of ``count``. ``set_id`` is shared by all the shards of one build."""
+
+    index: int
+    count: int
+    set_id: str
+
+
+def encode(value: Any) -> bytes:
+    """Return canonical JSON. It is ASCII, so names that are not valid Unicode survive."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def sha256(pieces: Iterable[bytes | Array]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece if isinstance(piece, bytes) else piece.reshape(-1).data)
+    return digest.hexdigest()
+
+
+def content_id(recipe: Recipe, planes: Array, checksums: bytes) -> str:
+    """``checksums`` is each source's pixel checksum, in hex, end to end."""
+    return sha256([encode(recipe.to_dict()), planes, checksums])[:32]
+
+
+def pack_mask(mask: Array) -> bytes:
+    """Return one bit for each cell, lowest first, padded to whole 64-bit words."""
+    packed = np.packbits(mask.reshape(-1), bitorder="little").tobytes()
+    return packed + bytes(-len(packed) % 8)
+
+
+def mask_words(cells: Any) -> Any:
+    return (cells + 63) // 64

@@ -1,0 +1,102 @@
+"""Writing the compact layout, one source at a time."""
+
+from array import array
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from srdata.levels import Array
+from srdata.pairs import Planes
+from srdata.recipe import Recipe
+from srdata.store import schema
+from srdata.store.skeleton import Skeleton
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that is known of one built source except its pixels. It survives a trip through JSON."""
+
+    record: dict[str, Any]  #: Its item in ``sources``, or in ``skipped`` if it has a "cause".
+    planes: list[list[int]] = field(default_factory=list)  #: Scale, factor, LR size, HR size.
+    kept: str = ""  #: Its part of ``kept``, in hex.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def skipped(self) -> bool:
+        return "cause" in self.record
+
+    def byte_count(self, recipe: Recipe) -> int:
+        values = sum(row[2] * row[3] + row[4] * row[5] for row in self.planes)
+        return values * recipe.channels * np.dtype(recipe.dtype).itemsize
+
+
+def describe_planes(
+    record: dict[str, Any], planes: list[Planes], recipe: Recipe, notes: list[str]
+) -> tuple[Entry, list[Array]]:
+    """Return a source's entry, and its planes in the order in which they are stored."""
+    arrays = [np.ascontiguousarray(plane) for pair in planes for plane in (pair.lr, pair.hr)]
+    rows = [[pair.scale, pair.factor, *pair.lr.shape[1:], *pair.hr.shape[1:]] for pair in planes]
+    masks = (recipe.grid.detailed(pair.hr, recipe.min_std) for pair in planes if recipe.min_std)
+    kept = b"".join(map(schema.pack_mask, masks)).hex()
+    return Entry({**record, "checksum": schema.sha256(arrays)}, rows, kept, notes), arrays
+
+
+class CompactWriter:
+    """Appends pixels to ``file`` where the finished layout will have them, then completes it."""
+
+    def __init__(self, file: BinaryIO, recipe: Recipe, part: schema.Part | None) -> None:
+        self._file, self._recipe, self._part = file, recipe, part
+        with Skeleton() as skeleton:
+            self._start = skeleton.add_space("pixels", (1 << 20,), recipe.dtype)
+        self.position = self._start  #: Where the next source's pixels go.
+        self._values = self._source_count = 0
+        self._planes = array("q")
+        self._kept, self._sources, self._checksums = bytearray(), bytearray(), bytearray()
+        self._skipped: list[dict[str, Any]] = []
+
+    def add(self, entry: Entry, pixels: Iterable[Array] = ()) -> None:
+        """Add a source. With no ``pixels``, they are taken to be in the file already."""
+        self._file.seek(self.position)
+        for piece in pixels:
+            self._file.write(piece.reshape(-1).data)
+        self.position += entry.byte_count(self._recipe)
+        if entry.skipped:
+            self._skipped.append(entry.record)
+            return
+        for scale, factor, *sides in entry.planes:
+            self._planes.extend((self._source_count, scale, factor))
+            for height, width in (sides[:2], sides[2:]):
+                self._planes.extend((self._values, height, width))
+                self._values += self._recipe.channels * height * width
+        self._kept += bytes.fromhex(entry.kept)
+        self._sources += b"," + schema.encode(entry.record)
+        self._checksums += entry.record["checksum"].encode()
+        self._source_count += 1
+
+    def finish(self) -> None:
+        planes = np.array(self._planes, np.int64).reshape(-1, schema.COLUMNS)
+        identity = schema.content_id(self._recipe, planes, bytes(self._checksums))
+        manifest = {
+            "recipe": self._recipe.to_dict(),
+            "sources": self._source_count,
+            "skipped": self._skipped,
+            "part": asdict(self._part) if self._part else None,
+        }
+        texts = (self._kept, b"[" + self._sources[1:] + b"]", schema.encode(manifest))
+        arrays: list[Array] = [planes, *(np.frombuffer(text, np.uint8) for text in texts)]
+        with Skeleton() as skeleton:
+            start = skeleton.add_space("pixels", (self._values,), self._recipe.dtype)
+            if self._values and start != self._start:
+                raise RuntimeError(f"HDF5 put the pixels at {start}, not at {self._start}.")
+            for name, values in zip(schema.METADATA, arrays, strict=True):
+                skeleton.add_array(name, values)
+            skeleton.set_attribute("format", schema.FORMAT)
+            skeleton.set_attribute("format_version", schema.VERSION)
+            skeleton.set_attribute("content_id", identity)
+            skeleton.set_attribute("metadata_sha256", schema.sha256([identity.encode(), *arrays]))
+        for offset, length in ((0, self._start), (self.position, skeleton.size - self.position)):
+            self._file.seek(offset)  # An earlier, interrupted build may have left bytes here.
+            self._file.write(bytes(max(0, length)))
+        skeleton.write_to(self._file)
