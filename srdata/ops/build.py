@@ -1,0 +1,122 @@
+"""Building one source: the unit of work on a thread or on a cluster."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from srdata.alignment import misalignment
+from srdata.compat import make_classic_planes
+from srdata.errors import few
+from srdata.images.decode import BadSource, Decoder, Header
+from srdata.images.source import Source
+from srdata.levels import Array
+from srdata.pairs import make_planes
+from srdata.recipe import Recipe
+from srdata.store.schema import sha256
+from srdata.store.writer import Entry, describe_planes
+
+Built: TypeAlias = tuple[Entry, list[Array]]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A source with its header and any given LR image, or the ``cause`` that rules it out."""
+
+    source: Source
+    header: Header | None = None
+    lr: Source | None = None
+    cause: str | None = None
+
+    @property
+    def pixels(self) -> int:
+        return self.header.width * self.header.height if self.header else 0
+
+    @property
+    def files(self) -> list[Source]:
+        return [self.source] if self.lr is None else [self.source, self.lr]
+
+    def blame(self, error: BadSource, source: Source) -> str:
+        return str(error.args[1]) if source is self.source else f"its LR image {error}"
+
+
+@dataclass(frozen=True)
+class Builder:
+    recipe: Recipe
+    decoder: Decoder
+
+    def weight(self, job: Job) -> int:
+        """Return the memory that building ``job`` takes, counted in plain 8-bit source pixels."""
+        recipe = self.recipe
+        copies = len(recipe.scales) * (len(recipe.rotations) if recipe.compat else 1)
+        area = sum(factor**2 for factor in recipe.factors) * copies * recipe.channels
+        stored = area * (1 + recipe.upsampled) * {"uint8": 1, "uint16": 2}.get(recipe.dtype, 4)
+        decoded = 24 if job.header and job.header.deep else 10
+        return int(job.pixels * (decoded + stored + 16 * recipe.channels * recipe.degraded) / 12)
+
+    def __call__(self, job: Job) -> Built:
+        """A source that cannot be read gives an entry with a cause, and no pixels."""
+        record: dict[str, Any] = {"name": job.source.name}
+        if job.cause:
+            return Entry({**record, "cause": job.cause}), []
+        read = self.decoder.classic_picture if self.recipe.compat else self.decoder.picture
+        pictures, notes = [], []
+        for source, field in zip(job.files, ("sha256", "lr_sha256"), strict=False):
+            try:
+                contents = self.decoder.contents(source)
+                record[field] = sha256([contents])
+                picture = read(source, contents)
+            except BadSource as error:
+                return Entry({**record, "cause": job.blame(error, source)}), []
+            pictures.append(picture.on_white())
+            notes += picture.notes
+            del contents, picture
+        hr, lr = pictures[0], pictures[1] if job.lr else None
+        record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
+        if hr.itemsize == 2 and self.recipe.dtype == "uint8":
+            notes.append("has more than 8 bits, which --dtype uint8 rounds away.")
+        if job.lr and lr is not None:
+            scale = self.recipe.scales[0]
+            if cause := size_mismatch(hr.shape, lr.shape, job.lr, scale):
+                return Entry({**record, "cause": cause}), []
+            record["lr_name"] = job.lr.name
+            if fault := misalignment(hr, lr, scale):
+                notes.append(f"its LR image {job.lr.name} {fault}")
+        if self.recipe.compat:
+            planes = make_classic_planes(hr, self.recipe)
+        else:
+            planes, drawn = make_planes(hr, self.recipe, lr)
+            record.update(drawn)
+        return describe_planes(record, planes, self.recipe, notes)
+
+    def still_matches(self, job: Job, record: dict[str, Any]) -> bool:
+        """Whether an earlier build's ``record`` came from the files that ``job`` names now."""
+        if record.get("name") != job.source.name:
+            return False
+        if job.cause or "cause" in record:
+            return self(job)[0].record == record
+        try:
+            hashes = [sha256([self.decoder.contents(source)]) for source in job.files]
+        except BadSource:
+            return False
+        return hashes == [record[field] for field in ("sha256", "lr_sha256") if field in record]
+
+
+def size_mismatch(
+    hr: tuple[int, ...], lr: tuple[int, ...], source: Source, scale: int
+) -> str | None:
+    """An HR image may be up to ``scale - 1`` pixels too large; it is cropped."""
+    if (hr[0] // scale, hr[1] // scale) == lr[:2]:
+        return None
+    return (
+        f"is {hr[1]}x{hr[0]}, so at x{scale} its LR image {source.name} should be "
+        f"{hr[1] // scale}x{hr[0] // scale}, not {lr[1]}x{lr[0]}. Check --scale and the pairing."
+    )
+
+
+def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Turn (source, note) into one warning for each different note."""
+    names = defaultdict(list)
+    for name, note in notes:
+        names[note].append(name)
+    return [f"{few(sources, 10)}: {note}" for note, sources in names.items()]

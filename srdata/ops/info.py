@@ -1,0 +1,65 @@
+"""Describing a file of pairs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from srdata.images.find import PathLike
+from srdata.store.guess import ValueRange
+from srdata.store.opening import open_reader
+from srdata.store.reader import Reader, Shape
+
+
+@dataclass(frozen=True)
+class Info:
+    """``kind`` is "patches" or "images". A shape is (C, H, W), or None if images differ in size.
+
+    ``size`` is in bytes. ``dropped`` counts flat pairs. ``keys``, ``axes`` and ``value_range`` say
+    how a file that is not compact is being read.
+    """
+
+    path: str
+    layout: str
+    kind: str
+    pairs: int
+    lr_shape: Shape | None
+    hr_shape: Shape | None
+    size: int
+    content_id: str | None
+    recipe: dict[str, Any] | None
+    dtype: str
+    sources: int | None
+    skipped: list[dict[str, str]]
+    too_small: list[str] = field(default_factory=list)
+    dropped: int = 0
+    format_version: int | None = None
+    part: dict[str, Any] | None = None
+    keys: list[str] | None = None
+    axes: str | None = None
+    value_range: list[float] | None = None
+
+
+def info(
+    h5_file: PathLike,
+    *,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
+) -> Info:
+    """Describe ``h5_file``. For another tool's file, ``content_id`` costs one read of it."""
+    return describe(open_reader(h5_file, keys, value_range))
+
+
+def describe(reader: Reader) -> Info:
+    return Info(
+        path=os.fspath(reader.path),
+        layout=reader.layout,
+        kind="images" if reader.whole_images else "patches",
+        pairs=len(reader),
+        lr_shape=reader.lr_shape,
+        hr_shape=reader.hr_shape,
+        size=reader.files[0].size,
+        content_id=reader.content_id(),
+        recipe=reader.recipe.to_dict() if reader.recipe else None,
+        **reader.details(),
+    )

@@ -1,0 +1,132 @@
+"""Building on an executor whose workers share our storage. No pixel passes through it."""
+
+import json
+import os
+import uuid
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError, Executor, Future
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from srdata.errors import SRDataError, import_extra
+from srdata.ops.build import Builder, Built, Job
+from srdata.store import schema
+from srdata.store.writer import Entry
+
+_TASKS = 64
+_TASK_PIXELS = 100_000_000
+
+
+class WorkerError(SRDataError):
+    """The cluster failed, not the data, so the finished work is worth keeping."""
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    distributed = import_extra("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise SRDataError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). "
+            "Start one with `dask scheduler` and give the address that it prints."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=600)
+        except TimeoutError as error:
+            raise SRDataError(
+                f"No worker joined the Dask scheduler at {address} in ten minutes. "
+                f"Start some with `dask worker {address}`."
+            ) from error
+        yield client.get_executor(pure=False)
+
+
+def build_remotely(
+    jobs: list[Job], done: int, builder: Builder, executor: Executor, folder: Path
+) -> Generator[Built, None, None]:
+    """Yield ``jobs[done:]`` built, in order, from the parts that workers write in ``folder``."""
+    folder.mkdir(exist_ok=True)
+    tasks: list[tuple[Path, Future[None] | None]] = []
+    try:
+        for group in _groups(jobs, done):
+            path = folder / _part_name(group, builder)
+            # The token keeps an executor that caches by arguments from skipping the work.
+            arguments = (builder, group, str(path), uuid.uuid4().hex)
+            with _blame_workers():
+                future = None if path.exists() else executor.submit(_write_part, *arguments)
+            tasks.append((path, future))
+        for path, future in tasks:
+            if future is not None:
+                with _blame_workers():
+                    future.result()
+            yield from _read_part(path, builder)
+            path.unlink()
+    finally:
+        for (
+            _,
+            future,
+        ) in tasks:  # Dask's executor has no cancel_futures, and it is not ours to stop.
+            if future is not None:
+                future.cancel()
+
+
+@contextmanager
+def _blame_workers() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, CancelledError) as error:
+        if isinstance(error, SRDataError):
+            raise
+        raise WorkerError(
+            f"A worker failed ({type(error).__name__}: {error}). Check that every worker has "
+            "srdata installed, and enough memory and disk space."
+        ) from error
+
+
+def _groups(jobs: list[Job], done: int) -> Iterator[list[Job]]:
+    """Cut in the same places however much is ``done``, so that a resume finds its parts again."""
+    target = min(sum(job.pixels for job in jobs) / _TASKS, _TASK_PIXELS)
+    start = pixels = 0
+    for stop, job in enumerate(jobs, 1):
+        pixels += job.pixels
+        if pixels >= target or stop == len(jobs):
+            if stop > done:
+                yield jobs[max(start, done) : stop]
+            start, pixels = stop, 0
+
+
+def _part_name(jobs: list[Job], builder: Builder) -> str:
+    states = [os.stat(source.path) for job in jobs if not job.cause for source in job.files]
+    stamps = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states]
+    return schema.sha256([ascii((builder, jobs, stamps)).encode()])[:32]
+
+
+def _write_part(builder: Builder, jobs: list[Job], path: str, token: str) -> None:
+    needed = [os.path.dirname(path), *(s.path for job in jobs if not job.cause for s in job.files)]
+    if unseen := [place for place in needed if not os.path.exists(place)]:
+        raise WorkerError(
+            f"A worker cannot see {unseen[0]}. Workers need the images and the output's folder "
+            "on shared storage, at the same paths."
+        )
+    temporary = f"{path}.{uuid.uuid4().hex}"  # A task given up for dead may run beside its retry.
+    with open(temporary, "wb") as file:
+        for entry, planes in map(builder, jobs):
+            file.write(schema.encode(vars(entry)) + b"\n")
+            file.writelines(plane.reshape(-1).data for plane in planes)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(temporary, path)
+
+
+def _read_part(path: Path, builder: Builder) -> Iterator[Built]:
+    with open(path, "rb") as file:
+        while line := file.readline():
+            entry = Entry(**json.loads(line))
+            pixels = np.frombuffer(file.read(entry.byte_count(builder.recipe)), np.uint8)
+            if not entry.skipped and schema.sha256([pixels]) != entry.record["checksum"]:
+                path.unlink()
+                raise WorkerError(f"{entry.record['name']} was damaged on its way from a worker.")
+            yield entry, [pixels]
