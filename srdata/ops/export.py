@@ -1,0 +1,112 @@
+"""Writing a file's pairs in the forms that other tools read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from srdata.errors import SRDataError, bullets, one_of
+from srdata.images.find import PathLike
+from srdata.images.save import safe_stems, save_image, stem_of
+from srdata.levels import Array, to_depth
+from srdata.ops.output import require_not_input, require_replaceable, write_cut
+from srdata.parallel import Progress
+from srdata.staging import staged
+from srdata.store import schema
+from srdata.store.compact import CompactReader
+from srdata.store.guess import ValueRange
+from srdata.store.opening import open_reader
+from srdata.store.reader import Reader
+
+TARGETS = ("classic", "caffe", "images")
+
+
+@dataclass(frozen=True)
+class Exported:
+    """``pairs`` counts what was written: patches, or pairs of PNG files. ``size`` is in bytes."""
+
+    path: str
+    to: str
+    pairs: int
+    size: int
+
+
+def export(
+    h5_file: PathLike,
+    output_path: PathLike,
+    *,
+    to: str = "classic",
+    force: bool = False,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
+    progress: Progress | None = None,
+) -> Exported:
+    """Write ``h5_file`` as "classic" or "caffe" HDF5, or as "images": HR and LR folders of PNGs.
+
+    From a compact file the images are whole planes, since such trainers cut their own patches.
+    """
+    one_of("--to", to, TARGETS)
+    reader, output = open_reader(h5_file, keys, value_range), Path(output_path).expanduser()
+    if not len(reader):
+        raise SRDataError(
+            f"{reader.path} holds no pairs. If it is a shard, merge the shards first."
+        )
+    # The copy gets fresh checksums, which would hide any damage from then on.
+    if reader.has_checksums and (problems := list(reader.problems())):
+        raise SRDataError(f"{reader.path} is damaged; rebuild it.{bullets(problems)}")
+    if to == "images":
+        return _write_images(reader, output, progress)
+    require_not_input(output, [reader.path])
+    require_replaceable(output, force)
+    with staged(output) as stage:
+        stage.publish(write_cut(reader, to, stage, progress))
+    return Exported(str(output), to, len(reader), output.stat().st_size)
+
+
+def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Exported:
+    if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
+        raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
+    stems, size = list(safe_stems(_stems(reader))), 0
+    with staged(output / "HR") as stage:
+        folders = stage.folder / "LR", stage.folder / "HR"
+        for folder in folders:
+            folder.mkdir()
+        for index, stem in enumerate(stems):
+            pair = (
+                reader.stored(index)
+                if isinstance(reader, CompactReader)
+                else reader.pair(index, 255)
+            )
+            for folder, plane in zip(folders, pair, strict=True):
+                with open(folder / f"{stem}.png", "xb") as file:
+                    save_image(file, _as_levels(plane, stem), compress_level=3)
+                    size += file.tell()
+            if progress:
+                progress(index + 1, len(stems))
+        for folder in folders:
+            folder.rename(output / folder.name)
+    return Exported(str(output), "images", len(stems), size)
+
+
+def _as_levels(plane: Array, stem: str) -> Array:
+    if plane.dtype.kind == "f":
+        if not np.isfinite(plane).all():
+            raise SRDataError(f"Pair {stem} holds NaN or infinite values. Run `srdata verify`.")
+        plane = to_depth(plane, 255, np.uint8)
+    return np.moveaxis(plane, 0, 2)
+
+
+def _stems(reader: Reader) -> list[str]:
+    if not isinstance(reader, CompactReader):
+        if reader.whole_images:
+            return [stem_of(name) for name in reader.names()]
+        return [f"{index:07d}" for index in range(len(reader))]
+    recipe = reader.recipe
+    return [
+        stem_of(reader.sources[source]["name"])
+        + (f"_x{scale}" if len(recipe.scales) > 1 else "")
+        + (f"_f{recipe.factors[factor]:g}" if recipe.factors[factor] != 1 else "")
+        for source, scale, factor in reader.planes[:, : schema.LR_OFFSET].tolist()
+    ]

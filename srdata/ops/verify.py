@@ -1,0 +1,43 @@
+"""Checking every stored value of a file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from srdata.errors import OptionError, SRDataError
+from srdata.images.find import PathLike
+from srdata.store.guess import ValueRange
+from srdata.store.opening import open_reader
+
+
+@dataclass(frozen=True)
+class Verified:
+    """``checksums`` is False for another tool's file, in which a flipped bit can go unseen."""
+
+    path: str
+    ok: bool
+    pairs: int
+    checksums: bool
+    problems: list[str]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    h5_file: PathLike,
+    *,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
+) -> Verified:
+    """Check the checksums, index, shapes and values of ``h5_file``.
+
+    Faults are returned, not raised. A file that does not open has that as its one problem.
+    """
+    try:
+        reader = open_reader(h5_file, keys, value_range)
+        problems = list(reader.problems())
+    except OptionError:
+        raise
+    except SRDataError as error:
+        return Verified(str(h5_file), False, 0, False, [str(error)])
+    return Verified(reader.path, not problems, len(reader), reader.has_checksums, problems)
