@@ -1,0 +1,54 @@
+"""Randomness as a pure function of seed, epoch and index: shuffles and per-pair draws."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from srdata.levels import Array
+
+# Up to here a whole permutation is quicker, and takes 32 MB at most.
+_LISTED = 1 << 22
+
+
+def mix(values: Array) -> Array:
+    """Scramble uint64 ``values`` with the SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values
+
+
+def random_bits(seed: int, epoch: int | Array, indices: Array) -> Array:
+    """Return 63 bits, as int64, for each index. ``epoch`` is one number or one for each."""
+    key = mix(mix(np.array([seed], np.uint64)) + np.asarray(epoch).astype(np.uint64))
+    return (mix(key + indices.astype(np.uint64)) >> np.uint64(1)).view(np.int64)
+
+
+def permutation(length: int, seed: int, epoch: int) -> Callable[[Array], Array]:
+    """Return a shuffle of ``range(length)``, as a function from positions to indices."""
+    keys = random_bits(seed, epoch, np.arange(-6, 0)).view(np.uint64)
+    if length <= _LISTED:
+        return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
+    bits = (length - 1).bit_length()
+
+    def scramble(values: Array) -> Array:
+        """A Feistel network: one to one on ``bits`` bits, whatever ``mix`` does."""
+        low = bits // 2
+        for key in keys:
+            right, left = values & np.uint64(2**low - 1), values >> np.uint64(low)
+            left ^= mix(right + key) & np.uint64(2 ** (bits - low) - 1)
+            values = right << np.uint64(bits - low) | left
+            low = bits - low
+        return values
+
+    def shuffle(positions: Array) -> Array:
+        values = scramble(positions.astype(np.uint64))
+        outside = np.flatnonzero(values >= length)
+        while len(outside):  # Following a cycle until it comes back in range keeps it one to one.
+            values[outside] = scramble(values[outside])
+            outside = outside[values[outside] >= length]
+        return values.view(np.int64)
+
+    return shuffle
