@@ -1,0 +1,111 @@
+"""Wrapping any torch callable as an ``Enlarger``, by finding out what it takes."""
+
+import importlib
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from srdata.device import usable_device
+from srdata.errors import OptionError, SRDataError, bullets
+from srdata.levels import Array
+from srdata.metrics import as_array
+from srdata.models.checkpoint import Weights
+from srdata.models.networks import Network
+from srdata.ops.enlarger import Enlarger
+
+_PROBE = 48
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name != "auto":
+        return usable_device(name)
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
+    """Call ``package.module:factory``, with the scale if it has a parameter for it."""
+    module_name, _, attribute = spec.partition(":")
+    if not module_name or not attribute:
+        raise OptionError(f"--model takes package.module:factory, not {spec!r}.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        factory: Any = importlib.import_module(module_name)
+        for name in attribute.split("."):
+            factory = getattr(factory, name)
+        names = ("scale", "scale_factor", "upscale", "upscale_factor")
+        takes = [name for name in names if name in inspect.signature(factory).parameters]
+        model = factory(**dict.fromkeys(takes[:1], scale))
+    except Exception as error:
+        raise SRDataError(
+            f"Cannot build {spec} ({type(error).__name__}: {error}). It must be importable from "
+            "the current folder, and take no arguments or only `scale`."
+        ) from error
+    finally:
+        sys.path.remove(os.getcwd())
+    if not callable(model) or (weights and not isinstance(model, torch.nn.Module)):
+        raise SRDataError(f"{spec} returned {type(model).__name__}. It must return an nn.Module.")
+    if weights:
+        weights.load_into(model)
+    return model
+
+
+def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> Enlarger:
+    """``model`` runs where its parameters are, and is left in the mode that it was in."""
+    tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
+    like = next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
+
+    def run(planes: Array) -> Array:
+        batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
+        try:
+            with torch.no_grad(), _evaluating(model):
+                output = as_array(model(batch))
+        except Exception as error:
+            raise SRDataError(
+                f"{name} fails on a tensor {tuple(batch.shape)}: {type(error).__name__}: {error}"
+            ) from error
+        return output[0] if output.ndim == 4 else output
+
+    failures = []
+    for channels in [model.channels] if isinstance(model, Network) else [1, 3]:
+        try:
+            shape = run(np.full((channels, _PROBE, _PROBE), 0.5, np.float32)).shape
+        except SRDataError as error:
+            failures.append(str(error))
+            continue
+        for ratio in (1, scale):
+            if shape == (channels, _PROBE * ratio, _PROBE * ratio):
+                return Enlarger(name, run, scale, channels, ratio == 1, _halo(model))
+        failures.append(f"{name} turns {(channels, _PROBE, _PROBE)} into {shape}.")
+    raise SRDataError(
+        f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size or to {scale} times "
+        f"that. Check --scale and its padding.{bullets(failures)}"
+    )
+
+
+def _halo(model: object) -> int:
+    if not isinstance(model, Network):
+        return 0
+    kinds = (torch.nn.Conv2d, torch.nn.ConvTranspose2d)
+    reach = sum(m.kernel_size[0] // 2 for m in model.modules() if isinstance(m, kinds))
+    return -(-reach // (model.scale or 1)) if model.upsampled else reach
+
+
+@contextmanager
+def _evaluating(model: object) -> Iterator[None]:
+    modes = [(m, m.training) for m in model.modules()] if isinstance(model, torch.nn.Module) else []
+    for module, _ in modes:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training

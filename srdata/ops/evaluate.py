@@ -1,0 +1,178 @@
+"""Scoring methods on test sets under the papers' protocol."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from srdata.errors import OptionError, SRDataError, few, one_of, warn, whole_number
+from srdata.images.decode import Decoder
+from srdata.images.find import find_sources
+from srdata.images.match import is_for_other_scale, match_names
+from srdata.images.source import Source
+from srdata.levels import Array, to_depth, white_of
+from srdata.metrics import psnr, ssim
+from srdata.ops.enlarger import Enlarger, with_luma
+from srdata.ops.testsets import Case, FileSet, FolderSet, open_set, recolour
+from srdata.parallel import Progress
+from srdata.recipe import COLORS
+
+
+@dataclass(frozen=True)
+class ImageScore:
+    image: str
+    psnr: float
+    ssim: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """One method on one set at one scale. ``psnr``, in dB, and ``ssim`` are means over images."""
+
+    dataset: str
+    scale: int
+    method: str
+    psnr: float
+    ssim: float
+    per_image: list[ImageScore]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The rows, bicubic first for each set and scale, and their protocol in words."""
+
+    rows: list[Row]
+    protocol: str
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Row:
+        return self.rows[index]
+
+
+class Scorer:
+    """Opens and checks the sets once; ``score`` may then be called many times."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        scales: tuple[int, ...],
+        color: str = "y",
+        shave: int | None = None,
+        decoder: Decoder | None = None,
+    ) -> None:
+        self._color = one_of("--color", color, COLORS)
+        self._shave = None if shave is None else whole_number("--shave", shave, 0)
+        self._decoder = decoder or Decoder()
+        short = [Path(os.path.abspath(p)).name if os.path.isdir(p) else Path(p).stem for p in paths]
+        self._tasks: list[tuple[str, FolderSet | FileSet, int]] = []
+        for path, name in zip(paths, short, strict=True):
+            images = open_set(path, scales, self._decoder)
+            chosen = [s for s in scales if s in (images.scales or scales)] or images.scales
+            if not chosen:
+                raise OptionError(f"{path} holds plain images, so give --scale, as in --scale 3.")
+            self._tasks += [(name if short.count(name) == 1 else path, images, s) for s in chosen]
+
+    def score(
+        self,
+        model_for: Callable[[int], Enlarger] | None = None,
+        results_dir: str | None = None,
+        progress: Progress | None = None,
+    ) -> Evaluation:
+        models = {scale: model_for(scale) for _, _, scale in self._tasks} if model_for else {}
+        results = [
+            _find_results(results_dir, dataset, images.names(scale), scale) if results_dir else []
+            for dataset, images, scale in self._tasks
+        ]
+        total, done = sum(len(images.names(scale)) for _, images, scale in self._tasks), 0
+        rows = []
+        for (dataset, images, scale), files in zip(self._tasks, results, strict=True):
+            scores = defaultdict(list)
+            for place, case in enumerate(images.cases(scale)):
+                plain, truth = self._bicubic(case)
+                outputs = {"bicubic": plain}
+                if models:
+                    outputs[_unused(models[scale].name, outputs)] = self._run(models[scale], case)
+                if results_dir:
+                    name = _unused(Path(os.path.abspath(results_dir)).name, outputs)
+                    outputs[name] = self._read(files[place], case, truth)
+                for method, output in outputs.items():
+                    scores[method].append(self._compare(case, output, truth))
+                done += 1
+                if progress:
+                    progress(done, total)
+            for method, each in scores.items():
+                means = fmean(s.psnr for s in each), fmean(s.ssim for s in each)
+                rows.append(Row(dataset, scale, method, *means, each))
+        border = "as many pixels as the scale" if self._shave is None else f"{self._shave} pixels"
+        protocol = (
+            f"PSNR (dB) / SSIM on {'Y (BT.601)' if self._color == 'y' else 'RGB'}, rounded to "
+            f"8 bits, less {border} on each side, averaged over images. "
+            "SSIM: 11x11 Gaussian window, sigma 1.5."
+        )
+        return Evaluation(rows, protocol)
+
+    def _bicubic(self, case: Case) -> tuple[Array, Array]:
+        lr, hr = case.pair(self._color, upsampled=True)
+        return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
+
+    def _run(self, model: Enlarger, case: Case) -> Array:
+        color = "rgb" if model.channels == 3 else "y"
+        output = model(case.pair(color, model.upsampled)[0])
+        if color == "y" and self._color == "rgb" and not case.grey:
+            output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], output)
+        return recolour(to_depth(output, 255, np.uint8), self._color, case.grey)
+
+    def _read(self, source: Source, case: Case, truth: Array) -> Array:
+        pixels = self._decoder.picture(source).on_white()
+        height, width = truth.shape[1:]
+        if not (0 <= pixels.shape[0] - height < case.scale > pixels.shape[1] - width >= 0):
+            raise SRDataError(
+                f"{source.name} is {pixels.shape[1]}x{pixels.shape[0]}, but {case.name} at "
+                f"x{case.scale} is {width}x{height}. Give whole results, with no border removed."
+            )
+        if pixels.shape[:2] != (height, width):
+            warn(
+                f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
+                "bottom. If they were stretched to that size, they are misaligned and score low."
+            )
+        if pixels.ndim == 2 and self._color == "rgb" and not case.grey:
+            raise SRDataError(f"{source.name} is grey, so it cannot be scored with --color rgb.")
+        planes = np.moveaxis(np.atleast_3d(pixels)[:height, :width], 2, 0)
+        return recolour(to_depth(planes, white_of(planes.dtype), np.uint8), self._color, case.grey)
+
+    def _compare(self, case: Case, output: Array, truth: Array) -> ImageScore:
+        shave = case.scale if self._shave is None else self._shave
+        try:
+            values = [f(output[None], truth[None], shave=shave) for f in (psnr, ssim)]
+        except OptionError as error:
+            raise SRDataError(f"{case.name}: {error} Remove it, or lower --shave.") from error
+        return ImageScore(case.name, *values)
+
+
+def _unused(name: str, outputs: dict[str, Array]) -> str:
+    return f"{name} (2)" if name in outputs else name
+
+
+def _find_results(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
+    own = os.path.join(folder, dataset)
+    sources = find_sources(
+        own if os.path.isdir(own) and os.path.basename(dataset) == dataset else folder
+    ).sources
+    if not any(is_for_other_scale(name, scale) for name in names):
+        sources = [source for source in sources if not is_for_other_scale(source.name, scale)]
+    matches = match_names(names, [source.name for source in sources], scale, any_suffix=True)
+    if missing := [name for place, name in enumerate(names) if place not in matches]:
+        raise SRDataError(
+            f"{folder} has no one clear result at x{scale} for {few(missing, 20)} of {dataset}. "
+            "Name each result after its image, as in bird.png or bird_x3.png."
+        )
+    return [sources[matches[place]] for place in range(len(names))]

@@ -1,0 +1,169 @@
+"""Test images, from a folder or an eval file, in the forms that methods take."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from srdata.color import rgb_to_y
+from srdata.errors import OptionError, SRDataError, bullets, few, warn
+from srdata.images.decode import Decoder
+from srdata.images.find import find_sources
+from srdata.levels import Array, to_255, to_depth
+from srdata.ops.build import Job
+from srdata.ops.enlarger import bicubic
+from srdata.ops.plan import read_headers
+from srdata.ops.prepare import NOT_COMPARABLE
+from srdata.pairs import make_planes
+from srdata.presets import make_recipe
+from srdata.store import schema
+from srdata.store.compact import CompactReader
+from srdata.store.opening import open_reader
+
+
+def recolour(planes: Array, color: str, grey_source: bool) -> Array:
+    """Return 8-bit ``planes`` (C, H, W) as Y or RGB. A grey source's pixels are its Y."""
+    if color == "rgb":
+        return np.broadcast_to(planes, (3, *planes.shape[1:]))
+    if len(planes) == 1:
+        return planes
+    if grey_source:
+        return to_depth(planes.mean(axis=0, keepdims=True), 255, np.uint8)
+    return rgb_to_y(np.moveaxis(planes, 0, 2))[None]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test image at one scale: a ``picture``, or the ``stored`` LR and HR of a file."""
+
+    name: str
+    scale: int
+    grey: bool
+    picture: Array | None = None
+    stored: tuple[Array, Array] | None = None
+    plain: bool = False  #: The stored LR is just our bicubic of the stored HR.
+
+    @property
+    def native(self) -> str | None:
+        """The one colour model that a file offers, or None if both are to be had."""
+        return None if self.stored is None else "y" if len(self.stored[1]) == 1 else "rgb"
+
+    def pair(self, color: str, upsampled: bool) -> tuple[Array, Array]:
+        """Return LR and HR (C, H, W) as float32 from 0 to 255."""
+        if self.stored is None:
+            assert self.picture is not None
+            recipe = make_recipe("srcnn", self.scale, {"eval": True, "color": color})[0]
+            planes, _ = make_planes(self.picture, replace(recipe, upsampled=upsampled))
+            if not planes:
+                raise SRDataError(f"{self.name} is smaller than the scale. Remove it from the set.")
+            return planes[0].lr, planes[0].hr
+        if color == "rgb" and self.native == "y":
+            raise SRDataError(
+                f"{self.name} is stored as Y alone, and RGB is needed. "
+                "Evaluate on the folder of images, or prepare the file with --color rgb."
+            )
+        lr, hr = self.stored
+        if lr.shape == hr.shape and not upsampled:
+            if not self.plain:
+                raise SRDataError(
+                    f"{self.name} is stored already upsampled, and the model takes a small input. "
+                    "Prepare the eval file with the model's own --preset."
+                )
+            lr = bicubic(hr.astype(np.uint8 if len(hr) == 3 else float), 1 / self.scale)
+        elif upsampled and lr.shape != hr.shape:
+            whole = len(lr) == 3 and bool((lr == np.rint(lr)).all())
+            lr = bicubic(lr.astype(np.uint8) if whole else lr, self.scale)
+        lr = lr.astype(np.float32).clip(0, 255)
+        if color == self.native:
+            return lr, hr
+        luma = lr.mean(axis=0) if self.grey else rgb_to_y(np.moveaxis(lr, 0, 2), data_range=255)
+        return luma[None], to_255(recolour(to_depth(hr, 255, np.uint8), "y", self.grey))
+
+
+class FolderSet:
+    scales: tuple[int, ...] = ()  #: Any.
+
+    def __init__(self, path: str, decoder: Decoder) -> None:
+        found = find_sources(path)
+        jobs = read_headers([Job(source) for source in found.sources], decoder, 1, 1)
+        if bad := [f"{job.source.name}: {job.cause}" for job in jobs if job.cause]:
+            raise SRDataError(f"{path} has images that cannot be read:{bullets(bad)}")
+        for message in found.warnings:
+            warn(message)
+        self._sources, self._decoder = found.sources, decoder
+
+    def names(self, scale: int) -> list[str]:
+        return [source.name for source in self._sources]
+
+    def cases(self, scale: int) -> Iterator[Case]:
+        for source in self._sources:
+            picture = self._decoder.picture(source)
+            for note in picture.notes:
+                warn(f"{source.name}: {note}")
+            yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
+
+
+class FileSet:
+    def __init__(self, path: str, wanted: tuple[int, ...]) -> None:
+        self._reader = reader = open_reader(path)
+        if not reader.whole_images:
+            raise SRDataError(
+                f"{path} holds training patches, not whole images. "
+                "Evaluate on the folder of test images, or run `srdata prepare` with --eval."
+            )
+        if reader.part and reader.part.count > 1:
+            raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
+        if reader.has_checksums and (problems := list(reader.problems())):
+            raise SRDataError(f"{path} is damaged; rebuild it.{bullets(problems)}")
+        recipe = reader.recipe
+        if recipe is None or recipe.compat:
+            origin = "was built with --compat" if recipe else "looks like a classic script's file"
+            warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
+        elif recipe.degraded or recipe.paired or recipe.dtype == "uint8":
+            warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
+        self.scales = recipe.scales if recipe else self._foreign_scale(path, wanted)
+        if wanted and not set(wanted) & set(self.scales):
+            raise SRDataError(
+                f"{path} was built at scale {few(self.scales)}, not {few(wanted)}. "
+                "Prepare it at that scale, or evaluate on the folder of images."
+            )
+        self._names, self._grey = reader.names(), [False] * len(reader)
+        self._scale_of = [self.scales[index % len(self.scales)] for index in range(len(reader))]
+        if isinstance(reader, CompactReader):
+            owners, self._scale_of = reader.planes[:, [schema.SOURCE, schema.SCALE]].T.tolist()
+            self._grey = [bool(reader.sources[owner].get("grey")) for owner in owners]
+
+    def _foreign_scale(self, path: str, wanted: tuple[int, ...]) -> tuple[int, ...]:
+        shapes = [self._reader.shapes(index) for index in range(len(self._reader))]
+        ratios = {hr[axis] / lr[axis] for lr, hr in shapes for axis in (1, 2)}
+        if len(ratios) > 1 or min(ratios) % 1:
+            raise SRDataError(
+                f"{path} pairs images whose sizes differ by no one whole scale. "
+                "Evaluate on the folder of images."
+            )
+        if ratios == {1} and len(wanted) != 1:
+            raise OptionError(f"{path} does not record its scale. Give one --scale.")
+        return wanted if ratios == {1} else (int(min(ratios)),)
+
+    def _indices(self, scale: int) -> list[int]:
+        return [index for index, value in enumerate(self._scale_of) if value == scale]
+
+    def names(self, scale: int) -> list[str]:
+        return [self._names[index] for index in self._indices(scale)]
+
+    def cases(self, scale: int) -> Iterator[Case]:
+        recipe = self._reader.recipe
+        plain = recipe is not None and not (recipe.degraded or recipe.paired or recipe.compat)
+        for index in self._indices(scale):
+            stored = self._reader.pair(index, 255)
+            yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
+
+
+def open_set(path: str, scales: tuple[int, ...], decoder: Decoder) -> FolderSet | FileSet:
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as file:
+            if file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5"):
+                return FileSet(path, scales)
+    return FolderSet(path, decoder)

@@ -1,0 +1,163 @@
+"""The state of a training run: its steps, its checkpoints and its log."""
+
+import copy
+import csv
+import io
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, astuple, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from srdata.errors import SRDataError
+from srdata.loader import PatchLoader
+from srdata.models.checkpoint import read_weights, save_checkpoint
+from srdata.staging import replacing
+
+_WARM_UP_STEPS = 200
+_DECAY_STEPS = 20_000
+_AVERAGE_EVERY = 8
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """A row of log.csv. ``epoch`` has a fraction if time ran out; ``loss`` is its mean MSE."""
+
+    epoch: float
+    steps: int
+    seconds: float
+    loss: float
+    psnr: float | None
+    bicubic_psnr: float | None
+
+
+def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    top, left = ((output.shape[axis] - shape[axis]) // 2 for axis in (-2, -1))
+    return output[..., top : top + shape[-2], left : left + shape[-1]]
+
+
+class Trainer:
+    """Adam on the mean squared error, with a running average of the weights as the result.
+
+    Neither the learning rate nor the average depends on when the run will stop. So a run can be
+    stopped or extended anywhere, and still equals one that went straight through.
+    """
+
+    def __init__(
+        self,
+        network: torch.nn.Module,
+        loader: PatchLoader,
+        folder: Path,
+        facts: dict[str, Any],
+        settings: dict[str, Any],
+    ) -> None:
+        self._network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._average = copy.deepcopy(self._network).requires_grad_(False)
+        self._loader, self._facts, self._settings = loader, facts, settings
+        self._optimizer = torch.optim.Adam(network.parameters(), eps=1e-10, fused=True)
+        shared = dist.is_available() and dist.is_initialized()
+        self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
+        self.leads = not shared or dist.get_rank() == 0
+        self.last, self.best, self._csv = folder / "last.pt", folder / "best.pt", folder / "log.csv"
+        self.steps = 0
+        self.log: list[Epoch] = []
+        self._losses = torch.zeros((), device=next(network.parameters()).device)
+        self._seconds = self._began = 0.0
+
+    def begin(self) -> None:
+        """Start the clock, and find out now if the folder cannot be written."""
+        self._began = time.monotonic() - self._seconds
+        if self.leads:
+            self._write_log()
+            if not self.steps:
+                self.best.unlink(missing_ok=True)
+
+    def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
+        self.steps += 1
+        schedule = min(1, self.steps / _WARM_UP_STEPS) / math.sqrt(1 + self.steps / _DECAY_STEPS)
+        self._optimizer.param_groups[0]["lr"] = self._settings["learning_rate"] * schedule
+        loss = torch.nn.functional.mse_loss(cropped_to(self._forward(lr), hr.shape), hr)
+        self._optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        self._optimizer.step()
+        self._losses += loss.detach()
+        if self.steps % _AVERAGE_EVERY == 0 or self.steps < 20 * _AVERAGE_EVERY:
+            weight = min(1.0, 20 * _AVERAGE_EVERY / self.steps)  # About the last 5% of all steps.
+            with torch.no_grad():
+                pairs = zip(self._average.parameters(), self._network.parameters(), strict=True)
+                for average, current in pairs:
+                    average.lerp_(current, weight)
+
+    def close_epoch(self, score: Callable[[torch.nn.Module], tuple[float, float] | None]) -> Epoch:
+        loss = self._losses.item() / (self.steps - (self.log[-1].steps if self.log else 0))
+        self._require_finite()
+        psnr, bicubic = (score(self._average) if self.leads else None) or (None, None)
+        earlier = max((row.psnr for row in self.log if row.psnr is not None), default=-math.inf)
+        seconds = round(time.monotonic() - self._began, 1)
+        row = Epoch(
+            round(self.steps / len(self._loader), 3), self.steps, seconds, loss, psnr, bicubic
+        )
+        self.log.append(row)
+        self._losses.zero_()
+        if psnr is not None and psnr > earlier:
+            save_checkpoint(self.best, self._result())
+        self.save()
+        return row
+
+    def _require_finite(self) -> None:
+        if not torch.isfinite(self._losses):
+            raise SRDataError(
+                f"Training diverged by step {self.steps}: the loss is not finite. "
+                "Start again with a lower --learning-rate."
+            )
+
+    def _result(self) -> dict[str, Any]:
+        weights = {k: v.cpu().contiguous() for k, v in self._average.state_dict().items()}
+        return {**self._facts, "state_dict": weights}
+
+    def save(self) -> None:
+        if not self.leads:
+            return
+        self._require_finite()
+        training = {
+            "settings": self._settings,
+            "weights": self._network.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "loader": self._loader.state_dict(),
+            "steps": self.steps,
+            "losses": self._losses.item(),
+            "seconds": time.monotonic() - self._began,
+            "log": [asdict(row) for row in self.log],
+        }
+        save_checkpoint(self.last, {**self._result(), "training": training})
+        self._write_log()
+
+    def resume(self) -> None:
+        saved = read_weights(self.last)
+        if "training" not in saved.fields:
+            raise SRDataError(f"{self.last} holds weights alone, so a run cannot resume from it.")
+        training = saved.fields["training"]
+        then = {"arch": saved.fields["arch"], **training["settings"]}
+        for name, value in {"arch": self._facts["arch"], **self._settings}.items():
+            if then[name] != value:
+                raise SRDataError(
+                    f"Cannot resume {self.last}: its {name} was {then[name]}, and is now {value}. "
+                    "Give the same file and options, or choose another --output-dir."
+                )
+        self._loader.load_state_dict(training["loader"])
+        saved.load_into(self._average)
+        self._network.load_state_dict(training["weights"])
+        self._optimizer.load_state_dict(training["optimizer"])
+        self._losses.fill_(training["losses"])
+        self.steps, self._seconds = training["steps"], training["seconds"]
+        self.log = [Epoch(**row) for row in training["log"]]
+
+    def _write_log(self) -> None:
+        text = io.StringIO()
+        csv.writer(text).writerows([[f.name for f in fields(Epoch)], *map(astuple, self.log)])
+        with replacing(self._csv) as file:
+            file.write(text.getvalue().encode())

@@ -1,0 +1,202 @@
+"""``train``: a short, resumable run of one of our networks on a file of pairs."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from srdata.datasets import H5PatchDataset
+from srdata.errors import OptionError, SRDataError, few, real_number, warn, whole_number
+from srdata.images.find import PathLike, Paths, as_paths
+from srdata.loader import PatchLoader
+from srdata.models.networks import build
+from srdata.models.running import as_enlarger, choose_device
+from srdata.models.start import start_as_bicubic
+from srdata.ops.evaluate import Scorer
+from srdata.ops.testsets import FileSet
+from srdata.parallel import Progress
+from srdata.preflight import check
+from srdata.store.reader import OVERSHOOT, Reader
+from srdata.trainer import Epoch, Trainer, cropped_to
+
+_DEFAULT_EPOCHS = 10
+_SECONDS_BETWEEN_SAVES = 60
+
+
+@dataclass(frozen=True)
+class Trained:
+    """``log`` has a row for each epoch. ``best`` is None without an eval file."""
+
+    arch: str
+    last: str
+    best: str | None
+    log: list[Epoch]
+
+
+def train(
+    h5_file: Paths,
+    *,
+    eval_file: PathLike | None = None,
+    output_dir: PathLike | None = None,
+    arch: str | None = None,
+    scale: int | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    batch_size: int = 16,
+    learning_rate: float = 1e-3,
+    device: str = "auto",
+    seed: int = 0,
+    resume: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+    on_epoch: Callable[[Epoch], None] | None = None,
+) -> Trained:
+    """Train on ``h5_file``, and write last.pt, best.pt and log.csv to ``output_dir``.
+
+    It stops after ``epochs`` in all or ``minutes`` in this call, whichever comes first; with
+    neither, after ten epochs. ``eval_file`` is an eval file or a folder. ``scale`` is needed only
+    for a classic file of upsampled inputs. Under ``torchrun``, ``batch_size`` is for each rank.
+    """
+    if epochs is None:
+        epochs = _DEFAULT_EPOCHS if minutes is None else 2**62
+    epochs = whole_number("--epochs", epochs, 1)
+    seconds = math.inf if minutes is None else 60 * real_number("--minutes", minutes, 1e-6)
+    rate = real_number("--learning-rate", learning_rate, 1e-12)
+    paths, target = as_paths(h5_file, "The training file"), choose_device(device)
+    dataset = H5PatchDataset(paths)
+    reader = dataset._handle.reader()
+    scales = _scales(reader, scale, eval_file)
+    arch = arch or _fitting_arch(reader)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(whole_number("--seed", seed, 0))
+        network = build(arch, scales[0], reader.shapes(0)[0][0])
+        start_as_bicubic(network)
+    lr, hr = reader.shapes(0)
+    # Where the label has lost a border, the loss looks at the same part of the output.
+    ratio = 1 if network.upsampled else scales[0]
+    fitted = hr if ratio == _ratio(reader) else (1, lr[1] * ratio, lr[2] * ratio)
+    check(dataset, lambda batch: cropped_to(network(batch), fitted), tolerance=OVERSHOOT)
+    scorer = None if eval_file is None else Scorer([os.fspath(eval_file)], scales)
+
+    def score(model: torch.nn.Module) -> tuple[float, float] | None:
+        if scorer is None:
+            return None
+        rows = scorer.score(lambda s: as_enlarger(model, arch, s)).rows
+        ours, bicubic = (sum(r.psnr for r in rows[i::2]) * 2 / len(rows) for i in (1, 0))
+        return ours, bicubic
+
+    score(network)  # An eval file that does not fit should fail now, not after an epoch.
+    folder = Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser()
+    with _process_group(target):
+        loader = PatchLoader(dataset, batch_size, shuffle=True, seed=seed, device=target)
+        if not len(loader):
+            raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
+        facts = {
+            "arch": arch,
+            "scale": scales[0],
+            "scales": list(scales),
+            "recipe": reader.recipe.to_dict() if reader.recipe else None,
+        }
+        settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
+        trainer = Trainer(network.to(target), loader, folder, facts, settings)
+        if resume and trainer.last.exists():
+            trainer.resume()
+        elif resume:
+            warn(f"There is no {trainer.last} to resume from, so training starts afresh.")
+        elif trainer.last.exists() and not force:
+            raise SRDataError(
+                f"{folder} holds an earlier run. Go on with --resume, replace it with --force, "
+                "or choose another --output-dir."
+            )
+        _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
+    best = str(trainer.best) if scorer and trainer.best.exists() else None
+    return Trained(arch, str(trainer.last), best, trainer.log)
+
+
+def _run(
+    trainer: Trainer,
+    loader: PatchLoader,
+    epochs: int,
+    seconds: float,
+    score: Callable[[torch.nn.Module], tuple[float, float] | None],
+    progress: Progress | None,
+    on_epoch: Callable[[Epoch], None] | None,
+) -> None:
+    began = saved = time.monotonic()
+    trainer.begin()
+    out_of_time = False
+    while trainer.steps < epochs * len(loader) and not out_of_time:
+        loader.set_epoch(trainer.steps // len(loader))
+        for lr, hr in loader:
+            trainer.step(lr, hr)
+            if progress and trainer.leads:
+                progress((trainer.steps - 1) % len(loader) + 1, len(loader))
+            if trainer.steps % 10 == 0:
+                if out_of_time := _agree(time.monotonic() - began >= seconds, hr.device):
+                    break
+                due = time.monotonic() - saved >= _SECONDS_BETWEEN_SAVES
+                if due and trainer.steps % len(loader):
+                    trainer.save()
+                    saved = time.monotonic()
+        row = trainer.close_epoch(score)
+        saved = time.monotonic()
+        if on_epoch and trainer.leads:
+            on_epoch(row)
+
+
+def _agree(stop: bool, device: torch.device) -> bool:
+    """Ranks have their own clocks, and one that stopped alone would hang the rest."""
+    if not dist.is_available() or not dist.is_initialized():
+        return stop
+    flag = torch.tensor([int(stop)], device=device)
+    dist.all_reduce(flag)
+    return bool(flag.item())
+
+
+@contextmanager
+def _process_group(device: torch.device) -> Iterator[None]:
+    ours = "RANK" in os.environ and "WORLD_SIZE" in os.environ and not dist.is_initialized()
+    if ours:
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
+        elif device.type == "cuda":
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        if ours:
+            dist.destroy_process_group()
+
+
+def _ratio(reader: Reader) -> int:
+    if reader.recipe:
+        return reader.recipe.grid.ratio
+    lr, hr = reader.shapes(0)
+    return -(-hr[1] // lr[1])
+
+
+def _fitting_arch(reader: Reader) -> str:
+    if _ratio(reader) == 1:
+        return "srcnn"
+    small = reader.recipe.preset == "fsrcnn" if reader.recipe else reader.shapes(0)[0][1] < 17
+    return "fsrcnn" if small else "espcn"
+
+
+def _scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
+    own = reader.recipe.scales if reader.recipe else (_ratio(reader),)
+    if own != (1,):
+        if scale is not None and (scale,) != own:
+            raise OptionError(f"{reader.path} is at scale {few(own)}. Leave out --scale {scale}.")
+        return own
+    if scale is not None:
+        return (whole_number("--scale", scale, 2),)
+    if eval_file is not None and os.path.isfile(eval_file):
+        return FileSet(os.fspath(eval_file), ()).scales[:1]
+    raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
