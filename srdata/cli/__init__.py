@@ -1,0 +1,96 @@
+"""The ``srdata`` command: parsing and printing only, with a module for each subcommand."""
+
+import importlib
+import io
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from srdata import __version__
+from srdata.errors import OptionError, SRDataError, SRDataWarning
+
+_COMMANDS = (
+    *("prepare", "info", "verify", "preview", "export", "merge", "audit"),
+    *("train", "evaluate", "upscale"),
+)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which a scheduler sends before it kills, unwinds as Ctrl-C does."""
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, and turns what a user can cause into a message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"srdata.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # File names need not be valid Unicode.
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            with _sigterm_unwinds(), _plain_warnings():
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (SRDataError, OSError, MemoryError, KeyboardInterrupt) as error:
+            message, status = f"Error: {error}", 2 if isinstance(error, OptionError) else 1
+            if isinstance(error, KeyboardInterrupt):
+                message, status = "Interrupted.", 143 if isinstance(error, _Terminated) else 130
+            elif isinstance(error, MemoryError):
+                message = "Error: out of memory. Lower --jobs or --max-pixels, or close programs."
+            click.echo("\n".join([message, *getattr(error, "__notes__", ())]), err=True)
+            ctx.exit(status)
+
+
+@contextmanager
+def _sigterm_unwinds() -> Iterator[None]:
+    def terminate(number: int, frame: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    shown = set()
+
+    def show(message: Warning | str, *where: object, **more: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            click.echo(f"Warning: {message}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", SRDataWarning)
+        warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file; our errors do.
+        warnings.showwarning = show
+        yield
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="srdata")
+def main() -> None:
+    """Build, check and use training data for super-resolution networks.
+
+    To try it on the bundled photographs, run `srdata prepare --scale 3`.
+    """

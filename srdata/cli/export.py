@@ -1,0 +1,37 @@
+"""``srdata export``."""
+
+from typing import Any
+
+import click
+
+from srdata.cli import options
+from srdata.cli.printing import print_json, progress_bar
+from srdata.errors import count, format_bytes
+from srdata.ops.export import TARGETS, export
+
+
+@click.command("export")
+@click.argument("h5_file", metavar="FILE")
+@click.option(
+    "--output-path", "-o", metavar="PATH", required=True, help="A file, or for images a folder."
+)
+@click.option(
+    "--to",
+    type=click.Choice(TARGETS),
+    default="classic",
+    show_default=True,
+    help="lr/hr arrays from 0 to 255; data/label arrays from 0 to 1; or HR and LR folders of PNGs.",
+)
+@options.force
+@options.keys
+@options.value_range
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Write a file's pairs in a form that another tool reads."""
+    with progress_bar("pair") as progress:
+        result = export(**flags, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        what = count(result.pairs, "PNG pair" if result.to == "images" else "pair")
+        click.echo(f"Wrote {result.path}: {what}, {format_bytes(result.size)}.")

@@ -1,0 +1,96 @@
+"""The options that commands share, and a command class that groups and spreads options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from srdata.images.decode import MAX_PIXELS
+
+_NUMBERS = re.compile(r"[\d.]+(,[\d.]+)*,?")
+
+
+class Command(click.Command):
+    """``--scale 2 3`` and ``--scale 2,3`` mean ``--scale 2 --scale 3`` for any list of numbers.
+
+    ``headings`` maps the name of an option to a heading that starts with it in the help.
+    """
+
+    def __init__(self, *args: Any, headings: Mapping[str, str] | None = None, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self._headings = headings or {}
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {
+            flag
+            for option in self.params
+            if option.multiple and option.type in (click.INT, click.FLOAT)
+            for flag in option.opts
+        }
+        spread: list[str] = []
+        flag = None
+        for given in args:
+            for word in given.split("=", 1) if given.partition("=")[0] in lists else [given]:
+                if flag and _NUMBERS.fullmatch(word):
+                    for number in word.rstrip(",").split(","):
+                        spread += [number] if spread[-1] == flag else [flag, number]
+                else:
+                    flag = word if word in lists else None
+                    spread.append(word)
+        return super().parse_args(ctx, spread)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for option in self.get_params(ctx):
+            heading = self._headings.get(option.name or "", heading)
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
+    return None if text is None else [key.strip() for key in text.split(",")]
+
+
+def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
+    try:
+        ends = [float(end) for end in re.split("[:,]", text)] if text else [None]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not WHITE or BLACK:WHITE.") from None
+    return ends[0] if len(ends) == 1 else ends
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+keys = click.option(
+    "--keys",
+    metavar="INPUT,LABEL",
+    callback=_keys,
+    help="In another tool's file, the names of the two arrays.",
+)
+value_range = click.option(
+    "--value-range",
+    metavar="[BLACK:]WHITE",
+    callback=_range,
+    help="In another tool's file, the value of white, such as 1 or 255.",
+)
+force = click.option("--force", is_flag=True, help="Replace an output that is not a dataset.")
+jobs = click.option("--jobs", "-j", type=int, help="Threads.  [default: all usable cores]")
+white_level = click.option(
+    "--white-level",
+    type=float,
+    help="The value of white in 16-bit and float images, such as 4095 for 12-bit data.",
+)
+max_pixels = click.option(
+    "--max-pixels",
+    type=int,
+    default=MAX_PIXELS,
+    show_default=True,
+    help="Refuse an image with more pixels than this.",
+)
+device = click.option(
+    "--device", default="auto", show_default=True, help="Where the network runs: cpu, cuda, mps."
+)

@@ -1,0 +1,110 @@
+"""``srdata prepare``."""
+
+from typing import Any
+
+import click
+
+from srdata.cli import options
+from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
+from srdata.errors import count
+from srdata.levels import WHITE
+from srdata.ops.prepare import LAYOUTS, prepare
+from srdata.presets import PRESETS
+from srdata.recipe import COLORS
+
+_HEADINGS = {
+    "images_dir": "Sources",
+    "output_path": "Output",
+    "scale": "Pairs",
+    "with_aug": "Augmentation",
+    "blur": "Degradation (a value or LOW:HIGH, drawn for each source)",
+    "jobs": "Running",
+}
+
+
+@click.command("prepare", cls=options.Command, headings=_HEADINGS)
+@click.option(
+    "--images-dir",
+    multiple=True,
+    metavar="PATH",
+    help="A folder, zip, image or text list of paths. May repeat.  [default: bundled samples]",
+)
+@click.option(
+    "--lr-dir", multiple=True, metavar="PATH", help="LR images that you have, matched by name."
+)
+@click.option("--skip-bad", is_flag=True, help="Go on without unusable files, and record them.")
+@options.white_level
+@options.max_pixels
+@click.option(
+    "--output-path", "-o", metavar="FILE", help="[default: FOLDER_PRESET_xSCALE[_aug][_eval].h5]"
+)
+@click.option(
+    "--layout",
+    type=click.Choice(LAYOUTS),
+    help="classic stores every patch, for a plain h5py reader.  [default: compact]",
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(list(WHITE)),
+    help="[default: uint8; uint16 if a source is deeper; float32 with --eval]",
+)
+@options.force
+@click.option(
+    "--scale",
+    type=int,
+    multiple=True,
+    default=[3],
+    show_default=True,
+    help="From 2 up. vdsr takes several.",
+)
+@click.option(
+    "--preset",
+    type=click.Choice(PRESETS),
+    default="srcnn",
+    show_default=True,
+    help="The paper whose patches to cut.",
+)
+@click.option("--eval", is_flag=True, help="Keep whole images, for testing.")
+@click.option("--patch-size", type=int, help="In input pixels.  [default: the preset's]")
+@click.option("--stride", type=int, help="In input pixels.  [default: the preset's]")
+@click.option("--color", type=click.Choice(COLORS), help="[default: y; rgb for edsr]")
+@click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
+@click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
+@click.option(
+    "--compat", is_flag=True, help="Reproduce the classic scripts bit for bit, faults included."
+)
+@click.option("--with-aug", is_flag=True, help="Factors 1 to 0.6, each in four rotations.")
+@click.option("--aug-factors", type=float, multiple=True, help="Other factors, as in 1,0.7,0.5.")
+@click.option("--aug-rotations", type=int, multiple=True, help="Other rotations, as in 0,180.")
+@click.option("--aug-flip", is_flag=True, help="Add the mirror image of each pair.")
+@click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
+@click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
+@click.option("--jpeg", metavar="QUALITY", help="JPEG compression of LR, from 1 to 100.")
+@click.option("--seed", type=int, help="Decides the draws.  [default: 0]")
+@options.jobs
+@click.option("--dry-run", is_flag=True, help="Report pairs and size from headers; write nothing.")
+@click.option("--resume", is_flag=True, help="Go on from an interrupted build.")
+@click.option("--shard", metavar="I/N", help="Build only part I of N, counting from 0.")
+@click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster.")
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Turn images into an HDF5 file of LR/HR pairs."""
+    given = {name: value for name, value in flags.items() if value != ()}
+    if "images_dir" not in given and "lr_dir" not in given:
+        click.echo("No --images-dir given, so using the bundled sample images.", err=True)
+    with progress_bar("") as progress:
+        result = prepare(**given, progress=progress)
+    if as_json:
+        print_json(result)
+        return
+    facts = file_facts(result)
+    facts["passed over"] = result.passed_over and count(result.passed_over, "hidden or other file")
+    facts["resumed"] = result.resumed and f"{count(result.resumed, 'image')} already done"
+    if result.dry_run:
+        facts["size"] = f"about {facts['size']}"
+        if given["min_std"]:
+            facts["pairs"] = f"at most {facts['pairs']}"
+        print_facts(f"Would write {result.path}", facts)
+    else:
+        print_facts(f"Wrote {result.path}", facts)
+        print_loading(result)

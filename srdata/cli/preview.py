@@ -1,0 +1,30 @@
+"""``srdata preview``."""
+
+from typing import Any
+
+import click
+
+from srdata.cli import options
+from srdata.cli.printing import print_json
+from srdata.errors import count
+from srdata.ops.preview import preview
+
+
+@click.command("preview")
+@click.argument("h5_file", metavar="FILE")
+@click.option(
+    "--output-path", "-o", metavar="PNG", default="sheet.png", show_default=True, help="The sheet."
+)
+@click.option("--count", type=int, default=12, show_default=True, help="How many pairs to show.")
+@click.option("--seed", type=int, default=0, show_default=True, help="Decides which pairs.")
+@click.option("--dropped", is_flag=True, help="Show the pairs that --min-std dropped.")
+@options.keys
+@options.value_range
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Draw a labelled contact sheet of a file's pairs."""
+    result = preview(**flags)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"Wrote {result.path} with {count(len(result.indices), 'pair')}.")

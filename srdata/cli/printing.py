@@ -1,0 +1,93 @@
+"""Progress bars, JSON, and the summary of a file."""
+
+import json
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from srdata.errors import count, few, format_bytes
+from srdata.parallel import Progress
+
+if TYPE_CHECKING:
+    from srdata.ops.info import Info
+
+
+@contextmanager
+def progress_bar(unit: str) -> Iterator[Progress | None]:
+    """Draw on a terminal only. A new total, or a count that goes back, starts a new bar."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    bar: Any = None
+
+    def update(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None:
+            bar = tqdm(total=total, initial=done, unit=unit, leave=False, dynamic_ncols=True)
+        bar.update(done - bar.n)
+        if done == total:
+            bar.close()
+            bar = None
+
+    try:
+        yield update
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def print_json(result: Any) -> None:
+    click.echo(json.dumps(_plain(result), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    # JSON has no infinity, which is the PSNR of a perfect result.
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_facts(title: str, facts: dict[str, object]) -> None:
+    click.echo(title)
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        if value:
+            click.echo(f"  {name:<{width}}  {value}")
+
+
+def file_facts(info: "Info") -> dict[str, object]:
+    sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
+    shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
+    skipped = [item["name"] for item in info.skipped]
+    return {
+        "pairs": f"{info.pairs:,}{' whole images' * (info.kind == 'images')}{sources}",
+        "shapes": shapes,
+        "size": f"{format_bytes(info.size)}, {info.layout} layout, {info.dtype}",
+        "shard": info.part and f"{info.part['index']}/{info.part['count']}",
+        "too small": _listed(info.too_small, "smaller than a patch"),
+        "skipped": _listed(skipped, "unusable"),
+        "dropped": info.dropped and f"{count(info.dropped, 'flat pair')}",
+    }
+
+
+def _listed(names: list[str], what: str) -> str:
+    return f"{count(len(names), 'image')} {what}: {few(names)}" if names else ""
+
+
+def print_loading(info: "Info") -> None:
+    if info.part and info.part["count"] > 1:
+        click.echo("Join the shards with `srdata merge`, or give a Dataset the list of them.")
+    else:
+        name = "H5EvalDataset" if info.kind == "images" else "H5PatchDataset"
+        click.echo(f"Load it with:\n  from srdata import {name}; dataset = {name}({info.path!r})")

@@ -1,0 +1,61 @@
+"""``srdata train``."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from srdata.cli import options
+from srdata.cli.printing import print_json, progress_bar
+
+if TYPE_CHECKING:
+    from srdata.trainer import Epoch
+
+
+@click.command("train")
+@click.argument("h5_file", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--eval-file", metavar="PATH", help="An eval file or a folder, scored after each epoch."
+)
+@click.option(
+    "--output-dir",
+    "-o",
+    metavar="DIR",
+    help="For last.pt, best.pt and log.csv.  [default: runs/FILE_ARCH]",
+)
+@click.option(
+    "--arch",
+    metavar="NAME",
+    help="srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  [default: what fits the preset]",
+)
+@click.option("--epochs", type=int, help="Stop after this many in all.  [default: 10]")
+@click.option("--minutes", type=float, help="Stop after training for this long.")
+@click.option("--batch-size", type=int, default=16, show_default=True, help="Pairs in a step.")
+@click.option("--learning-rate", type=float, default=1e-3, show_default=True, help="For Adam.")
+@click.option("--scale", type=int, help="Only for a classic file that does not show its scale.")
+@click.option(
+    "--seed", type=int, default=0, show_default=True, help="Decides first weights and order."
+)
+@options.device
+@click.option("--resume", is_flag=True, help="Go on from last.pt in the output folder.")
+@click.option("--force", is_flag=True, help="Replace an earlier run in the output folder.")
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Train the small network that fits a file of pairs."""
+    from srdata.training import train
+
+    def report(row: "Epoch") -> None:
+        line = f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
+        if row.psnr is not None:
+            line += f"  PSNR {row.psnr:.2f} dB (bicubic {row.bicubic_psnr:.2f})"
+        click.echo(line, err=as_json)
+
+    with progress_bar("step") as progress:
+        result = train(**flags, progress=progress, on_epoch=report)
+    if os.environ.get("RANK", "0") != "0":
+        return
+    if as_json:
+        print_json(result)
+    else:
+        best = f"; the best epoch is in {result.best}" if result.best else ""
+        click.echo(f"The final {result.arch} is in {result.last}{best}.")

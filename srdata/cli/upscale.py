@@ -1,0 +1,35 @@
+"""``srdata upscale``."""
+
+from typing import Any
+
+import click
+
+from srdata.cli import options
+from srdata.cli.printing import print_json, progress_bar
+from srdata.errors import few
+from srdata.inference import upscale
+
+
+@click.command("upscale")
+@click.argument("images", metavar="IMAGE_OR_FOLDER")
+@click.option(
+    "--weights", metavar="FILE", required=True, help="A checkpoint, or a classic state dict."
+)
+@click.option(
+    "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
+)
+@click.option("--scale", type=int, help="Needed if the weights do not record it.")
+@click.option("--compare", is_flag=True, help="Also write NAME_compare: bicubic beside the model.")
+@click.option("--tile", type=int, help="Input pixels a side that go through at once; 0 for all.")
+@options.device
+@options.white_level
+@options.max_pixels
+@options.as_json
+def command(as_json: bool, **flags: Any) -> None:
+    """Enlarge photographs with a trained network."""
+    with progress_bar("image") as progress:
+        result = upscale(**flags, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"Enlarged x{result.scale}. Wrote {few(result.outputs + result.comparisons)}.")
