@@ -100,7 +100,8 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
-        return cls(**values | {k: tuple(v) for k, v in values.items() if isinstance(v, list)})
+        frozen: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
+        return cls(**values | frozen)
 
     def differences(self, other: "Recipe") -> str:
         """Describe each field that differs, this recipe's value first."""

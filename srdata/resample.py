@@ -129,7 +129,7 @@ def _exact_weights(weights: Array) -> Array:
     """Make each row multiples of ``_WEIGHT_STEP`` that add up to exactly 1."""
     running = np.cumsum(weights, axis=1)
     steps = np.rint(running / running[:, -1:] / _WEIGHT_STEP)
-    return np.diff(steps * _WEIGHT_STEP, axis=1, prepend=0)
+    return np.asarray(np.diff(steps, axis=1, prepend=0) * _WEIGHT_STEP)
 
 
 @lru_cache(maxsize=64)

@@ -44,6 +44,8 @@ def to_picture(raster: Raster, deep: bool, white_level: float | None) -> Picture
     pixels = samples[..., :channels]
     natural = raster.white or (1 if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max)
     adjustable = deep and raster.white is None
+    if natural not in (1, 255, 65535, raster.white) and not white_level:
+        raise Unreadable(f"holds {samples.dtype} data, which has no set white. Pass --white-level.")
     white = white_level if adjustable and white_level else natural
     if deep:
         peak = _checked_peak(pixels, white, adjustable)

@@ -195,7 +195,9 @@ def _read_16_bit_colour(file: IO[bytes], image: Any, rawmode: str) -> Array:
 
 def _netpbm_white(image: Any) -> int:
     codec, _, _, arguments = image.tile[0]
-    return int(arguments[1]) if codec.startswith("ppm") and image.mode != "1" else 0
+    if codec.startswith("ppm") and image.mode != "1":
+        return int(arguments[1])
+    return 65535 if image.mode == "I" else 0
 
 
 def _read_netpbm(file: IO[bytes], image: Any) -> Raster:

@@ -165,7 +165,7 @@ def estimate(jobs: list[Job], recipe: Recipe) -> Estimate:
     return Estimate(
         pairs,
         *shapes,
-        compact_size=values * np.dtype(recipe.dtype).itemsize + index + 6000,
-        classic_size=4 * cut + names // 2 + 6000,
+        compact_size=values * np.dtype(recipe.dtype).itemsize + index + 2500,
+        classic_size=4 * cut + names // 2 + 2500,
         too_small=[j.source.name for p, j in enumerate(jobs) if j.header and p not in served],
     )
