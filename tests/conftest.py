@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import write_images
+from hypothesis import HealthCheck, settings
+
+import srdata
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = os.environ.get("SRDATA_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("SRDATA_REFERENCE_DATA is unset")
+    return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Four colour photographs of different sizes. Tests must not change the folder."""
+    folder = tmp_path_factory.mktemp("shared") / "photos"
+    return write_images(folder, [(70, 91), (101, 64), (60, 60), (83, 77)])
+
+
+@pytest.fixture(scope="session")
+def patch_file(images):
+    return Path(srdata.prepare(images, images.parent / "patches.h5", with_aug=True).path)
+
+
+@pytest.fixture(scope="session")
+def eval_file(images):
+    return Path(srdata.prepare(images, images.parent / "eval.h5", eval=True).path)

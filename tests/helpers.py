@@ -1,0 +1,122 @@
+"""Test pictures, ways to run the command, and slow, obvious versions of the arithmetic."""
+
+import functools
+import math
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from click.testing import CliRunner
+from PIL import Image
+
+from srdata.cli import main
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+SAMPLES = ROOT / "sample_images"
+
+
+@functools.cache
+def _astronaut():
+    return np.asarray(Image.open(SAMPLES / "eval" / "astronaut.png"))
+
+
+def photo(height, width, number=0):
+    """A piece of a real RGB photograph, a different one for each number."""
+    top, left = 20 + 53 * number % 150, 100 + 31 * number % 130
+    return np.tile(_astronaut(), (2, 2, 1))[top : top + height, left : left + width].copy()
+
+
+def write_images(folder, sizes):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (height, width) in enumerate(sizes):
+        Image.fromarray(photo(height, width, number)).save(folder / f"img{number:02d}.png")
+    return folder
+
+
+def cli(*arguments):
+    """Run the command in this process. An exception that it lets out fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "srdata", *map(str, arguments)]
+
+
+def python(code, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def torchrun(*arguments):
+    """Run two ranks on loopback, and return what they print."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    line = [*launcher, *map(str, arguments)]
+    done = subprocess.run(line, env=loopback, timeout=180, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.002)
+
+
+def everything(dataset):
+    """All the samples, read one by one, as two stacked tensors."""
+    return tuple(map(torch.stack, zip(*(dataset[i] for i in range(len(dataset))), strict=True)))
+
+
+def joined(batches):
+    return tuple(map(torch.cat, zip(*batches, strict=True)))
+
+
+def same(first, second):
+    return all(torch.equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def cubic(x):
+    x = abs(x)
+    if x <= 1:
+        return 1.5 * x**3 - 2.5 * x**2 + 1
+    return -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2 if x < 2 else 0
+
+
+def resize_matrix(size, outputs, scale):
+    squeeze = min(scale, 1)
+    matrix = np.zeros((outputs, size))
+    for row in range(outputs):
+        centre = (row + 0.5) / scale - 0.5
+        for at in range(math.floor(centre - 2 / squeeze), math.ceil(centre + 2 / squeeze) + 1):
+            inside = at
+            while not 0 <= inside < size:
+                inside = -1 - inside if inside < 0 else 2 * size - 1 - inside
+            matrix[row, inside] += cubic((centre - at) * squeeze)
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def slow_resize(plane, scale, shape=None):
+    height, width = shape or (math.ceil(side * scale - 1e-9) for side in plane.shape)
+    down = resize_matrix(plane.shape[0], height, scale)
+    return down @ plane @ resize_matrix(plane.shape[1], width, scale).T
+
+
+def slow_luma(rgb):
+    weighted = rgb.astype(np.int64) @ [65481, 128553, 24966]
+    return ((weighted + 127_500) // 255_000 + 16).astype(float)

@@ -1,0 +1,99 @@
+import json
+import os
+import random
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from helpers import SAMPLES, cli
+from PIL import Image
+
+import srdata
+
+
+def disguise(source, target, rng):
+    """Save a copy that is resized, turned or flipped, and recompressed, all at random."""
+    with Image.open(source) as image:
+        factor = rng.uniform(0.25, 1.5)
+        size = (round(image.width * factor), round(image.height * factor))
+        image = image.convert(rng.choice(["RGB", "RGB", "L"])).resize(
+            size, rng.choice([1, 2, 3, 4])
+        )
+    turn = rng.choice([None, *Image.Transpose])
+    (image if turn is None else image.transpose(turn)).save(target, quality=rng.randint(25, 95))
+
+
+def test_disguised_copies_of_set14_are_found_in_t91_with_no_false_leak(reference):
+    os.mkdir("planted")
+    rng, planted = random.Random(0), set()
+    for source in sorted((reference / "Set14").iterdir()):
+        for number in range(10):
+            name = f"planted/{source.stem}{number}.{rng.choice(['jpg', 'jpg', 'webp', 'png'])}"
+            disguise(source, name, rng)
+            planted.add((name, str(source)))
+    result = srdata.audit([reference / "T91", "planted"], against=reference / "Set14")
+    found = {(leak.image, leak.against) for leak in result.leaks}
+    assert found <= planted
+    assert len(found) >= 0.95 * len(planted)
+
+
+def test_every_kind_of_finding_is_reported():
+    shutil.copytree(SAMPLES / "train", "in")
+    clean = cli("audit", "in", "--against", SAMPLES / "eval")
+    assert (clean.exit_code, "Leaks: none" in clean.stdout) == (0, True)
+    with Image.open("in/camera.png") as image:
+        image.save("in/camera.bmp")
+        image.resize((20, 50)).crop((0, 0, 20, 20)).save("in/tiny.png")
+    disguise("in/coffee.png", "in/cup.jpg", random.Random(1))
+    assert cli("audit", "in").exit_code == 0
+    with Image.open(SAMPLES / "eval/chelsea.png") as image:
+        image.rotate(90, expand=True).reduce(2).save("in/cat.jpg")
+    result = cli("audit", "in", "--against", SAMPLES / "eval", "--json")
+    report = json.loads(result.stdout)
+    assert result.exit_code == 1
+    assert report["exact_duplicates"] == [["camera.bmp", "camera.png"]]
+    assert report["near_duplicates"] == [["coffee.png", "cup.jpg"]]
+    assert report["too_small"] == ["tiny.png"]
+    assert [(leak["image"], leak["against"], leak["how"]) for leak in report["leaks"]] == [
+        ("cat.jpg", str(SAMPLES / "eval/chelsea.png"), "resized, rotated 90")
+    ]
+    os.truncate("in/cup.jpg", 900)
+    broken = cli("audit", "in")
+    assert (broken.exit_code, "cup.jpg: is damaged" in broken.stdout) == (1, True)
+
+
+def test_skies_and_shared_frames_are_not_copies():
+    rng = np.random.default_rng(0)
+    for folder in ("train", "test"):
+        os.mkdir(folder)
+        for number in range(8):
+            sky = np.linspace(rng.uniform(60, 100), rng.uniform(150, 250), 96)[:, None]
+            sky = sky + rng.normal(0, 2, (96, 96))
+            Image.fromarray(sky.astype(np.uint8)).save(f"{folder}/sky{number}.png")
+            framed = np.pad(
+                rng.normal(128, 30, (16, 24)).repeat(4, 0).repeat(4, 1), ((16, 16), (0, 0))
+            )
+            Image.fromarray(framed.clip(0, 255).astype(np.uint8)).save(f"{folder}/film{number}.png")
+    result = srdata.audit("train", against="test")
+    assert (result.leaks, result.near_duplicates) == ([], [])
+
+
+def test_duplicates_are_found_across_a_thousand_images():
+    rng = np.random.default_rng(0)
+    os.mkdir("in")
+    for number in range(1100):
+        Image.fromarray(rng.integers(0, 256, (12, 12), np.uint8)).save(f"in/{number:04d}.bmp")
+    with Image.open("in/0600.bmp") as image:
+        image.transpose(Image.Transpose.TRANSPOSE).save("in/last.bmp")
+    assert srdata.audit("in").near_duplicates == [["0600.bmp", "last.bmp"]]
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "extra"),
+    [("imagehash", "audit .", "audit"), ("distributed", "prepare --scheduler 127.0.0.1:1", "dask")],
+)
+def test_a_missing_extra_is_named(module, line, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    result = cli(*line.split())
+    assert (result.exit_code, f"pip install '.[{extra}]'" in result.stderr) == (1, True)

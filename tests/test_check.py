@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from helpers import cli, everything, same
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset
+
+import srdata
+from srdata import H5EvalDataset, H5PatchDataset, SRDataError, check
+from srdata.models import ESPCN, SRCNN
+
+
+def pairs(count=30):
+    return [(torch.rand(1, 8, 8), torch.full((1, 8, 8), 0.5)) for _ in range(count)]
+
+
+def test_any_sound_dataset_passes():
+    class Stream(IterableDataset):
+        def __iter__(self):
+            while True:
+                yield from pairs()
+
+    as_dicts = [{"lq": lr.numpy(), "gt": hr.numpy(), "path": "x"} for lr, hr in pairs()]
+    for dataset in (pairs(), DataLoader(pairs(), 4), as_dicts, Stream()):
+        found = check(dataset, nn.Conv2d(1, 1, 3, padding=1), limit=30)
+        assert (found.samples, found.hr_shape, found.target_max) == (30, (1, 8, 8), 0.5)
+
+
+def test_every_fault_is_named_with_its_samples():
+    data = pairs()
+    data[0] = (torch.rand(1, 8, 9), torch.rand(1, 8, 9))
+    data[7][1][0, 0, 0], data[9][1][0, 0, 0] = 255, -3
+    data[20][1][0, 1, 1], data[21][0][0, 1, 1] = torch.nan, torch.inf
+    data[25] = "a path"
+    with pytest.raises(SRDataError) as caught:
+        check(DataLoader(data, 4), SRCNN())
+    for words in (
+        "sample 0: (1, 8, 9)",
+        "samples 7, 9 lie outside [0, 1]: min -3, max 255",
+        "targets of sample 20 are not finite",
+        "inputs of sample 21 are not finite",
+        "sample 25 gave no (input, target) pair",
+    ):
+        assert words in str(caught.value)
+    with pytest.raises(SRDataError, match="empty"):
+        check([])
+
+
+def test_differing_sizes_pass_where_nothing_stacks_them(eval_file):
+    def cropping(batch):
+        return [torch.stack([pair[side][:, :9, :9] for pair in batch]) for side in (0, 1)]
+
+    dataset = H5EvalDataset(eval_file)
+    assert check(DataLoader(dataset)).samples == 4
+    assert check(DataLoader(dataset, 3, collate_fn=cropping)).lr_shape == (1, 9, 9)
+    with pytest.raises(SRDataError, match="crop=N"):
+        check(DataLoader(dataset, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "model", "advice"),
+    [
+        ({}, nn.Conv2d(1, 1, 13), "--label-border 6"),
+        ({"label_border": 6}, SRCNN(), "--label-border 0"),
+        ({}, ESPCN(3), r"--preset fsrcnn \(or espcn\) --scale 3"),
+        ({"preset": "espcn"}, ESPCN(2), "--scale 2"),
+        ({"preset": "espcn"}, SRCNN(), "--preset srcnn"),
+        ({}, SRCNN(channels=3), "--color rgb"),
+    ],
+)
+def test_a_model_that_does_not_fit_gets_the_option_that_would(images, options, model, advice):
+    with pytest.raises(SRDataError, match=advice):
+        check(H5PatchDataset(srdata.prepare(images, **options).path), model)
+
+
+def test_checking_changes_nothing(patch_file):
+    model = nn.Sequential(nn.BatchNorm2d(1), nn.Dropout())
+    dataset, state = H5PatchDataset(patch_file, flips=True), torch.get_rng_state()
+    check(srdata.PatchLoader(dataset, 8), model)
+    assert model.training
+    assert model[0].num_batches_tracked == 0
+    assert torch.get_rng_state().equal(state)
+    assert same(everything(dataset), everything(H5PatchDataset(patch_file, flips=True)))
+
+
+def test_a_preview_shows_the_pairs_own_pixels_unsmoothed(patch_file):
+    (index,) = srdata.preview(patch_file, "sheet.png", count=1).indices
+    lr, hr = ((t[0] * 255).round().numpy() for t in H5PatchDataset(patch_file)[index])
+    with Image.open("sheet.png") as image:
+        sheet = np.asarray(image)[39:171, 12:, 0]
+    np.testing.assert_array_equal(sheet[:, :132], np.kron(lr, np.ones((4, 4))))
+    np.testing.assert_array_equal(sheet[:, 136:268], np.kron(hr, np.ones((4, 4))))
+
+
+def test_dropped_pairs_are_counted_and_can_be_previewed(images, patch_file):
+    built = cli("prepare", "--images-dir", images, "-o", "a.h5", "--min-std", 40)
+    dropped = srdata.prepare(images, "all.h5").pairs - srdata.info("a.h5").pairs
+    assert f"{dropped} flat pairs" in built.stdout
+    assert len(srdata.preview("a.h5", "a.png", dropped=True, count=400).indices) == dropped
+    refused = cli("preview", patch_file, "--dropped")
+    assert (refused.exit_code, "--min-std" in refused.stderr) == (1, True)
+    assert cli("preview", "a.h5", "-o", "a.h5").exit_code == 2

@@ -1,0 +1,144 @@
+import csv
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import cli, photo, slow_luma, slow_resize
+from PIL import Image
+
+import srdata
+from srdata import SRDataError, SRDataWarning, evaluate, imresize
+
+BICUBIC = {
+    "Set5": {2: (33.66, 0.9299), 3: (30.39, 0.8682), 4: (28.42, 0.8104)},
+    "Set14": {2: (30.23, 0.8687), 3: (27.54, 0.7736), 4: (26.00, 0.7019)},
+}
+
+
+def bicubic_network(batch):
+    return imresize(batch[0].permute(1, 2, 0).numpy(), 3).transpose(2, 0, 1)[None]
+
+
+@pytest.mark.parametrize("name", BICUBIC)
+@pytest.mark.parametrize("form", ["folder", "vdsr", "fsrcnn"])
+def test_bicubic_gives_the_published_rows(reference, name, form):
+    sets = [reference / name]
+    if form != "folder":
+        scales = [[2, 3, 4]] if form == "vdsr" else [2, 3, 4]
+        sets = [srdata.prepare(sets[0], preset=form, scale=s, eval=True).path for s in scales]
+    rows = evaluate(sets, scale=[2, 3, 4])
+    assert [(row.scale, row.method) for row in rows] == [(s, "bicubic") for s in (2, 3, 4)]
+    for row in rows:
+        assert row.psnr == pytest.approx(BICUBIC[name][row.scale][0], abs=0.01)
+        assert row.ssim == pytest.approx(BICUBIC[name][row.scale][1], abs=0.0002)
+
+
+def test_a_classic_file_scores_half_a_decibel_more_and_warns(reference):
+    with pytest.warns(SRDataWarning):
+        srdata.prepare(reference / "Set5", "a.h5", compat=True, eval=True)
+    whole_image = np.mean([srdata.psnr(lr, hr) for lr, hr in srdata.H5EvalDataset("a.h5")])
+    assert whole_image == pytest.approx(30.92, abs=0.005)
+    for path in ("a.h5", reference / "classic/srcnn_x3_eval.h5"):
+        with pytest.warns(SRDataWarning, match="not comparable"):
+            evaluate(path, scale=3)
+
+
+@pytest.mark.parametrize("shave", [None, 0, 7])
+def test_the_score_is_on_rounded_y_less_a_border(images, shave):
+    hr = slow_luma(photo(69, 90))
+    error = np.floor(slow_resize(slow_resize(hr, 1 / 3), 3) + 0.5) - hr
+    cut = 3 if shave is None else shave
+    expected = 10 * np.log10(255**2 / np.mean(error[cut : 69 - cut, cut : 90 - cut] ** 2))
+    (row,) = evaluate(images, scale=3, shave=shave)
+    assert row.per_image[0].psnr == pytest.approx(expected, abs=0.002)
+    assert row.psnr == pytest.approx(np.mean([each.psnr for each in row.per_image]))
+
+
+@pytest.mark.parametrize("preset", [None, "srcnn", "espcn", "edsr"])
+def test_any_callable_gets_the_input_that_it_takes(images, preset):
+    source = srdata.prepare(images, preset=preset, eval=True).path if preset else images
+    expected = evaluate(images, scale=3)[0].psnr
+    for model in (lambda batch: batch, bicubic_network):
+        plain, ours = evaluate(source, model, scale=3)
+        assert [plain.psnr, ours.psnr] == pytest.approx([expected] * 2, abs=0.02)
+    assert evaluate(source, lambda batch: batch * 0.5, scale=3)[1].psnr < 15
+
+
+def test_rgb_models_and_rgb_scores(images, eval_file):
+    rgb = torch.nn.Conv2d(3, 3, 1, bias=False)
+    torch.nn.init.dirac_(rgb.weight)
+    for color in ("y", "rgb"):
+        for model in (rgb, bicubic_network):
+            plain, ours = evaluate(images, model, scale=3, color=color)
+            assert ours.psnr == pytest.approx(plain.psnr, abs=0.05)
+    assert rgb.training
+    hr = photo(69, 90)
+    expected = srdata.psnr(imresize(imresize(hr, 1 / 3), 3), hr, shave=3)
+    assert evaluate(images, scale=3, color="rgb")[0].per_image[0].psnr == pytest.approx(expected)
+    with pytest.raises(SRDataError, match="stored as Y alone"):
+        evaluate(eval_file, color="rgb")
+
+
+def test_a_model_of_the_wrong_size_or_a_wrong_file_is_named(images, patch_file, eval_file):
+    with pytest.raises(SRDataError, match=r"into \(1, 144, 144\)"):
+        evaluate(images, bicubic_network, scale=2)
+    with pytest.raises(SRDataError, match="NaN"):
+        evaluate(images, lambda batch: batch * torch.nan, scale=2)
+    with pytest.raises(SRDataError, match="training patches"):
+        evaluate(patch_file)
+    with pytest.raises(SRDataError, match="built at scale 3, not 2"):
+        evaluate(eval_file, scale=2)
+
+
+def test_a_factory_is_imported_and_given_its_weights(images):
+    Path("mynet.py").write_text("import torch\ndef make(scale): return torch.nn.Conv2d(1, 1, 1)")
+    torch.save({"module.weight": torch.ones(1, 1, 1, 1), "module.bias": torch.zeros(1)}, "one.pth")
+    flags = ["--scale", 2, "--model", "mynet:make", "--weights", "one.pth", "--json"]
+    plain, ours = json.loads(cli("evaluate", images, *flags).stdout)
+    assert (ours["method"], ours["psnr"]) == ("one", pytest.approx(plain["psnr"], abs=1e-3))
+    assert (
+        "Cannot build mynet:gone" in cli("evaluate", "--model", "mynet:gone", "--scale", 2).stderr
+    )
+
+
+@pytest.mark.parametrize("pattern", ["{}.png", "{}_x3_MyNet.bmp", "photos/x3/{}_SR.png"])
+def test_another_tools_results_are_matched_by_name(images, pattern):
+    for path in images.iterdir():
+        with Image.open(path) as image:
+            hr = np.asarray(image)[: image.height // 3 * 3, : image.width // 3 * 3]
+        target = Path("tool", pattern.format(path.stem))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(slow_luma(hr).astype(np.uint8) + 2).save(target)
+    Image.new("L", (9, 9)).save("tool/img00_x2_MyNet.bmp")
+    _, theirs = evaluate(images, scale=3, results_dir="tool")
+    assert (theirs.method, theirs.psnr) == ("tool", pytest.approx(20 * np.log10(255 / 2)))
+    Image.new("L", (9, 9)).save(target)
+    with pytest.raises(SRDataError, match="is 9x9"):
+        evaluate(images, scale=3, results_dir="tool")
+    os.remove(target)
+    with pytest.raises(SRDataError, match=f"no one clear result at x3 for {path.name}"):
+        evaluate(images, scale=3, results_dir="tool")
+
+
+def test_names_stay_text_in_every_format(images):
+    name = "=a|b_&%{c}"
+    shutil.copytree(images, name)
+
+    def table(*flags):
+        return cli("evaluate", name, "--scale", 2, 3, *flags).stdout
+
+    assert table().split()[:6] == ["Dataset", "Method", "x2", "x3", name, "bicubic"]
+    assert r"| =a\|b\_\&%{c} | bicubic |" in table("--format", "markdown")
+    assert r"=a\textbar{}b\_\&\%\{c\} & bicubic &" in table("--format", "latex")
+    rows = list(csv.DictReader(table("--format", "csv", "--per-image").splitlines()))
+    assert [(row["dataset"], row["image"]) for row in rows[3:5]] == [
+        (f"'{name}", "img03.png"),
+        (f"'{name}", "(mean)"),
+    ]
+    for style in ("text", "markdown", "latex", "csv"):
+        assert "rounded to 8 bits" in table("--format", style).splitlines()[-1]
+    assert len(json.loads(table("--json", "--per-image"))[1]["per_image"]) == 4

@@ -1,0 +1,145 @@
+import io
+import json
+import os
+import re
+
+import h5py
+import numpy as np
+import pytest
+from helpers import cli, photo
+from PIL import Image, ImageFilter
+
+import srdata
+from srdata import H5EvalDataset, SRDataError, SRDataWarning, imresize
+
+HR = photo(160, 200)
+
+
+def put(path, pixels):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
+def build(lr, hr=HR, scale=4):
+    put("hr/a.png", hr), put("lr/a.png", lr)
+    return srdata.prepare("hr", "a.h5", lr_dir="lr", scale=scale, preset="edsr", eval=True)
+
+
+@pytest.mark.parametrize(
+    ("high", "low", "folders"),
+    [
+        ("hr/{}.png", "lr/{}x3.png", ("hr", "lr")),
+        ("hr/{}.png", "lr/X3/{}x3.png", ("hr", "lr")),
+        ("hr/{}_HR.png", "lr/{}_LR.bmp", ("hr", "lr")),
+        ("hr/{}.png", "lr/{}.png", ("hr", "lr")),
+        ("hr/{}/im.png", "lr/{}/im.png", ("hr", "lr")),
+        ("d/{}_SRF_3_HR.png", "d/{}_SRF_3_LR.png", ("d", "d")),
+        ("d/{}.png", "d/small/{}.png", ("d", "d/small")),
+    ],
+)
+def test_given_lr_is_matched_by_name_and_stored_as_it_is(high, low, folders):
+    smalls = [imresize(photo(60, 90, number), 1 / 3) // 2 * 2 for number in range(2)]
+    for number, name in enumerate(["0001", "0011"]):
+        put(high.format(name), photo(62, 91, number)), put(low.format(name), smalls[number])
+        if "X3" in low:
+            put(f"lr/X2/{name}x2.png", photo(31, 45))
+    srdata.prepare(folders[0], "a.h5", lr_dir=folders[1], preset="edsr", eval=True)
+    for (lr, hr), small in zip(H5EvalDataset("a.h5"), smalls, strict=True):
+        np.testing.assert_array_equal((lr * 255).round().permute(1, 2, 0), small)
+        assert hr.shape == (3, 60, 90)
+
+
+def test_unmatched_names_and_wrong_sizes_are_all_listed():
+    for name in ("good", "lonely", "wrong"):
+        put(f"hr/{name}.png", photo(60, 63))
+    put("lr/good.png", imresize(photo(60, 63), 1 / 3))
+    put("lr/wrong.png", photo(20, 20)), put("lr/extra.png", photo(20, 20))
+    result = cli("prepare", "--images-dir", "hr", "--lr-dir", "lr")
+    assert result.exit_code == 1
+    assert re.findall(r"\n  (\w+)\.png", result.stderr) == ["lonely", "wrong", "extra"]
+    assert "should be 21x20, not 20x20" in result.stderr
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_matlabs_own_pairs_pass_clean(reference, scale):
+    folder = reference / f"matlab/x{scale}"
+    assert not srdata.prepare(folder / "HR", lr_dir=folder / "LR", scale=scale).warnings
+
+
+def test_blurred_noisy_and_compressed_lr_passes_clean():
+    image = Image.fromarray(HR)
+    packed = io.BytesIO()
+    image.resize((50, 40), Image.Resampling.BOX).save(packed, "JPEG", quality=25)
+    noise = np.random.default_rng(0).normal(0, 25, (40, 50, 3))
+    for lr in (
+        np.asarray(Image.open(packed)),
+        np.asarray(image.filter(ImageFilter.GaussianBlur(4)).resize((50, 40))),
+        (imresize(HR, 1 / 4) * 0.8 + 20 + noise).clip(0, 255).astype(np.uint8),
+    ):
+        assert not build(lr).warnings
+
+
+@pytest.mark.parametrize(
+    ("lr", "scale", "right", "down"),
+    [
+        (HR[::4, ::4], 4, 1.5, 1.5),
+        (HR[::2, ::2], 2, 0.5, 0.5),
+        (imresize(np.roll(HR, 1, axis=1), 1 / 4), 4, 1, 0),
+        (imresize(np.roll(HR, (-9, 22), axis=(0, 1)), 1 / 4), 4, 22, -9),
+    ],
+)
+def test_a_shifted_pair_draws_a_warning_with_the_offset(lr, scale, right, down):
+    with pytest.warns(SRDataWarning, match=r"a\.png.*shifted") as caught:
+        build(lr, scale=scale)
+    measured = re.search(r"x (\S+), y (\S+) HR", str(caught[0].message)).groups()
+    assert list(map(float, measured)) == pytest.approx([right, down], abs=0.3)
+
+
+@pytest.mark.parametrize("other", [photo(160, 200, 2), HR[::-1], np.zeros_like(HR)])
+def test_another_picture_draws_a_warning(other):
+    with pytest.warns(SRDataWarning, match="same picture"):
+        build(imresize(other, 1 / 4))
+
+
+def test_given_lr_is_augmented_only_by_turning():
+    build(imresize(HR, 1 / 4))
+    options = {"lr_dir": "lr", "scale": 4}
+    with pytest.warns(SRDataWarning, match="only rotates"):
+        turned = srdata.prepare("hr", with_aug=True, **options)
+    assert turned.pairs == 4 * srdata.prepare("hr", **options).pairs
+    with pytest.raises(SRDataError, match="--blur"):
+        srdata.prepare("hr", blur=1, **options)
+
+
+def degraded(source, **options):
+    srdata.prepare(source, "a.h5", preset="fsrcnn", eval=True, scale=2, **options)
+    with h5py.File("a.h5") as file:
+        records = json.loads(file["sources"][()].tobytes())
+    return [[t[0].numpy() * 255 for t in pair] for pair in H5EvalDataset("a.h5")], records
+
+
+def test_each_degradation_does_what_it_says_to_lr_alone():
+    from scipy.ndimage import gaussian_filter
+
+    put("in/a.png", HR[..., 1] // 2 + 64)
+    ((clean, hr),), _ = degraded("in")
+    ((noisy, same_hr),), _ = degraded("in", noise=5)
+    np.testing.assert_array_equal(hr, same_hr)
+    assert (noisy - clean).std() == pytest.approx(5, rel=0.03)
+    ((blurred, _),), _ = degraded("in", blur=1.5)
+    np.testing.assert_allclose(blurred, imresize(gaussian_filter(hr, 1.5), 0.5), atol=0.01)
+    Image.fromarray(np.floor(clean + 0.5001).astype(np.uint8)).save("lr.jpg", quality=30)
+    ((packed, _),), _ = degraded("in", jpeg=30)
+    np.testing.assert_allclose(packed, Image.open("lr.jpg"), atol=0.001)
+
+
+def test_spans_are_drawn_for_each_source_from_the_seed_and_recorded(images):
+    clean, _ = degraded(images)
+    pairs, records = degraded(images, noise="2:10", seed=1)
+    sigmas = [record["noise"] for record in records]
+    assert len(set(sigmas)) == 4
+    assert all(2 <= sigma <= 10 for sigma in sigmas)
+    measured = [(noisy[0] - plain[0]).std() for noisy, plain in zip(pairs, clean, strict=True)]
+    assert measured == pytest.approx(sigmas, rel=0.1)
+    assert degraded(images / "img02.png", noise=(2, 10), seed=1)[1][0]["noise"] == sigmas[2]
+    assert degraded(images, noise="2:10", seed=2)[1][2]["noise"] != sigmas[2]

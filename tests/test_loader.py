@@ -1,0 +1,131 @@
+import json
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import everything, joined, same, torchrun
+from torch.utils.data import ConcatDataset, Subset
+
+import srdata
+from srdata import H5PatchDataset, PatchLoader, SRDataError, device, order
+
+
+def numbers(count):
+    return [(torch.tensor(n), torch.tensor(n)) for n in range(count)]
+
+
+def served(loader):
+    return joined(loader)[0].tolist()
+
+
+@pytest.mark.parametrize(("drop_last", "sizes"), [(False, [4, 4, 2]), (True, [4, 4])])
+def test_len_counts_the_batches(drop_last, sizes):
+    loader = PatchLoader(numbers(10), 4, drop_last=drop_last)
+    assert [len(lr) for lr, _ in loader] == sizes
+    assert len(loader) == len(sizes)
+
+
+def test_kept_batches_equal_the_dataset(patch_file):
+    dataset = H5PatchDataset(patch_file)
+    nested = Subset(Subset(dataset, range(1, 90, 2)), [7, 3, -1])
+    for view in (dataset, nested, ConcatDataset([dataset, nested])):
+        assert same(joined(list(PatchLoader(view, 5, pin_memory=True))), everything(view))
+    shuffle = served(PatchLoader(numbers(len(dataset)), 5, True, seed=3))
+    assert same(joined(PatchLoader(dataset, 8, True, seed=3)), everything(Subset(dataset, shuffle)))
+
+
+def test_each_pass_is_a_new_shuffle_that_seed_and_epoch_decide():
+    loader = PatchLoader(numbers(40_000), 999, shuffle=True, seed=1)
+    first, second = served(loader), served(loader)
+    assert sorted(first) == sorted(second) == list(range(40_000))
+    assert first != second
+    loader.set_epoch(0)
+    assert served(loader) == first != served(PatchLoader(numbers(40_000), 999, True, seed=2))
+    assert not same(next(iter(loader)), next(iter(loader)))
+
+
+def test_crops_follow_the_loaders_epoch(patch_file):
+    dataset = H5PatchDataset(patch_file, random_crop=True, flips=True)
+    loader = PatchLoader(dataset, 16)
+    first, second = joined(loader), joined(loader)
+    assert not same(first, second)
+    dataset.set_epoch(1)
+    assert same(everything(dataset), second)
+
+
+@pytest.mark.parametrize("taken", [0, 3, 5])
+def test_a_state_resumes_in_mid_epoch(patch_file, taken):
+    def loader(**options):
+        dataset = Subset(H5PatchDataset(patch_file, random_crop=True), range(70))
+        return PatchLoader(dataset, **{"batch_size": 16, "shuffle": True, **options})
+
+    first = loader(seed=5)
+    list(first)
+    batches = iter(first)
+    list(islice(batches, taken))
+    state = json.loads(json.dumps(first.state_dict()))
+    second = loader()
+    second.load_state_dict(state)
+    second.set_epoch(1)
+    assert same(joined([*second, *second]), joined([*batches, *first]))
+    with pytest.raises(SRDataError, match="batch_size=16"):
+        loader(batch_size=8).load_state_dict(state)
+
+
+def test_a_huge_shuffle_is_one_to_one_without_a_list():
+    length = 2**22 + 12_345
+    indices = order.permutation(length, 1, 0)(np.arange(length))
+    assert (np.bincount(indices, minlength=length) == 1).all()
+    assert abs(np.corrcoef(indices[1:], indices[:-1])[0, 1]) < 0.005
+    some = order.permutation(2**40 + 3, 1, 0)(np.arange(100_000))
+    assert len(set(some.tolist())) == 100_000
+    assert np.histogram(some, 10, (0, 2**40 + 3))[0].min() > 9_500
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("random", [False, True])
+def test_cutting_with_torch_equals_the_gather_and_streams_without_room(
+    images, dtype, random, monkeypatch
+):
+    options = {"preset": "fsrcnn", "color": "rgb", "label_border": 2, "dtype": dtype}
+    srdata.prepare(images, "a.h5", with_aug=True, aug_flip=True, **options)
+    srdata.prepare(images, "b.h5", min_std=9, **options)
+    dataset = H5PatchDataset(["a.h5", "b.h5"], random_crop=random, flips=random)
+    loaders = []
+    for room in (10**9, 1000):
+        monkeypatch.setattr(device, "room_on", lambda _, room=room: room)
+        loaders.append(PatchLoader(dataset, 50, True, device="cpu"))
+    assert [loader._planes is None for loader in loaders] == [False, True]
+    assert same(*map(joined, loaders))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_batches_equal_cpu_batches(patch_file):
+    dataset = H5PatchDataset(patch_file, flips=True)
+    on_gpu = joined(PatchLoader(dataset, 16, True, device="cuda"))
+    assert same([t.cpu() for t in on_gpu], joined(PatchLoader(dataset, 16, True)))
+    assert next(iter(PatchLoader(dataset, pin_memory=True)))[0].is_pinned()
+
+
+def test_a_device_that_is_not_there_is_named(patch_file):
+    with pytest.raises(SRDataError, match=r"'cuda:99' cannot be used"):
+        PatchLoader(H5PatchDataset(patch_file), device="cuda:99")
+
+
+def test_ranks_get_disjoint_shares_and_equal_steps(patch_file):
+    Path("job.py").write_text("""
+import sys, torch, torch.distributed as dist
+from srdata import H5PatchDataset, PatchLoader
+dist.init_process_group("gloo")
+loader = PatchLoader(torch.utils.data.Subset(H5PatchDataset(sys.argv[1]), range(65)), 16, True)
+batches = [hr for _, hr in loader if not dist.barrier()]
+torch.save((len(loader), batches), f"rank{dist.get_rank()}.pt")
+dist.destroy_process_group()
+""")
+    torchrun("job.py", patch_file)
+    shares = [torch.load(f"rank{rank}.pt") for rank in (0, 1)]
+    assert [(steps, len(batches)) for steps, batches in shares] == [(2, 2), (2, 2)]
+    pairs = {hr.numpy().tobytes() for _, batches in shares for hr in torch.cat(batches)}
+    assert len(pairs) == 64

@@ -1,0 +1,217 @@
+"""Faults, made with real processes, signals and a real full disk."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import h5py
+import pytest
+from helpers import SAMPLES, cli, command, wait_until, write_images
+
+import srdata
+from srdata import SRDataError, SRDataWarning
+
+STAGE = Path(".out.h5.partial")
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    for number in range(60):
+        os.symlink(SAMPLES / "train/coffee.png", folder / f"{number:02d}.png")
+    return folder, srdata.prepare(folder, folder / ".whole.h5", with_aug=True).path
+
+
+@pytest.fixture
+def previous(patch_file):
+    shutil.copy(patch_file, "out.h5")
+    return patch_file.read_bytes()
+
+
+def frozen_build(folder):
+    """Start a build, and stop it dead once it has finished a few sources."""
+    arguments = command("prepare", "--images-dir", folder, "-o", "out.h5", "--with-aug", "-j", 1)
+    process = subprocess.Popen(
+        arguments,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run in the background starts with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    journal = STAGE / "journal"
+    wait_until(lambda: journal.exists() and journal.read_bytes().count(b"\n") > 3)
+    process.send_signal(signal.SIGSTOP)
+    return process
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_a_signal_keeps_the_previous_file_and_the_build_resumes(many, previous, number, status):
+    process = frozen_build(many[0])
+    process.send_signal(number)
+    process.send_signal(signal.SIGCONT)
+    messages = process.communicate()[1]
+    assert process.returncode == status
+    assert "Traceback" not in messages
+    assert ("--resume" in messages) == (status > 0)
+    assert Path("out.h5").read_bytes() == previous
+    assert not any(h5py.is_hdf5(path) for path in STAGE.iterdir())
+    assert 3 <= srdata.prepare(many[0], "out.h5", with_aug=True, resume=True).resumed < 60
+    assert Path("out.h5").read_bytes() == Path(many[1]).read_bytes()
+    assert os.listdir() == ["out.h5"]
+
+
+def test_a_second_run_at_one_path_is_refused_and_the_first_finishes(many, images):
+    process = frozen_build(many[0])
+    second = cli("prepare", "--images-dir", images, "-o", "out.h5")
+    process.send_signal(signal.SIGCONT)
+    process.communicate()
+    assert (second.exit_code, process.returncode) == (1, 0)
+    assert "Another run is writing" in second.stderr
+    assert Path("out.h5").read_bytes() == Path(many[1]).read_bytes()
+
+
+def test_a_second_run_in_one_process_is_refused(images):
+    def intrude(done, total):
+        with pytest.raises(SRDataError, match="Another run"):
+            srdata.prepare(images, "out.h5")
+
+    srdata.prepare(images, "out.h5", progress=intrude)
+    assert srdata.verify("out.h5").ok
+
+
+def test_a_file_system_without_locks_still_works(images, monkeypatch):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "lockf", no_locks)
+    assert srdata.prepare(images, "out.h5").pairs
+    STAGE.mkdir()
+    (STAGE / "lock").touch()
+    with pytest.raises(SRDataError, match="no locks"):
+        srdata.prepare(images, "out.h5")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this user cannot mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("layout", ["compact", "classic"])
+def test_a_full_disk_harms_nothing(small_disk, images, layout, monkeypatch):
+    output = small_disk / "out.h5"
+    srdata.prepare(images, output)
+    before = output.read_bytes()
+    with pytest.raises(SRDataError, match=r"Not enough disk space.*needs .* MB"):
+        srdata.prepare(None, output, layout=layout)
+
+    def fill(done, total):
+        status = os.statvfs(small_disk)
+        with open(small_disk / "hog", "ab") as hog:
+            hog.write(bytes(status.f_bavail * status.f_frsize))
+
+    monkeypatch.delattr(os, "posix_fallocate")  # As on a file system that cannot reserve.
+    with pytest.raises(SRDataError, match="No space left"):
+        srdata.prepare(images, output, layout=layout, stride=15, progress=fill)
+    assert output.read_bytes() == before
+    assert sorted(os.listdir(small_disk)) == ["hog", "out.h5"]
+
+
+def test_only_a_dataset_is_replaced_without_force(images):
+    Path("notes.txt").write_text("precious")
+    with h5py.File("weights.h5", "w") as file:
+        file["conv1"] = [1.0]
+    for name in ("notes.txt", "weights.h5"):
+        before = Path(name).read_bytes()
+        with pytest.raises(SRDataError, match="--force"):
+            srdata.prepare(images, name)
+        assert Path(name).read_bytes() == before
+        srdata.prepare(images, name, force=True, layout="classic")
+        assert srdata.prepare(images, name).layout == "compact"
+
+
+def test_force_replaces_neither_an_input_nor_a_folder():
+    write_images("in", [(40, 40)])
+    for output, message in (("in/img00.png", "also an input"), (".", "is a folder")):
+        with pytest.raises(SRDataError, match=message):
+            srdata.prepare("in", output, force=True)
+    with pytest.raises(SRDataError, match="Cannot write"):
+        srdata.prepare("in", "in/img00.png/out.h5")
+
+
+def test_an_output_keeps_its_link_and_its_permissions(images):
+    srdata.prepare(images, "new/folder/real.h5")
+    os.chmod("new/folder/real.h5", 0o640)
+    os.symlink("new/folder/real.h5", "link.h5")
+    built = srdata.prepare(images, "link.h5", scale=2)
+    assert srdata.info("new/folder/real.h5").content_id == built.content_id
+    assert os.stat("link.h5").st_mode & 0o777 == 0o640
+
+
+def interrupt(folder, after, **options):
+    def stop(done, total):
+        if done > after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        srdata.prepare(folder, "out.h5", progress=stop, **options)
+
+
+def test_resume_decodes_only_what_is_left(images, monkeypatch):
+    from srdata.images.decode import Decoder
+
+    interrupt(images, 3, min_std=5)
+    decoded, picture = [], Decoder.picture
+    monkeypatch.setattr(
+        Decoder, "picture", lambda s, f, c: decoded.append(f.name) or picture(s, f, c)
+    )
+    assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 3
+    assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 4
+    assert decoded == ["img03.png"]
+    srdata.prepare(images, "whole.h5", min_std=5)
+    assert Path("out.h5").read_bytes() == Path("whole.h5").read_bytes()
+
+
+def test_resume_refuses_a_changed_recipe_and_keeps_the_work(images):
+    interrupt(images, 2)
+    with pytest.raises(SRDataError, match=r"recipe has changed.*stride 9 against 14"):
+        srdata.prepare(images, "out.h5", stride=9, resume=True)
+    assert srdata.prepare(images, "out.h5", resume=True).resumed == 2
+
+
+def test_resume_redoes_a_changed_source(images):
+    shutil.copytree(images, "in")
+    interrupt("in", 3)
+    shutil.copy("in/img03.png", "in/img01.png")
+    with pytest.warns(SRDataWarning, match=r"img01\.png: is new or changed"):
+        resumed = srdata.prepare("in", "out.h5", resume=True)
+    assert (resumed.resumed, resumed.content_id) == (1, srdata.prepare("in").content_id)
+    shutil.copy("in/img00.png", "in/img02.png")
+    assert srdata.prepare("in", "out.h5", resume=True).content_id == srdata.prepare("in").content_id
+
+
+def test_resume_redoes_work_that_never_reached_the_disk(images):
+    interrupt(images, 3)
+    os.truncate(STAGE / "compact", os.path.getsize(STAGE / "compact") - 10)
+    with open(STAGE / "journal", "ab") as journal:
+        journal.write(b'{"half a li')
+    assert srdata.prepare(images, "out.h5", resume=True).resumed == 2
+    assert srdata.verify("out.h5").ok
+
+
+def test_a_fresh_build_clears_what_an_interrupted_one_left(images):
+    interrupt(images, 2)
+    assert srdata.prepare(images, "out.h5", scale=2).resumed == 0
+    assert os.listdir() == ["out.h5"]

@@ -1,0 +1,151 @@
+import multiprocessing
+import os
+import shutil
+import signal
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from helpers import DATA, SAMPLES, cli, everything, same, write_images
+
+import srdata
+from srdata import H5PatchDataset, SRDataError, SRDataWarning
+from srdata.presets import make_recipe
+from srdata.store.writer import CompactWriter, Entry
+
+RECIPE = {
+    "with_aug": True,
+    "blur": "0.5:2",
+    "noise": "1:5",
+    "jpeg": "50:90",
+    "seed": 7,
+    "min_std": 20,
+}
+
+
+def shards(folder, total, **options):
+    return [srdata.prepare(folder, shard=(i, total), **options).path for i in range(total)]
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("total", [1, 3, 9])
+def test_merged_and_unmerged_shards_equal_one_build(images, total):
+    shutil.copytree(images, "in")
+    for name in ("grey16.png", "trunc.jpg", "zero.png"):
+        shutil.copy(DATA / "awkward/images" / name, "in")
+    srdata.prepare("in", "whole.h5", skip_bad=True, **RECIPE)
+    parts = shards("in", total, skip_bad=True, **RECIPE)[::-1]
+    assert cli("merge", *parts, "-o", "merged.h5").exit_code == 0
+    assert Path("merged.h5").read_bytes() == Path("whole.h5").read_bytes()
+    random = {"random_crop": True, "flips": True}
+    unmerged, whole = H5PatchDataset(parts, **random), H5PatchDataset("whole.h5", **random)
+    assert same(everything(unmerged), everything(whole))
+    assert same(everything(unmerged.split(0.5)[0]), everything(whole.split(0.5)[0]))
+
+
+def test_a_missing_repeated_or_foreign_shard_is_refused(images, patch_file):
+    a, b, c = shards(images, 3)
+    other_recipe = shards(images, 3, scale=2)[2]
+    other_images = shards(write_images("other", [(70, 91), (101, 64), (60, 60), (83, 78)]), 3)[2]
+    for parts, message in (
+        ([a, c], "missing.*1/3"),
+        ([a, b, b, c], "1/3 is repeated"),
+        ([other_recipe, a, b], rf"{other_recipe} is from another build.*scales \[2\]"),
+        ([a, b, other_images], "other images"),
+        ([a, b, shards(images, 2)[1]], "2 shards against 3"),
+        ([a, b, c, patch_file], "is not a shard"),
+    ):
+        with pytest.raises(SRDataError, match=message):
+            srdata.merge(parts, "merged.h5")
+    assert not os.path.exists("merged.h5")
+    with pytest.raises(SRDataError, match="missing"):
+        H5PatchDataset([a, c])
+    with pytest.warns(SRDataWarning, match="only shard 1/3"):
+        H5PatchDataset(b)
+    with pytest.raises(SRDataError, match="holds shard 0/3"):
+        srdata.prepare(images, a, shard="1/3")
+    with open(b, "r+b") as file:
+        os.pwrite(file.fileno(), b"\0\1", 5000)
+    with pytest.raises(SRDataError, match=r"img01\.png fails its checksum"):
+        srdata.merge([a, b, c], "merged.h5")
+
+
+def test_any_executor_gives_the_same_bytes_and_carries_no_pixels(images):
+    class Watched(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            futures.append(super().submit(*arguments))
+            return futures[-1]
+
+    futures = []
+    srdata.prepare(images, "whole.h5", **RECIPE)
+    for pool in (Watched(2), ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))):
+        with pool:
+            srdata.prepare(images, "pool.h5", executor=pool, **RECIPE)
+        assert Path("pool.h5").read_bytes() == Path("whole.h5").read_bytes()
+    assert [future.result() for future in futures] == [None] * 4
+    assert sorted(os.listdir()) == ["pool.h5", "whole.h5"]
+
+
+def test_finished_parts_survive_a_failed_cluster(images):
+    class Failing(ThreadPoolExecutor):
+        def submit(self, function, builder, jobs, *rest):
+            names.append(jobs[0].source.name)
+            future = super().submit(int if len(names) == 2 else function, builder, jobs, *rest)
+            future.exception()
+            return future
+
+    names = []
+    with Failing(1) as pool:
+        with pytest.raises(SRDataError, match="A worker failed"):
+            srdata.prepare(images, "a.h5", executor=pool)
+        resumed = srdata.prepare(images, "a.h5", executor=pool, resume=True)
+    assert names[4:] == ["img01.png"]
+    assert resumed.content_id == srdata.prepare(images).content_id
+
+
+@pytest.mark.filterwarnings("ignore")  # Dask reports the lost worker in many ways.
+def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
+    os.mkdir("in")
+    for number in range(40):
+        os.symlink(SAMPLES / "train/camera.png", f"in/{number}.png")
+    srdata.prepare("in", "whole.h5", **RECIPE)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        victim = min(client.run(os.getpid).values())
+
+        def kill(done, total):
+            if done == 2:
+                assert len(list(Path(".dask.h5.partial/parts").iterdir())) < 30
+                os.kill(victim, signal.SIGKILL)
+
+        srdata.prepare(
+            "in", "dask.h5", scheduler=cluster.scheduler_address, progress=kill, **RECIPE
+        )
+    assert Path("dask.h5").read_bytes() == Path("whole.h5").read_bytes()
+
+
+def test_offsets_past_four_gigabytes_and_counts_past_two_billion(monkeypatch):
+    side = 50_000
+    recipe, _ = make_recipe("srcnn", 2, {"patch_size": 2, "stride": 1})
+    with open("sparse.h5", "w+b") as file:
+        writer = CompactWriter(file, recipe, None)
+        for name, size, pixels in (("big", side, []), ("end", 2, [np.arange(8, dtype=np.uint8)])):
+            record = {"name": name, "sha256": name, "checksum": ""}
+            writer.add(Entry(record, [[2, 0, *[size] * 4]]), pixels)
+        writer.finish()
+    for numba_off in ("", "1"):
+        monkeypatch.setenv("SRDATA_NO_NUMBA", numba_off)
+        dataset = H5PatchDataset("sparse.h5")
+        assert len(dataset) == (side - 1) ** 2 + 1 > 2**31
+        assert [(t * 255).round().flatten().tolist() for t in dataset[-1]] == [
+            [0, 1, 2, 3],
+            [4, 5, 6, 7],
+        ]
+        assert (dataset.locate(-2).y, dataset.locate(-2).x) == (side - 2, side - 2)
+        assert next(iter(srdata.PatchLoader(dataset, 64, shuffle=True)))[1].shape == (64, 1, 2, 2)
+    os.remove("sparse.h5")

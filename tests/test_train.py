@@ -1,0 +1,103 @@
+import csv
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import SAMPLES, cli, same, torchrun
+
+import srdata
+from srdata import SRDataError, training
+
+
+@pytest.fixture(scope="module")
+def small(images):
+    return srdata.prepare(images, images.parent / "small.h5", preset="fsrcnn", stride=2).path
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"].values()
+
+
+def test_a_short_run_learns_and_its_checkpoint_scores_the_same():
+    srdata.prepare(None, "a.h5", preset="espcn")
+    srdata.prepare(SAMPLES / "eval", "test.h5", eval=True)
+    result = json.loads(
+        cli("train", "a.h5", "--eval-file", "test.h5", "--epochs", 20, "--json").stdout
+    )
+    assert (result["arch"], result["last"]) == ("espcn", "runs/a_espcn/last.pt")
+    log = list(csv.DictReader(Path("runs/a_espcn/log.csv").read_text().splitlines()))
+    assert [float(row["epoch"]) for row in log] == list(range(1, 21))
+    plain, ours = srdata.evaluate("test.h5", weights=result["last"])
+    assert ours.psnr == pytest.approx(float(log[-1]["psnr"]), abs=1e-3)
+    assert ours.psnr > plain.psnr + 0.3
+    best = srdata.evaluate(SAMPLES / "eval", weights=result["best"])[1].psnr
+    assert best == pytest.approx(max(float(row["psnr"]) for row in log), abs=1e-3)
+    saved = torch.load(result["last"], weights_only=True)
+    assert (saved["arch"], saved["scale"], saved["recipe"]["preset"]) == ("espcn", 3, "espcn")
+
+
+@pytest.mark.parametrize("stop", ["epoch", "time", "interrupt"])
+def test_a_resumed_run_equals_an_unbroken_one(small, stop, monkeypatch):
+    def interrupt(done, total):
+        if done == 12:
+            raise KeyboardInterrupt
+
+    straight = srdata.train(small, output_dir="straight", epochs=3, seed=4)
+    options = {"output_dir": "broken", "seed": 4}
+    if stop == "interrupt":
+        monkeypatch.setattr(training, "_SECONDS_BETWEEN_SAVES", 0)
+        with pytest.raises(KeyboardInterrupt):
+            srdata.train(small, epochs=3, progress=interrupt, **options)
+    else:
+        srdata.train(small, **options, **({"epochs": 1} if stop == "epoch" else {"minutes": 1e-6}))
+    assert not same(weights("broken/last.pt"), weights(straight.last))
+    resumed = srdata.train(small, epochs=3, resume=True, **options)
+    assert same(weights(resumed.last), weights(straight.last))
+    assert resumed.log[-1].loss == straight.log[-1].loss
+    assert sorted(os.listdir("broken")) == ["last.pt", "log.csv"]
+
+
+def test_an_earlier_run_is_neither_replaced_nor_resumed_on_other_terms(small):
+    srdata.train(small, epochs=1)
+    with pytest.raises(SRDataError, match=r"earlier run.*--resume.*--force"):
+        srdata.train(small, epochs=1)
+    with pytest.raises(SRDataError, match="its seed was 0"):
+        srdata.train(small, resume=True, seed=1)
+    assert len(srdata.train(small, epochs=2, force=True).log) == 2
+
+
+@pytest.mark.parametrize(
+    ("recipe", "arch"),
+    [
+        ({"label_border": 6}, "srcnn"),
+        ({"preset": "vdsr", "scale": [2, 3]}, "srcnn"),
+        ({"preset": "edsr", "patch_size": 12}, "espcn"),
+        ({"preset": "fsrcnn", "layout": "classic"}, "fsrcnn"),
+    ],
+)
+def test_the_model_fits_the_file(images, recipe, arch):
+    result = srdata.train(srdata.prepare(images, **recipe).path, eval_file=images, epochs=1)
+    assert result.arch == arch
+    assert result.log[0].psnr > result.log[0].bicubic_psnr - 2
+
+
+def test_mistakes_stop_it_before_training(small, patch_file, images):
+    with pytest.raises(SRDataError, match="--preset srcnn"):
+        srdata.train(small, arch="srcnn")
+    with pytest.raises(SRDataError, match="--preset fsrcnn"):
+        srdata.train(patch_file, arch="espcn")
+    with pytest.raises(SRDataError, match="built at scale 2"):
+        srdata.train(small, eval_file=srdata.prepare(images, scale=2, eval=True).path)
+    assert not os.path.exists("runs")
+    with pytest.raises(SRDataError, match="diverged"):
+        srdata.train(small, learning_rate=1e12)
+
+
+def test_it_trains_and_resumes_under_torchrun(small, images):
+    line = ["-m", "srdata", "train", small, "--eval-file", images, "-o", "two", "--device", "cpu"]
+    assert torchrun(*line, "--minutes", 0.0001).count("The final fsrcnn") == 1
+    torchrun(*line, "--epochs", 2, "--resume")
+    steps = torch.load("two/last.pt", weights_only=True)["training"]["steps"]
+    assert steps == 2 * -(-(srdata.info(small).pairs // 2) // 16)
