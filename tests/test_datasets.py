@@ -2,6 +2,7 @@ import copy
 import os
 import pickle
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ def test_subsets_splits_and_concatenations_batch(patch_file):
     data=st.data(),
     preset=st.sampled_from(["srcnn", "fsrcnn", "edsr"]),
     scale=st.integers(2, 4),
-    patch_size=st.integers(3, 9),
+    patch_size=st.integers(3, 14),
     stride=st.integers(1, 7),
     label_border=st.integers(0, 1),
     dtype=st.sampled_from(["uint8", "uint16", "float32"]),
@@ -67,6 +68,15 @@ def test_a_batch_equals_its_samples_with_and_without_numba(
     expected = everything(Subset(plain, indices))
     for dataset in (compiled, plain):
         assert same(default_collate(dataset.__getitems__(indices)), expected)
+
+
+def test_without_numba_it_works_in_silence(patch_file, monkeypatch):
+    expected = everything(H5PatchDataset(patch_file))
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.delitem(sys.modules, "srdata.store.kernel")
+    dataset = H5PatchDataset(patch_file)
+    assert dataset._handle.reader().gather._kernel is None
+    assert same(joined(DataLoader(dataset, 16)), expected)
 
 
 def test_indices_are_checked_before_any_gather(patch_file):

@@ -36,6 +36,19 @@ def test_kept_batches_equal_the_dataset(patch_file):
     assert same(joined(PatchLoader(dataset, 8, True, seed=3)), everything(Subset(dataset, shuffle)))
 
 
+def test_memory_is_reused_only_once_nothing_refers_to_it(patch_file):
+    dataset = H5PatchDataset(patch_file)
+    expected, addresses, kept = everything(dataset)[1], [], []
+    loader = PatchLoader(Subset(dataset, [*range(len(dataset))] * 9), 64)
+    for step, (_, hr) in enumerate(loader):
+        addresses.append(hr.data_ptr())
+        if step % 4 == 0:
+            kept.append((64 * step % len(dataset), hr[0, 0] if step % 8 else hr.numpy()[0, 0]))
+    assert len(set(addresses)) < len(addresses)
+    for index, view in kept:
+        np.testing.assert_array_equal(view, expected[index, 0])
+
+
 def test_each_pass_is_a_new_shuffle_that_seed_and_epoch_decide():
     loader = PatchLoader(numbers(40_000), 999, shuffle=True, seed=1)
     first, second = served(loader), served(loader)

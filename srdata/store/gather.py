@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,19 +11,9 @@ from srdata.grid import WALKS, orient
 from srdata.levels import Array, to_255, to_unit
 from srdata.store.index import PatchIndex, Places
 from srdata.store.reader import Jitter, Pair
+from srdata.store.recycling import Recycler
 
 _NO_BITS = np.zeros(0, np.int64)
-
-
-@cache
-def _load_kernel() -> Callable[..., None] | None:
-    try:
-        from srdata.store.kernel import gather
-    except ImportError as error:
-        if error.name != "numba":
-            warn(f"numba is installed but unusable ({error}), so batches are cut more slowly.")
-        return None
-    return gather
 
 
 class Gatherer:
@@ -33,6 +23,7 @@ class Gatherer:
         self.pixels, self.index, self.channels = pixels, index, channels
         self.lr_shape = (channels, index.grid.patch, index.grid.patch)
         self.hr_shape = (channels, index.grid.label, index.grid.label)
+        self._inputs, self._labels = Recycler(self.lr_shape), Recycler(self.hr_shape)
         self._kernel: Callable[..., None] | None = None
         grid = index.grid
         geometry = np.array([grid.stride, grid.ratio, grid.border, index.reach], np.int64)
@@ -42,16 +33,22 @@ class Gatherer:
     def compile(self) -> None:
         """Switch to the numba kernel, if it is installed, and load it before any worker forks."""
         if len(self.index) and not os.environ.get("SRDATA_NO_NUMBA"):
-            self._kernel = _load_kernel()
-            self(np.zeros(1, np.int64))
+            try:
+                from srdata.store.kernel import gather
+
+                self._kernel = gather
+                self(np.zeros(1, np.int64))
+            except Exception as error:  # Such as a numba that does not fit this NumPy.
+                self._kernel = None
+                if not (isinstance(error, ImportError) and find_spec("numba") is None):
+                    warn(f"numba is installed but fails ({error}), so batches are cut more slowly.")
 
     def __call__(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
         if self._kernel is None or white != 1:
             places = self.index.find(indices, jitter)
             convert = to_unit if white == 1 else to_255
             return convert(self._cut(places, False)), convert(self._cut(places, True))
-        lr = np.empty((len(indices), *self.lr_shape), np.float32)
-        hr = np.empty((len(indices), *self.hr_shape), np.float32)
+        lr, hr = self._inputs.empty(len(indices)), self._labels.empty(len(indices))
         self._kernel(*self._fixed, indices, *(jitter or (_NO_BITS, False, False)), lr, hr)
         return lr, hr
 

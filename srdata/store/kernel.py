@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from srdata.levels import Array
 from srdata.store.index import (
@@ -63,27 +66,80 @@ def _moved(at: int, last: int, reach: int, bits: int) -> int:
     return low + (bits & CROP_MASK) % (high - low + 1)
 
 
-@_compiled
-def _cut(pixels: Array, first: int, height: int, width: int, walk: Array, out: Array) -> None:
-    channels, size, _ = out.shape
-    first += (walk[0] * width + walk[1]) * (size - 1)
-    down, across = walk[2] * width + walk[3], walk[4] * width + walk[5]
-    # Unsigned subscripts spare numba its test for negative ones, which stops vectorising.
-    for channel in range(channels):
-        for row in range(size):
-            at = first + channel * height * width + row * down
-            if across == 1:
-                for column in range(size):
-                    out[channel, row, column] = pixels[np.uint64(at + column)]
+def _converter(lanes: int, adjacent: bool) -> Any:
+    """Return ``convert(pixels, at, step, out, to)``, which does ``lanes`` values as one vector.
+
+    It is written in LLVM's terms because LLVM leaves loops as short as a patch's row scalar.
+    """
+
+    def typed(context: Any, pixels: Any, at: Any, step: Any, out: Any, to: Any) -> Any:
+        stored = pixels.dtype.bitwidth
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            def address(array: int, index: Any) -> Any:
+                view = context.make_array(signature.args[array])(context, builder, arguments[array])
+                return builder.gep(view.data, [index])
+
+            first, step = arguments[1:3]
+            raw = ir.VectorType(context.get_data_type(pixels.dtype), lanes)
+            floats = ir.VectorType(ir.FloatType(), lanes)
+            if adjacent:
+                values = builder.load(builder.bitcast(address(0, first), raw.as_pointer()), align=1)
             else:
-                for column in range(size):
-                    out[channel, row, column] = pixels[np.uint64(at + column * across)]
-    values = out.ravel()
-    if pixels.itemsize == 2:
-        for place in range(values.size):
-            values[place] /= np.float32(257)
-    for place in range(values.size):
-        values[place] /= np.float32(255)
+                values = raw(None)
+                for lane in map(first.type, range(lanes)):
+                    value = builder.load(address(0, builder.add(first, builder.mul(step, lane))))
+                    values = builder.insert_element(values, value, lane)
+            if stored < 32:
+                values = builder.uitofp(values, floats)
+            for divisor in (257.0, 255.0) if stored == 16 else (255.0,):
+                values = builder.fdiv(values, floats([divisor] * lanes))
+            target = builder.bitcast(address(3, arguments[4]), floats.as_pointer())
+            builder.store(values, target, align=4)
+
+        return numba.void(pixels, numba.int64, numba.int64, out, numba.int64), emit
+
+    return intrinsic(typed)
+
+
+def _prefetcher(context: Any, pixels: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(pixels)(context, builder, arguments[0]).data
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # To read, soon, as data.
+
+    return numba.void(pixels, numba.int64), emit
+
+
+_prefetch = intrinsic(_prefetcher)
+_sixteen, _four = _converter(16, adjacent=True), _converter(4, adjacent=True)
+_four_apart, _one = _converter(4, adjacent=False), _converter(1, adjacent=False)
+
+
+@_compiled
+def _cut(pixels: Array, at: int, down: int, across: int, size: int, out: Array, to: int) -> None:
+    """Convert one channel of a patch. Each row's last vector overlaps the one before it."""
+    for _ in range(size):
+        if across == 1 and size >= 16:
+            for column in range(0, size - 16, 16):
+                _sixteen(pixels, at + column, 1, out, to + column)
+            _sixteen(pixels, at + size - 16, 1, out, to + size - 16)
+        elif across == 1 and size >= 4:
+            for column in range(0, size - 4, 4):
+                _four(pixels, at + column, 1, out, to + column)
+            _four(pixels, at + size - 4, 1, out, to + size - 4)
+        elif size >= 4:
+            for column in range(0, size - 4, 4):
+                _four_apart(pixels, at + column * across, across, out, to + column)
+            _four_apart(pixels, at + (size - 4) * across, across, out, to + size - 4)
+        else:
+            for column in range(size):
+                _one(pixels, at + column * across, across, out, to + column)
+        at += down
+        to += size
 
 
 @_compiled
@@ -104,19 +160,40 @@ def gather(
     hr: Array,
 ) -> None:
     stride, ratio, border, reach = geometry[0], geometry[1], geometry[2], geometry[3]
-    patch = lr.shape[3]
+    channels, patch = lr.shape[1], lr.shape[3]
+    # For each patch: the four numbers of ``PatchIndex.walks``, its top left, and its plane's width.
+    found = np.empty((len(indices), 2, 6), np.int64)
     for sample in range(len(indices)):
         plane = _last_at_most(starts, indices[sample])
-        row = table[plane]
-        height, width = row[HEIGHT], row[WIDTH]
-        turn, cell = divmod(indices[sample] - starts[plane], row[CELLS])
+        height, width = table[plane, HEIGHT], table[plane, WIDTH]
+        turn, cell = divmod(indices[sample] - starts[plane], table[plane, CELLS])
         if len(words):
-            cell = _set_bit(words, ranks, row[FIRST_RANK] + cell) - 64 * row[FIRST_WORD]
-        y, x = cell // row[ACROSS] * stride, cell % row[ACROSS] * stride
+            cell = _set_bit(words, ranks, table[plane, FIRST_RANK] + cell)
+            cell -= 64 * table[plane, FIRST_WORD]
+        y, x = cell // table[plane, ACROSS] * stride, cell % table[plane, ACROSS] * stride
         if crop:
             y = _moved(y, height - patch, reach, bits[sample] >> Y_SHIFT)
             x = _moved(x, width - patch, reach, bits[sample] >> X_SHIFT)
-        walk = walks[bits[sample] & 7 if flips else orientations[turn]]
-        _cut(pixels, row[LR_OFFSET] + y * width + x, height, width, walk, lr[sample])
-        first = row[HR_OFFSET] + (y * ratio + border) * width * ratio + x * ratio + border
-        _cut(pixels, first, height * ratio, width * ratio, walk, hr[sample])
+        way = bits[sample] & 7 if flips else orientations[turn]
+        for label in range(2):
+            size, zoom, margin = (hr.shape[3], ratio, border) if label else (patch, 1, 0)
+            pitch = width * zoom
+            corner = table[plane, HR_OFFSET if label else LR_OFFSET]
+            corner += (y * zoom + margin) * pitch + x * zoom + margin
+            found[sample, label, 0] = corner + (walks[way, 0] * pitch + walks[way, 1]) * (size - 1)
+            found[sample, label, 1] = height * zoom * pitch
+            found[sample, label, 2] = walks[way, 2] * pitch + walks[way, 3]
+            found[sample, label, 3] = walks[way, 4] * pitch + walks[way, 5]
+            found[sample, label, 4], found[sample, label, 5] = corner, pitch
+    for sample in range(len(indices)):
+        for label in range(2):
+            out = hr if label else lr
+            size = out.shape[3]
+            # Shuffled patches lie far apart, so ask for the next one's rows while cutting this one.
+            ahead = sample + (sample + 1 < len(indices))
+            for row in range(size):
+                _prefetch(pixels, found[ahead, label, 4] + row * found[ahead, label, 5])
+            down, across = found[sample, label, 2], found[sample, label, 3]
+            for channel in range(channels):
+                at = found[sample, label, 0] + channel * found[sample, label, 1]
+                _cut(pixels, at, down, across, size, out, (sample * channels + channel) * size**2)

@@ -113,7 +113,7 @@ class Reader(ABC):
         )
 
     def changed(self) -> bool:
-        return any(file.changed() for file in self.files)
+        return any(map(MappedFile.changed, self.files))
 
     def stream(self, start: int, stop: int, white: int = 1) -> Iterator[Pair]:
         """Yield the pairs from ``start`` to ``stop`` as batches of a few megabytes."""

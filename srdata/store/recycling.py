@@ -1,0 +1,37 @@
+"""Reusing the memory of batches that nothing refers to any more."""
+
+import math
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+
+from srdata.levels import Array
+
+# From here malloc may hand freed memory back to the system, and faulting it in again for each batch
+# costs more than cutting the batch does.
+_SMALLEST, _LARGEST = 1 << 17, 1 << 27
+
+
+class Recycler:
+    """Makes uninitialised float32 batches of patches of one ``shape``."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._bytes = shape, 4 * math.prod(shape)
+        self._free: deque[mmap.mmap] = deque(maxlen=2)
+
+    def empty(self, count: int) -> Array:
+        size = count * self._bytes
+        if not _SMALLEST <= size <= _LARGEST:
+            return np.empty((count, *self._shape), np.float32)
+        try:
+            block = self._free.pop()
+        except IndexError:
+            block = None
+        if block is None or not size <= len(block) <= 2 * size:
+            block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, also after a fork.
+        batch: Array = np.ndarray((count, *self._shape), np.float32, block)
+        # The block is no array, so every view and tensor keeps `batch` itself alive.
+        weakref.finalize(batch, self._free.append, block).atexit = False
+        return batch
