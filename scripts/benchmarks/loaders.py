@@ -1,0 +1,175 @@
+"""Measure shuffled float32 pairs a second, beside FFCV and the other ways to load patches."""
+
+import argparse
+import io
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import lmdb
+import numpy as np
+import torch
+from measuring import endless, medians, peak_megabytes, rate, write_mosaics
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+import srdata
+from srdata import H5PatchDataset, PatchLoader
+
+EPOCH = """
+import sys, srdata
+for batch in srdata.PatchLoader(srdata.H5PatchDataset(sys.argv[1]), 64, shuffle=True):
+    pass
+"""
+
+
+class OpenPerItem(Dataset):
+    """The classic scripts' Dataset."""
+
+    def __init__(self, path: str, length: int) -> None:
+        self.path, self.length = path, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
+        with h5py.File(self.path, "r") as file:
+            return tuple(file[key][index][None] / 255.0 for key in ("lr", "hr"))
+
+
+class PngsInLmdb(Dataset):
+    """BasicSR's method: 480-pixel sub-images, half overlapping, decoded for each sample."""
+
+    def __init__(self, folder: Path, path: Path) -> None:
+        self.database, self.length = lmdb.open(str(path), map_size=1 << 32, readahead=False), 0
+        with self.database.begin(write=True) as transaction:
+            for file in sorted(folder.iterdir()):
+                hr = np.asarray(Image.open(file))
+                lr = srdata.imresize(hr, 1 / 4)
+                for y in range(0, lr.shape[0] - 119, 60):
+                    for x in range(0, lr.shape[1] - 119, 60):
+                        for key, image, k in (("lr", lr, 1), ("hr", hr, 4)):
+                            png, piece = io.BytesIO(), image[y * k :, x * k :][: 120 * k, : 120 * k]
+                            Image.fromarray(piece).save(png, "PNG", compress_level=1)
+                            transaction.put(f"{key}{self.length}".encode(), png.getvalue())
+                        self.length += 1
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> list[torch.Tensor]:
+        y, x, turns, mirror = (random.randrange(limit) for limit in (73, 73, 4, 2))
+        pair = []
+        with self.database.begin() as transaction:
+            for key, k in (("lr", 1), ("hr", 4)):
+                image = np.asarray(
+                    Image.open(io.BytesIO(transaction.get(f"{key}{index}".encode())))
+                )
+                patch = np.rot90(image[y * k :, x * k :][: 48 * k, : 48 * k], turns)
+                patch = (patch[:, ::-1] if mirror else patch).transpose(2, 0, 1)
+                pair.append(torch.from_numpy(np.ascontiguousarray(patch, np.float32) / 255))
+        return pair
+
+
+def timer(loader: Iterable[Any]) -> Callable[[], float]:
+    return partial(rate, endless(loader))
+
+
+def selected(lr: torch.Tensor, hr: torch.Tensor, size: int) -> Iterator[Any]:
+    while True:
+        for indices in torch.randperm(len(lr)).split(size):
+            yield lr.index_select(0, indices), hr.index_select(0, indices)
+
+
+@contextmanager
+def ffcv(python: str, files: list[Path]) -> Iterator[Callable[[int, int], float]]:
+    command = [python, Path(__file__).with_name("ffcv_peer.py"), *files]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def ask(size: int, workers: int) -> float:
+            print(size, workers, file=peer.stdin, flush=True)
+            return float(next(line for line in peer.stdout if line.startswith("rate")).split()[1])
+
+        yield ask
+        peer.kill()  # Its threads are waiting to hand over more batches.
+
+
+def small_patches(preset: str, args: argparse.Namespace, scratch: Path) -> list[float]:
+    path = srdata.prepare(args.t91, scratch / f"{preset}.h5", preset=preset).path
+    dataset = H5PatchDataset(path)
+    lr, hr = next(iter(PatchLoader(dataset, len(dataset))))
+    classic = OpenPerItem(srdata.export(path, scratch / "classic.h5").path, len(dataset))
+    peers = {"ours": dataset, "TensorDataset": TensorDataset(lr, hr), "classic": classic}
+    found = medians({n: timer(DataLoader(d, 64, True)) for n, d in peers.items()}, args.rounds)
+    for name, target in (("TensorDataset", 1.5), ("classic", 150)):
+        print(
+            f"{preset} DataLoader 64: {found['ours']:,.0f}, {name} {found[name]:,.0f}: "
+            f"{found['ours'] / found[name]:.1f}x (target {target})"
+        )
+    files = [scratch / f"{preset}_{key}.npy" for key in ("lr", "hr")]
+    for file, patches in zip(files, (lr, hr), strict=True):
+        np.save(file, patches.numpy())
+    ratios = []
+    with ffcv(args.ffcv_python, files) as ask:
+        for size in (16, 64, 256):
+            contenders = {f"ffcv{workers}": partial(ask, size, workers) for workers in (1, 2)}
+            contenders["ours"] = timer(PatchLoader(dataset, size, shuffle=True))
+            contenders["select"] = partial(rate, selected(lr, hr, size))
+            found = medians(contenders, args.rounds)
+            best = max(found["ffcv1"], found["ffcv2"])
+            ratios.append(found["ours"] / best)
+            print(
+                f"{preset} PatchLoader {size}: {found['ours']:,.0f}, FFCV {best:,.0f}: "
+                f"{ratios[-1]:.2f}x, index_select {found['select']:,.0f}: "
+                f"{found['ours'] / found['select']:.2f}x"
+            )
+    sizes = [Path(file).stat().st_size / 1e6 for file in (path, f"{files[0]}.beton")]
+    print(f"{preset} file: {sizes[0]:.1f} MB, FFCV {sizes[1]:.1f} MB")
+    return ratios
+
+
+def large_crops(args: argparse.Namespace, scratch: Path) -> None:
+    folder = write_mosaics(args.t91, scratch / "large", 12, 1356, 2040)
+    path = srdata.prepare(folder, scratch / "edsr.h5", preset="edsr", scale=4).path
+    dataset = H5PatchDataset(path, random_crop=True, flips=True)
+    loaders = {
+        "PatchLoader": PatchLoader(dataset, 16, shuffle=True),
+        "DataLoader": DataLoader(dataset, 16, shuffle=True),
+        "LMDB": DataLoader(PngsInLmdb(folder, scratch / "lmdb"), 16, shuffle=True),
+    }
+    found = medians({name: timer(loader) for name, loader in loaders.items()}, args.rounds)
+    for name in ("PatchLoader", "DataLoader"):
+        print(
+            f"edsr x4 crops, {name}: {found[name]:,.0f}, LMDB {found['LMDB']:,.0f}: "
+            f"{found[name] / found['LMDB']:.0f}x (target 20)"
+        )
+
+
+def epoch_memory(args: argparse.Namespace, scratch: Path) -> None:
+    path = srdata.prepare(args.t91, scratch / "aug.h5", preset="fsrcnn", with_aug=True).path
+    bare, ours = (peak_megabytes([sys.executable, "-c", c, path]) for c in ("import torch", EPOCH))
+    print(f"an epoch: {ours:.0f} MB, import torch {bare:.0f} MB: +{ours - bare:.0f} (at most 300)")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("t91", type=Path, help="the folder of T91 images")
+    parser.add_argument("--ffcv-python", required=True, help="a Python that has FFCV")
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        ratios = [r for p in ("srcnn", "fsrcnn") for r in small_patches(p, args, Path(temporary))]
+        mean = statistics.geometric_mean(ratios)
+        print(f"against FFCV: geometric mean {mean:.2f}x (1.5), least {min(ratios):.2f}x (1)")
+        large_crops(args, Path(temporary))
+        epoch_memory(args, Path(temporary))
