@@ -36,7 +36,10 @@ _HEADINGS = {
 @options.white_level
 @options.max_pixels
 @click.option(
-    "--output-path", "-o", metavar="FILE", help="[default: FOLDER_PRESET_xSCALE[_aug][_eval].h5]"
+    "--output-path",
+    "-o",
+    metavar="FILE",
+    help="The file to write.  [default: FOLDER_PRESET_xSCALE[_aug][_eval].h5]",
 )
 @click.option(
     "--layout",
@@ -46,7 +49,7 @@ _HEADINGS = {
 @click.option(
     "--dtype",
     type=click.Choice(list(WHITE)),
-    help="[default: uint8; uint16 if a source is deeper; float32 with --eval]",
+    help="How planes are stored.  [default: uint8; uint16 if a source is deeper; float32 with --eval]",
 )
 @options.force
 @click.option(
@@ -67,7 +70,9 @@ _HEADINGS = {
 @click.option("--eval", is_flag=True, help="Keep whole images, for testing.")
 @click.option("--patch-size", type=int, help="In input pixels.  [default: the preset's]")
 @click.option("--stride", type=int, help="In input pixels.  [default: the preset's]")
-@click.option("--color", type=click.Choice(COLORS), help="[default: y; rgb for edsr]")
+@click.option(
+    "--color", type=click.Choice(COLORS), help="Luma or colour.  [default: y; rgb for edsr]"
+)
 @click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
 @click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
 @click.option(

@@ -47,9 +47,10 @@ def _spellings(line: str, bare: str) -> Iterator[str]:
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):
         yield unquote(bare.removeprefix("file://"))
-    for code_page in ("cp1252", "gb18030"):
+    raw = bare.encode("utf-8", "surrogateescape")
+    for decode in (os.fsdecode, lambda b: b.decode("cp1252"), lambda b: b.decode("gb18030")):
         with contextlib.suppress(UnicodeError):
-            yield bare.encode("utf-8", "surrogateescape").decode(code_page)
+            yield decode(raw)
 
 
 def _read_text(path: str) -> str:

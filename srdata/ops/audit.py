@@ -22,7 +22,7 @@ from srdata.store.schema import encode, sha256
 _THUMBNAIL = 32  # The size at which a perceptual hash looks at a picture.
 _MOST_BITS_APART = 16
 # Hashes only nominate. Skies and gradients share them by chance; they do not share fine detail.
-_LEAST_SIMILARITY = 0.8
+_LEAST_SIMILARITY = 0.65
 _TURNS = ("", "rotated 90", "rotated 180", "rotated 270")
 _ORIENTATIONS = (*_TURNS, *(f"{turn} and flipped".removeprefix(" and ") for turn in _TURNS))
 
