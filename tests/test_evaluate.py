@@ -120,7 +120,7 @@ def test_another_tools_results_are_matched_by_name(images, pattern):
     with pytest.raises(SRDataError, match="is 9x9"):
         evaluate(images, scale=3, results_dir="tool")
     os.remove(target)
-    with pytest.raises(SRDataError, match=f"no one clear result at x3 for {path.name}"):
+    with pytest.raises(SRDataError, match=f"{path.name}: none"):
         evaluate(images, scale=3, results_dir="tool")
 
 
@@ -142,3 +142,17 @@ def test_names_stay_text_in_every_format(images):
     for style in ("text", "markdown", "latex", "csv"):
         assert "rounded to 8 bits" in table("--format", style).splitlines()[-1]
     assert len(json.loads(table("--json", "--per-image"))[1]["per_image"]) == 4
+
+
+def test_images_saved_beside_a_result_are_not_taken_for_it():
+    os.mkdir("set"), os.mkdir("tool")
+    for stem in ("bird_GT", "box2"):
+        Image.new("L", (36, 36), 100).save(f"set/{stem}.png")
+        for suffix, level in (("_bicubic_x3", 90), ("_HR", 100), ("_srcnn_x3", 101), ("_x2", 50)):
+            Image.new("L", (36, 36), level).save(f"tool/{stem}{suffix}.png")
+    assert evaluate("set", scale=3, results_dir="tool")[1].psnr == pytest.approx(48.13, abs=0.01)
+    shutil.copy("tool/box2_x2.png", "tool/box2_other_x3.png")
+    with pytest.raises(SRDataError, match=r"box2_other_x3\.png, box2_srcnn_x3\.png"):
+        evaluate("set", scale=3, results_dir="tool")
+    with pytest.raises(SRDataError, match="scored more than once"):
+        evaluate("set", scale=[2, 3], results_dir="set")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
 _TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
+_NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")
 
 
 def _path(name: str) -> PurePosixPath:
@@ -32,24 +33,23 @@ _KEYS: tuple[Callable[[str], object], ...] = (
 )
 
 
+def _scales_in(text: str) -> list[int]:
+    return [int(tag) for tag in re.findall(r"x([2-9]|1[0-6])[mdw]?(?=\Z|[/_\-.])", text)]
+
+
 def is_for_other_scale(name: str, scale: int) -> bool:
     """Whether ``name`` says that it belongs to another scale, as ``X2/0001x2.png`` does."""
-    path = _path(name).with_suffix("").as_posix()
-    tags = re.findall(r"x([2-9]|1[0-6])[mdw]?(?=\Z|[/_\-.])", path)
-    return bool(tags) and str(scale) not in tags
+    scales = _scales_in(name.casefold())
+    return bool(scales) and scale not in scales
 
 
-def match_names(
-    names: Sequence[str], others: Sequence[str], scale: int, *, any_suffix: bool = False
-) -> dict[int, int]:
+def match_names(names: Sequence[str], others: Sequence[str], scale: int) -> dict[int, int]:
     """Return {place in ``names``: place in ``others``} for each name with one clear partner.
 
-    Partners may differ in folder, case, ending and tags such as ``x3``, ``_LR`` and ``_HR``. With
-    ``any_suffix``, ``bird_MyNet.png`` is also a partner of ``bird.png``.
+    Partners may differ in folder, case, ending and tags such as ``x3``, ``_LR`` and ``_HR``.
     """
     matches: dict[int, int] = {}
-
-    def pair_up(key: Callable[[str], object], other_key: Callable[[str], object]) -> None:
+    for key in _KEYS:
         groups: defaultdict[object, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         taken = set(matches.values())
         for place, name in enumerate(names):
@@ -57,23 +57,40 @@ def match_names(
                 groups[key(name)][0].append(place)
         for place, name in enumerate(others):
             if place not in taken:
-                groups[other_key(name)][1].append(place)
+                groups[key(name)][1].append(place)
         for own, theirs in groups.values():
             if len(theirs) > 1:
                 theirs = [place for place in theirs if not is_for_other_scale(others[place], scale)]
             if len(own) == len(theirs) == 1:
                 matches[own[0]] = theirs[0]
-
-    for key in _KEYS:
-        if len(matches) < len(names):
-            pair_up(key, key)
-    if any_suffix:
-        stems = {_untagged(name) for name in names}
-
-        def longest_stem(name: str) -> str | None:
-            stem = _path(name).stem
-            cuts = [stem[: mark.start()] for mark in re.finditer(r"[_\-. (]|x\d|\Z", stem)]
-            return next((cut for cut in reversed(cuts) if cut in stems), None)
-
-        pair_up(_untagged, longest_stem)
+        if len(matches) == len(names):
+            break
     return matches
+
+
+def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> list[list[int]]:
+    """Return, for each name, the places of the likeliest ``results``: its stem and any suffix.
+
+    Tools often save the bicubic, LR or HR image beside their own, so those come last.
+    """
+    owners: defaultdict[str, set[int]] = defaultdict(set)
+    for place, name in enumerate(names):
+        owners[_path(name).stem].add(place)
+    whole = set(owners)
+    for place, name in enumerate(names):
+        if _untagged(name) not in whole:
+            owners[_untagged(name)].add(place)
+    ranked: list[list[tuple[tuple[bool, bool], int]]] = [[] for _ in names]
+    for number, path in enumerate(map(_path, results)):
+        cuts = [path.stem[: mark.start()] for mark in re.finditer(r"[_\-. (]|x\d|\Z", path.stem)]
+        stem = next((cut for cut in reversed(cuts) if cut in owners), None)
+        for place in () if stem is None else owners[stem]:
+            folders = _path(names[place]).parent.parts
+            if len(owners[stem or ""]) > 1 and not set(folders) <= set(path.parent.parts):
+                continue
+            added = [part for part in path.parent.parts if part not in folders]
+            extra = "/".join([*added, path.name[len(stem or "") :]])
+            scales = _scales_in(extra)
+            if not scales or scale in scales:
+                ranked[place].append(((bool(_NOT_A_RESULT.search(extra)), not scales), number))
+    return [[number for rank, number in found if rank == min(found)[0]] for found in ranked]

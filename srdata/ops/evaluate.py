@@ -1,7 +1,7 @@
 """Scoring methods on test sets under the papers' protocol."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +9,10 @@ from statistics import fmean
 
 import numpy as np
 
-from srdata.errors import OptionError, SRDataError, few, one_of, warn, whole_number
+from srdata.errors import OptionError, SRDataError, bullets, few, one_of, warn, whole_number
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
-from srdata.images.match import is_for_other_scale, match_names
+from srdata.images.match import match_results
 from srdata.images.source import Source
 from srdata.levels import Array, to_depth, white_of
 from srdata.metrics import psnr, ssim
@@ -92,6 +92,12 @@ class Scorer:
             _find_results(results_dir, dataset, images.names(scale), scale) if results_dir else []
             for dataset, images, scale in self._tasks
         ]
+        uses = Counter(source for files in results for source in files)
+        if reused := [source.name for source, times in uses.items() if times > 1]:
+            raise SRDataError(
+                f"{few(reused)} in {results_dir} would be scored more than once. Give one set and "
+                "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
+            )
         total, done = sum(len(images.names(scale)) for _, images, scale in self._tasks), 0
         rows = []
         for (dataset, images, scale), files in zip(self._tasks, results, strict=True):
@@ -164,15 +170,16 @@ def _unused(name: str, outputs: dict[str, Array]) -> str:
 
 def _find_results(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
     own = os.path.join(folder, dataset)
-    sources = find_sources(
-        own if os.path.isdir(own) and os.path.basename(dataset) == dataset else folder
-    ).sources
-    if not any(is_for_other_scale(name, scale) for name in names):
-        sources = [source for source in sources if not is_for_other_scale(source.name, scale)]
-    matches = match_names(names, [source.name for source in sources], scale, any_suffix=True)
-    if missing := [name for place, name in enumerate(names) if place not in matches]:
+    has_own = os.path.isdir(own) and os.path.basename(dataset) == dataset
+    sources = find_sources(own if has_own else folder).sources
+    matches = match_results(names, [source.name for source in sources], scale)
+    if unclear := [
+        f"{name}: {few([sources[number].name for number in found]) or 'none'}"
+        for name, found in zip(names, matches, strict=True)
+        if len(found) != 1
+    ]:
         raise SRDataError(
-            f"{folder} has no one clear result at x{scale} for {few(missing, 20)} of {dataset}. "
-            "Name each result after its image, as in bird.png or bird_x3.png."
+            f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
+            f"it, as in bird.png or bird_x3.png. These have none or several:{bullets(unclear)}"
         )
-    return [sources[matches[place]] for place in range(len(names))]
+    return [sources[number] for (number,) in matches]
