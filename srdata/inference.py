@@ -10,8 +10,10 @@ from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import PathLike, Paths, as_paths, sample_images
 from srdata.ops.enlarger import Enlarger
 from srdata.ops.evaluate import Evaluation, Scorer
+from srdata.ops.testsets import Reading
 from srdata.ops.upscale import Upscaled, upscale_images
 from srdata.parallel import Progress
+from srdata.store.guess import ValueRange
 
 
 def evaluate(
@@ -25,6 +27,8 @@ def evaluate(
     shave: int | None = None,
     device: str = "auto",
     white_level: float | None = None,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
     """Score bicubic, and any other method given, on folders of images or eval files.
@@ -45,7 +49,8 @@ def evaluate(
     known: list[int] = []
     if model is not None or weights is not None:
         model_for, known = _models(model, weights, device)
-    scorer = Scorer(paths, scales or tuple(known), color, shave, Decoder(white_level))
+    reading = Reading(Decoder(white_level), keys, value_range)
+    scorer = Scorer(paths, scales or tuple(known), reading, color, shave)
     return scorer.score(
         model_for, None if results_dir is None else os.fspath(results_dir), progress
     )

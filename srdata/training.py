@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +19,11 @@ from srdata.models.networks import build
 from srdata.models.running import as_enlarger, choose_device
 from srdata.models.start import start_as_bicubic
 from srdata.ops.evaluate import Scorer
-from srdata.ops.testsets import FileSet
+from srdata.ops.testsets import Reading, open_set
 from srdata.parallel import Progress
 from srdata.preflight import check
+from srdata.store.guess import ValueRange
+from srdata.store.joined import JoinedReader
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.trainer import Epoch, Trainer, cropped_to
 
@@ -54,6 +56,8 @@ def train(
     seed: int = 0,
     resume: bool = False,
     force: bool = False,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
     progress: Progress | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Trained:
@@ -61,7 +65,8 @@ def train(
 
     It stops after ``epochs`` in all or ``minutes`` in this call, whichever comes first; with
     neither, after ten epochs. ``eval_file`` is an eval file or a folder. ``scale`` is needed only
-    for a classic file of upsampled inputs. Under ``torchrun``, ``batch_size`` is for each rank.
+    where another tool's file does not show it; ``keys`` and ``value_range`` describe such a
+    file. Under ``torchrun``, ``batch_size`` is for each rank.
     """
     if epochs is None:
         epochs = _DEFAULT_EPOCHS if minutes is None else 2**62
@@ -69,20 +74,21 @@ def train(
     seconds = math.inf if minutes is None else 60 * real_number("--minutes", minutes, 1e-6)
     rate = real_number("--learning-rate", learning_rate, 1e-12)
     paths, target = as_paths(h5_file, "The training file"), choose_device(device)
-    dataset = H5PatchDataset(paths)
+    dataset = H5PatchDataset(paths, keys=keys, value_range=value_range)
     reader = dataset._handle.reader()
     scales = _scales(reader, scale, eval_file)
-    arch = arch or _fitting_arch(reader)
+    lr, hr = reader.shapes(0)
+    upsampled = reader.recipe.upsampled if reader.recipe else hr[1] <= lr[1]
+    arch = arch or ("srcnn" if upsampled else _small_input_arch(reader))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(whole_number("--seed", seed, 0))
-        network = build(arch, scales[0], reader.shapes(0)[0][0])
+        network = build(arch, scales[0], lr[0])
         start_as_bicubic(network)
-    lr, hr = reader.shapes(0)
     # Where the label has lost a border, the loss looks at the same part of the output.
-    ratio = 1 if network.upsampled else scales[0]
-    fitted = hr if ratio == _ratio(reader) else (1, lr[1] * ratio, lr[2] * ratio)
-    check(dataset, lambda batch: cropped_to(network(batch), fitted), tolerance=OVERSHOOT)
-    scorer = None if eval_file is None else Scorer([os.fspath(eval_file)], scales)
+    fits = network.upsampled == upsampled
+    model = (lambda batch: cropped_to(network(batch), hr)) if fits else network
+    check(dataset, model, tolerance=OVERSHOOT)
+    scorer = None if eval_file is None else Scorer([os.fspath(eval_file)], scales, Reading())
 
     def score(model: torch.nn.Module) -> tuple[float, float] | None:
         if scorer is None:
@@ -175,28 +181,23 @@ def _process_group(device: torch.device) -> Iterator[None]:
             dist.destroy_process_group()
 
 
-def _ratio(reader: Reader) -> int:
-    if reader.recipe:
-        return reader.recipe.grid.ratio
-    lr, hr = reader.shapes(0)
-    return -(-hr[1] // lr[1])
-
-
-def _fitting_arch(reader: Reader) -> str:
-    if _ratio(reader) == 1:
-        return "srcnn"
+def _small_input_arch(reader: Reader) -> str:
     small = reader.recipe.preset == "fsrcnn" if reader.recipe else reader.shapes(0)[0][1] < 17
     return "fsrcnn" if small else "espcn"
 
 
 def _scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
-    own = reader.recipe.scales if reader.recipe else (_ratio(reader),)
-    if own != (1,):
-        if scale is not None and (scale,) != own:
-            raise OptionError(f"{reader.path} is at scale {few(own)}. Leave out --scale {scale}.")
-        return own
+    parts = reader.readers if isinstance(reader, JoinedReader) else [reader]
+    recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
+    if recorded:
+        if scale is not None and (scale,) != recorded:
+            raise OptionError(f"{reader.path} is at scale {few(recorded)}. Leave out --scale.")
+        return recorded
     if scale is not None:
         return (whole_number("--scale", scale, 2),)
-    if eval_file is not None and os.path.isfile(eval_file):
-        return FileSet(os.fspath(eval_file), ()).scales[:1]
+    lr, hr = reader.shapes(0)
+    if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
+        return (hr[1] // lr[1],)
+    if eval_file is not None and (known := open_set(os.fspath(eval_file), (), Reading()).scales):
+        return known[:1]
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")

@@ -24,12 +24,21 @@ def bicubic_network(batch):
 
 
 @pytest.mark.parametrize("name", BICUBIC)
-@pytest.mark.parametrize("form", ["folder", "vdsr", "fsrcnn"])
+@pytest.mark.parametrize("form", ["folder", "vdsr", "fsrcnn", "edsr"])
 def test_bicubic_gives_the_published_rows(reference, name, form):
     sets = [reference / name]
     if form != "folder":
         scales = [[2, 3, 4]] if form == "vdsr" else [2, 3, 4]
-        sets = [srdata.prepare(sets[0], preset=form, scale=s, eval=True).path for s in scales]
+        sets = [
+            srdata.prepare(
+                sets[0],
+                preset=form,
+                scale=s,
+                eval=True,
+                layout="classic" if form == "edsr" else None,
+            ).path
+            for s in scales
+        ]
     rows = evaluate(sets, scale=[2, 3, 4])
     assert [(row.scale, row.method) for row in rows] == [(s, "bicubic") for s in (2, 3, 4)]
     for row in rows:

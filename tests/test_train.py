@@ -3,9 +3,10 @@ import json
 import os
 from pathlib import Path
 
+import h5py
 import pytest
 import torch
-from helpers import SAMPLES, cli, same, torchrun
+from helpers import SAMPLES, cli, everything, same, torchrun
 
 import srdata
 from srdata import SRDataError, training
@@ -101,3 +102,19 @@ def test_it_trains_and_resumes_under_torchrun(small, images):
     torchrun(*line, "--epochs", 2, "--resume")
     steps = torch.load("two/last.pt", weights_only=True)["training"]["steps"]
     assert steps == 2 * -(-(srdata.info(small).pairs // 2) // 16)
+
+
+def test_another_tools_cropped_labels_need_their_scale(images):
+    srdata.prepare(images, "a.h5", preset="fsrcnn", patch_size=11, label_border=7)
+    lr, hr = everything(srdata.H5PatchDataset("a.h5"))
+    with h5py.File("theirs.h5", "w") as file:
+        file["x"], file["y"] = lr, hr
+    line = ["train", "theirs.h5", "--keys", "x,y", "--epochs", 1, "-o", "run"]
+    assert "does not record its scale" in cli(*line).stderr
+    assert cli(*line, "--scale", 3).exit_code == 0
+    assert srdata.models.load("run/last.pt").scale == 3
+
+
+def test_joined_files_record_every_scale(images):
+    files = [srdata.prepare(images, scale=scale).path for scale in (3, 2)]
+    assert torch.load(srdata.train(files, epochs=1).last, weights_only=True)["scales"] == [2, 3]

@@ -37,6 +37,8 @@ from srdata.recipe import COLORS
 @click.option("--per-image", is_flag=True, help="Add each image's scores.")
 @options.device
 @options.white_level
+@options.keys
+@options.value_range
 @options.as_json
 def command(
     sets: tuple[str, ...], style: str, per_image: bool, as_json: bool, **flags: Any

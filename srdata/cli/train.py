@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 @options.device
 @click.option("--resume", is_flag=True, help="Go on from last.pt in the output folder.")
 @click.option("--force", is_flag=True, help="Replace an earlier run in the output folder.")
+@options.keys
+@options.value_range
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Train the small network that fits a file of pairs."""

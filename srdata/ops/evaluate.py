@@ -10,14 +10,13 @@ from statistics import fmean
 import numpy as np
 
 from srdata.errors import OptionError, SRDataError, bullets, few, one_of, warn, whole_number
-from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.match import match_results
 from srdata.images.source import Source
 from srdata.levels import Array, to_depth, white_of
 from srdata.metrics import psnr, ssim
 from srdata.ops.enlarger import Enlarger, with_luma
-from srdata.ops.testsets import Case, FileSet, FolderSet, open_set, recolour
+from srdata.ops.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
 from srdata.parallel import Progress
 from srdata.recipe import COLORS
 
@@ -65,17 +64,17 @@ class Scorer:
         self,
         paths: Sequence[str],
         scales: tuple[int, ...],
+        reading: Reading,
         color: str = "y",
         shave: int | None = None,
-        decoder: Decoder | None = None,
     ) -> None:
         self._color = one_of("--color", color, COLORS)
         self._shave = None if shave is None else whole_number("--shave", shave, 0)
-        self._decoder = decoder or Decoder()
+        self._decoder = reading.decoder
         short = [Path(os.path.abspath(p)).name if os.path.isdir(p) else Path(p).stem for p in paths]
         self._tasks: list[tuple[str, FolderSet | FileSet, int]] = []
         for path, name in zip(paths, short, strict=True):
-            images = open_set(path, scales, self._decoder)
+            images = open_set(path, scales, reading)
             chosen = [s for s in scales if s in (images.scales or scales)] or images.scales
             if not chosen:
                 raise OptionError(f"{path} holds plain images, so give --scale, as in --scale 3.")

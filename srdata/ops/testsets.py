@@ -1,9 +1,10 @@
 """Test images, from a folder or an eval file, in the forms that methods take."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,17 @@ from srdata.pairs import make_planes
 from srdata.presets import make_recipe
 from srdata.store import schema
 from srdata.store.compact import CompactReader
+from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
+from srdata.store.reader import Run
+
+
+class Reading(NamedTuple):
+    """How images are decoded, and how another tool's file is to be understood."""
+
+    decoder: Decoder = Decoder()
+    keys: Sequence[str] | None = None
+    value_range: ValueRange | None = None
 
 
 def recolour(planes: Array, color: str, grey_source: bool) -> Array:
@@ -54,32 +65,37 @@ class Case:
         """Return LR and HR (C, H, W) as float32 from 0 to 255."""
         if self.stored is None:
             assert self.picture is not None
-            recipe = make_recipe("srcnn", self.scale, {"eval": True, "color": color})[0]
-            planes, _ = make_planes(self.picture, replace(recipe, upsampled=upsampled))
-            if not planes:
-                raise SRDataError(f"{self.name} is smaller than the scale. Remove it from the set.")
-            return planes[0].lr, planes[0].hr
+            return self._made_from(self.picture, color, upsampled)
         if color == "rgb" and self.native == "y":
             raise SRDataError(
                 f"{self.name} is stored as Y alone, and RGB is needed. "
                 "Evaluate on the folder of images, or prepare the file with --color rgb."
             )
         lr, hr = self.stored
-        if lr.shape == hr.shape and not upsampled:
-            if not self.plain:
-                raise SRDataError(
-                    f"{self.name} is stored already upsampled, and the model takes a small input. "
-                    "Prepare the eval file with the model's own --preset."
-                )
-            lr = bicubic(hr.astype(np.uint8 if len(hr) == 3 else float), 1 / self.scale)
-        elif upsampled and lr.shape != hr.shape:
-            whole = len(lr) == 3 and bool((lr == np.rint(lr)).all())
-            lr = bicubic(lr.astype(np.uint8) if whole else lr, self.scale)
+        stored_upsampled = lr.shape == hr.shape
+        if self.plain and (color, upsampled) != (self.native, stored_upsampled):
+            levels = to_depth(hr, 255, np.uint8 if (hr == np.rint(hr)).all() else np.uint16)
+            picture = levels[0] if self.grey or len(hr) == 1 else np.moveaxis(levels, 0, 2)
+            return self._made_from(picture, color, upsampled)
+        if stored_upsampled and not upsampled:
+            raise SRDataError(
+                f"{self.name} is stored already upsampled, and the model takes a small input. "
+                "Prepare the eval file with the model's own --preset."
+            )
+        if upsampled and not stored_upsampled:
+            lr = bicubic(lr, self.scale)
         lr = lr.astype(np.float32).clip(0, 255)
         if color == self.native:
             return lr, hr
         luma = lr.mean(axis=0) if self.grey else rgb_to_y(np.moveaxis(lr, 0, 2), data_range=255)
         return luma[None], to_255(recolour(to_depth(hr, 255, np.uint8), "y", self.grey))
+
+    def _made_from(self, picture: Array, color: str, upsampled: bool) -> tuple[Array, Array]:
+        recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color})
+        planes, _ = make_planes(picture, replace(recipe, upsampled=upsampled))
+        if not planes:
+            raise SRDataError(f"{self.name} is smaller than the scale. Remove it from the set.")
+        return planes[0].lr, planes[0].hr
 
 
 class FolderSet:
@@ -106,8 +122,10 @@ class FolderSet:
 
 
 class FileSet:
-    def __init__(self, path: str, wanted: tuple[int, ...]) -> None:
-        self._reader = reader = open_reader(path)
+    def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
+        self._reader = reader = open_reader(
+            path, reading.keys, reading.value_range, among_others=True
+        )
         if not reader.whole_images:
             raise SRDataError(
                 f"{path} holds training patches, not whole images. "
@@ -129,11 +147,12 @@ class FileSet:
                 f"{path} was built at scale {few(self.scales)}, not {few(wanted)}. "
                 "Prepare it at that scale, or evaluate on the folder of images."
             )
-        self._names, self._grey = reader.names(), [False] * len(reader)
+        self._names = reader.names()
+        runs = reader.runs() or [Run("", "", len(reader))]
+        self._grey = [run.grey for run in runs for _ in range(run.pairs)]
         self._scale_of = [self.scales[index % len(self.scales)] for index in range(len(reader))]
         if isinstance(reader, CompactReader):
-            owners, self._scale_of = reader.planes[:, [schema.SOURCE, schema.SCALE]].T.tolist()
-            self._grey = [bool(reader.sources[owner].get("grey")) for owner in owners]
+            self._scale_of = reader.planes[:, schema.SCALE].tolist()
 
     def _foreign_scale(self, path: str, wanted: tuple[int, ...]) -> tuple[int, ...]:
         shapes = [self._reader.shapes(index) for index in range(len(self._reader))]
@@ -161,9 +180,9 @@ class FileSet:
             yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
 
 
-def open_set(path: str, scales: tuple[int, ...], decoder: Decoder) -> FolderSet | FileSet:
+def open_set(path: str, scales: tuple[int, ...], reading: Reading) -> FolderSet | FileSet:
     if os.path.isfile(path) and os.access(path, os.R_OK):
         with open(path, "rb") as file:
             if file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5"):
-                return FileSet(path, scales)
-    return FolderSet(path, decoder)
+                return FileSet(path, scales, reading)
+    return FolderSet(path, reading.decoder)

@@ -220,7 +220,7 @@ class CompactReader(Reader):
     def runs(self) -> list[Run]:
         firsts = self.first_planes if self.whole_images else self.index.starts[self.first_planes]
         counts = zip(self.sources, np.diff(firsts).tolist(), strict=True)
-        return [Run(source["name"], source["sha256"], pairs) for source, pairs in counts]
+        return [Run(s["name"], s["sha256"], pairs, bool(s.get("grey"))) for s, pairs in counts]
 
     def too_small(self) -> list[str]:
         """Return the sources on which no patch fits."""

@@ -128,7 +128,7 @@ class ForeignReader(Reader):
             require_known_version(file, note["format_version"])
         if not note or tuple(note["keys"]) != self._keys:
             return {}
-        if sum(pairs for _, _, pairs, _ in note["runs"]) != self._length:
+        if sum(Run(*run[:-1]).pairs for run in note["runs"]) != self._length:
             return {}  # Another tool has added or removed pairs since.
         self.recipe = Recipe.from_dict(note["recipe"]) if note["recipe"] else None
         return note
@@ -181,7 +181,7 @@ class ForeignReader(Reader):
                 array.load()
 
     def runs(self) -> list[Run] | None:
-        runs = [Run(*run[:3]) for run in self._note.get("runs", ())]
+        runs = [Run(*run[:-1]) for run in self._note.get("runs", ())]
         return runs if runs and all(run.name for run in runs) else None
 
     def names(self) -> list[str]:
@@ -208,7 +208,9 @@ class ForeignReader(Reader):
     def problems(self) -> Iterator[str]:
         start = 0
         white = self._note.get("white", 1)
-        for name, _, pairs, checksum in self._note.get("runs") or [("", "", len(self), None)]:
+        for name, _, pairs, _, checksum in self._note.get("runs") or [
+            (*Run("", "", len(self)), "")
+        ]:
             sums, first = [0, 0], start
             faults: dict[str, list[int]] = {"NaN or infinite values": [], "values out of range": []}
             for batch in self.stream(start, start + pairs, white):

@@ -26,6 +26,7 @@ class Run(NamedTuple):
     name: str
     sha256: str
     pairs: int
+    grey: bool = False
 
 
 class Jitter(NamedTuple):
