@@ -68,6 +68,10 @@ class Trainer:
         self._losses = torch.zeros((), device=next(network.parameters()).device)
         self._seconds = self._began = 0.0
 
+    def would_overwrite(self) -> bool:
+        logged = self._csv.exists() and len(self._csv.read_bytes().splitlines()) > 1
+        return logged or self.last.exists() or self.best.exists()
+
     def begin(self) -> None:
         """Start the clock, and find out now if the folder cannot be written."""
         self._began = time.monotonic() - self._seconds

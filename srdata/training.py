@@ -113,13 +113,13 @@ def train(
         trainer = Trainer(network.to(target), loader, folder, facts, settings)
         if resume and trainer.last.exists():
             trainer.resume()
+        elif trainer.would_overwrite() and not force:
+            raise SRDataError(
+                f"{folder} holds an earlier run. Go on from its last.pt with --resume, replace it "
+                "with --force, or choose another --output-dir."
+            )
         elif resume:
             warn(f"There is no {trainer.last} to resume from, so training starts afresh.")
-        elif trainer.last.exists() and not force:
-            raise SRDataError(
-                f"{folder} holds an earlier run. Go on with --resume, replace it with --force, "
-                "or choose another --output-dir."
-            )
         _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
     best = str(trainer.best) if scorer and trainer.best.exists() else None
     return Trained(arch, str(trainer.last), best, trainer.log)

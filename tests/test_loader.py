@@ -138,7 +138,7 @@ torch.save((len(loader), batches), f"rank{dist.get_rank()}.pt")
 dist.destroy_process_group()
 """)
     torchrun("job.py", patch_file)
-    shares = [torch.load(f"rank{rank}.pt") for rank in (0, 1)]
+    shares = [torch.load(f"rank{rank}.pt", weights_only=True) for rank in (0, 1)]
     assert [(steps, len(batches)) for steps, batches in shares] == [(2, 2), (2, 2)]
     pairs = {hr.numpy().tobytes() for _, batches in shares for hr in torch.cat(batches)}
     assert len(pairs) == 64

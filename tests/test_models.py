@@ -123,7 +123,7 @@ def test_tiles_are_within_a_level_of_the_whole(arch):
 
 
 def test_the_model_moves_y_and_leaves_chroma_to_bicubic(identity):
-    state = torch.load("identity.pth")
+    state = torch.load("identity.pth", weights_only=True)
     state["conv3.bias"] += 10 / 255
     torch.save(state, "identity.pth")
     rgb = photo(30, 30) // 2 + 40
@@ -135,17 +135,15 @@ def test_the_model_moves_y_and_leaves_chroma_to_bicubic(identity):
 
 
 def test_the_result_is_upright_and_keeps_alpha_profile_and_depth(identity):
-    rgba = np.dstack([photo(20, 30), photo(20, 30, 1)[..., 0]])
+    rgba = np.dstack([photo(20, 30), photo(20, 30, 1)[..., 0] | 1])
     profile, exif = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), Image.Exif()
     exif[274] = 6
     os.mkdir("in")
     Image.fromarray(np.rot90(rgba)).save("in/a.png", icc_profile=profile, exif=exif)
-    Image.fromarray(rgba[..., 0] * np.uint16(250)).save("in/a.tif")
-    for _ in range(2):  # The second run must not enlarge the first one's results.
-        assert srdata.upscale("in", "in/big", **identity).outputs == [
-            "in/big/a.png",
-            "in/big/a_2.png",
-        ]
+    Image.fromarray(rgba[..., 0].astype(np.uint16) * 250).save("in/a.tif")
+    assert srdata.upscale("in", "in/big", **identity).outputs == ["in/big/a.png", "in/big/a_2.png"]
+    with pytest.raises(SRDataError, match="also an input"):
+        srdata.upscale("in", "in/big", **identity)
     with Image.open("in/big/a.png") as image:
         assert (image.info["icc_profile"], image.getexif().get(274)) == (profile, None)
     assert np.abs(pixels("in/big/a.png") - imresize(rgba, 3)).mean() < 0.5
@@ -168,3 +166,12 @@ def test_an_input_is_never_overwritten(identity):
         result = cli("upscale", source, "--weights", "identity.pth", "--scale", 2, *flags.split())
         assert (result.exit_code, "input" in result.stderr) == (1, True)
     assert Path("a_compare.png").read_bytes() == before
+
+
+def test_colours_hidden_by_transparency_leave_no_fringe(identity):
+    Image.fromarray(np.pad(np.full((9, 9, 4), 255, np.uint8), ((9, 9), (9, 9), (0, 0)))).save(
+        "a.png"
+    )
+    srdata.upscale("a.png", "out.png", tile=8, **identity)
+    out = pixels("out.png")
+    assert out[out[..., 3] > 0, :3].min() == 255

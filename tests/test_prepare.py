@@ -1,6 +1,8 @@
+import fcntl
 import json
 import os
 import pty
+import struct
 import subprocess
 import termios
 import threading
@@ -224,7 +226,7 @@ def test_info_reports_the_file(patch_file):
 
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 80)) if hasattr(termios, "tcsetwinsize") else None
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     subprocess.run(command("prepare"), stderr=theirs, stdout=subprocess.DEVNULL, check=True)
     os.close(theirs)
     shown = b""

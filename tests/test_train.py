@@ -66,6 +66,10 @@ def test_an_earlier_run_is_neither_replaced_nor_resumed_on_other_terms(small):
         srdata.train(small, epochs=1)
     with pytest.raises(SRDataError, match="its seed was 0"):
         srdata.train(small, resume=True, seed=1)
+    os.mkdir("mine")
+    Path("mine/best.pt").write_text("precious")
+    with pytest.raises(SRDataError, match="earlier run"):
+        srdata.train(small, output_dir="mine", resume=True)
     assert len(srdata.train(small, epochs=2, force=True).log) == 2
 
 

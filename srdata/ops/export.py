@@ -58,7 +58,7 @@ def export(
         raise SRDataError(f"{reader.path} is damaged; rebuild it.{bullets(problems)}")
     if to == "images":
         return _write_images(reader, output, progress)
-    require_not_input(output, [reader.path])
+    require_not_input([output], [reader.path])
     require_replaceable(output, force)
     with staged(output) as stage:
         stage.publish(write_cut(reader, to, stage, progress))

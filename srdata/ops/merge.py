@@ -26,7 +26,7 @@ def merge(
         raise SRDataError(
             "No pairs to write: every shard is empty. Run `srdata info` on one to see why."
         )
-    require_not_input(output, paths)
+    require_not_input([output], paths)
     require_replaceable(output, force)
     size = sum(reader.files[0].size for reader in readers)
     total, done = sum(reader.source_count for reader in readers), 0

@@ -13,12 +13,14 @@ from srdata.store.reader import Reader
 from srdata.store.schema import Part
 
 
-def require_not_input(output: Path, inputs: Iterable[str]) -> None:
-    if not os.path.exists(output):
-        return
-    status = os.stat(output)
-    for path in inputs:
-        if os.path.exists(path) and os.path.samestat(status, os.stat(path)):
+def require_not_input(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
+    def identity(path: str | Path) -> tuple[int, int]:
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+
+    existing = {identity(path): path for path in outputs if os.path.exists(path)}
+    for path in inputs if existing else ():
+        if os.path.exists(path) and (output := existing.get(identity(path))):
             raise SRDataError(f"{output} is also an input. Choose another output path.")
 
 

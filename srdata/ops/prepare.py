@@ -93,7 +93,7 @@ def prepare(
 
     found, given = find_sources(roots), None if lr_dir is None else find_sources(lr_dir)
     every, spare = plan.pair_sources(found, given, recipe.scales[0])
-    require_not_input(output, [*roots, *(source.path for job in every for source in job.files)])
+    require_not_input([output], [*roots, *(source.path for job in every for source in job.files)])
     # Shards must agree on the dtype, so unless it is given each one reads every header.
     automatic = options.get("dtype") is None and recipe.dtype == "uint8"
     work = every if automatic or not which else plan.shard_of(every, *which)

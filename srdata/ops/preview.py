@@ -49,7 +49,7 @@ def preview(
         raise OptionError(f"The sheet is a PNG, so its name must end in .png, not {output.name}.")
     count, seed = whole_number("--count", count, 1, 400), whole_number("--seed", seed, 0)
     reader = open_reader(h5_file, keys, value_range)
-    require_not_input(output, [reader.path])
+    require_not_input([output], [reader.path])
     if dropped:
         if not isinstance(reader, CompactReader) or not reader.index.dropped:
             raise SRDataError(

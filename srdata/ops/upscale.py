@@ -23,6 +23,7 @@ from srdata.parallel import Progress
 from srdata.resample import imresize
 from srdata.staging import replacing, require_plain_file
 
+_BLEED = 4
 _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
     ".png": ("PNG", {"compress_level": 3}),
     ".jpg": ("JPEG", {"quality": 95, "subsampling": 0}),
@@ -65,12 +66,12 @@ def upscale_images(
         raise SRDataError(f"--compare would overwrite {min(clash)}. Rename that input.")
     for path in outputs + sides:
         require_plain_file(path)
-        require_not_input(path, (source.path for source in sources))
+    require_not_input(outputs + sides, (source.path for source in sources))
     for place, (source, path) in enumerate(zip(sources, outputs, strict=True)):
         picture = decoder.picture(source)
         for note in picture.notes:
             warn(f"{source.name}: {note}")
-        pixels = enlarge(picture.pixels, model, tile)
+        pixels = enlarge(picture, model, tile)
         alpha = None if picture.alpha is None else imresize(picture.alpha, model.scale)
         _save(path, Picture(pixels, alpha, picture.profile))
         if compare:
@@ -82,21 +83,37 @@ def upscale_images(
     return Upscaled(model.scale, list(map(str, outputs)), list(map(str, sides)))
 
 
-def enlarge(pixels: Array, model: Enlarger, tile: int) -> Array:
+def enlarge(picture: Picture, model: Enlarger, tile: int) -> Array:
     """Return a grey or RGB picture enlarged in tiles of ``tile`` pixels, or whole if that is 0."""
-    scale, (height, width) = model.scale, pixels.shape[:2]
+    pixels, alpha, scale = picture.pixels, picture.alpha, model.scale
+    height, width = pixels.shape[:2]
     out = np.empty((height * scale, width * scale, *pixels.shape[2:]), pixels.dtype)
     source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
     tile, halo = tile or max(height, width), model.halo + 2  # Bicubic reaches two pixels.
+    halo += 0 if alpha is None else _BLEED
     for y in range(0, height, tile):
         for x in range(0, width, tile):
             top, left = max(0, y - halo), max(0, x - halo)
-            window = source[:, top : y + tile + halo, left : x + tile + halo]
-            values = _enlarge_window(window * (255 / white_of(pixels.dtype)), model)
+            rows, columns = slice(top, y + tile + halo), slice(left, x + tile + halo)
+            window = source[:, rows, columns] * (255 / white_of(pixels.dtype))
+            if alpha is not None:
+                _bleed(window, alpha[rows, columns] > 0)
+            values = _enlarge_window(window, model)
             part = target[:, y * scale : (y + tile) * scale, x * scale : (x + tile) * scale]
             values = values[:, (y - top) * scale :, (x - left) * scale :]
             store_levels(values[:, : part.shape[1], : part.shape[2]], 255, part)
     return out
+
+
+def _bleed(planes: Array, visible: Array) -> None:
+    """Spread visible colours under transparent pixels, whose own would show as a fringe."""
+    height, width = visible.shape
+    for _ in range(0 if visible.all() else _BLEED):
+        padded = np.pad(np.concatenate([planes * visible, visible[None]]), ((0, 0), (1, 1), (1, 1)))
+        near = np.sum([padded[:, y : y + height, x : x + width] for y, x in np.ndindex(3, 3)], 0)
+        reached = ~visible & (near[-1] > 0)
+        planes[:, reached] = near[:-1, reached] / near[-1, reached]
+        visible = visible | reached
 
 
 def _enlarge_window(planes: Array, model: Enlarger) -> Array:
@@ -121,12 +138,6 @@ def _plan_outputs(images: str, output_path: str) -> tuple[list[Source], list[Pat
         return sources, [output]
     if output.suffix.lower() in _FORMATS and not output.is_dir():
         raise OptionError(f"{images} is not a single image, so the output must be a folder.")
-    # The results of an earlier run, in a folder inside the input, are not inputs.
-    folder = Path(os.path.realpath(output))
-    outside = [source for source in sources if not Path(source.path).is_relative_to(folder)]
-    if os.path.isdir(images) and not outside:
-        raise SRDataError(f"{output} holds the input images. Choose another output folder.")
-    sources = outside if os.path.isdir(images) else sources
     stems = safe_stems(stem_of(source.name) for source in sources)
     return sources, [output / f"{stem}.png" for stem in stems]
 
