@@ -57,9 +57,10 @@ class Batch(UserList[Any]):
         return list, (self.data,)
 
 
-def marked(samples: Iterable[Sample]) -> list[Any]:
-    """Return whole images that, if they cannot be stacked, fail with our message."""
-    return [_Marked(sample) for sample in samples]
+def marked(sample: Any) -> Any:
+    """Return a pair of whole images that, if it cannot be stacked, fails with our message."""
+    plain = type(sample) is tuple and [*map(type, sample)] == [torch.Tensor] * 2
+    return _Marked(sample) if plain and sample[1].ndim > 1 else sample
 
 
 def _collate(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:

@@ -34,6 +34,7 @@ class _PairDataset(Dataset[Sample]):
         self.h5_file, self.transform = h5_file, transform
         self._handle = Handle.open(request)
         self._length = len(self._handle.reader())
+        self._epochs: Epochs | None = None
         #: For a split: where each of its stretches starts in it, and in the whole file.
         self._stretches: tuple[Array, Array] | None = None
 
@@ -96,6 +97,8 @@ class _PairDataset(Dataset[Sample]):
         for half, side in zip(halves, (ours & first, ours & ~first), strict=True):
             here = running_total(counts[side])
             half._length, half._stretches = int(here[-1]), (here[:-1], starts[side])
+            if self._epochs is not None:  # Fixing one half's epoch must not freeze the other.
+                half._epochs = Epochs(len(reader))
         return halves
 
     def locate(self, index: SupportsIndex) -> Location:
@@ -220,13 +223,8 @@ class H5EvalDataset(_PairDataset):
             top, left = ((side - size) // 2 for side in lr.shape[1:])
             lr = lr[:, top : top + size, left : left + size].copy()
             hr = hr[:, top * ratio :, left * ratio :][:, : size * ratio, : size * ratio].copy()
-        sample: Sample = self._transformed(torch.from_numpy(lr), torch.from_numpy(hr))
+        sample: Sample = marked(self._transformed(torch.from_numpy(lr), torch.from_numpy(hr)))
         return sample
-
-    def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
-        samples = [self[index] for index in indices]
-        pairs = all(type(s) is tuple and [*map(type, s)] == [torch.Tensor] * 2 for s in samples)
-        return marked(samples) if pairs and len(samples) > 1 else samples
 
 
 TrainDataset = H5PatchDataset

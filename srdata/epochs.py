@@ -1,5 +1,7 @@
 """Which epoch a dataset is in, shared with its DataLoader workers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,14 +29,32 @@ class Epochs:
     def __setstate__(self, tensors: tuple[Any, ...]) -> None:
         self._shared = tuple(tensor.share_memory_() for tensor in tensors)
         self._epoch, self._reads = self._shared[0].numpy(), self._shared[1].numpy().view(np.uint16)
+        self._served: int | None = None
+        self._held = False
+        self.loaders_from_zero = 0
+
+    @property
+    def chosen(self) -> int | None:
+        return int(self._epoch[0]) if self._epoch[0] >= 0 else None
 
     def set(self, epoch: int) -> None:
-        self._epoch[0] = epoch
+        self._epoch[0], self._served = epoch, None
+
+    @contextmanager
+    def serving(self, epoch: int) -> Iterator[None]:
+        """Read as in a loader's ``epoch``, without fixing the epoch for anyone else."""
+        self._served, self._held = epoch, True
+        try:
+            yield
+        finally:
+            self._held = False
 
     def of(self, indices: Array, reading: bool) -> int | Array:
         """Return the epoch of this read, or if not ``reading``, that of the latest one."""
-        if self._epoch[0] >= 0:
-            return int(self._epoch[0])
+        if reading and not self._held:
+            self._served = None
+        if (epoch := self.chosen if self._served is None else self._served) is not None:
+            return epoch
         counters = indices % len(self._reads)
         reads: Array = self._reads[counters]
         if not reading:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from torch.utils.data import Dataset, Subset, default_collate
 from srdata.batches import Batch, Sample
 from srdata.datasets import H5PatchDataset
 from srdata.device import DevicePlanes, usable_device
-from srdata.errors import OptionError, SRDataError, whole_number
+from srdata.epochs import Epochs
+from srdata.errors import OptionError, SRDataError, warn, whole_number
 from srdata.levels import Array
 from srdata.order import permutation
 from srdata.store.reader import Jitter
@@ -58,6 +61,8 @@ class PatchLoader:
         self._epoch = self._served = 0
         self._begun = False
         self._base, self._chosen = unwrap(dataset)
+        self._epochs = self._base._epochs if isinstance(self._base, H5PatchDataset) else None
+        self._told, self._followed = False, -1
         self._planes = None
         if gathers(self._base) and self._base.transform is None:
             self._planes = DevicePlanes.load(self._base._handle.reader(), self._device)
@@ -68,8 +73,12 @@ class PatchLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of ``epoch``. A loaded place in that same epoch is kept."""
+        self._told = True
         if whole_number("epoch", epoch, 0) != self._epoch or self._begun:
-            self._epoch, self._served, self._begun = int(epoch), 0, False
+            self._start(int(epoch))
+
+    def _start(self, epoch: int) -> None:
+        self._epoch, self._served, self._begun = epoch, 0, False
 
     def state_dict(self) -> dict[str, int]:
         """Return the place after the last batch served, as plain numbers."""
@@ -89,6 +98,7 @@ class PatchLoader:
         self._seed = whole_number("seed", state["seed"], 0)
         self._served = whole_number("batches", state["batches"], 0, len(self))
         self._epoch, self._begun = whole_number("epoch", state["epoch"], 0), False
+        self._told = True
 
     def _settings(self) -> dict[str, int]:
         return {
@@ -102,9 +112,24 @@ class PatchLoader:
 
     def __iter__(self) -> Iterator[Sample]:
         if self._begun:  # The last pass was abandoned.
-            self.set_epoch(self._epoch + 1)
+            self._start(self._epoch + 1)
+        if self._epochs is not None and not self._told:
+            self._follow(self._epochs)
         self._begun = True
         return self._pass(self._epoch, self._served)
+
+    def _follow(self, epochs: Epochs) -> None:
+        """Take up an epoch that was set on the dataset, or see if crops are being repeated."""
+        if epochs.chosen is not None and epochs.chosen != self._followed:
+            self._followed = epochs.chosen
+            self._start(epochs.chosen)
+        elif self._epoch == 0:
+            epochs.loaders_from_zero += 1
+            if epochs.loaders_from_zero == 3:
+                warn(
+                    "Each new PatchLoader starts at epoch 0, with the same crops as the last. "
+                    "Keep one loader for all epochs, or call set_epoch."
+                )
 
     def _pass(self, epoch: int, served: int) -> Iterator[Sample]:
         size = self.batch_size
@@ -122,19 +147,20 @@ class PatchLoader:
                     self._served = served
                 yield batch
         if self._epoch == epoch:
-            self.set_epoch(epoch + 1)
+            self._start(epoch + 1)
 
     def _batches(self, indices: Array, epoch: int) -> Iterator[Sample]:
         base, size = self._base, self.batch_size
+        in_epoch = partial(self._epochs.serving, epoch) if self._epochs else nullcontext
         if not gathers(base):
-            if isinstance(base, H5PatchDataset):
-                base.set_epoch(epoch)
             for start in range(0, len(indices), size):
-                samples = [base[index] for index in indices[start : start + size].tolist()]
+                with in_epoch():
+                    samples = [base[index] for index in indices[start : start + size].tolist()]
                 yield self._deliver(default_collate(samples))
             return
         indices = base._in_file(indices)
-        jitter = base._jitter(indices, epoch=epoch)
+        with in_epoch():
+            jitter = base._jitter(indices)
         if self._planes is not None:
             yield from self._planes.batches(indices, jitter, size)
             return

@@ -135,8 +135,14 @@ def test_eval_images_of_different_sizes_batch_only_when_cropped(eval_file, image
         (69, 90),
         (99, 63),
     ]
-    with pytest.raises(SRDataError, match=r"90x69, 63x99.*batch_size=1.*crop=N"):
-        next(iter(DataLoader(H5EvalDataset(eval_file), 2)))
+    dataset = H5EvalDataset(eval_file)
+    for loader in (
+        DataLoader(dataset, 2),
+        DataLoader(dataset + dataset, 2),
+        srdata.PatchLoader(dataset, 2),
+    ):
+        with pytest.raises(SRDataError, match=r"90x69, 63x99.*batch_size=1.*crop=N"):
+            next(iter(loader))
     assert next(iter(DataLoader(H5EvalDataset(eval_file), 2, collate_fn=len))) == 2
     srdata.prepare(images, "small.h5", preset="espcn", eval=True)
     lr, hr = next(iter(DataLoader(H5EvalDataset("small.h5", crop=10), 4)))

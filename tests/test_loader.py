@@ -119,7 +119,7 @@ def test_cuda_batches_equal_cpu_batches(patch_file):
     dataset = H5PatchDataset(patch_file, flips=True)
     on_gpu = joined(PatchLoader(dataset, 16, True, device="cuda"))
     assert same([t.cpu() for t in on_gpu], joined(PatchLoader(dataset, 16, True)))
-    assert next(iter(PatchLoader(dataset, pin_memory=True)))[0].is_pinned()
+    assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
 
 
 def test_a_device_that_is_not_there_is_named(patch_file):
@@ -142,3 +142,21 @@ dist.destroy_process_group()
     assert [(steps, len(batches)) for steps, batches in shares] == [(2, 2), (2, 2)]
     pairs = {hr.numpy().tobytes() for _, batches in shares for hr in torch.cat(batches)}
     assert len(pairs) == 64
+
+
+def test_a_loader_follows_the_datasets_epoch_and_warns_of_repeated_crops(patch_file):
+    dataset = H5PatchDataset(patch_file, random_crop=True)
+    loader, places = PatchLoader(dataset, 64), set()
+    for _ in range(3):
+        list(loader)
+        places.add(dataset.locate(0))
+    assert len(places) == 3
+    list(PatchLoader(dataset, 64))
+    with pytest.warns(srdata.SRDataWarning, match="same crops"):
+        list(PatchLoader(dataset, 64))
+    dataset.set_epoch(7)
+    assert same(joined(PatchLoader(dataset, 64)), everything(dataset))
+    train, validation = dataset.split(0.5)
+    validation.set_epoch(0)
+    assert same(everything(validation), everything(validation))
+    assert not same(everything(train), everything(train))
