@@ -271,3 +271,34 @@ def test_a_truncated_file_is_refused_even_if_the_program_allows_them(kind, monke
     with pytest.raises(SRDataError, match=r"a\.img: .*damaged"):
         read("a.img")
     assert ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+@pytest.mark.parametrize("name", ["a.pgm", "a.png", "a.tif"])
+def test_twelve_bits_in_a_sixteen_bit_file_warn_in_any_format(name):
+    Image.fromarray(DEEP[..., 0] >> 4).save(name)
+    with pytest.warns(SRDataWarning, match="--white-level 4095"):
+        srdata.prepare(name, eval=True)
+    close(read(name, white_level=4095), (DEEP[..., 0] >> 4) / 4095 * 255)
+
+
+def test_a_white_level_that_blackens_unit_floats_warns():
+    with pytest.warns(SRDataWarning, match="nearly black"):
+        srdata.prepare(AWKWARD / "images/float01.tif", white_level=255)
+
+
+@pytest.mark.parametrize(
+    ("kind", "damage"),
+    [
+        ("JPEG", lambda data: data[:4000] + bytes(4096) + data[8096:]),
+        ("JPEG", lambda data: data[: len(data) // 2] + b"\xff\xd9"),
+        ("WEBP", lambda data: data[: len(data) // 2].ljust(len(data), b"\0")),
+    ],
+)
+def test_damage_that_still_decodes_draws_a_warning(kind, damage):
+    whole = io.BytesIO()
+    Image.fromarray(photo(300, 300)).save(whole, kind, quality=90)
+    Path("a.jpg").write_bytes(whole.getvalue())
+    assert not srdata.prepare("a.jpg").warnings
+    Path("a.jpg").write_bytes(damage(whole.getvalue()))
+    with pytest.warns(SRDataWarning, match="may be damaged"):
+        srdata.prepare("a.jpg")

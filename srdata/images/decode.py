@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from srdata.errors import MissingExtraError, SRDataError, format_bytes, real_number, whole_number
+from srdata.images.damage import signs_of_damage
 from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow, strict_pillow
 from srdata.images.raster import Opened, Unreadable
@@ -60,10 +61,13 @@ class Decoder:
     def picture(self, source: Source, contents: bytes | None = None) -> Picture:
         """Decode ``source``, from its ``contents`` if the caller has them already."""
         with _blame(source):
-            opened = self._open(source, io.BytesIO(contents or self.contents(source)))
+            contents = contents or self.contents(source)
+            opened = self._open(source, io.BytesIO(contents))
             raster, deep = opened.read(), opened.deep
             del opened  # Frees the decoder's own copy of the pixels.
-            return to_picture(raster, deep, self.white_level)
+            picture = to_picture(raster, deep, self.white_level)
+            picture.notes.extend(signs_of_damage(contents, picture.pixels))
+            return picture
 
     def classic_picture(self, source: Source, contents: bytes) -> Picture:
         """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""

@@ -21,6 +21,8 @@ def open_tiff(file: IO[bytes]) -> Opened:
     import_extra("imagecodecs", "formats", purpose)
     file.seek(0)
     tiff = tifffile.TiffFile(file, name="image")
+    if not tiff.pages or not tiff.pages.first.dataoffsets:
+        raise OSError("its directory of images is missing")
     page = tiff.pages.first
     model, channels = _TIFF_MODELS.get(int(page.photometric), ("grey", 0))
     extras = [int(kind) for kind in page.extrasamples]

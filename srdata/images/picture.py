@@ -55,6 +55,8 @@ def to_picture(raster: Raster, deep: bool, white_level: float | None) -> Picture
                 f"is 16-bit but no value exceeds {2**bits - 1}, so it reads as very dark. "
                 f"If it holds {bits}-bit data, pass --white-level {2**bits - 1}."
             )
+        if samples.dtype.kind == "f" and 0 < peak <= 1 < white / 4:
+            notes.append(f"has no value above 1, so --white-level {white:g} makes it nearly black.")
     pixels = to_depth(pixels, white, dtype)
     if raster.inverted:
         pixels = white_of(dtype) - pixels

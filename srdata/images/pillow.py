@@ -211,5 +211,8 @@ def _read_netpbm(file: IO[bytes], image: Any) -> Raster:
         samples = np.frombuffer(file.read(2 * size), ">u2")
     if samples.size < size:
         raise OSError("image file is truncated")
-    samples = samples.reshape(shape)
-    return Raster(samples, model_of(samples), white=_netpbm_white(image))
+    samples, white = samples.reshape(shape), _netpbm_white(image)
+    if not 0 <= samples.min() <= samples.max() <= white:
+        raise OSError(f"values beyond its own maximum of {white}")
+    # Most programs write 65535 whatever the data's depth, so it says no more than the type does.
+    return Raster(samples.astype(np.uint16), model_of(samples), None if white == 65535 else white)
