@@ -73,12 +73,19 @@ def _as_batches(
             f"The images have shapes {a.shape} and {b.shape}. They must share one shape: "
             "(H, W), (H, W, C), (C, H, W) or (N, C, H, W)."
         )
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        raise OptionError("An image holds NaN or infinite values, so it has no score.")
     white = data_range_of(b, data_range)
     if data_range is None and a.dtype.kind == "u" and data_range_of(a, None) != white:
         raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
-    if data_range is None and a.dtype.kind == "f" and white > 1 and 0 < a.max() <= 2 < b.mean():
+    if (
+        data_range is None
+        and a.dtype.kind == "f"
+        and (0 < a.max() <= 2 < b.mean() or (white == 1 and a.mean() > 16))
+    ):
         raise OptionError(
-            f"The image runs from 0 to 1 but the reference to {white:g}. Put both on one scale."
+            f"The image reaches {a.max():g} but white is {white:g} in the reference. "
+            "Put both on one scale, or pass data_range=."
         )
     both = np.stack([a, b]).astype(np.float64)
     if a.ndim > 2 and a.shape[-1] <= 4 < a.shape[-3]:

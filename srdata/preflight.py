@@ -150,10 +150,14 @@ def _read(
                 yield some, lr, hr
             return
         samples = _fetched(dataset, indices.tolist(), survey)
+    previous: list[Any] = []
     while group := dict(itertools.islice(samples, batch_size if collate else 1)):
         try:
             if collate:
                 lr, hr = _as_pair(collate(list(group.values())))
+                if previous and batch_size > 1:  # A shuffle would mix the batches.
+                    collate([previous[0], *list(group.values())[: batch_size - 1]])
+                previous = previous or list(group.values())
             else:
                 lr, hr = (values[None] for values in _as_pair(*group.values()))
         except Exception as error:
@@ -190,7 +194,10 @@ def _model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) 
     if isinstance(model, torch.nn.Module):
         if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
             model = model.module
-        model = copy.deepcopy(model).cpu().eval()
+        # weight_norm leaves a computed weight on each layer, which deepcopy refuses.
+        values = (value for module in model.modules() for value in vars(module).values())
+        computed = {id(v): v.detach().cpu() for v in values if torch.is_tensor(v) and not v.is_leaf}
+        model = copy.deepcopy(model, computed).cpu().eval()
     try:
         with torch.no_grad():
             output = as_array(model(batch))

@@ -97,3 +97,12 @@ def test_a_missing_extra_is_named(module, line, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     result = cli(*line.split())
     assert (result.exit_code, f"pip install '.[{extra}]'" in result.stderr) == (1, True)
+
+
+def test_a_test_image_cropped_to_a_multiple_of_the_scale_is_a_leak():
+    with Image.open(SAMPLES / "train/grass.png") as image:
+        image.crop((0, 0, 131, 143)).save("test.png")
+        image.crop((0, 0, 120, 132)).save("train.jpg")
+    assert [leak.against for leak in srdata.audit("train.jpg", against="test.png").leaks] == [
+        "test.png"
+    ]

@@ -101,3 +101,14 @@ def test_dropped_pairs_are_counted_and_can_be_previewed(images, patch_file):
     refused = cli("preview", patch_file, "--dropped")
     assert (refused.exit_code, "--min-std" in refused.stderr) == (1, True)
     assert cli("preview", "a.h5", "-o", "a.h5").exit_code == 2
+
+
+def test_a_collate_function_that_only_stacks_is_tried_across_batches():
+    data = [*pairs(4), (torch.rand(1, 9, 9), torch.rand(1, 9, 9))]
+    with pytest.raises(SRDataError, match="sample 4 failed in collate_fn"):
+        check(DataLoader(data, 2, collate_fn=lambda batch: torch.utils.data.default_collate(batch)))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_model_with_weight_norm_can_be_checked():
+    assert check(pairs(), nn.utils.weight_norm(nn.Conv2d(1, 1, 1))).samples == 30

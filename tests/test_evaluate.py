@@ -165,3 +165,9 @@ def test_images_saved_beside_a_result_are_not_taken_for_it():
         evaluate("set", scale=3, results_dir="tool")
     with pytest.raises(SRDataError, match="scored more than once"):
         evaluate("set", scale=[2, 3], results_dir="set")
+
+
+def test_a_set_may_follow_the_scales(images):
+    shutil.copytree(images, "291")
+    rows = json.loads(cli("evaluate", "--json", "--scale=2,3", 4, "291").stdout)
+    assert [(row["dataset"], row["scale"]) for row in rows] == [("291", s) for s in (2, 3, 4)]

@@ -46,7 +46,14 @@ def test_arrays_tensors_and_batches_score_alike(metric):
 
 
 @pytest.mark.parametrize(
-    ("image", "reference"), [(NOISY / 255, CLEAN), (NOISY, CLEAN / 255), (NOISY[1:], CLEAN)]
+    ("image", "reference"),
+    [
+        (NOISY / 255, CLEAN),
+        (NOISY, CLEAN / 255),
+        (NOISY[1:], CLEAN),
+        (NOISY * 1.0, CLEAN / 255),
+        (NOISY + np.inf, CLEAN),
+    ],
 )
 def test_mixed_scales_and_shapes_are_refused(image, reference):
     with pytest.raises(SRDataError):

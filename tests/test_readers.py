@@ -177,3 +177,17 @@ def test_features_that_need_planes_say_so():
             H5PatchDataset("a.h5", **options)
     with pytest.raises(SRDataError, match="split by source"):
         H5PatchDataset("a.h5").split(0.5)
+
+
+def test_our_classic_file_is_read_by_its_values_once_someone_rescales_it(images):
+    expected = everything(H5PatchDataset(srdata.prepare(images, "a.h5", layout="classic").path))
+    with h5py.File("a.h5", "r+") as file:
+        for array in file.values():
+            array[...] = array[()] / 255
+    assert same(everything(H5PatchDataset("a.h5")), expected)
+
+
+def test_verify_notices_a_file_that_was_never_finished():
+    half = np.concatenate([UNIT, 0 * UNIT])
+    (problem,) = srdata.verify(save({"data": half, "label": half})).problems
+    assert "never finished" in problem

@@ -1,5 +1,6 @@
 """The options that commands share, and a command class that groups and spreads options."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import click
 
 from srdata.images.decode import MAX_PIXELS
 
-_NUMBERS = re.compile(r"[\d.]+(,[\d.]+)*,?")
+_NUMBERS = re.compile(r"\.?\d[\d.,]*")
 
 
 class Command(click.Command):
@@ -28,11 +29,14 @@ class Command(click.Command):
             if option.multiple and option.type in (click.INT, click.FLOAT)
             for flag in option.opts
         }
+        takes_paths = any(isinstance(param, click.Argument) for param in self.params)
         spread: list[str] = []
         flag = None
         for given in args:
             for word in given.split("=", 1) if given.partition("=")[0] in lists else [given]:
-                if flag and _NUMBERS.fullmatch(word):
+                # After the first value, a folder named with digits is an argument.
+                is_path = takes_paths and spread[-1:] != [flag] and os.path.exists(word)
+                if flag and _NUMBERS.fullmatch(word) and not is_path:
                     for number in word.rstrip(",").split(","):
                         spread += [number] if spread[-1] == flag else [flag, number]
                 else:

@@ -23,6 +23,7 @@ _THUMBNAIL = 32  # The size at which a perceptual hash looks at a picture.
 _MOST_BITS_APART = 16
 # Hashes only nominate. Skies and gradients share them by chance; they do not share fine detail.
 _LEAST_SIMILARITY = 0.65
+_TRIMS = (1, 4, 12)  # Test sets often go round cropped to a multiple of their scales.
 _TURNS = ("", "rotated 90", "rotated 180", "rotated 270")
 _ORIENTATIONS = (*_TURNS, *(f"{turn} and flipped".removeprefix(" and ") for turn in _TURNS))
 
@@ -74,8 +75,8 @@ def audit(
 ) -> Audited:
     """Audit the training images in ``images_dir``, and look for copies of those in ``against``.
 
-    Copies are found when resized, recompressed, turned by quarter turns or flipped. Crops and
-    tilts are not. An image is too small if a side is under ``min_size``.
+    Copies are found when resized, recompressed, turned by quarter turns or flipped. Tilts and
+    crops of more than a few pixels are not. An image is too small if a side is under ``min_size``.
     """
     imagehash = import_extra("imagehash", "audit", "srdata audit")
     min_size, threads = whole_number("--min-size", min_size, 1), usable_cores(jobs)
@@ -88,13 +89,19 @@ def audit(
         warnings += more.warnings
     notes: list[tuple[str, str]] = []
 
-    def examine(job: Job) -> _Print | BadSource:
+    test_sources = set(sources[len(found.sources) :])
+
+    def examine(job: Job) -> list[_Print] | BadSource:
         try:
             picture = decoder.picture(job.source)
         except BadSource as error:
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
         notes.extend((job.source.name, note) for note in picture.notes)
-        return _fingerprint(job.source.name, picture.on_white(), imagehash)
+        pixels = picture.on_white()
+        height, width = pixels.shape[:2]
+        steps = _TRIMS if job.source in test_sources else (1,)
+        sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
+        return [_fingerprint(job.source.name, pixels[:h, :w], imagehash) for h, w in sizes if h * w]
 
     work = read_headers([Job(source) for source in sources], decoder, 1, threads)
     results = []
@@ -105,7 +112,7 @@ def audit(
     for message in warnings + summarise_notes(sorted(notes)):
         warn(message)
     train, test = (
-        [result for result in half if isinstance(result, _Print)]
+        [item for result in half if isinstance(result, list) for item in result]
         for half in (results[: len(found.sources)], results[len(found.sources) :])
     )
     bad = [{"name": r.args[0], "cause": r.args[1]} for r in results if isinstance(r, BadSource)]

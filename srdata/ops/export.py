@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.errors import SRDataError, bullets, one_of
+from srdata.errors import SRDataError, bullets, one_of, warn
 from srdata.images.find import PathLike
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.levels import Array, to_depth
@@ -68,6 +68,11 @@ def export(
 def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Exported:
     if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
         raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
+    if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1]:
+        warn(
+            f"{reader.path} holds upsampled inputs, so the LR images are no smaller than the HR. "
+            "For small LR images, prepare it with --preset edsr, espcn or fsrcnn."
+        )
     stems, size = list(safe_stems(_stems(reader))), 0
     with staged(output / "HR") as stage:
         folders = stage.folder / "LR", stage.folder / "HR"

@@ -1,13 +1,12 @@
 """Writing pairs out ready cut, for readers that know nothing of srdata."""
 
 import math
-import zlib
 from typing import Any, BinaryIO
 
 from srdata.errors import SRDataError
 from srdata.parallel import Progress
 from srdata.store import schema
-from srdata.store.foreign import NOTE, format_checksum
+from srdata.store.foreign import NOTE, add_to_checksums, format_checksum
 from srdata.store.reader import Reader, Run, Shape
 from srdata.store.skeleton import Skeleton
 
@@ -64,11 +63,11 @@ class ClassicWriter:
         for run in self._runs:
             sums = [0, 0]
             for batch in reader.stream(done, done + run.pairs, self._white):
-                for side, (values, offsets) in enumerate(zip(batch, self._offsets, strict=True)):
+                for values, offsets in zip(batch, self._offsets, strict=True):
                     skip = done * 4 * math.prod(values.shape[1:])
                     file.seek(offsets[done] if reader.whole_images else offsets[0] + skip)
                     file.write(values.data)
-                    sums[side] = zlib.crc32(values.data, sums[side])
+                sums = add_to_checksums(sums, batch)
                 done += len(batch[0])
                 if progress:
                     progress(done, len(reader))

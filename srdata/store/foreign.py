@@ -109,6 +109,8 @@ class ForeignReader(Reader):
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
         self._note = self._read_note(file, root)
+        if self._note and not self._note_fits_values():
+            self._note, self.recipe = {}, None
         self.has_checksums = bool(self._note) and value_range in (None, self._note["white"])
         if value_range is None and self._note:
             value_range = self._note["white"]
@@ -132,6 +134,19 @@ class ForeignReader(Reader):
             return {}  # Another tool has added or removed pairs since.
         self.recipe = Recipe.from_dict(note["recipe"]) if note["recipe"] else None
         return note
+
+    def _note_fits_values(self) -> bool:
+        """False if the arrays have been rescaled in place since we wrote them."""
+        white = self._note["white"]
+        self._range = 0, white
+        peak = max(self.pair(index, white)[1].max() for index in (0, self._length // 2))
+        if not (peak < white / 100 or peak > 16 * white):
+            return True
+        *run, checksum = next(run for run in self._note["runs"] if Run(*run[:-1]).pairs)
+        sums = [0, 0]
+        for batch in self.stream(0, Run(*run).pairs, white):
+            sums = add_to_checksums(sums, batch)
+        return bool(format_checksum(sums) == checksum)
 
     def _sample(self, side: int) -> Iterator[Array]:
         if self.whole_images:
@@ -214,7 +229,7 @@ class ForeignReader(Reader):
             sums, first = [0, 0], start
             faults: dict[str, list[int]] = {"NaN or infinite values": [], "values out of range": []}
             for batch in self.stream(start, start + pairs, white):
-                sums = [zlib.crc32(v.data, crc) for v, crc in zip(batch, sums, strict=True)]
+                sums = add_to_checksums(sums, batch)
                 low = np.minimum(*(values.min(axis=(1, 2, 3)) for values in batch)) / white
                 high = np.maximum(*(values.max(axis=(1, 2, 3)) for values in batch)) / white
                 finite = np.isfinite(low) & np.isfinite(high)
@@ -229,6 +244,14 @@ class ForeignReader(Reader):
                 if found:
                     yield f"{where}: {fault} in {count(len(found), 'pair')}: {few(found)}."
             start += pairs
+        # HDF5 reads as zeros whatever an interrupted script had not yet written.
+        last = range(max(0, len(self) - 2), len(self))
+        if not self._note and not any(part.any() for index in last for part in self.pair(index)):
+            yield "The last pairs are all zeros, as in a file that was never finished."
+
+
+def add_to_checksums(sums: Sequence[int], batch: Pair) -> list[int]:
+    return [zlib.crc32(values.data, crc) for values, crc in zip(batch, sums, strict=True)]
 
 
 def format_checksum(sums: Sequence[int]) -> str:
