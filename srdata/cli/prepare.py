@@ -49,7 +49,7 @@ _HEADINGS = {
 @click.option(
     "--dtype",
     type=click.Choice(list(WHITE)),
-    help="How planes are stored.  [default: uint8; uint16 if a source is deeper; float32 with --eval]",
+    help="How planes are stored.  [default: uint8; uint16 for deep sources; float32 for --eval]",
 )
 @options.force
 @click.option(

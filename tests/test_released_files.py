@@ -1,0 +1,48 @@
+"""Files as each released format version wrote them. Every later release must read them whole."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import DATA
+
+import srdata
+
+V1 = DATA / "v1"
+FILES = json.loads((V1 / "files.json").read_text())
+
+
+def check_pairs(dataset, name):
+    with np.load(V1 / "expected.npz") as expected:
+        for side, tensors in zip(("lr", "hr"), zip(*dataset, strict=True), strict=True):
+            values = torch.cat([tensor.flatten() for tensor in tensors])
+            np.testing.assert_array_equal(values, expected[f"{name}_{side}"])
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_version_1_file_opens_whole(name):
+    path, facts = V1 / f"{name}.h5", FILES[name]
+    found = srdata.info(path)
+    assert (found.pairs, found.content_id) == (facts["pairs"], facts["content_id"])
+    assert srdata.verify(path).ok
+    dataset = srdata.H5EvalDataset if facts["options"].get("eval") else srdata.H5PatchDataset
+    check_pairs(dataset(path), name)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_same_recipe_still_gives_the_same_pixels(name):
+    built = srdata.prepare(V1 / "images", **FILES[name]["options"])
+    assert built.content_id == FILES[name]["content_id"]
+
+
+def test_version_1_shards_open_and_merge():
+    shards = [V1 / "shard1.h5", V1 / "shard0.h5"]
+    check_pairs(srdata.H5PatchDataset(shards), "compact_patches")
+    assert srdata.merge(shards, "a.h5").content_id == FILES["compact_patches"]["content_id"]
+
+
+def test_a_version_1_checkpoint_gives_its_output():
+    with np.load(V1 / "expected.npz") as expected, torch.no_grad():
+        output = srdata.models.load(V1 / "checkpoint.pt")(torch.tensor(expected["network_input"]))
+        np.testing.assert_allclose(output, expected["network_output"], atol=1e-5)
