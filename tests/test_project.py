@@ -1,0 +1,126 @@
+"""The layers, the docs' examples, and the installed package."""
+
+import ast
+import doctest
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, SAMPLES, cli, photo, write_images
+from PIL import Image
+
+import srdata
+from srdata import color, metrics, resample
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_imports_follow_the_documented_layers():
+    table = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
+    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
+    layer = {name: n for n, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
+    allowed = {"h5py": layer["store"], "torch": layer["datasets"], "click": layer["cli"]}
+    for path in (ROOT / "srdata").rglob("*.py"):
+        name = Path(path.relative_to(ROOT / "srdata").parts[0]).stem
+        for node in [] if name.startswith("__") else ast.walk(ast.parse(path.read_text())):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
+                package, *inside = module.split(".")
+                assert allowed.get(package, layer[name]) == layer[name], (path, module)
+                if package == "srdata" and inside:
+                    assert layer[inside[0]] <= layer[name], (path, module)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+def test_the_examples_run(page):
+    write_images("photos", [(70, 91), (101, 64)])
+    for folder, pixels in (
+        ("Set5", np.asarray(Image.open(SAMPLES / "train/camera.png"))[100:190, 200:290]),
+        ("DIV2K_HR", photo(150, 150)),
+        ("DIV2K_LR", srdata.imresize(photo(150, 150), 1 / 3)),
+    ):
+        Path(folder).mkdir()
+        Image.fromarray(pixels).save(f"{folder}/0001.png")
+    Path("sample_images").symlink_to(SAMPLES)
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(text, names)
+        for line in text.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(re.sub(r"--minutes \S+", "--epochs 1", line), True)
+            result = cli(*arguments)
+            assert (program, result.exit_code) == ("srdata", 0), result.output
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w ]", "", h).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"with_aug": True, "label_border": 6},
+        {"preset": "edsr", "patch_size": 5, "stride": 2, "aug_flip": True, "min_std": 20},
+        {"preset": "vdsr", "scale": [2, 3], "dtype": "uint16", "aug_rotations": [270, 90]},
+        {"preset": "espcn", "eval": True},
+    ],
+)
+def test_the_reader_in_the_format_page_reads_what_we_do(images, options):
+    names = {}
+    exec(blocks(ROOT / "docs/format.md")[0][1], names)
+    path = srdata.prepare(images, **options).path
+    dataset = (srdata.H5EvalDataset if "eval" in options else srdata.H5PatchDataset)(path)
+    for theirs, ours in zip(names["read_pairs"](path), dataset, strict=True):
+        for a, b in zip(theirs, ours, strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+@pytest.mark.parametrize("module", [color, metrics, resample])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_every_public_name_loads_and_every_option_has_help():
+    assert all(getattr(srdata, name).__doc__ for name in srdata.__all__)
+    group = srdata.cli.main
+    for name in group.list_commands(None):
+        assert cli(name, "--help").exit_code == 0
+        options = [p for p in group.get_command(None, name).params if p.param_type_name == "option"]
+        assert all(option.help for option in options)
+    assert "\nAugmentation:\n" in cli("prepare", "--help").stdout
+
+
+def test_the_example_script_beats_bicubic():
+    line = [sys.executable, ROOT / "scripts/train_srcnn.py", "--epochs", "1"]
+    ours, bicubic = re.findall(r"([\d.]+) dB", subprocess.check_output(line, text=True))
+    assert float(ours) > float(bicubic) + 0.2
+
+
+def test_the_wheel_holds_the_samples_and_runs_outside_the_checkout():
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", Path.cwd()],
+        cwd=ROOT,
+        check=True,
+    )
+    (wheel,) = Path().glob("*.whl")
+    subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, "."], check=True)
+    assert Path("srdata/py.typed").exists()
+    assert Path("srdata/sample_images/CREDITS.md").exists()
+    code = "import srdata; print(srdata.__file__, srdata.prepare(scale=3).pairs)"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == [str(Path("srdata/__init__.py").resolve()), "6007"]
