@@ -27,7 +27,7 @@ class BadSource(SRDataError):
         return ": ".join(self.args)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Header:
     """An image's upright size, and whether it has more than 8 bits a sample."""
 

@@ -26,7 +26,7 @@ _SIGNATURES = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Source:
     """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``."""
 

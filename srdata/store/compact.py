@@ -51,8 +51,8 @@ class CompactReader(Reader):
             [self.identity.encode(), *arrays]
         ):
             raise file.damaged("its index and metadata do not match their checksum")
-        # Copied, so that a file written over in place cannot move an index that has been checked.
-        self.planes, self.kept, self._sources, manifest = (array.copy() for array in arrays)
+        planes, self.kept, self._sources, manifest = arrays
+        self.planes = planes.copy()  # Writing over the file must not move a checked index.
         fields = json.loads(manifest.tobytes())
         self.recipe = Recipe.from_dict(fields["recipe"])
         self.skipped = [{**s, "name": s["name"], "cause": s["cause"]} for s in fields["skipped"]]

@@ -14,7 +14,6 @@ import numpy as np
 from h5py import h5d, h5f, h5fd, h5g, h5p, h5s, h5t
 from numpy.typing import DTypeLike
 
-from srdata.levels import Array
 from srdata.store.mapped import Cursor
 
 _PAGE = 4096
@@ -82,9 +81,6 @@ class Skeleton:
 
     def add_group(self, name: str) -> None:
         h5g.create(self._file.id, name.encode(), gcpl=_timeless(h5p.GROUP_CREATE))
-
-    def add_array(self, name: str, values: Array) -> None:
-        self._file.create_dataset(name, data=values, track_times=False)
 
     def add_space(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> int:
         """Add a contiguous dataset and return the offset at which the caller must write it."""

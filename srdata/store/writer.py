@@ -53,7 +53,7 @@ class CompactWriter:
         self.position = self._start  #: Where the next source's pixels go.
         self._values = self._source_count = 0
         self._planes = array("q")
-        self._kept, self._sources, self._checksums = bytearray(), bytearray(), bytearray()
+        self._kept, self._sources, self._checksums = bytearray(), bytearray(b"["), bytearray()
         self._skipped: list[dict[str, Any]] = []
 
     def add(self, entry: Entry, pixels: Iterable[Array] = ()) -> None:
@@ -71,7 +71,7 @@ class CompactWriter:
                 self._planes.extend((self._values, height, width))
                 self._values += self._recipe.channels * height * width
         self._kept += bytes.fromhex(entry.kept)
-        self._sources += b"," + schema.encode(entry.record)
+        self._sources += b"," * bool(self._source_count) + schema.encode(entry.record)
         self._checksums += entry.record["checksum"].encode()
         self._source_count += 1
 
@@ -84,19 +84,26 @@ class CompactWriter:
             "skipped": self._skipped,
             "part": asdict(self._part) if self._part else None,
         }
-        texts = (self._kept, b"[" + self._sources[1:] + b"]", schema.encode(manifest))
+        self._sources += b"]"
+        texts = (self._kept, self._sources, schema.encode(manifest))
         arrays: list[Array] = [planes, *(np.frombuffer(text, np.uint8) for text in texts)]
         with Skeleton() as skeleton:
             start = skeleton.add_space("pixels", (self._values,), self._recipe.dtype)
             if self._values and start != self._start:
                 raise RuntimeError(f"HDF5 put the pixels at {start}, not at {self._start}.")
-            for name, values in zip(schema.METADATA, arrays, strict=True):
-                skeleton.add_array(name, values)
+            offsets = [
+                skeleton.add_space(name, values.shape, values.dtype)
+                for name, values in zip(schema.METADATA, arrays, strict=True)
+            ]
             skeleton.set_attribute("format", schema.FORMAT)
             skeleton.set_attribute("format_version", schema.VERSION)
             skeleton.set_attribute("content_id", identity)
             skeleton.set_attribute("metadata_sha256", schema.sha256([identity.encode(), *arrays]))
-        for offset, length in ((0, self._start), (self.position, skeleton.size - self.position)):
-            self._file.seek(offset)  # An earlier, interrupted build may have left bytes here.
-            self._file.write(bytes(max(0, length)))
+        self._file.truncate(self.position)  # Whatever follows must start out as zeros.
+        for offset, values in (
+            (0, np.zeros(self._start, np.uint8)),
+            *zip(offsets, arrays, strict=True),
+        ):
+            self._file.seek(offset)
+            self._file.write(values.reshape(-1).data)
         skeleton.write_to(self._file)
