@@ -1,5 +1,6 @@
 """What the benchmarks share: interleaved timing, peak memory (Linux), and made-up large images."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -13,6 +14,9 @@ import numpy as np
 from PIL import Image
 
 SRDATA = [sys.executable, "-m", "srdata"]
+
+# An installed package has cached bytecode, so let the warm-up round write ours.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def medians(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

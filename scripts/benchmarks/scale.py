@@ -1,6 +1,8 @@
 """Measure a build of 20,000 sources and 2 gigapixels beside one a tenth the size. Needs 6 GB."""
 
 import argparse
+import gc
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,6 +41,17 @@ def time_to_open(path: Path) -> float:
     return float(subprocess.check_output([sys.executable, "-c", OPEN, path]))
 
 
+def loader_rate(path: Path, cached: bool) -> float:
+    """From disk, this is the first two seconds after the file leaves the page cache."""
+    with open(path, "rb") as file:
+        while cached and file.read(1 << 24):
+            pass
+        if not cached:
+            gc.collect()  # Pages that an earlier dataset still maps would stay.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return rate(endless(PatchLoader(H5PatchDataset(path), 64, shuffle=True)), 2)
+
+
 def main(t91: Path, scratch: Path, rounds: int) -> None:
     write_sources(t91, scratch)
     folders = {"tenth": scratch / "all/0", "whole": scratch / "all"}
@@ -56,9 +69,9 @@ def main(t91: Path, scratch: Path, rounds: int) -> None:
             {n: partial(time_to_open, files[n]) for n in files}, 3
         ),
     }
-    loaders = {n: PatchLoader(H5PatchDataset(path), 64, shuffle=True) for n, path in files.items()}
-    table["pairs"] = {n: len(loader.dataset) for n, loader in loaders.items()}
-    table["pairs a second"] = medians({n: partial(rate, endless(loaders[n]), 2) for n in files}, 5)
+    table["pairs"] = {n: len(H5PatchDataset(path)) for n, path in files.items()}
+    for title, cached in (("pairs a second, cached", True), ("pairs a second, from disk", False)):
+        table[title] = medians({n: partial(loader_rate, files[n], cached) for n in files}, rounds)
     print(f"{SOURCES:,} sources, {SOURCES * SIDE**2 / 1e9:.2f} gigapixels: a tenth, whole, ratio")
     for title, row in table.items():
         tenth, whole = row.values()
