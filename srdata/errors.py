@@ -28,14 +28,25 @@ def warn(message: str) -> None:
     warnings.warn(message, SRDataWarning, stacklevel=3)
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """``error.add_note``, which Python 3.10 lacks. The command line prints these."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     """Import ``module``, or say which extra provides it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        from importlib.metadata import distributions
+
+        # By name, pip adds the extra to the copy that is installed, wherever that came from.
+        if any(distributions(name="srdata-toolkit")):
+            way_out = f"Run `pip install 'srdata-toolkit[{extra}]'`."
+        else:
+            way_out = f"Run `pip install '.[{extra}]'` in srdata's source folder."
         raise MissingExtraError(
-            f"{purpose} needs the `{extra}` extra ({module} could not be imported). "
-            f"Run `pip install '.[{extra}]'` in srdata's source folder."
+            f"{purpose} needs the `{extra}` extra ({module} could not be imported). {way_out}"
         ) from error
 
 

@@ -50,7 +50,8 @@ def evaluate(
     if model is not None or weights is not None:
         model_for, known = _models(model, weights, device)
     reading = Reading(Decoder(white_level), keys, value_range)
-    scorer = Scorer(paths, scales or tuple(known), reading, color, shave)
+    scales = scales or tuple(known) or ((3,) if sets is None else ())
+    scorer = Scorer(paths, scales, reading, color, shave)
     return scorer.score(
         model_for, None if results_dir is None else os.fspath(results_dir), progress
     )

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeAlias
 
-from srdata.errors import OptionError, one_of, real_number, whole_number
+from srdata.errors import OptionError, few, one_of, real_number, whole_number
 from srdata.grid import Grid
 from srdata.levels import WHITE
 
@@ -53,7 +53,9 @@ class Recipe:
         for factor in self.factors:
             real_number("Each of --aug-factors", factor, 0.01, 1)
         if any(type(turn) is not int or turn not in (0, 90, 180, 270) for turn in self.rotations):
-            raise OptionError(f"--aug-rotations takes 0, 90, 180 and 270, not {self.rotations}.")
+            raise OptionError(
+                f"--aug-rotations takes 0, 90, 180 and 270, not {few(self.rotations)}."
+            )
         one_of("--color", self.color, COLORS)
         one_of("--dtype", self.dtype, WHITE)
         whole_number("--patch-size", self.patch_size, 1, 100_000)

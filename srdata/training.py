@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from srdata.datasets import H5PatchDataset
-from srdata.errors import OptionError, SRDataError, few, real_number, warn, whole_number
+from srdata.errors import OptionError, SRDataError, add_note, few, real_number, warn, whole_number
 from srdata.images.find import PathLike, Paths, as_paths
 from srdata.loader import PatchLoader
 from srdata.models.networks import build
@@ -120,7 +120,12 @@ def train(
             )
         elif resume:
             warn(f"There is no {trainer.last} to resume from, so training starts afresh.")
-        _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
+        try:
+            _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
+        except KeyboardInterrupt as error:
+            saved = f"Add --resume to go on from {trainer.last}."
+            add_note(error, saved if trainer.last.exists() else "No checkpoint was saved yet.")
+            raise
     best = str(trainer.best) if scorer and trainer.best.exists() else None
     return Trained(arch, str(trainer.last), best, trainer.log)
 

@@ -112,3 +112,10 @@ def test_a_collate_function_that_only_stacks_is_tried_across_batches():
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_model_with_weight_norm_can_be_checked():
     assert check(pairs(), nn.utils.weight_norm(nn.Conv2d(1, 1, 1))).samples == 30
+
+
+def test_a_preview_replaces_a_sheet_but_not_a_photograph(patch_file):
+    Image.new("L", (4, 4)).save("a.png")
+    assert "--force" in cli("preview", patch_file, "-o", "a.png").stderr
+    assert cli("preview", patch_file, "-o", "a.png", "--force").exit_code == 0
+    assert cli("preview", patch_file, "-o", "a.png").exit_code == 0

@@ -265,3 +265,17 @@ def test_work_in_flight_is_bounded_by_pixels_on_many_cores():
         order.append(item)
     assert order == list(range(30))
     assert most <= 2
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"), [("prepare photos", "--images-dir"), ("audit a --against b c", "--against")]
+)
+def test_a_stray_path_is_told_its_option(line, flag):
+    result = cli(*line.split())
+    assert (result.exit_code, f"Put {flag} before" in result.stderr) == (2, True)
+
+
+def test_an_output_folder_gets_the_default_name(images):
+    line = ["prepare", "--images-dir", images, "-o", "out/", "--resume"]
+    assert cli(*line).stdout.startswith("Wrote out/photos_srcnn_x3.h5")
+    assert cli(*line).stdout.startswith("Already built")

@@ -11,8 +11,8 @@ from srdata.errors import bullets, count
 from srdata.ops.audit import audit
 
 
-@click.command("audit")
-@click.argument("images_dir", metavar="DIR...", nargs=-1, required=True)
+@click.command("audit", cls=options.Command, stray="--against")
+@click.argument("images_dir", metavar="DIR")
 @click.option(
     "--against", multiple=True, metavar="DIR", help="Test images to look for. May repeat."
 )

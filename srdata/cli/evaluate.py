@@ -15,7 +15,10 @@ from srdata.recipe import COLORS
 @click.command("evaluate", cls=options.Command)
 @click.argument("sets", metavar="[SET]...", nargs=-1)
 @click.option(
-    "--scale", type=int, multiple=True, help="One or more.  [default: the file's or the weights']"
+    "--scale",
+    type=int,
+    multiple=True,
+    help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
 )
 @click.option("--weights", metavar="FILE", help="A checkpoint, or a classic script's state dict.")
 @click.option(

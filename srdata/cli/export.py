@@ -34,4 +34,4 @@ def command(as_json: bool, **flags: Any) -> None:
         print_json(result)
     else:
         what = count(result.pairs, "PNG pair" if result.to == "images" else "pair")
-        click.echo(f"Wrote {result.path}: {what}, {format_bytes(result.size)}.")
+        click.echo(f"Wrote {result.path} ({result.to}): {what}, {format_bytes(result.size)}.")

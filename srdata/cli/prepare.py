@@ -22,7 +22,7 @@ _HEADINGS = {
 }
 
 
-@click.command("prepare", cls=options.Command, headings=_HEADINGS)
+@click.command("prepare", cls=options.Command, headings=_HEADINGS, stray="--images-dir")
 @click.option(
     "--images-dir",
     multiple=True,
@@ -79,8 +79,16 @@ _HEADINGS = {
     "--compat", is_flag=True, help="Reproduce the classic scripts bit for bit, faults included."
 )
 @click.option("--with-aug", is_flag=True, help="Factors 1 to 0.6, each in four rotations.")
-@click.option("--aug-factors", type=float, multiple=True, help="Other factors, as in 1,0.7,0.5.")
-@click.option("--aug-rotations", type=int, multiple=True, help="Other rotations, as in 0,180.")
+@click.option(
+    "--aug-factors",
+    type=float,
+    multiple=True,
+    metavar="LIST",
+    help="Other factors, as in 1,0.7,0.5.",
+)
+@click.option(
+    "--aug-rotations", type=int, multiple=True, metavar="LIST", help="Other rotations, as in 0,180."
+)
 @click.option("--aug-flip", is_flag=True, help="Add the mirror image of each pair.")
 @click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
 @click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
@@ -111,5 +119,6 @@ def command(as_json: bool, **flags: Any) -> None:
             facts["pairs"] = f"at most {facts['pairs']}"
         print_facts(f"Would write {result.path}", facts)
     else:
-        print_facts(f"Wrote {result.path}", facts)
+        finished = result.resumed == (result.sources or 0) + len(result.skipped) > 0
+        print_facts(f"{'Already built:' if finished else 'Wrote'} {result.path}", facts)
         print_loading(result)

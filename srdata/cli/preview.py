@@ -18,6 +18,7 @@ from srdata.ops.preview import preview
 @click.option("--count", type=int, default=12, show_default=True, help="How many pairs to show.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides which pairs.")
 @click.option("--dropped", is_flag=True, help="Show the pairs that --min-std dropped.")
+@click.option("--force", is_flag=True, help="Replace a picture that is not an earlier sheet.")
 @options.keys
 @options.value_range
 @options.as_json

@@ -20,7 +20,11 @@ from srdata.inference import upscale
 )
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
 @click.option("--compare", is_flag=True, help="Also write NAME_compare: bicubic beside the model.")
-@click.option("--tile", type=int, help="Input pixels a side that go through at once; 0 for all.")
+@click.option(
+    "--tile",
+    type=int,
+    help="Side of a tile in input pixels; 0 for none.  [default: fits the model]",
+)
 @options.device
 @options.white_level
 @options.max_pixels

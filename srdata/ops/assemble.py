@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from srdata.errors import SRDataError
+from srdata.errors import SRDataError, add_note
 from srdata.ops.build import Builder, Job
 from srdata.ops.journal import Journal
 from srdata.ops.plan import bad_files_error
@@ -76,7 +76,7 @@ class Assembly:
             stage.keep = earlier or ((self.done > 0 or parts) and (outside or long))
             if stage.keep:
                 note = f"Finished work is kept in {stage.folder}. Add --resume to go on from it."
-                vars(error).setdefault("__notes__", []).append(note)
+                add_note(error, note)
             raise
 
     def run(self, stage: Stage, size: int, executor: Executor | None) -> Path:

@@ -142,7 +142,8 @@ class Scorer:
         if not (0 <= pixels.shape[0] - height < case.scale > pixels.shape[1] - width >= 0):
             raise SRDataError(
                 f"{source.name} is {pixels.shape[1]}x{pixels.shape[0]}, but {case.name} at "
-                f"x{case.scale} is {width}x{height}. Give whole results, with no border removed."
+                f"x{case.scale} is {width}x{height}. A result must be the LR image enlarged, "
+                "with no border removed."
             )
         if pixels.shape[:2] != (height, width):
             warn(

@@ -88,8 +88,9 @@ def prepare(
         name = (
             Path(os.path.abspath(roots[0])).name if os.path.isdir(roots[0]) else Path(roots[0]).stem
         )
-    named = _default_name(name, recipe, which) if output_path is None else output_path
-    output = Path(as_paths([named], "--output-path")[0])
+    named = "./" if output_path is None else as_paths([output_path], "--output-path")[0]
+    in_folder = named.endswith(("/", os.sep))
+    output = Path(named, _default_name(name, recipe, which)) if in_folder else Path(named)
 
     found, given = find_sources(roots), None if lr_dir is None else find_sources(lr_dir)
     every, spare = plan.pair_sources(found, given, recipe.scales[0])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from srdata.errors import OptionError, SRDataError, whole_number
 from srdata.images.find import PathLike
@@ -18,6 +18,7 @@ from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader
 
+_MARK = "srdata preview"
 _COLUMNS, _GAP, _LINE = 4, 12, 15
 _SIDE = 128  # About how large a patch is drawn; whole images show a centre of this size.
 
@@ -37,12 +38,14 @@ def preview(
     count: int = 12,
     seed: int = 0,
     dropped: bool = False,
+    force: bool = False,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
 ) -> Previewed:
     """Draw ``count`` random pairs, enlarged without smoothing, into a PNG file.
 
-    ``dropped`` shows the pairs that ``--min-std`` left out instead.
+    ``dropped`` shows the pairs that ``--min-std`` left out instead. Without ``force``, only an
+    earlier sheet is replaced.
     """
     output = Path(output_path).expanduser()
     if output.suffix.lower() != ".png":
@@ -50,6 +53,10 @@ def preview(
     count, seed = whole_number("--count", count, 1, 400), whole_number("--seed", seed, 0)
     reader = open_reader(h5_file, keys, value_range)
     require_not_input([output], [reader.path])
+    if not force and output.is_file() and output.stat().st_size and not _is_sheet(output):
+        raise SRDataError(
+            f"{output} is not an earlier sheet. Choose another name, or pass --force."
+        )
     if dropped:
         if not isinstance(reader, CompactReader) or not reader.index.dropped:
             raise SRDataError(
@@ -66,8 +73,15 @@ def preview(
     title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}, LR beside HR"
     sheet = _sheet(title, [_cell(reader, index) for index in indices])
     with replacing(output) as file:
-        sheet.save(file, "PNG")
+        mark = PngImagePlugin.PngInfo()
+        mark.add_text("Software", _MARK)
+        sheet.save(file, "PNG", pnginfo=mark)
     return Previewed(str(output), indices)
+
+
+def _is_sheet(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return _MARK.encode() in file.read(256)
 
 
 def _cell(reader: Reader, index: int) -> tuple[Image.Image, list[str]]:

@@ -40,7 +40,7 @@ class Request:
         if reader.whole_images and not self.whole_images:
             raise SRDataError(
                 f"{path} holds whole images for evaluation, not patches. Open it with "
-                "H5EvalDataset, or run `srdata prepare` without --eval."
+                "H5EvalDataset, give it as --eval-file, or run `srdata prepare` without --eval."
             )
         if self.whole_images and not reader.whole_images:
             raise SRDataError(
