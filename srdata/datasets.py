@@ -19,7 +19,6 @@ from srdata.order import random_bits
 from srdata.store.guess import ValueRange
 from srdata.store.handle import Handle, Request
 from srdata.store.index import running_total
-from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter, Location
 from srdata.store.schema import sha256
 
@@ -145,8 +144,7 @@ class H5PatchDataset(_PairDataset):
         self._seed = whole_number("seed", seed, 0)
         self._random_crop, self._flips = bool(random_crop), bool(flips)
         self._epochs = Epochs(self._length) if random_crop or flips else None
-        reader = self._handle.reader()
-        for part in reader.readers if isinstance(reader, JoinedReader) else [reader]:
+        for part in self._handle.reader().members():
             if random_crop and part.layout != "compact":
                 raise part.needs_planes("random_crop")
             if flips and any(shape and shape[1] != shape[2] for shape in part.shapes(0)):

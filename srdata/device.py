@@ -58,7 +58,7 @@ class DevicePlanes:
     @classmethod
     def load(cls, reader: Reader, device: torch.device) -> "DevicePlanes | None":
         """Return None where the pairs must stream: they are not planes, or they do not fit."""
-        joined = reader if isinstance(reader, JoinedReader) else JoinedReader([reader])
+        joined = JoinedReader(reader.members())
         parts = [part for part in joined.readers if isinstance(part, CompactReader)]
         if (
             len(parts) < len(joined.readers)

@@ -23,7 +23,6 @@ from srdata.ops.testsets import Reading, open_set
 from srdata.parallel import Progress
 from srdata.preflight import check
 from srdata.store.guess import ValueRange
-from srdata.store.joined import JoinedReader
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.trainer import Epoch, Trainer, cropped_to
 
@@ -192,7 +191,7 @@ def _small_input_arch(reader: Reader) -> str:
 
 
 def _scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
-    parts = reader.readers if isinstance(reader, JoinedReader) else [reader]
+    parts = reader.members()
     recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
     if recorded:
         if scale is not None and (scale,) != recorded:

@@ -33,6 +33,11 @@ def sample_images(split: str) -> Path:
     return installed if installed.is_dir() else package.parent / "sample_images" / split
 
 
+def short_name(path: str) -> str:
+    """Return what to call a set of images: its folder's name, or its file's without the ending."""
+    return Path(os.path.abspath(path)).name if os.path.isdir(path) else Path(path).stem
+
+
 def as_paths(paths: Paths, name: str) -> list[str]:
     """Return one path or several as a list of strings."""
     items = as_list(paths)

@@ -84,12 +84,14 @@ def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> l
     for number, path in enumerate(map(_path, results)):
         cuts = [path.stem[: mark.start()] for mark in re.finditer(r"[_\-. (]|x\d|\Z", path.stem)]
         stem = next((cut for cut in reversed(cuts) if cut in owners), None)
-        for place in () if stem is None else owners[stem]:
+        if stem is None:
+            continue
+        for place in owners[stem]:
             folders = _path(names[place]).parent.parts
-            if len(owners[stem or ""]) > 1 and not set(folders) <= set(path.parent.parts):
+            if len(owners[stem]) > 1 and not set(folders) <= set(path.parent.parts):
                 continue
             added = [part for part in path.parent.parts if part not in folders]
-            extra = "/".join([*added, path.name[len(stem or "") :]])
+            extra = "/".join([*added, path.name[len(stem) :]])
             scales = _scales_in(extra)
             if not scales or scale in scales:
                 ranked[place].append(((bool(_NOT_A_RESULT.search(extra)), not scales), number))

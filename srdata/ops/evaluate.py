@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from srdata.errors import OptionError, SRDataError, bullets, few, one_of, warn, whole_number
-from srdata.images.find import find_sources
+from srdata.images.find import find_sources, short_name
 from srdata.images.match import match_results
 from srdata.images.source import Source
 from srdata.levels import Array, to_depth, white_of
@@ -71,7 +71,7 @@ class Scorer:
         self._color = one_of("--color", color, COLORS)
         self._shave = None if shave is None else whole_number("--shave", shave, 0)
         self._decoder = reading.decoder
-        short = [Path(os.path.abspath(p)).name if os.path.isdir(p) else Path(p).stem for p in paths]
+        short = [short_name(path) for path in paths]
         self._tasks: list[tuple[str, FolderSet | FileSet, int]] = []
         for path, name in zip(paths, short, strict=True):
             images = open_set(path, scales, reading)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.errors import SRDataError, bullets, one_of, warn
+from srdata.errors import SRDataError, one_of, warn
 from srdata.images.find import PathLike
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.levels import Array, to_depth
@@ -49,13 +49,9 @@ def export(
     """
     one_of("--to", to, TARGETS)
     reader, output = open_reader(h5_file, keys, value_range), Path(output_path).expanduser()
-    if not len(reader):
-        raise SRDataError(
-            f"{reader.path} holds no pairs. If it is a shard, merge the shards first."
-        )
+    reader.require_pairs()
     # The copy gets fresh checksums, which would hide any damage from then on.
-    if reader.has_checksums and (problems := list(reader.problems())):
-        raise SRDataError(f"{reader.path} is damaged; rebuild it.{bullets(problems)}")
+    reader.require_intact()
     if to == "images":
         return _write_images(reader, output, progress)
     require_not_input([output], [reader.path])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from srdata.errors import OptionError, SRDataError, bullets, count, few, one_of, warn
 from srdata.images.decode import MAX_PIXELS, Decoder
-from srdata.images.find import PathLike, Paths, as_paths, find_sources, sample_images
+from srdata.images.find import PathLike, Paths, as_paths, find_sources, sample_images, short_name
 from srdata.ops import plan
 from srdata.ops.assemble import Assembly
 from srdata.ops.build import Builder, Job, summarise_notes
@@ -85,9 +85,7 @@ def prepare(
         roots, name = [str(sample_images("eval" if recipe.eval else "train"))], "samples"
     else:
         roots = as_paths(images_dir, "--images-dir")
-        name = (
-            Path(os.path.abspath(roots[0])).name if os.path.isdir(roots[0]) else Path(roots[0]).stem
-        )
+        name = short_name(roots[0])
     named = "./" if output_path is None else as_paths([output_path], "--output-path")[0]
     in_folder = named.endswith(("/", os.sep))
     output = Path(named, _default_name(name, recipe, which)) if in_folder else Path(named)
@@ -129,12 +127,14 @@ def prepare(
             needed += expected.classic_size if layout == "classic" and not recipe.min_std else 0
             stage.require_space(needed - sum(f.stat().st_size for f in stage.folder.rglob("*")))
             path = assembly.run(stage, expected.compact_size, pool)
-            summary = describe(open_reader(path))
+            compact = open_reader(path)
+            summary = describe(compact)
             _require_pairs(summary, recipe, part)
             if layout == "classic":
-                path = write_cut(open_reader(path), layout, stage, progress)
+                path = write_cut(compact, layout, stage, progress)
                 cut = describe(open_reader(path))
                 summary = replace(cut, too_small=summary.too_small, dropped=summary.dropped)
+            del compact  # Windows cannot rename or remove a file that is still mapped.
             require_replaceable(output, force, part)
             stage.publish(path)
     warnings += summarise_notes(assembly.notes)

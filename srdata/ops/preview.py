@@ -64,10 +64,7 @@ def preview(
                 "keeps them; leave out --dropped."
             )
         reader = reader.flat_patches()
-    if not len(reader):
-        raise SRDataError(
-            f"{reader.path} holds no pairs. If it is a shard, merge the shards first."
-        )
+    reader.require_pairs()
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
     kind = "dropped pairs" if dropped else "image centres" if reader.whole_images else "pairs"
     title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}, LR beside HR"

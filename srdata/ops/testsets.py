@@ -133,8 +133,7 @@ class FileSet:
             )
         if reader.part and reader.part.count > 1:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
-        if reader.has_checksums and (problems := list(reader.problems())):
-            raise SRDataError(f"{path} is damaged; rebuild it.{bullets(problems)}")
+        reader.require_intact()
         recipe = reader.recipe
         if recipe is None or recipe.compat:
             origin = "was built with --compat" if recipe else "looks like a classic script's file"

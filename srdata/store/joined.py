@@ -79,6 +79,9 @@ class JoinedReader(Reader):
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    def members(self) -> list[Reader]:
+        return self.readers
+
     def _owner(self, index: int) -> tuple[Reader, int]:
         place = int(np.searchsorted(self.starts, index, side="right")) - 1
         return self.readers[place], index - int(self.starts[place])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from srdata.errors import SRDataError
+from srdata.errors import SRDataError, bullets
 from srdata.levels import Array
 from srdata.recipe import Recipe
 from srdata.store.mapped import MappedFile
@@ -112,6 +112,21 @@ class Reader(ABC):
             f"{self.path} stores its pairs ready cut, so it has no planes for {feature}. "
             "Build a compact file from the images with `srdata prepare`."
         )
+
+    def require_pairs(self) -> None:
+        if not len(self):
+            raise SRDataError(
+                f"{self.path} holds no pairs. If it is a shard, merge the shards first."
+            )
+
+    def require_intact(self) -> None:
+        """Read everything and refuse any fault, if the file has checksums to go by."""
+        if self.has_checksums and (problems := list(self.problems())):
+            raise SRDataError(f"{self.path} is damaged; rebuild it.{bullets(problems)}")
+
+    def members(self) -> list["Reader"]:
+        """Return a reader for each file."""
+        return [self]
 
     def changed(self) -> bool:
         return any(map(MappedFile.changed, self.files))
