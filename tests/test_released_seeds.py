@@ -1,0 +1,41 @@
+"""Seeds, states and pickles from the first release give the same pairs in every later one."""
+
+import json
+
+import pytest
+import torch
+from helpers import DATA
+from seeded_runs import digest, runs
+from torch.utils.data import DataLoader
+
+from srdata import H5EvalDataset, H5PatchDataset, PatchLoader
+
+PATCHES = DATA / "v1/compact_patches.h5"
+SERVED = json.loads((DATA / "released/served.json").read_text())
+
+
+def test_seeded_runs_keep_their_order_and_crops():
+    assert runs(PATCHES) == SERVED["runs"]
+
+
+def test_a_released_state_resumes():
+    dataset = H5PatchDataset(PATCHES, patch_size=4, stride=3, random_crop=True, flips=True, seed=3)
+    loader = PatchLoader(dataset, 7, shuffle=True)
+    loader.load_state_dict(SERVED["state"])
+    assert loader.state_dict() == SERVED["state"]
+    assert digest(loader) == SERVED["after state"]
+
+
+@pytest.fixture
+def pickled(monkeypatch):
+    monkeypatch.chdir(DATA / "v1")  # The pickles name their files without a folder.
+    return torch.load(DATA / "released/datasets.pt", weights_only=False)
+
+
+@pytest.mark.parametrize("name", SERVED["datasets"])
+def test_a_pickled_dataset_goes_on_where_it_was(pickled, name):
+    assert digest(DataLoader(pickled[name], 7)) == SERVED["datasets"][name]
+
+
+def test_a_pickled_sample_loads(pickled):
+    assert digest([pickled["sample"]]) == digest([H5EvalDataset("compact_eval.h5", crop=5)[0]])
