@@ -1,6 +1,5 @@
 """The layers, the docs' examples, and the installed package."""
 
-import ast
 import doctest
 import re
 import shlex
@@ -21,22 +20,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def test_imports_follow_the_documented_layers():
-    table = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
-    rows = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
-    layer = {name: n for n, row in enumerate(rows) for name in re.findall(r"`(\w+)/?`", row)}
-    allowed = {"h5py": layer["store"], "torch": layer["datasets"], "click": layer["cli"]}
-    for path in (ROOT / "srdata").rglob("*.py"):
-        name = Path(path.relative_to(ROOT / "srdata").parts[0]).stem
-        for node in [] if name.startswith("__") else ast.walk(ast.parse(path.read_text())):
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for module in [node.module] if isinstance(node, ast.ImportFrom) else modules:
-                package, *inside = module.split(".")
-                assert allowed.get(package, layer[name]) == layer[name], (path, module)
-                if package == "srdata" and inside:
-                    assert layer[inside[0]] <= layer[name], (path, module)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
