@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from srdata.base.options import Paths, as_paths, real_number, whole_number
 from srdata.batches import Batch, Sample, marked
 from srdata.epochs import Epochs
-from srdata.errors import OptionError, SRDataError, real_number, whole_number
-from srdata.images.find import Paths, as_paths
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array
 from srdata.order import random_bits
 from srdata.store.guess import ValueRange

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from srdata.errors import OptionError, as_list, whole_number
+from srdata.base.options import PathLike, Paths, as_list, as_paths, whole_number
+from srdata.base.parallel import Progress
+from srdata.errors import OptionError
 from srdata.images.decode import MAX_PIXELS, Decoder
-from srdata.images.find import PathLike, Paths, as_paths, sample_images
+from srdata.images.find import sample_images
 from srdata.ops.enlarger import Enlarger
 from srdata.ops.evaluate import Evaluation, Scorer
 from srdata.ops.testsets import Reading
 from srdata.ops.upscale import Upscaled, upscale_images
-from srdata.parallel import Progress
 from srdata.store.guess import ValueRange
 
 

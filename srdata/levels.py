@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from srdata.errors import OptionError, real_number
+from srdata.base.options import real_number
+from srdata.errors import OptionError
 
 Array: TypeAlias = NDArray[Any]
 

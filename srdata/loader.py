@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Subset, default_collate
 
+from srdata.base.notices import warn
+from srdata.base.options import whole_number
 from srdata.batches import Batch, Sample
 from srdata.datasets import H5PatchDataset
 from srdata.device import DevicePlanes, usable_device
 from srdata.epochs import Epochs
-from srdata.errors import OptionError, SRDataError, warn, whole_number
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array
 from srdata.order import permutation
 from srdata.store.reader import Jitter

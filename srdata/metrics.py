@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from srdata.errors import OptionError, whole_number
+from srdata.base.options import whole_number
+from srdata.errors import OptionError
 from srdata.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))

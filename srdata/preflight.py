@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from srdata.errors import OptionError, SRDataError, bullets, few, whole_number
+from srdata.base.options import whole_number
+from srdata.base.wording import bullets, few
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array
 from srdata.loader import PatchLoader, gathers, unwrap
 from srdata.metrics import as_array

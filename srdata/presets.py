@@ -5,7 +5,8 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
-from srdata.errors import OptionError, as_list, one_of, real_number, whole_number
+from srdata.base.options import as_list, one_of, real_number, whole_number
+from srdata.errors import OptionError
 from srdata.recipe import SPAN_LIMITS, Recipe, Span
 
 #: A value, a (low, high) pair or "LOW:HIGH".

@@ -4,7 +4,9 @@ import json
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeAlias
 
-from srdata.errors import OptionError, few, one_of, real_number, whole_number
+from srdata.base.options import one_of, real_number, whole_number
+from srdata.base.wording import few
+from srdata.errors import OptionError
 from srdata.grid import Grid
 from srdata.levels import WHITE
 

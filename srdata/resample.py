@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from srdata.errors import OptionError, real_number
+from srdata.base.options import real_number
+from srdata.errors import OptionError
 from srdata.levels import Array, store_levels
 
 _WEIGHT_STEP = 2.0**-21

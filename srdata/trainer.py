@@ -13,10 +13,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from srdata.base.staging import replacing
 from srdata.errors import SRDataError
 from srdata.loader import PatchLoader
 from srdata.models.checkpoint import read_weights, save_checkpoint
-from srdata.staging import replacing
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000

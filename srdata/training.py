@@ -11,16 +11,18 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from srdata.base.notices import add_note, warn
+from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
+from srdata.base.parallel import Progress
+from srdata.base.wording import few
 from srdata.datasets import H5PatchDataset
-from srdata.errors import OptionError, SRDataError, add_note, few, real_number, warn, whole_number
-from srdata.images.find import PathLike, Paths, as_paths
+from srdata.errors import OptionError, SRDataError
 from srdata.loader import PatchLoader
 from srdata.models.networks import build
 from srdata.models.running import as_enlarger, choose_device
 from srdata.models.start import start_as_bicubic
 from srdata.ops.evaluate import Scorer
 from srdata.ops.testsets import Reading, open_set
-from srdata.parallel import Progress
 from srdata.preflight import check
 from srdata.store.guess import ValueRange
 from srdata.store.reader import OVERSHOOT, Reader

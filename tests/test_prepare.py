@@ -19,7 +19,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import srdata
-from srdata import H5EvalDataset, H5PatchDataset, SRDataError, SRDataWarning, parallel
+from srdata import H5EvalDataset, H5PatchDataset, SRDataError, SRDataWarning
+from srdata.base import parallel
 
 
 def test_the_main_job_runs_on_the_samples_and_prints_a_line_that_loads_it():

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from measuring import SRDATA, medians, peak_megabytes, seconds, write_mosaics
 
-from srdata.parallel import usable_cores
+from srdata.base.parallel import usable_cores
 
 DECODE_ONLY = """
 import sys, glob, numpy

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import count, format_bytes
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.errors import count, format_bytes
 from srdata.ops.export import TARGETS, export
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import few
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json
-from srdata.errors import few
 from srdata.ops.info import info
 from srdata.recipe import SPAN_LIMITS, Recipe
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
-from srdata.errors import count
 from srdata.levels import WHITE
 from srdata.ops.prepare import LAYOUTS, prepare
 from srdata.presets import PRESETS

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import print_json
-from srdata.errors import count
 from srdata.ops.preview import preview
 
 

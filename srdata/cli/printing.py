@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from srdata.errors import count, few, format_bytes
-from srdata.parallel import Progress
+from srdata.base.parallel import Progress
+from srdata.base.wording import count, few, format_bytes
 
 if TYPE_CHECKING:
     from srdata.ops.info import Info

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import few
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.errors import few
 from srdata.inference import upscale
 
 

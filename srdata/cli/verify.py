@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from srdata.base.wording import bullets, count
 from srdata.cli import options
 from srdata.cli.printing import print_json
-from srdata.errors import bullets, count
 from srdata.ops.verify import verify
 
 

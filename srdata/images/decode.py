@@ -8,7 +8,9 @@ from typing import IO
 
 import numpy as np
 
-from srdata.errors import MissingExtraError, SRDataError, format_bytes, real_number, whole_number
+from srdata.base.options import real_number, whole_number
+from srdata.base.wording import format_bytes
+from srdata.errors import MissingExtraError, SRDataError
 from srdata.images.damage import signs_of_damage
 from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow, strict_pillow

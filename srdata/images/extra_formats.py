@@ -4,7 +4,7 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from srdata.errors import import_extra
+from srdata.base.extras import import_extra
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 
 _TIFF_MODELS: dict[int, tuple[Literal["grey", "rgb", "cmyk"], int]] = {

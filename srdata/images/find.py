@@ -7,14 +7,12 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
 
-from srdata.errors import OptionError, SRDataError, as_list, count, few
+from srdata.base.options import Paths, as_paths
+from srdata.base.wording import count, few
+from srdata.errors import SRDataError
 from srdata.images.listing import read_list
 from srdata.images.source import UNREAD_SUFFIXES, Source, open_zip
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 
 @dataclass
@@ -36,14 +34,6 @@ def sample_images(split: str) -> Path:
 def short_name(path: str) -> str:
     """Return what to call a set of images: its folder's name, or its file's without the ending."""
     return Path(os.path.abspath(path)).name if os.path.isdir(path) else Path(path).stem
-
-
-def as_paths(paths: Paths, name: str) -> list[str]:
-    """Return one path or several as a list of strings."""
-    items = as_list(paths)
-    if not items or not all(isinstance(p, (str, os.PathLike)) and os.fspath(p) for p in items):
-        raise OptionError(f"{name} must be a path or a list of paths, not {paths!r}.")
-    return [os.path.expanduser(path) for path in items]
 
 
 def find_sources(paths: Paths) -> Found:

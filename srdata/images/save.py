@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from PIL import Image
 
-from srdata.errors import import_extra
+from srdata.base.extras import import_extra
 from srdata.images.source import IMAGE_SUFFIXES
 from srdata.levels import Array
 

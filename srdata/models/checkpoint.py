@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
-from srdata.errors import OptionError, SRDataError, few, warn
-from srdata.images.find import PathLike
+from srdata.base.notices import warn
+from srdata.base.options import PathLike
+from srdata.base.staging import replacing
+from srdata.base.wording import few
+from srdata.errors import OptionError, SRDataError
 from srdata.models.networks import Network, build
-from srdata.staging import replacing
 
 FORMAT, VERSION = "srdata-checkpoint", 1
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")

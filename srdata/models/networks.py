@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from srdata.errors import one_of, whole_number
+from srdata.base.options import one_of, whole_number
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:

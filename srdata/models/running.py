@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from srdata.base.wording import bullets
 from srdata.device import usable_device
-from srdata.errors import OptionError, SRDataError, bullets
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array
 from srdata.metrics import as_array
 from srdata.models.checkpoint import Weights

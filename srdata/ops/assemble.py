@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from srdata.errors import SRDataError, add_note
+from srdata.base.notices import add_note
+from srdata.base.parallel import Progress, ordered_map
+from srdata.base.staging import Stage, reserve
+from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Job
 from srdata.ops.journal import Journal
 from srdata.ops.plan import bad_files_error
 from srdata.ops.remote import WorkerError, build_remotely
-from srdata.parallel import Progress, ordered_map
-from srdata.staging import Stage, reserve
 from srdata.store.compact import CompactReader
 from srdata.store.opening import open_reader
 from srdata.store.schema import Part

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from srdata.alignment import misalignment
+from srdata.base.wording import few
 from srdata.compat import make_classic_planes
-from srdata.errors import few
 from srdata.images.decode import BadSource, Decoder, Header
 from srdata.images.source import Source
 from srdata.levels import Array

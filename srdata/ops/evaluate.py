@@ -9,7 +9,11 @@ from statistics import fmean
 
 import numpy as np
 
-from srdata.errors import OptionError, SRDataError, bullets, few, one_of, warn, whole_number
+from srdata.base.notices import warn
+from srdata.base.options import one_of, whole_number
+from srdata.base.parallel import Progress
+from srdata.base.wording import bullets, few
+from srdata.errors import OptionError, SRDataError
 from srdata.images.find import find_sources, short_name
 from srdata.images.match import match_results
 from srdata.images.source import Source
@@ -17,7 +21,6 @@ from srdata.levels import Array, to_depth, white_of
 from srdata.metrics import psnr, ssim
 from srdata.ops.enlarger import Enlarger, with_luma
 from srdata.ops.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
-from srdata.parallel import Progress
 from srdata.recipe import COLORS
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.errors import SRDataError, one_of, warn
-from srdata.images.find import PathLike
+from srdata.base.notices import warn
+from srdata.base.options import PathLike, one_of
+from srdata.base.parallel import Progress
+from srdata.base.staging import require_not_input, staged
+from srdata.errors import SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.levels import Array, to_depth
-from srdata.ops.output import require_not_input, require_replaceable, write_cut
-from srdata.parallel import Progress
-from srdata.staging import staged
+from srdata.ops.output import require_replaceable, write_cut
 from srdata.store import schema
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange

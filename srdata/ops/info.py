@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from srdata.images.find import PathLike
+from srdata.base.options import PathLike
 from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, Shape

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
+from srdata.base.parallel import ordered_map
 from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Job
-from srdata.parallel import ordered_map
 from srdata.recipe import Recipe
 from srdata.store import schema
 from srdata.store.writer import CompactWriter, Entry

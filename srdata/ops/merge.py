@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from srdata.base.options import PathLike, Paths, as_paths
+from srdata.base.parallel import Progress
+from srdata.base.staging import require_not_input, reserve, staged
 from srdata.errors import SRDataError
-from srdata.images.find import PathLike, Paths, as_paths
 from srdata.ops.info import Info, info
-from srdata.ops.output import require_not_input, require_replaceable
-from srdata.parallel import Progress
-from srdata.staging import reserve, staged
+from srdata.ops.output import require_replaceable
 from srdata.store import schema
 from srdata.store.compact import CompactReader
 from srdata.store.joined import in_shard_order

@@ -1,27 +1,15 @@
 """The rules for replacing an existing file with a dataset."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
+from srdata.base.parallel import Progress
+from srdata.base.staging import Stage, require_plain_file, reserve
 from srdata.errors import SRDataError
-from srdata.parallel import Progress
-from srdata.staging import Stage, require_plain_file, reserve
 from srdata.store.classic import ClassicWriter
 from srdata.store.opening import holds_pairs, open_reader
 from srdata.store.reader import Reader
 from srdata.store.schema import Part
-
-
-def require_not_input(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
-    def identity(path: str | Path) -> tuple[int, int]:
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-
-    existing = {identity(path): path for path in outputs if os.path.exists(path)}
-    for path in inputs if existing else ():
-        if os.path.exists(path) and (output := existing.get(identity(path))):
-            raise SRDataError(f"{output} is also an input. Choose another output path.")
 
 
 def require_replaceable(output: Path, force: bool, part: Part | None = None) -> None:

@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srdata.errors import OptionError, SRDataError, bullets, count, whole_number
+from srdata.base.options import whole_number
+from srdata.base.parallel import ordered_map
+from srdata.base.wording import bullets, count
+from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found
 from srdata.images.match import is_for_other_scale, match_names
 from srdata.images.source import Source
 from srdata.ops.build import Builder, Job, size_mismatch
 from srdata.pairs import hr_sizes
-from srdata.parallel import ordered_map
 from srdata.recipe import Recipe
 from srdata.store import schema
 from srdata.store.reader import Shape, common_shape

@@ -10,19 +10,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from srdata.errors import OptionError, SRDataError, bullets, count, few, one_of, warn
+from srdata.base.notices import warn
+from srdata.base.options import PathLike, Paths, as_paths, one_of
+from srdata.base.parallel import Progress, usable_cores
+from srdata.base.staging import require_not_input, staged
+from srdata.base.wording import bullets, count, few
+from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS, Decoder
-from srdata.images.find import PathLike, Paths, as_paths, find_sources, sample_images, short_name
+from srdata.images.find import find_sources, sample_images, short_name
 from srdata.ops import plan
 from srdata.ops.assemble import Assembly
 from srdata.ops.build import Builder, Job, summarise_notes
 from srdata.ops.info import Info, describe
-from srdata.ops.output import require_not_input, require_replaceable, write_cut
+from srdata.ops.output import require_replaceable, write_cut
 from srdata.ops.remote import dask_executor
-from srdata.parallel import Progress, usable_cores
 from srdata.presets import RecipeOptions, make_recipe
 from srdata.recipe import Recipe
-from srdata.staging import staged
 from srdata.store.opening import open_reader
 from srdata.store.schema import Part
 

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from srdata.errors import OptionError, SRDataError, whole_number
-from srdata.images.find import PathLike
+from srdata.base.options import PathLike, whole_number
+from srdata.base.staging import replacing, require_not_input
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array, to_depth
-from srdata.ops.output import require_not_input
-from srdata.staging import replacing
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.errors import SRDataError, import_extra
+from srdata.base.extras import import_extra
+from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Built, Job
 from srdata.store import schema
 from srdata.store.writer import Entry

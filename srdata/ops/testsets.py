@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srdata.base.notices import warn
+from srdata.base.wording import bullets, few
 from srdata.color import rgb_to_y
-from srdata.errors import OptionError, SRDataError, bullets, few, warn
+from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.levels import Array, to_255, to_depth

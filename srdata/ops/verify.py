@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from srdata.base.options import PathLike
 from srdata.errors import OptionError, SRDataError
-from srdata.images.find import PathLike
 from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any, BinaryIO
 
+from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
-from srdata.parallel import Progress
 from srdata.store import schema
 from srdata.store.foreign import NOTE, add_to_checksums, format_checksum
 from srdata.store.reader import Reader, Run, Shape

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from srdata.errors import SRDataError, whole_number
+from srdata.base.options import whole_number
+from srdata.errors import SRDataError
 from srdata.levels import Array, to_255, to_unit
 from srdata.recipe import Recipe
 from srdata.store import schema

@@ -11,7 +11,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from srdata.errors import SRDataError, count, few
+from srdata.base.wording import count, few
+from srdata.errors import SRDataError
 from srdata.levels import Array
 from srdata.recipe import Recipe
 from srdata.store import schema

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from srdata.errors import warn
+from srdata.base.notices import warn
 from srdata.grid import WALKS, orient
 from srdata.levels import Array, to_255, to_unit
 from srdata.store.index import PatchIndex, Places

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from srdata.errors import OptionError, SRDataError, as_list, few, real_number
+from srdata.base.options import as_list, real_number
+from srdata.base.wording import few
+from srdata.errors import OptionError, SRDataError
 from srdata.levels import Array, guess_white
 from srdata.store.reader import OVERSHOOT, Shape
 

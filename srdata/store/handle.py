@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from srdata.errors import SRDataError, count, few, warn
+from srdata.base.notices import warn
+from srdata.base.wording import count, few
+from srdata.errors import SRDataError
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange
 from srdata.store.joined import JoinedReader, in_shard_order

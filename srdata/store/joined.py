@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from srdata.errors import SRDataError, few
+from srdata.base.wording import few
+from srdata.errors import SRDataError
 from srdata.levels import Array
 from srdata.store import schema
 from srdata.store.index import running_total

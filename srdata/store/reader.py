@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from srdata.errors import SRDataError, bullets
+from srdata.base.wording import bullets
+from srdata.errors import SRDataError
 from srdata.levels import Array
 from srdata.recipe import Recipe
 from srdata.store.mapped import MappedFile

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from srdata.errors import whole_number
+from srdata.base.options import whole_number
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -5,12 +5,13 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from srdata.errors import SRDataError, format_bytes
+from srdata.base.wording import format_bytes
+from srdata.errors import SRDataError
 
 # POSIX locks do not keep out other threads of the same process.
 _held_here: dict[Path, "Stage"] = {}
@@ -155,3 +156,14 @@ def _try_lock(lock: BinaryIO) -> bool | None:
     except OSError as error:
         return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
     return True
+
+
+def require_not_input(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
+    def identity(path: str | Path) -> tuple[int, int]:
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+
+    existing = {identity(path): path for path in outputs if os.path.exists(path)}
+    for path in inputs if existing else ():
+        if os.path.exists(path) and (output := existing.get(identity(path))):
+            raise SRDataError(f"{output} is also an input. Choose another output path.")

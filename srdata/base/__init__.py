@@ -1,0 +1,1 @@
+"""What every layer uses: option checks, wording, extras, staged writes and threads."""
