@@ -12,11 +12,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from srdata import models
-    from srdata.color import rgb_to_y
     from srdata.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
     from srdata.inference import evaluate, upscale
     from srdata.loader import PatchLoader
-    from srdata.metrics import psnr, ssim
     from srdata.ops.audit import audit
     from srdata.ops.export import export
     from srdata.ops.info import info
@@ -24,8 +22,10 @@ if TYPE_CHECKING:
     from srdata.ops.prepare import prepare
     from srdata.ops.preview import preview
     from srdata.ops.verify import verify
+    from srdata.pixels.color import rgb_to_y
+    from srdata.pixels.metrics import psnr, ssim
+    from srdata.pixels.resample import imresize
     from srdata.preflight import check
-    from srdata.resample import imresize
     from srdata.training import train
 
 __all__ = [
@@ -58,11 +58,11 @@ _HOMES = {
     **dict.fromkeys(("EvalDataset", "H5EvalDataset", "H5PatchDataset", "TrainDataset"), "datasets"),
     **{n: f"ops.{n}" for n in ("audit", "export", "info", "merge", "prepare", "preview", "verify")},
     **dict.fromkeys(("evaluate", "upscale"), "inference"),
-    **dict.fromkeys(("psnr", "ssim"), "metrics"),
+    **dict.fromkeys(("psnr", "ssim"), "pixels.metrics"),
     "PatchLoader": "loader",
     "check": "preflight",
-    "imresize": "resample",
-    "rgb_to_y": "color",
+    "imresize": "pixels.resample",
+    "rgb_to_y": "pixels.color",
     "train": "training",
 }
 

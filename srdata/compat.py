@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from srdata.levels import Array
 from srdata.pairs import Planes, hr_sizes
+from srdata.pixels.levels import Array
 from srdata.recipe import Recipe
 
 _BICUBIC = Image.Resampling.BICUBIC

@@ -14,8 +14,8 @@ from srdata.base.options import Paths, as_paths, real_number, whole_number
 from srdata.batches import Batch, Sample, marked
 from srdata.epochs import Epochs
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array
 from srdata.order import random_bits
+from srdata.pixels.levels import Array
 from srdata.store.guess import ValueRange
 from srdata.store.handle import Handle, Request
 from srdata.store.index import running_total

@@ -6,9 +6,9 @@ import io
 import numpy as np
 from PIL import Image
 
-from srdata.levels import Array, to_depth
+from srdata.pixels.levels import Array, to_depth
+from srdata.pixels.resample import blur
 from srdata.recipe import SPAN_LIMITS, Recipe
-from srdata.resample import blur
 
 
 class Degradation:

@@ -7,7 +7,7 @@ import torch
 
 from srdata.batches import Sample
 from srdata.errors import OptionError
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 from srdata.store.compact import CompactReader
 from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter, Reader

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 _MOST_COUNTERS = 1 << 22  # 8 MB: containers often allow little shared memory.
 

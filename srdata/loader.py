@@ -17,8 +17,8 @@ from srdata.datasets import H5PatchDataset
 from srdata.device import DevicePlanes, usable_device
 from srdata.epochs import Epochs
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array
 from srdata.order import permutation
+from srdata.pixels.levels import Array
 from srdata.store.reader import Jitter
 
 _PAIRS_PLANNED_AT_ONCE = 1 << 14

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 # Up to here a whole permutation is quicker, and takes 32 MB at most.
 _LISTED = 1 << 22

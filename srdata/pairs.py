@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.color import rgb_to_y
 from srdata.degrade import Degradation
-from srdata.levels import Array, to_depth, white_of
+from srdata.pixels.color import to_channels
+from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.resample import resize
 from srdata.recipe import Recipe
-from srdata.resample import resize
 
 
 class Planes(NamedTuple):
@@ -33,13 +33,6 @@ def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int
             rows, columns = (int(side * factor) // scale * scale for side in (height, width))
             if rows and columns:
                 yield scale, place, rows, columns
-
-
-def to_channels(pixels: Array, color: str) -> Array:
-    """Return a grey (H, W) or RGB (H, W, 3) picture as (C, H, W). Grey pixels are their own Y."""
-    if pixels.ndim == 2:
-        return np.broadcast_to(pixels, (3 if color == "rgb" else 1, *pixels.shape))
-    return np.moveaxis(pixels, 2, 0) if color == "rgb" else rgb_to_y(pixels)[None]
 
 
 def make_planes(

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from srdata.base.options import whole_number
 from srdata.base.wording import bullets, few
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array
 from srdata.loader import PatchLoader, gathers, unwrap
-from srdata.metrics import as_array
+from srdata.pixels.levels import Array
+from srdata.pixels.metrics import as_array
 from srdata.store.reader import Shape
 
 _KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from srdata.base.options import one_of, real_number, whole_number
 from srdata.base.wording import few
 from srdata.errors import OptionError
-from srdata.grid import Grid
-from srdata.levels import WHITE
+from srdata.pixels.grid import Grid
+from srdata.pixels.levels import WHITE
 
 #: The lowest and highest value that a source may draw.
 Span: TypeAlias = tuple[float, float]

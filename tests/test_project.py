@@ -13,7 +13,7 @@ from helpers import ROOT, SAMPLES, cli, photo, write_images
 from PIL import Image
 
 import srdata
-from srdata import color, metrics, resample
+from srdata.pixels import color, metrics, resample
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from srdata import SRDataError, imresize, resample, rgb_to_y
+from srdata import SRDataError, imresize, rgb_to_y
+from srdata.pixels import resample
 
 sides = st.integers(1, 70)
 scales = st.sampled_from([1 / 2, 1 / 3, 1 / 4, 1 / 7, 1 / 130, 0.9, 0.6, 0.737, 1, 1.5, 2, 3, 5])

@@ -7,8 +7,8 @@ import click
 from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
-from srdata.levels import WHITE
 from srdata.ops.prepare import LAYOUTS, prepare
+from srdata.pixels.levels import WHITE
 from srdata.presets import PRESETS
 from srdata.recipe import COLORS
 

@@ -2,7 +2,7 @@
 
 import re
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 _BLOCK = bytes(4096)  # What a crash or a broken download leaves in place of data.
 

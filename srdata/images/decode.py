@@ -16,7 +16,7 @@ from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow, strict_pillow
 from srdata.images.raster import Opened, Unreadable
 from srdata.images.source import Source
-from srdata.levels import to_depth
+from srdata.pixels.levels import to_depth
 
 #: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
 MAX_PIXELS = 250_000_000

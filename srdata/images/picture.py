@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from srdata.images.raster import Raster, Unreadable
-from srdata.levels import Array, to_depth, white_of
+from srdata.pixels.levels import Array, to_depth, white_of
 
 _CHANNELS = {"grey": 1, "rgb": 3, "cmyk": 4}
 

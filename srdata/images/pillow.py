@@ -13,7 +13,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from srdata.images import extra_formats
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 # Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
 # come first because trying any other imports every plugin.

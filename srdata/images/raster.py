@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 
 class Unreadable(Exception):

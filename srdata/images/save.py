@@ -9,7 +9,7 @@ from PIL import Image
 
 from srdata.base.extras import import_extra
 from srdata.images.source import IMAGE_SUFFIXES
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
 _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)

@@ -15,11 +15,11 @@ import torch
 from srdata.base.wording import bullets
 from srdata.device import usable_device
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array
-from srdata.metrics import as_array
 from srdata.models.checkpoint import Weights
 from srdata.models.networks import Network
 from srdata.ops.enlarger import Enlarger
+from srdata.pixels.levels import Array
+from srdata.pixels.metrics import as_array
 
 _PROBE = 48
 

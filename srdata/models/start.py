@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from srdata.models.networks import Network
-from srdata.resample import imresize
+from srdata.pixels.resample import imresize
 
 
 @torch.no_grad()

@@ -12,13 +12,13 @@ from srdata.base.extras import import_extra
 from srdata.base.notices import warn
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.parallel import Progress, ordered_map, usable_cores
-from srdata.grid import orient
 from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
 from srdata.images.find import find_sources
 from srdata.images.source import Source
-from srdata.levels import Array, to_depth, white_of
 from srdata.ops.build import Job, summarise_notes
 from srdata.ops.plan import read_headers
+from srdata.pixels.grid import orient
+from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.store.schema import encode, sha256
 
 _THUMBNAIL = 32  # The size at which a perceptual hash looks at a picture.

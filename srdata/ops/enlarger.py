@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdata.color import RGB_PER_Y
 from srdata.errors import SRDataError
-from srdata.levels import Array
-from srdata.resample import imresize
+from srdata.pixels.color import RGB_PER_Y
+from srdata.pixels.levels import Array
+from srdata.pixels.resample import imresize
 
 
 @dataclass(frozen=True)

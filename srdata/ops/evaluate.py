@@ -17,10 +17,10 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.find import find_sources, short_name
 from srdata.images.match import match_results
 from srdata.images.source import Source
-from srdata.levels import Array, to_depth, white_of
-from srdata.metrics import psnr, ssim
 from srdata.ops.enlarger import Enlarger, with_luma
 from srdata.ops.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
+from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.metrics import psnr, ssim
 from srdata.recipe import COLORS
 
 

@@ -13,8 +13,8 @@ from srdata.base.parallel import Progress
 from srdata.base.staging import require_not_input, staged
 from srdata.errors import SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
-from srdata.levels import Array, to_depth
 from srdata.ops.output import require_replaceable, write_cut
+from srdata.pixels.levels import Array, to_depth
 from srdata.store import schema
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange

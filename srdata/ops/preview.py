@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from srdata.base.options import PathLike, whole_number
 from srdata.base.staging import replacing, require_not_input
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array, to_depth
+from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader

@@ -10,16 +10,16 @@ import numpy as np
 
 from srdata.base.notices import warn
 from srdata.base.wording import bullets, few
-from srdata.color import rgb_to_y
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
-from srdata.levels import Array, to_255, to_depth
 from srdata.ops.build import Job
 from srdata.ops.enlarger import bicubic
 from srdata.ops.plan import read_headers
 from srdata.ops.prepare import NOT_COMPARABLE
 from srdata.pairs import make_planes
+from srdata.pixels.color import rgb_to_y
+from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.presets import make_recipe
 from srdata.store import schema
 from srdata.store.compact import CompactReader

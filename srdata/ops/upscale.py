@@ -12,18 +12,18 @@ from srdata.base.options import PathLike, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import replacing, require_not_input, require_plain_file
 from srdata.base.wording import bullets
-from srdata.color import rgb_to_y
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.picture import Picture
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
-from srdata.levels import Array, store_levels, to_depth, white_of
 from srdata.ops.build import Job
 from srdata.ops.enlarger import Enlarger, bicubic, with_luma
 from srdata.ops.plan import read_headers
-from srdata.resample import imresize
+from srdata.pixels.color import rgb_to_y
+from srdata.pixels.levels import Array, store_levels, to_depth, white_of
+from srdata.pixels.resample import imresize
 
 _BLEED = 4
 _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from srdata.base.options import whole_number
 from srdata.errors import SRDataError
-from srdata.levels import Array, to_255, to_unit
+from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.recipe import Recipe
 from srdata.store import schema
 from srdata.store.gather import Gatherer

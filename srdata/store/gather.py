@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import numpy as np
 
 from srdata.base.notices import warn
-from srdata.grid import WALKS, orient
-from srdata.levels import Array, to_255, to_unit
+from srdata.pixels.grid import WALKS, orient
+from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.store.index import PatchIndex, Places
 from srdata.store.reader import Jitter, Pair
 from srdata.store.recycling import Recycler

@@ -9,7 +9,7 @@ import numpy as np
 from srdata.base.options import as_list, real_number
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.levels import Array, guess_white
+from srdata.pixels.levels import Array, guess_white
 from srdata.store.reader import OVERSHOOT, Shape
 
 #: The value of white, or the values of black and white.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.grid import WALKS, Grid
-from srdata.levels import Array
+from srdata.pixels.grid import WALKS, Grid
+from srdata.pixels.levels import Array
 from srdata.store import schema
 from srdata.store.reader import Jitter
 

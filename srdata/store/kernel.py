@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 from srdata.store.index import (
     ACROSS,
     CELLS,

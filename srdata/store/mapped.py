@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from srdata.errors import SRDataError
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 _REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
 

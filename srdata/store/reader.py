@@ -9,7 +9,7 @@ import numpy as np
 
 from srdata.base.wording import bullets
 from srdata.errors import SRDataError
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 from srdata.recipe import Recipe
 from srdata.store.mapped import MappedFile
 from srdata.store.schema import Part

@@ -7,7 +7,7 @@ from collections import deque
 
 import numpy as np
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 
 # From here malloc may hand freed memory back to the system, and faulting it in again for each batch
 # costs more than cutting the batch does.

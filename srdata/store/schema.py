@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from srdata.levels import Array
+from srdata.pixels.levels import Array
 from srdata.recipe import Recipe
 
 FORMAT = "srdata"

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from srdata.levels import Array
 from srdata.pairs import Planes
+from srdata.pixels.levels import Array
 from srdata.recipe import Recipe
 from srdata.store import schema
 from srdata.store.skeleton import Skeleton

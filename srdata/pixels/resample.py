@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from srdata.base.options import real_number
 from srdata.errors import OptionError
-from srdata.levels import Array, store_levels
+from srdata.pixels.levels import Array, store_levels
 
 _WEIGHT_STEP = 2.0**-21
 _LONGEST_PERIOD = 100

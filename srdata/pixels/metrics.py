@@ -7,7 +7,7 @@ import numpy as np
 
 from srdata.base.options import whole_number
 from srdata.errors import OptionError
-from srdata.levels import Array, data_range_of
+from srdata.pixels.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
 _WINDOW /= _WINDOW.sum()

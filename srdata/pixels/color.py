@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from srdata.errors import OptionError
-from srdata.levels import Array, data_range_of, white_of
+from srdata.pixels.levels import Array, data_range_of, white_of
 
 # 65.481, 128.553 and 24.966 over 255, in lowest terms, so that integer arithmetic is exact.
 _RED, _GREEN, _BLUE, _DENOMINATOR = 21827, 42851, 8322, 85000
@@ -53,3 +53,10 @@ def _integer_luma(rgb: Array) -> Array:
         total //= wide(_DENOMINATOR)
         luma[top : top + rows] = total
     return luma
+
+
+def to_channels(pixels: Array, color: str) -> Array:
+    """Return a grey (H, W) or RGB (H, W, 3) picture as (C, H, W). Grey pixels are their own Y."""
+    if pixels.ndim == 2:
+        return np.broadcast_to(pixels, (3 if color == "rgb" else 1, *pixels.shape))
+    return np.moveaxis(pixels, 2, 0) if color == "rgb" else rgb_to_y(pixels)[None]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from srdata.levels import Array, white_of
+from srdata.pixels.levels import Array, white_of
 
 
 @dataclass(frozen=True)

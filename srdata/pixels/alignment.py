@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from srdata.levels import Array, white_of
-from srdata.pairs import to_channels
-from srdata.resample import imresize
+from srdata.pixels.color import to_channels
+from srdata.pixels.levels import Array, white_of
+from srdata.pixels.resample import imresize
 
 _WINDOW = 256  # LR pixels a side that are compared.
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
