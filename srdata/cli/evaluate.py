@@ -9,7 +9,7 @@ from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 from srdata.cli.tables import FORMATS
 from srdata.inference import evaluate
-from srdata.recipe import COLORS
+from srdata.recipes.recipe import COLORS
 
 
 @click.command("evaluate", cls=options.Command)

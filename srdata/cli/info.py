@@ -8,7 +8,7 @@ from srdata.base.wording import few
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json
 from srdata.ops.info import info
-from srdata.recipe import SPAN_LIMITS, Recipe
+from srdata.recipes.recipe import Recipe
 
 
 @click.command("info")
@@ -35,7 +35,6 @@ def command(as_json: bool, **flags: Any) -> None:
 
 
 def _in_words(recipe: Recipe) -> str:
-    spans = {name: getattr(recipe, name) for name in SPAN_LIMITS}
     words = [
         f"{recipe.preset} x{few(recipe.scales, 99)}",
         recipe.color.upper(),
@@ -46,7 +45,7 @@ def _in_words(recipe: Recipe) -> str:
         recipe.rotations != (0,) and f"rotations {few(recipe.rotations)}",
         recipe.flip and "flips",
         recipe.paired and "given LR images",
-        *(span and f"{name} {span[0]:g}:{span[1]:g}" for name, span in spans.items()),
+        *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
         recipe.degraded and f"seed {recipe.seed}",
         recipe.min_std and f"min std {recipe.min_std:g}",
         recipe.white_level and f"white level {recipe.white_level:g}",

@@ -9,8 +9,8 @@ from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
 from srdata.ops.prepare import LAYOUTS, prepare
 from srdata.pixels.levels import WHITE
-from srdata.presets import PRESETS
-from srdata.recipe import COLORS
+from srdata.recipes.presets import PRESETS
+from srdata.recipes.recipe import COLORS
 
 _HEADINGS = {
     "images_dir": "Sources",

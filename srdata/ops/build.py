@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from srdata.base.wording import few
-from srdata.compat import make_classic_planes
 from srdata.images.decode import BadSource, Decoder, Header
 from srdata.images.source import Source
-from srdata.pairs import make_planes
 from srdata.pixels.alignment import misalignment
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.compat import make_classic_planes
+from srdata.recipes.planes import make_planes
+from srdata.recipes.recipe import Recipe
 from srdata.store.schema import sha256
 from srdata.store.writer import Entry, describe_planes
 

@@ -21,7 +21,7 @@ from srdata.ops.enlarger import Enlarger, with_luma
 from srdata.ops.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.metrics import psnr, ssim
-from srdata.recipe import COLORS
+from srdata.recipes.recipe import COLORS
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from srdata.base.parallel import ordered_map
 from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Job
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.writer import CompactWriter, Entry
 

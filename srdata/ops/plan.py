@@ -17,8 +17,8 @@ from srdata.images.find import Found
 from srdata.images.match import is_for_other_scale, match_names
 from srdata.images.source import Source
 from srdata.ops.build import Builder, Job, size_mismatch
-from srdata.pairs import hr_sizes
-from srdata.recipe import Recipe
+from srdata.recipes.planes import hr_sizes
+from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.reader import Shape, common_shape
 

@@ -24,8 +24,8 @@ from srdata.ops.build import Builder, Job, summarise_notes
 from srdata.ops.info import Info, describe
 from srdata.ops.output import require_replaceable, write_cut
 from srdata.ops.remote import dask_executor
-from srdata.presets import RecipeOptions, make_recipe
-from srdata.recipe import Recipe
+from srdata.recipes.presets import RecipeOptions, make_recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store.opening import open_reader
 from srdata.store.schema import Part
 

@@ -17,10 +17,10 @@ from srdata.ops.build import Job
 from srdata.ops.enlarger import bicubic
 from srdata.ops.plan import read_headers
 from srdata.ops.prepare import NOT_COMPARABLE
-from srdata.pairs import make_planes
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_255, to_depth
-from srdata.presets import make_recipe
+from srdata.recipes.planes import make_planes
+from srdata.recipes.presets import make_recipe
 from srdata.store import schema
 from srdata.store.compact import CompactReader
 from srdata.store.guess import ValueRange

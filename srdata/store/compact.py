@@ -12,7 +12,7 @@ import numpy as np
 from srdata.base.options import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255, to_unit
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.gather import Gatherer
 from srdata.store.index import PatchIndex, running_total

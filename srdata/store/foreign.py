@@ -14,7 +14,7 @@ import numpy as np
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact import require_known_version, text_attribute
 from srdata.store.gather import turn_each

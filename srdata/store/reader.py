@@ -10,7 +10,7 @@ import numpy as np
 from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store.mapped import MappedFile
 from srdata.store.schema import Part
 

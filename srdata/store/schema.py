@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"
 VERSION = 1

@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from srdata.pairs import Planes
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.planes import Planes
+from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.skeleton import Skeleton
 

@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image
 
-from srdata.pairs import Planes, hr_sizes
 from srdata.pixels.levels import Array
-from srdata.recipe import Recipe
+from srdata.recipes.planes import Planes, hr_sizes
+from srdata.recipes.recipe import Recipe
 
 _BICUBIC = Image.Resampling.BICUBIC
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 from srdata.base.options import as_list, one_of, real_number, whole_number
+from srdata.degradations.per_source import SPAN_LIMITS, Span
 from srdata.errors import OptionError
-from srdata.recipe import SPAN_LIMITS, Recipe, Span
+from srdata.recipes.recipe import Recipe
 
 #: A value, a (low, high) pair or "LOW:HIGH".
 SpanLike: TypeAlias = float | str | Sequence[float]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.degrade import Degradation
+from srdata.degradations.per_source import SourceDraw
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.resample import resize
-from srdata.recipe import Recipe
+from srdata.recipes.recipe import Recipe
 
 
 class Planes(NamedTuple):
@@ -42,7 +42,7 @@ def make_planes(
     image = to_channels(pixels, recipe.color)
     white = white_of(image.dtype)
     rounded = recipe.color == "rgb"  # MATLAB resizes RGB as integers, and Y as doubles.
-    degradation = Degradation(recipe, image)
+    degradation = SourceDraw(recipe.spans, recipe.seed, image)
     planes = []
     for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
         factor, size = recipe.factors[place], (height, width)

@@ -2,19 +2,16 @@
 
 import json
 from dataclasses import asdict, dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 from srdata.base.options import one_of, real_number, whole_number
 from srdata.base.wording import few
+from srdata.degradations.per_source import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.pixels.grid import Grid
 from srdata.pixels.levels import WHITE
 
-#: The lowest and highest value that a source may draw.
-Span: TypeAlias = tuple[float, float]
-
 COLORS = ("y", "rgb")
-SPAN_LIMITS = {"blur": (0, 50), "noise": (0, 255), "jpeg": (1, 100)}
 
 
 @dataclass(frozen=True)
@@ -96,8 +93,13 @@ class Recipe:
         return turns + tuple(turn + 4 for turn in turns) if self.flip else turns
 
     @property
+    def spans(self) -> dict[str, Span]:
+        """The degradations in use."""
+        return {name: span for name in SPAN_LIMITS if (span := getattr(self, name))}
+
+    @property
     def degraded(self) -> bool:
-        return any((self.blur, self.noise, self.jpeg))
+        return bool(self.spans)
 
     def to_dict(self) -> dict[str, Any]:
         return dict(json.loads(json.dumps(asdict(self))))

@@ -2,32 +2,38 @@
 
 import hashlib
 import io
+from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.resample import blur
-from srdata.recipe import SPAN_LIMITS, Recipe
+
+#: The lowest and highest value that a source may draw.
+Span: TypeAlias = tuple[float, float]
+
+SPAN_LIMITS = {"blur": (0, 50), "noise": (0, 255), "jpeg": (1, 100)}
 
 
-class Degradation:
-    """One source's draw from the recipe's spans.
+class SourceDraw:
+    """One source's draw from ``spans``, which has one for each degradation in use.
 
     The draw follows from the seed and the source's pixels, so it does not change with the source's
     name, its neighbours, or the machine that builds it.
     """
 
-    def __init__(self, recipe: Recipe, pixels: Array) -> None:
+    def __init__(self, spans: Mapping[str, Span], seed: int, pixels: Array) -> None:
         self.drawn: dict[str, float] = {}
-        if not recipe.degraded:
+        if not spans:
             return
-        digest = hashlib.sha256(f"{recipe.seed}:".encode())
+        digest = hashlib.sha256(f"{seed}:".encode())
         digest.update(np.ascontiguousarray(pixels).data)
         # NumPy promises that RandomState's streams never change; Generator's may.
         self._random = np.random.RandomState(np.frombuffer(digest.digest(), "<u4"))
         for name, share in zip(SPAN_LIMITS, self._random.random_sample(3).tolist(), strict=True):
-            if span := getattr(recipe, name):
+            if span := spans.get(name):
                 low, high = span
                 if name == "jpeg":
                     self.drawn[name] = int(low + share * (high - low + 1))

@@ -1,0 +1,1 @@
+"""Blur, noise and JPEG artefacts, and the random draws that decide them."""

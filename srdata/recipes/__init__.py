@@ -1,0 +1,1 @@
+"""Recipes, their presets, and pure functions from a picture to its planes."""
