@@ -15,11 +15,10 @@ from srdata.batches import Batch, Sample, marked
 from srdata.epochs import Epochs
 from srdata.errors import OptionError, SRDataError
 from srdata.order import random_bits
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
-from srdata.store.guess import ValueRange
 from srdata.store.handle import Handle, Request
-from srdata.store.index import running_total
-from srdata.store.reader import Jitter, Location
+from srdata.store.reader import Jitter, Location, ValueRange
 from srdata.store.schema import sha256
 
 Transform: TypeAlias = Callable[[torch.Tensor, torch.Tensor], Any]

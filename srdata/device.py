@@ -8,7 +8,7 @@ import torch
 from srdata.batches import Sample
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array
-from srdata.store.compact import CompactReader
+from srdata.store.compact.reader import CompactReader
 from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter, Reader
 

@@ -14,7 +14,7 @@ from srdata.ops.enlarger import Enlarger
 from srdata.ops.evaluate import Evaluation, Scorer
 from srdata.ops.testsets import Reading
 from srdata.ops.upscale import Upscaled, upscale_images
-from srdata.store.guess import ValueRange
+from srdata.store.reader import ValueRange
 
 
 def evaluate(

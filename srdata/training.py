@@ -24,8 +24,7 @@ from srdata.models.start import start_as_bicubic
 from srdata.ops.evaluate import Scorer
 from srdata.ops.testsets import Reading, open_set
 from srdata.preflight import check
-from srdata.store.guess import ValueRange
-from srdata.store.reader import OVERSHOOT, Reader
+from srdata.store.reader import OVERSHOOT, Reader, ValueRange
 from srdata.trainer import Epoch, Trainer, cropped_to
 
 _DEFAULT_EPOCHS = 10

@@ -73,7 +73,7 @@ def test_a_batch_equals_its_samples_with_and_without_numba(
 def test_without_numba_it_works_in_silence(patch_file, monkeypatch):
     expected = everything(H5PatchDataset(patch_file))
     monkeypatch.setitem(sys.modules, "numba", None)
-    monkeypatch.delitem(sys.modules, "srdata.store.kernel")
+    monkeypatch.delitem(sys.modules, "srdata.store.compact.kernel")
     dataset = H5PatchDataset(patch_file)
     assert dataset._handle.reader().gather._kernel is None
     assert same(joined(DataLoader(dataset, 16)), expected)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError
-from srdata.store import foreign
+from srdata.store.classic import reader as foreign
 
 
 def save(arrays, path="a.h5", **options):

@@ -13,7 +13,7 @@ from helpers import DATA, SAMPLES, cli, everything, same, write_images
 import srdata
 from srdata import H5PatchDataset, SRDataError, SRDataWarning
 from srdata.recipes.presets import make_recipe
-from srdata.store.writer import CompactWriter, Entry
+from srdata.store.compact.writer import CompactWriter, Entry
 
 RECIPE = {
     "with_aug": True,

@@ -17,10 +17,10 @@ from srdata.ops.build import Builder, Job
 from srdata.ops.journal import Journal
 from srdata.ops.plan import bad_files_error
 from srdata.ops.remote import WorkerError, build_remotely
-from srdata.store.compact import CompactReader
+from srdata.store.compact.reader import CompactReader
+from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.opening import open_reader
 from srdata.store.schema import Part
-from srdata.store.writer import CompactWriter, Entry
 
 # After an error in the data, less work than this is not worth a hidden folder.
 _SECONDS_WORTH_KEEPING = 10

@@ -13,8 +13,8 @@ from srdata.pixels.levels import Array
 from srdata.recipes.compat import make_classic_planes
 from srdata.recipes.planes import make_planes
 from srdata.recipes.recipe import Recipe
+from srdata.store.compact.writer import Entry, describe_planes
 from srdata.store.schema import sha256
-from srdata.store.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 

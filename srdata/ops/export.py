@@ -16,10 +16,9 @@ from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.ops.output import require_replaceable, write_cut
 from srdata.pixels.levels import Array, to_depth
 from srdata.store import schema
-from srdata.store.compact import CompactReader
-from srdata.store.guess import ValueRange
+from srdata.store.compact.reader import CompactReader
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader
+from srdata.store.reader import Reader, ValueRange
 
 TARGETS = ("classic", "caffe", "images")
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from srdata.base.options import PathLike
-from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader, Shape
+from srdata.store.reader import Reader, Shape, ValueRange
 
 
 @dataclass(frozen=True)

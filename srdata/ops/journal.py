@@ -10,7 +10,7 @@ from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Job
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
-from srdata.store.writer import CompactWriter, Entry
+from srdata.store.compact.writer import CompactWriter, Entry
 
 
 class Journal:

@@ -9,10 +9,10 @@ from srdata.errors import SRDataError
 from srdata.ops.info import Info, info
 from srdata.ops.output import require_replaceable
 from srdata.store import schema
-from srdata.store.compact import CompactReader
+from srdata.store.compact.reader import CompactReader
+from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.joined import in_shard_order
 from srdata.store.opening import open_reader
-from srdata.store.writer import CompactWriter, Entry
 
 
 def merge(

@@ -6,7 +6,7 @@ from pathlib import Path
 from srdata.base.parallel import Progress
 from srdata.base.staging import Stage, require_plain_file, reserve
 from srdata.errors import SRDataError
-from srdata.store.classic import ClassicWriter
+from srdata.store.classic.writer import ClassicWriter
 from srdata.store.opening import holds_pairs, open_reader
 from srdata.store.reader import Reader
 from srdata.store.schema import Part

@@ -12,10 +12,9 @@ from srdata.base.options import PathLike, whole_number
 from srdata.base.staging import replacing, require_not_input
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_depth
-from srdata.store.compact import CompactReader
-from srdata.store.guess import ValueRange
+from srdata.store.compact.reader import CompactReader
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader
+from srdata.store.reader import Reader, ValueRange
 
 _MARK = "srdata preview"
 _COLUMNS, _GAP, _LINE = 4, 12, 15

@@ -14,7 +14,7 @@ from srdata.base.extras import import_extra
 from srdata.errors import SRDataError
 from srdata.ops.build import Builder, Built, Job
 from srdata.store import schema
-from srdata.store.writer import Entry
+from srdata.store.compact.writer import Entry
 
 _TASKS = 64
 _TASK_PIXELS = 100_000_000

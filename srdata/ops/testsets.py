@@ -22,10 +22,9 @@ from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
 from srdata.store import schema
-from srdata.store.compact import CompactReader
-from srdata.store.guess import ValueRange
+from srdata.store.compact.reader import CompactReader
 from srdata.store.opening import open_reader
-from srdata.store.reader import Run
+from srdata.store.reader import Run, ValueRange
 
 
 class Reading(NamedTuple):

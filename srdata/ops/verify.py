@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from srdata.base.options import PathLike
 from srdata.errors import OptionError, SRDataError
-from srdata.store.guess import ValueRange
 from srdata.store.opening import open_reader
+from srdata.store.reader import ValueRange
 
 
 @dataclass(frozen=True)

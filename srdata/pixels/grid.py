@@ -73,3 +73,15 @@ def _walk(orientation: int) -> list[int]:
 #: How to read a patch in each orientation, as (y, x) three times: the corner to start from (0 or
 #: 1), the move for the next output row, and the move for the next output column.
 WALKS = np.array([_walk(orientation) for orientation in range(8)], np.int64)
+
+
+def turn_each(patches: Array, orientations: Array) -> None:
+    """Turn each square patch (N, C, H, W) in place."""
+    for orientation in set(orientations.tolist()) - {0}:
+        chosen = np.flatnonzero(orientations == orientation)
+        patches[chosen] = orient(patches[chosen], orientation)
+
+
+def running_total(counts: Array) -> Array:
+    """Return where each count starts, and then their sum."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])

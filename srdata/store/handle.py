@@ -8,11 +8,10 @@ from typing import Any
 from srdata.base.notices import warn
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
-from srdata.store.compact import CompactReader
-from srdata.store.guess import ValueRange
+from srdata.store.compact.reader import CompactReader
 from srdata.store.joined import JoinedReader, in_shard_order
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader
+from srdata.store.reader import Reader, ValueRange
 
 
 @dataclass(frozen=True)

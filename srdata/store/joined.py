@@ -8,9 +8,9 @@ import numpy as np
 
 from srdata.base.wording import few
 from srdata.errors import SRDataError
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store import schema
-from srdata.store.index import running_total
 from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape
 
 R = TypeVar("R", bound=Reader)

@@ -15,8 +15,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from srdata.base.options import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
+from srdata.store import schema
 
 _REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
 
@@ -142,3 +144,16 @@ class MappedFile:
         """Give back the pages read so far, so that one pass over a large file stays small."""
         if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
+
+
+def text_attribute(root: Any, name: str) -> str:
+    value = root.attrs.get(name, "")
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def require_known_version(file: MappedFile, version: object) -> None:
+    if whole_number("its format version", version, 1) > schema.VERSION:
+        raise SRDataError(
+            f"{file.path} has format version {version}, newer than the {schema.VERSION} that this "
+            "srdata reads. Upgrade srdata."
+        )

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
-from srdata.store.compact import CompactReader, text_attribute
-from srdata.store.foreign import ForeignReader
-from srdata.store.guess import KNOWN_KEYS, ValueRange
-from srdata.store.mapped import MappedFile
-from srdata.store.reader import Reader
+from srdata.store.classic.guess import KNOWN_KEYS
+from srdata.store.classic.reader import ClassicReader
+from srdata.store.compact.reader import CompactReader
+from srdata.store.mapped import MappedFile, text_attribute
+from srdata.store.reader import Reader, ValueRange
 
 
 def open_reader(
@@ -33,7 +33,7 @@ def open_reader(
             )
         if "pixels" in root and "planes" in root:
             raise file.damaged("its `format` attribute is wrong")
-        return ForeignReader(file, root, keys, value_range)
+        return ClassicReader(file, root, keys, value_range)
 
 
 def holds_pairs(path: str | os.PathLike[str]) -> bool:
@@ -45,6 +45,6 @@ def holds_pairs(path: str | os.PathLike[str]) -> bool:
                 return True
             if not any(set(keys) == set(root) for keys in KNOWN_KEYS):
                 return False
-            return len(ForeignReader(file, root, None, 1)) > 0
+            return len(ClassicReader(file, root, None, 1)) > 0
     except SRDataError:
         return False

@@ -1,7 +1,7 @@
 """The one protocol through which every file of pairs is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,9 @@ from srdata.store.schema import Part
 
 Pair: TypeAlias = tuple[Array, Array]
 Shape: TypeAlias = tuple[int, ...]
+
+#: The value of white, or the values of black and white.
+ValueRange: TypeAlias = float | Sequence[float]
 
 #: How far outside [0, 1] bicubic resizing can leave the values in another tool's file.
 OVERSHOOT = 0.25

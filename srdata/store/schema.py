@@ -1,4 +1,4 @@
-"""What the compact layout's reader and writer agree on. docs/format.md is the specification."""
+"""What the readers and writers agree on. docs/format.md is the specification."""
 
 import hashlib
 import json

@@ -1,10 +1,7 @@
 """Reading pairs that are stored ready cut: the classic scripts' layout, and Caffe's."""
 
 import json
-import os
 import re
-import weakref
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,72 +10,29 @@ import numpy as np
 
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
+from srdata.pixels.grid import turn_each
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
-from srdata.store.compact import require_known_version, text_attribute
-from srdata.store.gather import turn_each
-from srdata.store.guess import (
+from srdata.store.classic.guess import as_chw, choose_axes, choose_keys, choose_range, parse_range
+from srdata.store.classic.note import NOTE, add_to_checksums, format_checksum
+from srdata.store.classic.stored import StoredArray
+from srdata.store.mapped import MappedFile, require_known_version, text_attribute
+from srdata.store.reader import (
+    OVERSHOOT,
+    Jitter,
+    Pair,
+    Reader,
+    Run,
+    Shape,
     ValueRange,
-    as_chw,
-    choose_axes,
-    choose_keys,
-    choose_range,
-    parse_range,
+    common_shape,
 )
-from srdata.store.mapped import MappedFile
-from srdata.store.reader import OVERSHOOT, Jitter, Pair, Reader, Run, Shape, common_shape
-
-#: The root attribute in which srdata describes a file of this kind that it wrote itself.
-NOTE = "srdata"
 
 _HELD_IN_MEMORY = 1 << 30
-_SAMPLED_BYTES = 32 << 20
 
 
-class _Stored:
-    """One dataset: a view of the map if it is contiguous, and otherwise read through HDF5."""
-
-    def __init__(self, file: MappedFile, dataset: Any) -> None:
-        if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "uif":
-            raise SRDataError(
-                f"{file.path} has no array of numbers at `{dataset.name[1:]}`. "
-                "Name the input and the label with keys= or --keys."
-            )
-        self.shape, self.dtype, self.nbytes = tuple(dataset.shape), dataset.dtype, dataset.nbytes
-        self._file, self._name, self._array = file, dataset.name, file.view(dataset)
-        self._handles: dict[int, Any] = {}
-
-    def load(self) -> Array:
-        """Return the whole array, unpacked once if it is chunked."""
-        if self._array is None:
-            with self._file.parsing(), self._file.open_hdf5() as root:
-                self._array = root[self._name][()]
-        return self._array
-
-    def __getitem__(self, indices: Array) -> Array:
-        if self._array is not None:
-            return np.asarray(self._array[indices])
-        with self._file.parsing():
-            if os.getpid() not in self._handles:  # A handle does not survive a fork.
-                root = self._file.open_hdf5()
-                weakref.finalize(self, root.close)
-                self._handles[os.getpid()] = root[self._name]
-            dataset = self._handles[os.getpid()]
-            if len(indices) and (np.diff(indices) == 1).all():
-                return np.asarray(dataset[indices[0] : indices[-1] + 1])
-            return np.stack([dataset[index] for index in indices.tolist()])
-
-    def sample(self) -> Iterator[Array]:
-        """Yield everything, or for a large array 32 stretches spread through it."""
-        total = self.shape[0]
-        stretch = max(1, _SAMPLED_BYTES // 32 * total // self.nbytes)
-        for start in range(0, total, max(stretch, total // 32)):
-            yield self[np.arange(start, min(total, start + stretch))]
-            self._file.release()
-
-
-class ForeignReader(Reader):
+class ClassicReader(Reader):
     """Two arrays of patches, or two groups of whole images. Overshoot is left as it is."""
 
     def __init__(
@@ -95,11 +49,13 @@ class ForeignReader(Reader):
         self.whole_images = all(isinstance(node, h5py.Group) for node in nodes)
         self._names = self._image_names(*nodes) if self.whole_images else []
         if self.whole_images:
-            self._images = [[_Stored(file, file.member(n, k)) for n in nodes] for k in self._names]
+            self._images = [
+                [StoredArray(file, file.member(n, k)) for n in nodes] for k in self._names
+            ]
             self._axes = [choose_axes(self.path, lr.shape, hr.shape) for lr, hr in self._images]
             self._length = len(self._images)
         else:
-            self._arrays = lr, hr = [_Stored(file, node) for node in nodes]
+            self._arrays = lr, hr = [StoredArray(file, node) for node in nodes]
             self._axes = [choose_axes(self.path, lr.shape[1:], hr.shape[1:])]
             self._length = lr.shape[0]
             if hr.shape[0] != self._length:
@@ -249,14 +205,6 @@ class ForeignReader(Reader):
         last = range(max(0, len(self) - 2), len(self))
         if not self._note and not any(part.any() for index in last for part in self.pair(index)):
             yield "The last pairs are all zeros, as in a file that was never finished."
-
-
-def add_to_checksums(sums: Sequence[int], batch: Pair) -> list[int]:
-    return [zlib.crc32(values.data, crc) for values, crc in zip(batch, sums, strict=True)]
-
-
-def format_checksum(sums: Sequence[int]) -> str:
-    return "".join(f"{crc:08x}" for crc in sums)
 
 
 def _digest(values: Array) -> bytes:

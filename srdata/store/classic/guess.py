@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,7 @@ from srdata.base.options import as_list, real_number
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, guess_white
-from srdata.store.reader import OVERSHOOT, Shape
-
-#: The value of white, or the values of black and white.
-ValueRange: TypeAlias = float | Sequence[float]
+from srdata.store.reader import OVERSHOOT, Shape, ValueRange
 
 KNOWN_KEYS = (("lr", "hr"), ("data", "label"))
 _ASK_FOR_KEYS = 'Name the input and the label with keys=("lr", "hr"), or --keys lr,hr.'

@@ -10,31 +10,18 @@ from typing import Any
 import numpy as np
 
 from srdata.base.options import whole_number
-from srdata.errors import SRDataError
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
-from srdata.store.gather import Gatherer
-from srdata.store.index import PatchIndex, running_total
-from srdata.store.mapped import MappedFile
+from srdata.store.compact.gather import Gatherer
+from srdata.store.compact.index import PatchIndex
+from srdata.store.compact.writer import Entry
+from srdata.store.mapped import MappedFile, require_known_version, text_attribute
 from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape, common_shape
 from srdata.store.schema import HR_HEIGHT, HR_OFFSET, HR_WIDTH, LR_HEIGHT, LR_OFFSET, LR_WIDTH
-from srdata.store.writer import Entry
 
 _SOURCE_FIELDS = ("name", "sha256", "checksum")
-
-
-def text_attribute(root: Any, name: str) -> str:
-    value = root.attrs.get(name, "")
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
-def require_known_version(file: MappedFile, version: object) -> None:
-    if whole_number("its format version", version, 1) > schema.VERSION:
-        raise SRDataError(
-            f"{file.path} has format version {version}, newer than the {schema.VERSION} that this "
-            "srdata reads. Upgrade srdata."
-        )
 
 
 class CompactReader(Reader):

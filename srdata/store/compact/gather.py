@@ -7,11 +7,11 @@ from importlib.util import find_spec
 import numpy as np
 
 from srdata.base.notices import warn
-from srdata.pixels.grid import WALKS, orient
+from srdata.pixels.grid import WALKS, turn_each
 from srdata.pixels.levels import Array, to_255, to_unit
-from srdata.store.index import PatchIndex, Places
+from srdata.store.compact.index import PatchIndex, Places
+from srdata.store.compact.recycling import Recycler
 from srdata.store.reader import Jitter, Pair
-from srdata.store.recycling import Recycler
 
 _NO_BITS = np.zeros(0, np.int64)
 
@@ -34,7 +34,7 @@ class Gatherer:
         """Switch to the numba kernel, if it is installed, and load it before any worker forks."""
         if len(self.index) and not os.environ.get("SRDATA_NO_NUMBA"):
             try:
-                from srdata.store.kernel import gather
+                from srdata.store.compact.kernel import gather
 
                 self._kernel = gather
                 self(np.zeros(1, np.int64))
@@ -64,10 +64,3 @@ class Gatherer:
         patches: Array = rows[starts].view(pixels.dtype).reshape(*starts.shape, size)
         turn_each(patches, places.orientation)
         return patches
-
-
-def turn_each(patches: Array, orientations: Array) -> None:
-    """Turn each square patch (N, C, H, W) in place."""
-    for orientation in set(orientations.tolist()) - {0}:
-        chosen = np.flatnonzero(orientations == orientation)
-        patches[chosen] = orient(patches[chosen], orientation)

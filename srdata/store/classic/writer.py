@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
 from srdata.store import schema
-from srdata.store.foreign import NOTE, add_to_checksums, format_checksum
+from srdata.store.classic.note import NOTE, add_to_checksums, format_checksum
 from srdata.store.reader import Reader, Run, Shape
 from srdata.store.skeleton import Skeleton
 

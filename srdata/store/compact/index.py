@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.pixels.grid import WALKS, Grid
+from srdata.pixels.grid import WALKS, Grid, running_total
 from srdata.pixels.levels import Array
 from srdata.store import schema
 from srdata.store.reader import Jitter
@@ -116,8 +116,3 @@ class PatchIndex:
         low = np.maximum(at - self.reach, 0)
         high = np.minimum(at + self.reach, side - self.grid.patch)
         return np.asarray(low + bits % (high - low + 1))
-
-
-def running_total(counts: Array) -> Array:
-    """Return where each count starts, and then their sum."""
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from srdata.pixels.levels import Array
-from srdata.store.index import (
+from srdata.store.compact.index import (
     ACROSS,
     CELLS,
     CROP_MASK,

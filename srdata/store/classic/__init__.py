@@ -1,0 +1,1 @@
+"""The layouts that store pairs ready cut: the classic scripts', and Caffe's."""
