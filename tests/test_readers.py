@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 
 import h5py
 import numpy as np
@@ -191,3 +192,17 @@ def test_verify_notices_a_file_that_was_never_finished():
     half = np.concatenate([UNIT, 0 * UNIT])
     (problem,) = srdata.verify(save({"data": half, "label": half})).problems
     assert "never finished" in problem
+
+
+def test_compressed_images_are_not_kept_once_read():
+    image = np.full((500, 500), 200, "f4")
+    names = [f"{key}/{number}" for key in ("lr", "hr") for number in range(40)]
+    save(dict.fromkeys(names, image), compression="gzip")
+    tracemalloc.start()
+    try:
+        dataset = H5EvalDataset("a.h5")
+        assert sum(hr.numel() for _, hr in dataset) == 40 * image.size
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 4 * image.nbytes

@@ -107,7 +107,7 @@ class ClassicReader(Reader):
 
     def _sample(self, side: int) -> Iterator[Array]:
         if self.whole_images:
-            return (pair[side].load() for pair in self._images[:: max(1, self._length // 32)])
+            return (pair[side].read() for pair in self._images[:: max(1, self._length // 32)])
         return self._arrays[side].sample()
 
     def __len__(self) -> int:
@@ -134,7 +134,7 @@ class ClassicReader(Reader):
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
             axes = self._axes[index]
-            lr, hr = (self._convert(part.load()[None], axes, white) for part in self._images[index])
+            lr, hr = (self._convert(part.read()[None], axes, white) for part in self._images[index])
         else:
             lr, hr = self.batch(np.array([index]), None, white)
         return lr[0], hr[0]
@@ -150,7 +150,7 @@ class ClassicReader(Reader):
         # A shuffled read of a chunked array unpacks a whole chunk for each patch.
         if not self.whole_images and sum(a.nbytes for a in self._arrays) <= _HELD_IN_MEMORY:
             for array in self._arrays:
-                array.load()
+                array.hold()
 
     def runs(self) -> list[Run] | None:
         runs = [Run(*run[:-1]) for run in self._note.get("runs", ())]

@@ -28,12 +28,16 @@ class StoredArray:
         self._file, self._name, self._array = file, dataset.name, file.view(dataset)
         self._handles: dict[int, Any] = {}
 
-    def load(self) -> Array:
-        """Return the whole array, unpacked once if it is chunked."""
-        if self._array is None:
-            with self._file.parsing(), self._file.open_hdf5() as root:
-                self._array = root[self._name][()]
-        return self._array
+    def read(self) -> Array:
+        """Return the whole array. One that is chunked is unpacked, and not kept."""
+        if self._array is not None:
+            return self._array
+        with self._file.parsing(), self._file.open_hdf5() as root:
+            return np.asarray(root[self._name][()])
+
+    def hold(self) -> None:
+        """Keep the array unpacked in memory."""
+        self._array = self.read()
 
     def __getitem__(self, indices: Array) -> Array:
         if self._array is not None:
