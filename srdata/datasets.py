@@ -144,7 +144,7 @@ class H5PatchDataset(_PairDataset):
         self._random_crop, self._flips = bool(random_crop), bool(flips)
         self._epochs = Epochs(self._length) if random_crop or flips else None
         for part in self._handle.reader().members():
-            if random_crop and part.layout != "compact":
+            if random_crop and part.planes is None:
                 raise part.needs_planes("random_crop")
             if flips and any(shape and shape[1] != shape[2] for shape in part.shapes(0)):
                 raise SRDataError(f"{part.path} has oblong patches, which flips=True cannot turn.")

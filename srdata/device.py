@@ -8,7 +8,7 @@ import torch
 from srdata.batches import Sample
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array
-from srdata.store.compact.reader import CompactReader
+from srdata.store.compact.planes import StoredPlanes
 from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter, Reader
 
@@ -33,8 +33,8 @@ def room_on(device: torch.device) -> int:
 class DevicePlanes:
     """The CPU finds the patches of many batches at once; the device reads and converts them."""
 
-    def __init__(self, reader: JoinedReader, parts: list[CompactReader], device: torch.device):
-        self._reader, self._parts, self._device = reader, parts, device
+    def __init__(self, reader: JoinedReader, parts: list[StoredPlanes], device: torch.device):
+        self._reader, self._device = reader, device
         self._deep = parts[0].pixels.itemsize == 2
         # torch cannot index uint16, so those values travel as int16 and are mended after the cut.
         dtype = np.dtype(np.int16) if self._deep else parts[0].pixels.dtype
@@ -48,7 +48,7 @@ class DevicePlanes:
                     part.pixels[start : start + _UPLOAD_VALUES].view(dtype).copy()
                 )
                 self._pixels[first + start : first + start + len(piece)] = piece
-                part.files[0].release()
+                part.file.release()
         # CUDA divides by a Python number through its reciprocal, which changes the last bit.
         self._257, self._255 = torch.tensor([257.0, 255.0], dtype=torch.float32, device=device)
         self._steps = [
@@ -59,7 +59,7 @@ class DevicePlanes:
     def load(cls, reader: Reader, device: torch.device) -> "DevicePlanes | None":
         """Return None where the pairs must stream: they are not planes, or they do not fit."""
         joined = JoinedReader(reader.members())
-        parts = [part for part in joined.readers if isinstance(part, CompactReader)]
+        parts = [part.planes for part in joined.readers if part.planes is not None]
         if (
             len(parts) < len(joined.readers)
             or len({part.pixels.dtype for part in parts}) > 1
@@ -74,9 +74,7 @@ class DevicePlanes:
     def batches(self, indices: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
         walks = np.empty((2, len(indices), 4), np.int64)
         for owner, rows, local, share in self._reader.shares(indices, jitter):
-            index = self._parts[owner].index
-            places = index.find(local, share)
-            walks[:, rows] = index.walks(places, label=False), index.walks(places, label=True)
+            walks[:, rows] = self._reader.readers[owner].walks(local, share)
             walks[:, rows, 0] += self._firsts[owner]
         uploaded = torch.from_numpy(walks).to(self._device)
         for start in range(0, len(indices), size):

@@ -15,6 +15,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate,
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError
+from srdata.store.compact import kernel
 from srdata.store.opening import open_reader
 
 
@@ -61,7 +62,6 @@ def test_a_batch_equals_its_samples_with_and_without_numba(
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SRDATA_NO_NUMBA", "1")
         plain = H5PatchDataset("a.h5", random_crop=random_crop, flips=flips)
-    assert compiled._handle.reader().gather._kernel and not plain._handle.reader().gather._kernel
     indices = [0, -1, *data.draw(st.lists(st.integers(0, len(plain) - 1), min_size=20))]
     for dataset in (compiled, plain):
         dataset.set_epoch(2)
@@ -70,13 +70,22 @@ def test_a_batch_equals_its_samples_with_and_without_numba(
         assert same(default_collate(dataset.__getitems__(indices)), expected)
 
 
+def test_the_kernel_cuts_batches_unless_it_is_switched_off(patch_file, monkeypatch):
+    calls = []
+    monkeypatch.setattr(kernel, "gather", lambda *arguments: calls.append(arguments))
+    for switch, expected in (("", 1), ("1", 0)):
+        monkeypatch.setenv("SRDATA_NO_NUMBA", switch)
+        loader = DataLoader(H5PatchDataset(patch_file), 16)
+        calls.clear()
+        next(iter(loader))
+        assert len(calls) == expected
+
+
 def test_without_numba_it_works_in_silence(patch_file, monkeypatch):
     expected = everything(H5PatchDataset(patch_file))
     monkeypatch.setitem(sys.modules, "numba", None)
-    monkeypatch.delitem(sys.modules, "srdata.store.compact.kernel")
-    dataset = H5PatchDataset(patch_file)
-    assert dataset._handle.reader().gather._kernel is None
-    assert same(joined(DataLoader(dataset, 16)), expected)
+    monkeypatch.delitem(sys.modules, kernel.__name__)
+    assert same(joined(DataLoader(H5PatchDataset(patch_file), 16)), expected)
 
 
 def test_indices_are_checked_before_any_gather(patch_file):
@@ -197,7 +206,7 @@ def test_a_recut_equals_a_rebuild(min_std):
 def test_random_crops_are_aligned_and_reach_every_place_and_orientation():
     write_images("in", [(24, 27)])
     srdata.prepare("in", "a.h5", preset="fsrcnn", stride=1)
-    lr_plane, hr_plane = open_reader("a.h5").stored(0)
+    lr_plane, hr_plane = open_reader("a.h5").planes.pair(0)
     dataset, seen = H5PatchDataset("a.h5", random_crop=True, flips=True), set()
     for index in [*range(len(dataset))] * 80:
         lr, hr = dataset[index]
@@ -272,7 +281,7 @@ def test_min_std_drops_exactly_the_flat_pairs():
     built = srdata.prepare("sky.png", "some.h5", min_std=6, **options)
     assert 0 < built.dropped == (~detailed).sum() < len(hr)
     assert same(everything(H5PatchDataset("some.h5")), (lr[detailed], hr[detailed]))
-    flat = open_reader("some.h5").flat_patches()
+    flat = open_reader("some.h5").dropped_pairs()
     np.testing.assert_array_equal(flat.batch(np.arange(len(flat)))[1], hr[~detailed])
     with pytest.raises(SRDataError, match="dropped all"):
         srdata.prepare("sky.png", min_std=200)

@@ -17,7 +17,6 @@ from srdata.ops.build import Builder, Job
 from srdata.ops.journal import Journal
 from srdata.ops.plan import bad_files_error
 from srdata.ops.remote import WorkerError, build_remotely
-from srdata.store.compact.reader import CompactReader
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.opening import open_reader
 from srdata.store.schema import Part
@@ -41,25 +40,23 @@ class Assembly:
     def is_finished_in(self, output: Path) -> bool:
         """Whether ``output`` is already what this build would write."""
         try:
-            reader = open_reader(output)
-            if not isinstance(reader, CompactReader):
+            planes = open_reader(output).planes
+            if planes is None:
                 return False
-            records = {record["name"]: record for record in reader.sources + reader.skipped}
+            records = {record["name"]: record for record in planes.sources + planes.skipped}
         except SRDataError:
             return False
-        same = (
-            (reader.recipe, reader.part) == (self.builder.recipe, self.part)
-            and (self.skip_bad or not reader.skipped)
-            and [job.source.name for job in self.jobs if not job.cause]
-            == [source["name"] for source in reader.sources]
-            and len(records) == len(self.jobs)
-        )
+        usable = [job.source.name for job in self.jobs if not job.cause]
         return (
-            same
+            (planes.recipe, planes.part) == (self.builder.recipe, self.part)
+            and (self.skip_bad or not planes.skipped)
+            and usable == [source["name"] for source in planes.sources]
+            and len(records) == len(self.jobs)
             and all(
-                self.builder.still_matches(j, records.get(j.source.name, {})) for j in self.jobs
+                self.builder.still_matches(job, records.get(job.source.name, {}))
+                for job in self.jobs
             )
-            and not any(reader.problems())
+            and not any(planes.problems())
         )
 
     @contextmanager

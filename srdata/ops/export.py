@@ -15,8 +15,7 @@ from srdata.errors import SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.ops.output import require_replaceable, write_cut
 from srdata.pixels.levels import Array, to_depth
-from srdata.store import schema
-from srdata.store.compact.reader import CompactReader
+from srdata.store.compact.planes import StoredPlanes
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -75,11 +74,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
         for folder in folders:
             folder.mkdir()
         for index, stem in enumerate(stems):
-            pair = (
-                reader.stored(index)
-                if isinstance(reader, CompactReader)
-                else reader.pair(index, 255)
-            )
+            pair = reader.pair(index, 255) if reader.planes is None else reader.planes.pair(index)
             for folder, plane in zip(folders, pair, strict=True):
                 with open(folder / f"{stem}.png", "xb") as file:
                     save_image(file, _as_levels(plane, stem), compress_level=3)
@@ -100,14 +95,16 @@ def _as_levels(plane: Array, stem: str) -> Array:
 
 
 def _stems(reader: Reader) -> list[str]:
-    if not isinstance(reader, CompactReader):
-        if reader.whole_images:
-            return [stem_of(name) for name in reader.names()]
-        return [f"{index:07d}" for index in range(len(reader))]
-    recipe = reader.recipe
-    return [
-        stem_of(reader.sources[source]["name"])
-        + (f"_x{scale}" if len(recipe.scales) > 1 else "")
-        + (f"_f{recipe.factors[factor]:g}" if recipe.factors[factor] != 1 else "")
-        for source, scale, factor in reader.planes[:, : schema.LR_OFFSET].tolist()
-    ]
+    if reader.planes is not None:
+        return [_plane_stem(reader.planes, row) for row in range(len(reader.planes))]
+    if reader.whole_images:
+        return [stem_of(name) for name in reader.names()]
+    return [f"{index:07d}" for index in range(len(reader))]
+
+
+def _plane_stem(planes: StoredPlanes, row: int) -> str:
+    source, scale, factor = planes.origin(row)
+    stem = stem_of(source)
+    if len(planes.recipe.scales) > 1:
+        stem += f"_x{scale}"
+    return stem if factor == 1 else f"{stem}_f{factor:g}"

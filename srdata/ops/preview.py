@@ -12,7 +12,6 @@ from srdata.base.options import PathLike, whole_number
 from srdata.base.staging import replacing, require_not_input
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_depth
-from srdata.store.compact.reader import CompactReader
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -56,12 +55,12 @@ def preview(
             f"{output} is not an earlier sheet. Choose another name, or pass --force."
         )
     if dropped:
-        if not isinstance(reader, CompactReader) or not reader.index.dropped:
+        if (flat := reader.dropped_pairs()) is None:
             raise SRDataError(
                 f"{reader.path} holds no dropped pairs. Only a compact file built with --min-std "
                 "keeps them; leave out --dropped."
             )
-        reader = reader.flat_patches()
+        reader = flat
     reader.require_pairs()
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
     kind = "dropped pairs" if dropped else "image centres" if reader.whole_images else "pairs"
@@ -95,7 +94,7 @@ def _cell(reader: Reader, index: int) -> tuple[Image.Image, list[str]]:
     picture = Image.new("RGB", (2 * width + 4, height), "white")
     for left, image in ((0, first), (width + 4, second)):
         picture.paste(image, (left + (width - image.width) // 2, (height - image.height) // 2))
-    if not isinstance(reader, CompactReader):
+    if reader.planes is None:
         return picture, [f"#{index}", sizes]
     at = reader.locate(index)
     facts = [sizes, f"x{at.scale}"] + [f"factor {at.factor:g}"] * (at.factor != 1)

@@ -21,8 +21,6 @@ from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
-from srdata.store import schema
-from srdata.store.compact.reader import CompactReader
 from srdata.store.opening import open_reader
 from srdata.store.reader import Run, ValueRange
 
@@ -151,8 +149,8 @@ class FileSet:
         runs = reader.runs() or [Run("", "", len(reader))]
         self._grey = [run.grey for run in runs for _ in range(run.pairs)]
         self._scale_of = [self.scales[index % len(self.scales)] for index in range(len(reader))]
-        if isinstance(reader, CompactReader):
-            self._scale_of = reader.planes[:, schema.SCALE].tolist()
+        if reader.planes is not None:
+            self._scale_of = [reader.locate(index).scale for index in range(len(reader))]
 
     def _foreign_scale(self, path: str, wanted: tuple[int, ...]) -> tuple[int, ...]:
         shapes = [self._reader.shapes(index) for index in range(len(self._reader))]

@@ -8,7 +8,6 @@ from typing import Any
 from srdata.base.notices import warn
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
-from srdata.store.compact.reader import CompactReader
 from srdata.store.joined import JoinedReader, in_shard_order
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -50,8 +49,6 @@ class Request:
             )
         if self.patch_size is None and self.stride is None:
             return reader
-        if not isinstance(reader, CompactReader):
-            raise reader.needs_planes("patch_size or stride")
         return reader.recut(self.patch_size, self.stride)
 
 

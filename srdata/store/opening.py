@@ -7,6 +7,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
 from srdata.store.classic.guess import KNOWN_KEYS
 from srdata.store.classic.reader import ClassicReader
+from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.reader import CompactReader
 from srdata.store.mapped import MappedFile, text_attribute
 from srdata.store.reader import Reader, ValueRange
@@ -26,7 +27,7 @@ def open_reader(
     with file.parsing(), file.open_hdf5() as root:
         if text_attribute(root, "format") == schema.FORMAT:
             if (keys is None and value_range is None) or among_others:
-                return CompactReader(file, root)
+                return CompactReader.as_built(StoredPlanes(file, root))
             raise OptionError(
                 f"{file.path} is a compact file, which describes itself. "
                 "Leave out keys and value_range."

@@ -11,6 +11,7 @@ from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
+from srdata.store.compact.planes import StoredPlanes
 from srdata.store.mapped import MappedFile
 from srdata.store.schema import Part
 
@@ -63,6 +64,7 @@ class Reader(ABC):
     """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
 
     Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary.
+    Only a reader that has ``planes`` can ``recut``, ``locate``, give ``walks`` or crop at random.
     """
 
     path: str
@@ -74,6 +76,7 @@ class Reader(ABC):
     identity: str  #: Differs if the path is opened again and holds other pairs.
     recipe: Recipe | None = None
     part: Part | None = None
+    planes: StoredPlanes | None = None
     has_checksums = True
 
     @abstractmethod
@@ -107,6 +110,21 @@ class Reader(ABC):
 
     def locate(self, index: int, jitter: Jitter | None = None) -> Location:
         raise self.needs_planes("locate")
+
+    def recut(self, patch_size: int | None, stride: int | None) -> "Reader":
+        """Return the pairs that a rebuild with another patch size or stride would give."""
+        raise self.needs_planes("patch_size or stride")
+
+    def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
+        """Return how to read each LR and HR patch from ``planes.pixels``, as two arrays (N, 4).
+
+        A row is the patch's first pixel, and then its steps by channel, row and column.
+        """
+        raise self.needs_planes("cutting on a device")
+
+    def dropped_pairs(self) -> "Reader | None":
+        """Return the pairs that ``--min-std`` left out, if the file still holds any."""
+        return None
 
     def accelerate(self) -> None:  # noqa: B027
         """Spend time and memory now to make many shuffled reads fast."""

@@ -1,0 +1,139 @@
+"""The planes that a compact file stores, and the sources that they came from."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from srdata.base.options import whole_number
+from srdata.pixels.grid import running_total
+from srdata.pixels.levels import Array
+from srdata.recipes.recipe import Recipe
+from srdata.store import schema
+from srdata.store.compact.writer import Entry
+from srdata.store.mapped import MappedFile, require_known_version, text_attribute
+from srdata.store.schema import HR_HEIGHT, HR_OFFSET, HR_WIDTH, LR_HEIGHT, LR_OFFSET, LR_WIDTH
+
+_SOURCE_FIELDS = ("name", "sha256", "checksum")
+
+
+class StoredPlanes:
+    """Opening checks all the metadata, so that no gather can leave ``pixels``.
+
+    ``table`` has a row for each pair of an LR and an HR plane. ``recipe`` and ``kept`` are as the
+    file was built, however it is re-cut later.
+    """
+
+    def __init__(self, file: MappedFile, root: Any) -> None:
+        self.file = file
+        require_known_version(file, root.attrs.get("format_version"))
+        self.content_id = text_attribute(root, "content_id")
+        arrays = [self._array(root, name) for name in schema.METADATA]
+        checksum = schema.sha256([self.content_id.encode(), *arrays])
+        if text_attribute(root, "metadata_sha256") != checksum:
+            raise file.damaged("its index and metadata do not match their checksum")
+        table, self.kept, self._sources, manifest = arrays
+        self.table = table.copy()  # Writing over the file must not move a checked index.
+        self._read_manifest(json.loads(manifest.tobytes()))
+        self.pixels = self._array(root, "pixels")
+        self._check_table()
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def _array(self, root: Any, name: str) -> Array:
+        dataset = self.file.member(root, name)
+        array = self.file.view(dataset) if dataset.dtype.kind in "uif" else None
+        if array is None or not array.flags.aligned:
+            array = np.asarray(dataset[()]) if name != "pixels" else None
+        if array is None:
+            raise self.file.damaged("`pixels` is not one plain array, perhaps after h5repack")
+        return array
+
+    def _read_manifest(self, fields: dict[str, Any]) -> None:
+        self.recipe = Recipe.from_dict(fields["recipe"])
+        self.skipped = [{**s, "name": s["name"], "cause": s["cause"]} for s in fields["skipped"]]
+        self.source_count = whole_number("its source count", fields["sources"], 0, self.file.size)
+        self.part = None if fields["part"] is None else schema.Part(**fields["part"])
+        if self.part:
+            shards = whole_number("shards", self.part.count, 1)
+            whole_number("its shard", self.part.index, 0, shards - 1)
+
+    def _check_table(self) -> None:
+        table, recipe, damaged = self.table, self.recipe, self.file.damaged
+        if self.pixels.ndim != 1 or self.pixels.dtype != recipe.dtype:
+            raise damaged(f"`pixels` is not a flat array of {recipe.dtype}")
+        if table.dtype != np.int64 or table.shape[1:] != (schema.COLUMNS,):
+            raise damaged("`planes` has the wrong shape or type")
+        lr_sides, hr_sides = table[:, [LR_HEIGHT, LR_WIDTH]], table[:, [HR_HEIGHT, HR_WIDTH]]
+        sides = np.stack([lr_sides, hr_sides], axis=1)
+        # Floats first: integer products of forged sides could wrap round to a plausible total.
+        if (sides < 1).any() or sides.prod(2, float).sum() * recipe.channels != len(self.pixels):
+            raise damaged("the planes in its index do not add up to its pixels")
+        offsets = running_total(sides.prod(axis=2).reshape(-1) * recipe.channels)
+        owners, factors = table[:, schema.SOURCE], table[:, schema.FACTOR]
+        if (
+            (table[:, [LR_OFFSET, HR_OFFSET]].reshape(-1) != offsets[:-1]).any()
+            or (hr_sides != lr_sides * recipe.grid.ratio).any()
+            or not np.isin(table[:, schema.SCALE], recipe.scales).all()
+            or ((factors < 0) | (factors >= len(recipe.factors))).any()
+            or ((owners < 0) | (owners >= self.source_count)).any()
+            or (np.diff(owners) < 0).any()
+        ):
+            raise damaged("its index points outside its planes or sources")
+        words = schema.mask_words(recipe.grid.cells(*lr_sides.T) * bool(recipe.min_std))
+        if self.kept.dtype != np.uint8 or self.kept.shape != (8 * words.sum(),):
+            raise damaged("`kept` does not fit its planes")
+        #: Each source's first row, and then the end. The next two do the same for its data.
+        self.first_rows = np.searchsorted(owners, np.arange(self.source_count + 1))
+        self._first_values = offsets[::2][self.first_rows]
+        self._first_kept = 8 * running_total(words)[self.first_rows]
+
+    @cached_property
+    def sources(self) -> list[dict[str, Any]]:
+        """Parsed on first use: a training job never needs them."""
+        with self.file.parsing():
+            sources = list(json.loads(self._sources.tobytes()))
+            named = all(isinstance(s[field], str) for s in sources for field in _SOURCE_FIELDS)
+        if not named or len(sources) != self.source_count:
+            raise self.file.damaged("`sources` does not fit its index")
+        return sources
+
+    def pair(self, row: int) -> tuple[Array, Array]:
+        """Return read-only views of one row's LR and HR planes."""
+        values, channels = self.table[row].tolist(), self.recipe.channels
+        lr, hr = (
+            self.pixels[offset : offset + channels * height * width].reshape(-1, height, width)
+            for offset, height, width in (values[LR_OFFSET:HR_OFFSET], values[HR_OFFSET:])
+        )
+        return lr, hr
+
+    def origin(self, row: int) -> tuple[str, int, float]:
+        """Return the source's name, the scale and the factor of one row."""
+        source, scale, factor = self.table[row, :LR_OFFSET].tolist()
+        return self.sources[source]["name"], scale, self.recipe.factors[factor]
+
+    def entries(self) -> Iterator[tuple[Entry, Array]]:
+        """Yield each source as a writer takes it, with its pixels."""
+        columns = [schema.SCALE, schema.FACTOR, LR_HEIGHT, LR_WIDTH, HR_HEIGHT, HR_WIDTH]
+        for number, record in enumerate(self.sources):
+            rows = self.table[slice(*self.first_rows[number : number + 2]), columns]
+            kept = self.kept[slice(*self._first_kept[number : number + 2])]
+            pixels = self.pixels[slice(*self._first_values[number : number + 2])]
+            yield Entry(record, rows.tolist(), kept.tobytes().hex()), pixels
+            self.file.release()
+
+    def problems(self) -> Iterator[str]:
+        for entry, values in self.entries():
+            name = entry.record["name"]
+            if schema.sha256([values]) != entry.record["checksum"]:
+                yield f"{name}: its pixels do not match their checksum."
+            if values.dtype.kind == "f" and values.size:
+                low, high = values.min(), values.max()
+                if not 0 <= low <= high <= 255:
+                    yield f"{name}: has NaN or values outside 0-255 ({low} to {high})."
+        checksums = "".join(source["checksum"] for source in self.sources).encode(errors="replace")
+        if schema.content_id(self.recipe, self.table, checksums) != self.content_id:
+            yield "content_id does not match the recipe and the checksums."
