@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -56,3 +56,10 @@ def ordered_map(
             yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_small(function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
+    """Map over items so quick that threads must take them a few hundred at a time."""
+    groups = (items[start : start + 256] for start in range(0, len(items), 256))
+    done = ordered_map(lambda group: list(map(function, group)), groups, jobs)
+    return [result for group in done for result in group]

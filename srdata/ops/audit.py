@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,8 @@ from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
 from srdata.images.find import find_sources
+from srdata.images.reporting import summarise_notes
 from srdata.images.source import Source
-from srdata.ops.build import Job, summarise_notes
-from srdata.ops.plan import read_headers
 from srdata.pixels.grid import orient
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.store.schema import encode, sha256
@@ -93,24 +93,23 @@ def audit(
 
     test_sources = set(sources[len(found.sources) :])
 
-    def examine(job: Job) -> list[_Print] | BadSource:
+    def examine(source: Source) -> list[_Print] | BadSource:
         try:
-            picture = decoder.picture(job.source)
+            picture = decoder.picture(source)
         except BadSource as error:
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
-        notes.extend((job.source.name, note) for note in picture.notes)
+        notes.extend((source.name, note) for note in picture.notes)
         pixels = picture.on_white()
         height, width = pixels.shape[:2]
-        steps = _TRIMS if job.source in test_sources else (1,)
+        steps = _TRIMS if source in test_sources else (1,)
         sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
-        return [_fingerprint(job.source.name, pixels[:h, :w], imagehash) for h, w in sizes if h * w]
+        return [_fingerprint(source.name, pixels[:h, :w], imagehash) for h, w in sizes if h * w]
 
-    work = read_headers([Job(source) for source in sources], decoder, 1, threads)
     results = []
-    for result in ordered_map(examine, work, threads, lambda job: job.pixels):
+    for result in ordered_map(examine, sources, threads, partial(_pixel_count, decoder)):
         results.append(result)
         if progress:
-            progress(len(results), len(work))
+            progress(len(results), len(sources))
     for message in warnings + summarise_notes(sorted(notes)):
         warn(message)
     train, test = (
@@ -131,6 +130,14 @@ def audit(
         near_duplicates=_near_groups([same[0] for same in identical.values()]),
         leaks=leaks,
     )
+
+
+def _pixel_count(decoder: Decoder, source: Source) -> int:
+    try:
+        header = decoder.header(source)
+    except BadSource:  # Decoding it fails in the same way, and that is reported.
+        return 0
+    return header.width * header.height
 
 
 def _fingerprint(name: str, pixels: Array, imagehash: Any) -> _Print:

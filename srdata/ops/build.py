@@ -1,11 +1,8 @@
 """Building one source: the unit of work on a thread or on a cluster."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from srdata.base.wording import few
 from srdata.images.decode import BadSource, Decoder, Header
 from srdata.images.source import Source
 from srdata.pixels.alignment import misalignment
@@ -112,11 +109,3 @@ def size_mismatch(
         f"is {hr[1]}x{hr[0]}, so at x{scale} its LR image {source.name} should be "
         f"{hr[1] // scale}x{hr[0] // scale}, not {lr[1]}x{lr[0]}. Check --scale and the pairing."
     )
-
-
-def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
-    """Turn (source, note) into one warning for each different note."""
-    names = defaultdict(list)
-    for name, note in notes:
-        names[note].append(name)
-    return [f"{few(sources, 10)}: {note}" for note, sources in names.items()]

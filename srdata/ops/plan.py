@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srdata.base.options import whole_number
-from srdata.base.parallel import ordered_map
+from srdata.base.parallel import map_small, ordered_map
 from srdata.base.wording import bullets, count
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import BadSource, Decoder
@@ -99,9 +99,7 @@ def read_headers(jobs: list[Job], decoder: Decoder, scale: int, threads: int) ->
             headers[0] = replace(headers[0], deep=headers[0].deep or headers[1].deep)
         return Job(job.source, None if cause else headers[0], job.lr, cause)
 
-    groups = (jobs[start : start + 256] for start in range(0, len(jobs), 256))
-    done = ordered_map(lambda group: list(map(read, group)), groups, threads)
-    return [job for group in done for job in group]
+    return map_small(read, jobs, threads)
 
 
 def shard_of(jobs: list[Job], index: int, total: int) -> list[Job]:

@@ -18,12 +18,14 @@ from srdata.base.wording import bullets, count, few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import find_sources, sample_images, short_name
+from srdata.images.reporting import summarise_notes
 from srdata.ops import plan
 from srdata.ops.assemble import Assembly
-from srdata.ops.build import Builder, Job, summarise_notes
+from srdata.ops.build import Builder, Job
 from srdata.ops.info import Info, describe
 from srdata.ops.output import require_replaceable, write_cut
 from srdata.ops.remote import dask_executor
+from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe
 from srdata.recipes.recipe import Recipe
 from srdata.store.opening import open_reader
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 LAYOUTS = ("compact", "classic")
-NOT_COMPARABLE = "Scores on classic-protocol data are inflated and not comparable with the papers."
 
 
 @dataclass(frozen=True)

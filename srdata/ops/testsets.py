@@ -9,16 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.base.notices import warn
-from srdata.base.wording import bullets, few
+from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
-from srdata.images.find import find_sources
-from srdata.ops.build import Job
+from srdata.images.reporting import picture_with_warnings, readable_sources
 from srdata.ops.enlarger import bicubic
-from srdata.ops.plan import read_headers
-from srdata.ops.prepare import NOT_COMPARABLE
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_255, to_depth
+from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
 from srdata.store.opening import open_reader
@@ -101,22 +99,14 @@ class FolderSet:
     scales: tuple[int, ...] = ()  #: Any.
 
     def __init__(self, path: str, decoder: Decoder) -> None:
-        found = find_sources(path)
-        jobs = read_headers([Job(source) for source in found.sources], decoder, 1, 1)
-        if bad := [f"{job.source.name}: {job.cause}" for job in jobs if job.cause]:
-            raise SRDataError(f"{path} has images that cannot be read:{bullets(bad)}")
-        for message in found.warnings:
-            warn(message)
-        self._sources, self._decoder = found.sources, decoder
+        self._sources, self._decoder = readable_sources(path, decoder), decoder
 
     def names(self, scale: int) -> list[str]:
         return [source.name for source in self._sources]
 
     def cases(self, scale: int) -> Iterator[Case]:
         for source in self._sources:
-            picture = self._decoder.picture(source)
-            for note in picture.notes:
-                warn(f"{source.name}: {note}")
+            picture = picture_with_warnings(source, self._decoder)
             yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
 
 

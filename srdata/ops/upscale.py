@@ -11,16 +11,13 @@ from srdata.base.notices import warn
 from srdata.base.options import PathLike, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import replacing, require_not_input, require_plain_file
-from srdata.base.wording import bullets
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
-from srdata.images.find import find_sources
 from srdata.images.picture import Picture
+from srdata.images.reporting import picture_with_warnings, readable_sources
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
-from srdata.ops.build import Job
 from srdata.ops.enlarger import Enlarger, bicubic, with_luma
-from srdata.ops.plan import read_headers
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, store_levels, to_depth, white_of
 from srdata.pixels.resample import imresize
@@ -59,10 +56,8 @@ def upscale_images(
     if tile is None:
         tile = max(32, 384 // model.scale) if model.upsampled else 256
     tile = whole_number("--tile", tile, 0)
-    sources, outputs = _plan_outputs(os.fspath(images), os.fspath(output_path))
-    jobs = read_headers([Job(source) for source in sources], decoder, 1, 1)
-    if bad := [f"{job.source.name}: {job.cause}" for job in jobs if job.cause]:
-        raise SRDataError(f"Some images cannot be read:{bullets(bad)}")
+    sources = readable_sources(os.fspath(images), decoder)
+    outputs = _plan_outputs(sources, os.fspath(images), os.fspath(output_path))
     sides = [path.with_stem(f"{path.stem}_compare") for path in outputs if compare]
     if clash := set(sides) & set(outputs):
         raise SRDataError(f"--compare would overwrite {min(clash)}. Rename that input.")
@@ -70,9 +65,7 @@ def upscale_images(
         require_plain_file(path)
     require_not_input(outputs + sides, (source.path for source in sources))
     for place, (source, path) in enumerate(zip(sources, outputs, strict=True)):
-        picture = decoder.picture(source)
-        for note in picture.notes:
-            warn(f"{source.name}: {note}")
+        picture = picture_with_warnings(source, decoder)
         pixels = enlarge(picture, model, tile)
         alpha = None if picture.alpha is None else imresize(picture.alpha, model.scale)
         _save(path, Picture(pixels, alpha, picture.profile))
@@ -128,20 +121,17 @@ def _enlarge_window(planes: Array, model: Enlarger) -> Array:
     return with_luma(rgb, plain, model(plain.clip(0, 255) if model.upsampled else small))
 
 
-def _plan_outputs(images: str, output_path: str) -> tuple[list[Source], list[Path]]:
-    found, output = find_sources(images), Path(output_path).expanduser()
-    for message in found.warnings:
-        warn(message)
-    sources = found.sources
+def _plan_outputs(sources: list[Source], images: str, output_path: str) -> list[Path]:
+    output = Path(output_path).expanduser()
     single = len(sources) == 1 and sources[0].member is None and not os.path.isdir(images)
     if single and output.suffix and not output.is_dir() and not output_path.endswith(("/", os.sep)):
         if output.suffix.lower() not in _FORMATS:
             raise OptionError(f"{output.name} must end in one of {', '.join(_FORMATS)}.")
-        return sources, [output]
+        return [output]
     if output.suffix.lower() in _FORMATS and not output.is_dir():
         raise OptionError(f"{images} is not a single image, so the output must be a folder.")
     stems = safe_stems(stem_of(source.name) for source in sources)
-    return sources, [output / f"{stem}.png" for stem in stems]
+    return [output / f"{stem}.png" for stem in stems]
 
 
 def _save(path: Path, picture: Picture) -> None:

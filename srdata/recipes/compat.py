@@ -7,6 +7,8 @@ from srdata.pixels.levels import Array
 from srdata.recipes.planes import Planes, hr_sizes
 from srdata.recipes.recipe import Recipe
 
+NOT_COMPARABLE = "Scores on classic-protocol data are inflated and not comparable with the papers."
+
 _BICUBIC = Image.Resampling.BICUBIC
 
 

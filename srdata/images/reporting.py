@@ -1,0 +1,42 @@
+"""Reading sources, and telling the user what is wrong or odd about them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from srdata.base.notices import warn
+from srdata.base.wording import bullets, few
+from srdata.errors import SRDataError
+from srdata.images.decode import BadSource, Decoder
+from srdata.images.find import find_sources
+from srdata.images.picture import Picture
+from srdata.images.source import Source
+
+
+def readable_sources(path: str, decoder: Decoder) -> list[Source]:
+    """Return the images in ``path``, or name every one whose header cannot be read."""
+    found, bad = find_sources(path), []
+    for source in found.sources:
+        try:
+            decoder.header(source)
+        except BadSource as error:
+            bad.append(str(error))
+    if bad:
+        raise SRDataError(f"{path} has images that cannot be read:{bullets(bad)}")
+    for message in found.warnings:
+        warn(message)
+    return found.sources
+
+
+def picture_with_warnings(source: Source, decoder: Decoder) -> Picture:
+    picture = decoder.picture(source)
+    for note in picture.notes:
+        warn(f"{source.name}: {note}")
+    return picture
+
+
+def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Turn (source, note) into one warning for each different note."""
+    names = defaultdict(list)
+    for name, note in notes:
+        names[note].append(name)
+    return [f"{few(sources, 10)}: {note}" for note, sources in names.items()]
