@@ -6,27 +6,29 @@ Names load on first use, so that ``import srdata`` does not spend seconds import
 import importlib
 from typing import TYPE_CHECKING
 
+from srdata.base import moved
 from srdata.errors import SRDataError, SRDataWarning
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from srdata import models
-    from srdata.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
-    from srdata.inference import evaluate, upscale
-    from srdata.loader import PatchLoader
-    from srdata.ops.audit import audit
-    from srdata.ops.export import export
-    from srdata.ops.info import info
-    from srdata.ops.merge import merge
-    from srdata.ops.prepare import prepare
-    from srdata.ops.preview import preview
-    from srdata.ops.verify import verify
+    from srdata.building.export import export
+    from srdata.building.merge import merge
+    from srdata.building.prepare import prepare
+    from srdata.inspection.audit import audit
+    from srdata.inspection.info import info
+    from srdata.inspection.preview import preview
+    from srdata.inspection.verify import verify
+    from srdata.loading.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
+    from srdata.loading.loader import PatchLoader
+    from srdata.loading.preflight import check
+    from srdata.models.upscale import upscale
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resample import imresize
-    from srdata.preflight import check
-    from srdata.training import train
+    from srdata.scoring.evaluate import evaluate
+    from srdata.training.run import train
 
 __all__ = [
     "EvalDataset",
@@ -55,16 +57,29 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("EvalDataset", "H5EvalDataset", "H5PatchDataset", "TrainDataset"), "datasets"),
-    **{n: f"ops.{n}" for n in ("audit", "export", "info", "merge", "prepare", "preview", "verify")},
-    **dict.fromkeys(("evaluate", "upscale"), "inference"),
-    **dict.fromkeys(("psnr", "ssim"), "pixels.metrics"),
-    "PatchLoader": "loader",
-    "check": "preflight",
+    "EvalDataset": "loading.datasets",
+    "H5EvalDataset": "loading.datasets",
+    "H5PatchDataset": "loading.datasets",
+    "PatchLoader": "loading.loader",
+    "TrainDataset": "loading.datasets",
+    "audit": "inspection.audit",
+    "check": "loading.preflight",
+    "evaluate": "scoring.evaluate",
+    "export": "building.export",
     "imresize": "pixels.resample",
+    "info": "inspection.info",
+    "merge": "building.merge",
+    "prepare": "building.prepare",
+    "preview": "inspection.preview",
+    "psnr": "pixels.metrics",
     "rgb_to_y": "pixels.color",
-    "train": "training",
+    "ssim": "pixels.metrics",
+    "train": "training.run",
+    "upscale": "models.upscale",
+    "verify": "inspection.verify",
 }
+
+moved.keep_importable()
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,8 @@ from helpers import everything, joined, same, torchrun
 from torch.utils.data import ConcatDataset, Subset
 
 import srdata
-from srdata import H5PatchDataset, PatchLoader, SRDataError, device, order
+from srdata import H5PatchDataset, PatchLoader, SRDataError
+from srdata.loading import device, order
 
 
 def numbers(count):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from helpers import DATA
+from helpers import DATA, python
 from seeded_runs import digest, runs
 from torch.utils.data import DataLoader
 
@@ -39,3 +39,12 @@ def test_a_pickled_dataset_goes_on_where_it_was(pickled, name):
 
 def test_a_pickled_sample_loads(pickled):
     assert digest([pickled["sample"]]) == digest([H5EvalDataset("compact_eval.h5", crop=5)[0]])
+
+
+def test_released_module_names_still_import():
+    code = """
+import srdata.datasets, srdata.epochs, srdata.errors, srdata.models.networks, srdata.store.handle
+from srdata.datasets import H5PatchDataset
+print(H5PatchDataset is srdata.H5PatchDataset is srdata.datasets.TrainDataset)
+"""
+    assert python(code) == "True\n"

@@ -8,7 +8,7 @@ import click
 from srdata.base.wording import bullets, count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.ops.audit import audit
+from srdata.inspection.audit import audit
 
 
 @click.command("audit", cls=options.Command, stray="--against")

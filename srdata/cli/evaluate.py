@@ -7,9 +7,9 @@ import click
 
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.cli.tables import FORMATS
-from srdata.inference import evaluate
 from srdata.recipes.recipe import COLORS
+from srdata.scoring.evaluate import evaluate
+from srdata.scoring.tables import FORMATS
 
 
 @click.command("evaluate", cls=options.Command)

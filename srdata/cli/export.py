@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from srdata.base.wording import count, format_bytes
+from srdata.building.export import TARGETS, export
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.ops.export import TARGETS, export
 
 
 @click.command("export")

@@ -7,7 +7,7 @@ import click
 from srdata.base.wording import few
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json
-from srdata.ops.info import info
+from srdata.inspection.info import info
 from srdata.recipes.recipe import Recipe
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from srdata.building.merge import merge
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
-from srdata.ops.merge import merge
 
 
 @click.command("merge")

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from srdata.base.wording import count
+from srdata.building.prepare import LAYOUTS, prepare
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
-from srdata.ops.prepare import LAYOUTS, prepare
 from srdata.pixels.levels import WHITE
 from srdata.recipes.presets import PRESETS
 from srdata.recipes.recipe import COLORS

@@ -7,7 +7,7 @@ import click
 from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import print_json
-from srdata.ops.preview import preview
+from srdata.inspection.preview import preview
 
 
 @click.command("preview")

@@ -14,7 +14,7 @@ from srdata.base.parallel import Progress
 from srdata.base.wording import count, few, format_bytes
 
 if TYPE_CHECKING:
-    from srdata.ops.info import Info
+    from srdata.inspection.info import Info
 
 
 @contextmanager

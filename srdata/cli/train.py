@@ -9,7 +9,7 @@ from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 
 if TYPE_CHECKING:
-    from srdata.trainer import Epoch
+    from srdata.training.trainer import Epoch
 
 
 @click.command("train")
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Train the small network that fits a file of pairs."""
-    from srdata.training import train
+    from srdata.training.run import train
 
     def report(row: "Epoch") -> None:
         line = f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"

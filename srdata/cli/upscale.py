@@ -7,7 +7,6 @@ import click
 from srdata.base.wording import few
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.inference import upscale
 
 
 @click.command("upscale")
@@ -31,6 +30,8 @@ from srdata.inference import upscale
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Enlarge photographs with a trained network."""
+    from srdata.models.upscale import upscale  # It imports torch, which --help can do without.
+
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)
     if as_json:

@@ -8,7 +8,7 @@ import click
 from srdata.base.wording import bullets, count
 from srdata.cli import options
 from srdata.cli.printing import print_json
-from srdata.ops.verify import verify
+from srdata.inspection.verify import verify
 
 
 @click.command("verify")

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from srdata.base.wording import bullets
-from srdata.device import usable_device
 from srdata.errors import OptionError, SRDataError
+from srdata.loading.device import usable_device
 from srdata.models.checkpoint import Weights
 from srdata.models.networks import Network
-from srdata.ops.enlarger import Enlarger
+from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
 from srdata.pixels.metrics import as_array
 

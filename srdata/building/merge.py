@@ -5,9 +5,9 @@ from pathlib import Path
 from srdata.base.options import PathLike, Paths, as_paths
 from srdata.base.parallel import Progress
 from srdata.base.staging import require_not_input, reserve, staged
+from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
-from srdata.ops.info import Info, info
-from srdata.ops.output import require_replaceable
+from srdata.inspection.info import Info, info
 from srdata.store import schema
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.joined import in_shard_order

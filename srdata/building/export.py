@@ -11,9 +11,9 @@ from srdata.base.notices import warn
 from srdata.base.options import PathLike, one_of
 from srdata.base.parallel import Progress
 from srdata.base.staging import require_not_input, staged
+from srdata.building.output import require_replaceable, write_cut
 from srdata.errors import SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
-from srdata.ops.output import require_replaceable, write_cut
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.opening import open_reader

@@ -13,8 +13,8 @@ from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.reporting import picture_with_warnings, readable_sources
-from srdata.ops.enlarger import bicubic
 from srdata.pixels.color import rgb_to_y
+from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.planes import make_planes

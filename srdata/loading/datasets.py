@@ -11,10 +11,10 @@ import torch
 from torch.utils.data import Dataset
 
 from srdata.base.options import Paths, as_paths, real_number, whole_number
-from srdata.batches import Batch, Sample, marked
-from srdata.epochs import Epochs
 from srdata.errors import OptionError, SRDataError
-from srdata.order import random_bits
+from srdata.loading.batches import Batch, Sample, marked
+from srdata.loading.epochs import Epochs
+from srdata.loading.order import random_bits
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 
-from srdata.ops.evaluate import Evaluation
+from srdata.scoring.scorer import Evaluation
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},

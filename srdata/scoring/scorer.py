@@ -17,11 +17,11 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.find import find_sources, short_name
 from srdata.images.match import match_results
 from srdata.images.source import Source
-from srdata.ops.enlarger import Enlarger, with_luma
-from srdata.ops.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
+from srdata.pixels.enlarger import Enlarger, with_luma
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.metrics import psnr, ssim
 from srdata.recipes.recipe import COLORS
+from srdata.scoring.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,17 @@ from srdata.base.notices import add_note, warn
 from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
-from srdata.datasets import H5PatchDataset
 from srdata.errors import OptionError, SRDataError
-from srdata.loader import PatchLoader
+from srdata.loading.datasets import H5PatchDataset
+from srdata.loading.loader import PatchLoader
+from srdata.loading.preflight import check
 from srdata.models.networks import build
 from srdata.models.running import as_enlarger, choose_device
 from srdata.models.start import start_as_bicubic
-from srdata.ops.evaluate import Scorer
-from srdata.ops.testsets import Reading, open_set
-from srdata.preflight import check
+from srdata.scoring.scorer import Scorer
+from srdata.scoring.testsets import Reading, open_set
 from srdata.store.reader import OVERSHOOT, Reader, ValueRange
-from srdata.trainer import Epoch, Trainer, cropped_to
+from srdata.training.trainer import Epoch, Trainer, cropped_to
 
 _DEFAULT_EPOCHS = 10
 _SECONDS_BETWEEN_SAVES = 60

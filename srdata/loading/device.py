@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from srdata.batches import Sample
 from srdata.errors import OptionError
+from srdata.loading.batches import Sample
 from srdata.pixels.levels import Array
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.joined import JoinedReader

@@ -12,12 +12,12 @@ from torch.utils.data import Dataset, Subset, default_collate
 
 from srdata.base.notices import warn
 from srdata.base.options import whole_number
-from srdata.batches import Batch, Sample
-from srdata.datasets import H5PatchDataset
-from srdata.device import DevicePlanes, usable_device
-from srdata.epochs import Epochs
 from srdata.errors import OptionError, SRDataError
-from srdata.order import permutation
+from srdata.loading.batches import Batch, Sample
+from srdata.loading.datasets import H5PatchDataset
+from srdata.loading.device import DevicePlanes, usable_device
+from srdata.loading.epochs import Epochs
+from srdata.loading.order import permutation
 from srdata.pixels.levels import Array
 from srdata.store.reader import Jitter
 

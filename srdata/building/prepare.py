@@ -15,16 +15,16 @@ from srdata.base.options import PathLike, Paths, as_paths, one_of
 from srdata.base.parallel import Progress, usable_cores
 from srdata.base.staging import require_not_input, staged
 from srdata.base.wording import bullets, count, few
+from srdata.building import plan
+from srdata.building.assemble import Assembly
+from srdata.building.build import Builder, Job
+from srdata.building.output import require_replaceable, write_cut
+from srdata.building.remote import dask_executor
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import find_sources, sample_images, short_name
 from srdata.images.reporting import summarise_notes
-from srdata.ops import plan
-from srdata.ops.assemble import Assembly
-from srdata.ops.build import Builder, Job
-from srdata.ops.info import Info, describe
-from srdata.ops.output import require_replaceable, write_cut
-from srdata.ops.remote import dask_executor
+from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe
 from srdata.recipes.recipe import Recipe

@@ -11,12 +11,12 @@ import numpy as np
 from srdata.base.options import whole_number
 from srdata.base.parallel import map_small, ordered_map
 from srdata.base.wording import bullets, count
+from srdata.building.build import Builder, Job, size_mismatch
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found
 from srdata.images.match import is_for_other_scale, match_names
 from srdata.images.source import Source
-from srdata.ops.build import Builder, Job, size_mismatch
 from srdata.recipes.planes import hr_sizes
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema

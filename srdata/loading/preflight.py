@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from srdata.base.options import whole_number
 from srdata.base.wording import bullets, few
 from srdata.errors import OptionError, SRDataError
-from srdata.loader import PatchLoader, gathers, unwrap
+from srdata.loading.loader import PatchLoader, gathers, unwrap
 from srdata.pixels.levels import Array
 from srdata.pixels.metrics import as_array
 from srdata.store.reader import Shape

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.building.build import Builder, Built, Job
 from srdata.errors import SRDataError
-from srdata.ops.build import Builder, Built, Job
 from srdata.store import schema
 from srdata.store.compact.writer import Entry
 

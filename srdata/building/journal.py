@@ -6,8 +6,8 @@ from contextlib import closing
 from typing import Any, BinaryIO
 
 from srdata.base.parallel import ordered_map
+from srdata.building.build import Builder, Job
 from srdata.errors import SRDataError
-from srdata.ops.build import Builder, Job
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.writer import CompactWriter, Entry

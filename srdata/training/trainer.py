@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 from srdata.base.staging import replacing
 from srdata.errors import SRDataError
-from srdata.loader import PatchLoader
+from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights, save_checkpoint
 
 _WARM_UP_STEPS = 200

@@ -12,17 +12,16 @@ from srdata.base.options import PathLike, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import replacing, require_not_input, require_plain_file
 from srdata.errors import OptionError, SRDataError
-from srdata.images.decode import Decoder
+from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.picture import Picture
 from srdata.images.reporting import picture_with_warnings, readable_sources
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
-from srdata.ops.enlarger import Enlarger, bicubic, with_luma
-from srdata.pixels.color import rgb_to_y
-from srdata.pixels.levels import Array, store_levels, to_depth, white_of
+from srdata.models.choice import ModelChoice
+from srdata.models.tiles import enlarge
+from srdata.pixels.levels import to_depth
 from srdata.pixels.resample import imresize
 
-_BLEED = 4
 _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
     ".png": ("PNG", {"compress_level": 3}),
     ".jpg": ("JPEG", {"quality": 95, "subsampling": 0}),
@@ -43,16 +42,30 @@ class Upscaled:
     comparisons: list[str]
 
 
-def upscale_images(
+def upscale(
     images: PathLike,
     output_path: PathLike,
-    model: Enlarger,
     *,
-    tile: int | None,
-    compare: bool,
-    decoder: Decoder,
-    progress: Progress | None,
+    weights: PathLike,
+    scale: int | None = None,
+    compare: bool = False,
+    tile: int | None = None,
+    device: str = "auto",
+    white_level: float | None = None,
+    max_pixels: int = MAX_PIXELS,
+    progress: Progress | None = None,
 ) -> Upscaled:
+    """Enlarge an image into a file, or a folder of them into a folder, with ``weights``.
+
+    ``tile`` is the side of the input pieces that the network sees; 0 is the whole image.
+    ``compare`` also writes NAME_compare, with bicubic on the left and the network on the right.
+    """
+    choice, decoder = ModelChoice(None, weights, device), Decoder(white_level, max_pixels)
+    if scale is None and len(choice.scales) != 1:
+        raise OptionError(f"{weights} does not record one scale. Give it with --scale.")
+    model = choice.at(
+        choice.scales[0] if scale is None else whole_number("--scale", scale, 2, 10_000)
+    )
     if tile is None:
         tile = max(32, 384 // model.scale) if model.upsampled else 256
     tile = whole_number("--tile", tile, 0)
@@ -76,49 +89,6 @@ def upscale_images(
         if progress:
             progress(place + 1, len(sources))
     return Upscaled(model.scale, list(map(str, outputs)), list(map(str, sides)))
-
-
-def enlarge(picture: Picture, model: Enlarger, tile: int) -> Array:
-    """Return a grey or RGB picture enlarged in tiles of ``tile`` pixels, or whole if that is 0."""
-    pixels, alpha, scale = picture.pixels, picture.alpha, model.scale
-    height, width = pixels.shape[:2]
-    out = np.empty((height * scale, width * scale, *pixels.shape[2:]), pixels.dtype)
-    source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
-    tile, halo = tile or max(height, width), model.halo + 2  # Bicubic reaches two pixels.
-    halo += 0 if alpha is None else _BLEED
-    for y in range(0, height, tile):
-        for x in range(0, width, tile):
-            top, left = max(0, y - halo), max(0, x - halo)
-            rows, columns = slice(top, y + tile + halo), slice(left, x + tile + halo)
-            window = source[:, rows, columns] * (255 / white_of(pixels.dtype))
-            if alpha is not None:
-                _bleed(window, alpha[rows, columns] > 0)
-            values = _enlarge_window(window, model)
-            part = target[:, y * scale : (y + tile) * scale, x * scale : (x + tile) * scale]
-            values = values[:, (y - top) * scale :, (x - left) * scale :]
-            store_levels(values[:, : part.shape[1], : part.shape[2]], 255, part)
-    return out
-
-
-def _bleed(planes: Array, visible: Array) -> None:
-    """Spread visible colours under transparent pixels, whose own would show as a fringe."""
-    height, width = visible.shape
-    for _ in range(0 if visible.all() else _BLEED):
-        padded = np.pad(np.concatenate([planes * visible, visible[None]]), ((0, 0), (1, 1), (1, 1)))
-        near = np.sum([padded[:, y : y + height, x : x + width] for y, x in np.ndindex(3, 3)], 0)
-        reached = ~visible & (near[-1] > 0)
-        planes[:, reached] = near[:-1, reached] / near[-1, reached]
-        visible = visible | reached
-
-
-def _enlarge_window(planes: Array, model: Enlarger) -> Array:
-    if len(planes) == model.channels:
-        return model.from_small(planes)
-    if len(planes) == 1:
-        return np.asarray(model.from_small(planes.repeat(3, axis=0)).mean(axis=0, keepdims=True))
-    rgb = bicubic(planes, model.scale)
-    small, plain = (rgb_to_y(np.moveaxis(p, 0, 2), data_range=255)[None] for p in (planes, rgb))
-    return with_luma(rgb, plain, model(plain.clip(0, 255) if model.upsampled else small))
 
 
 def _plan_outputs(sources: list[Source], images: str, output_path: str) -> list[Path]:

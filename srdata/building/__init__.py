@@ -1,0 +1,1 @@
+"""Writing files of pairs: ``prepare`` and its steps, ``merge`` and ``export``."""

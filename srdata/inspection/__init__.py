@@ -1,0 +1,1 @@
+"""Looking at files and images without changing them. Results are returned, never printed."""

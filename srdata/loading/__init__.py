@@ -1,0 +1,1 @@
+"""Serving pairs to PyTorch: the Datasets, ``PatchLoader`` and ``check``."""

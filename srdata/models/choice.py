@@ -1,0 +1,59 @@
+"""From what a caller gave as ``model`` and ``weights`` to a network for each scale."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from srdata.base.options import PathLike
+from srdata.errors import OptionError
+from srdata.models.checkpoint import read_weights
+from srdata.models.networks import Network
+from srdata.models.running import as_enlarger, choose_device, from_factory
+from srdata.pixels.enlarger import Enlarger
+
+
+class ModelChoice:
+    """A callable, a factory's name, weights, or a factory's name with weights."""
+
+    def __init__(
+        self, model: Callable[[Any], Any] | str | None, weights: PathLike | None, device: str
+    ) -> None:
+        if model is not None and not (isinstance(model, str) or callable(model)):
+            raise OptionError(
+                f"model must be a callable or 'package.module:factory', not {model!r}."
+            )
+        if callable(model) and weights is not None:
+            raise OptionError(
+                "Give a callable model or weights, not both. Load them into it first."
+            )
+        self._model, self._device = model, device
+        self._weights = None if weights is None else read_weights(weights)
+
+    @property
+    def name(self) -> str:
+        if self._weights:
+            return Path(self._weights.path).stem
+        if isinstance(self._model, str):
+            return self._model
+        return getattr(self._model, "__name__", type(self._model).__name__)
+
+    @property
+    def scales(self) -> list[int]:
+        """The scales that it is known to be for."""
+        if self._weights:
+            return self._weights.scales
+        model = self._model
+        return [model.scale] if isinstance(model, Network) and model.scale else []
+
+    def at(self, scale: int) -> Enlarger:
+        if callable(self._model):  # It stays on its own device.
+            return as_enlarger(self._model, self.name, scale)
+        if self._weights and not self._model:
+            built = self._weights.network(scale)
+        else:
+            built = from_factory(str(self._model), scale, self._weights)
+        if isinstance(built, torch.nn.Module):
+            built = built.to(choose_device(self._device))
+        return as_enlarger(built, self.name, scale)

@@ -1,0 +1,1 @@
+"""Test sets, and scoring methods on them. torch is imported only for a model."""

@@ -1,0 +1,53 @@
+"""``evaluate``: from its arguments to scores."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from srdata.base.options import PathLike, Paths, as_list, as_paths, whole_number
+from srdata.base.parallel import Progress
+from srdata.images.decode import Decoder
+from srdata.images.find import sample_images
+from srdata.scoring.scorer import Evaluation, Scorer
+from srdata.scoring.testsets import Reading
+from srdata.store.reader import ValueRange
+
+
+def evaluate(
+    sets: Paths | None = None,
+    model: Callable[[Any], Any] | str | None = None,
+    *,
+    scale: int | Sequence[int] | None = None,
+    weights: PathLike | None = None,
+    results_dir: PathLike | None = None,
+    color: str = "y",
+    shave: int | None = None,
+    device: str = "auto",
+    white_level: float | None = None,
+    keys: Sequence[str] | None = None,
+    value_range: ValueRange | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Score bicubic, and any other method given, on folders of images or eval files.
+
+    ``model`` is any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array,
+    or "package.module:factory". A trial call shows whether it takes Y or RGB, and a small or an
+    upsampled input. A callable stays on its own device; ``device`` is for one that we load.
+    ``scale`` defaults to that of the weights or of each file, and ``shave`` to the scale.
+    """
+    paths = [str(sample_images("eval"))] if sets is None else as_paths(sets, "The test sets")
+    given = [] if scale is None else as_list(scale)
+    scales = tuple(dict.fromkeys(whole_number("--scale", value, 2, 10_000) for value in given))
+    model_for = None
+    if model is not None or weights is not None:
+        from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.
+
+        choice = ModelChoice(model, weights, device)
+        model_for, scales = choice.at, scales or tuple(choice.scales)
+    if sets is None and not scales:
+        scales = (3,)
+    reading = Reading(Decoder(white_level), keys, value_range)
+    scorer = Scorer(paths, scales, reading, color, shave)
+    return scorer.score(
+        model_for, None if results_dir is None else os.fspath(results_dir), progress
+    )

@@ -1,0 +1,1 @@
+"""``train``, and the state of its run."""
