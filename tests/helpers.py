@@ -120,3 +120,8 @@ def slow_resize(plane, scale, shape=None):
 def slow_luma(rgb):
     weighted = rgb.astype(np.int64) @ [65481, 128553, 24966]
     return ((weighted + 127_500) // 255_000 + 16).astype(float)
+
+
+def put_image(path, pixels):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    Image.fromarray(pixels).save(path)

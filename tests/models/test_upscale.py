@@ -4,98 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
+from classic_networks import classic_weights
 from helpers import cli, photo
 from PIL import Image, ImageCms
 
 import srdata
 from srdata import SRDataError, SRDataWarning, imresize, models
-from srdata.models.networks import ARCHITECTURES, build
 from srdata.models.start import start_as_bicubic
-
-
-def classic_weights(arch, scale=3):
-    """Return a state dict made from the published shapes, and that network as plain functions."""
-    middle = [(12, 56, 1, 1), *[(12, 12, 3, 3)] * 4, (56, 12, 1, 1)]
-    shapes = {
-        "srcnn": {"conv1": (64, 1, 9, 9), "conv2": (32, 64, 5, 5), "conv3": (1, 32, 5, 5)},
-        "srcnn-915": {"conv1": (64, 1, 9, 9), "conv2": (32, 64, 1, 1), "conv3": (1, 32, 5, 5)},
-        "espcn": {
-            "first_part.0": (64, 1, 5, 5),
-            "first_part.2": (32, 64, 3, 3),
-            "last_part.0": (scale**2, 32, 3, 3),
-        },
-        "fsrcnn": {
-            "first_part.0": (56, 1, 5, 5),
-            **{f"mid_part.{2 * n}": shape for n, shape in enumerate(middle)},
-            "last_part": (56, 1, 9, 9),
-        },
-    }[arch]
-    torch.manual_seed(0)
-    state, slopes = {}, {}
-    for name, shape in shapes.items():
-        state[f"{name}.weight"] = torch.randn(shape) / np.prod(shape[1:]) ** 0.5 * 0.7
-        state[f"{name}.bias"] = torch.rand(shape[name == "last_part"]) * 0.3
-        if arch == "fsrcnn" and name != "last_part":
-            part, number = name.split(".")
-            slopes[name] = state[f"{part}.{int(number) + 1}.weight"] = torch.rand(shape[0])
-
-    def forward(x):
-        for place, (name, shape) in enumerate(shapes.items(), 1):
-            weight, bias = state[f"{name}.weight"], state[f"{name}.bias"]
-            if name == "last_part":
-                return F.conv_transpose2d(x, weight, bias, scale, 4, scale - 1)
-            x = F.conv2d(x, weight, bias, padding=shape[-1] // 2)
-            if place < len(shapes):
-                x = (
-                    F.prelu(x, slopes[name])
-                    if slopes
-                    else x.tanh()
-                    if arch == "espcn"
-                    else x.relu()
-                )
-        return F.pixel_shuffle(x, scale) if arch == "espcn" else x
-
-    return state, forward
-
-
-@pytest.mark.parametrize("arch", ["srcnn", "srcnn-915", "espcn", "fsrcnn"])
-@pytest.mark.parametrize("scale", [2, 4])
-def test_classic_state_dicts_compute_what_their_scripts_do(arch, scale):
-    state, forward = classic_weights(arch, scale)
-    torch.save(state, "a.pth", _use_new_zipfile_serialization=False)
-    batch = torch.rand(2, 1, 12, 15)
-    torch.testing.assert_close(models.load("a.pth", scale=scale)(batch), forward(batch))
-
-
-def test_weights_that_cannot_be_used_are_named():
-    class Hook:
-        def __reduce__(self):
-            return os.mkdir, ("ran",)
-
-    for saved, scale, message in (
-        (classic_weights("fsrcnn")[0], None, "--scale"),
-        (classic_weights("espcn")[0], 2, "enlarges by 3, not by 2"),
-        ({"head.weight": torch.ones(1)}, 2, "keys are head.weight"),
-        ({"conv1.weight": torch.ones(8, 1, 3, 3)}, 2, "does not fit"),
-        ([1, 2], 2, "no state dict"),
-        (Hook(), 2, "does not unpickle code"),
-    ):
-        torch.save(saved, "a.pth")
-        with pytest.raises(SRDataError, match=message):
-            models.load("a.pth", scale=scale)
-    assert not os.path.exists("ran")
-
-
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-@pytest.mark.parametrize("channels", [1, 3])
-def test_training_starts_close_to_bicubic(arch, channels):
-    network = build(arch, 3, channels)
-    start_as_bicubic(network)
-    small = imresize(photo(90, 90)[..., :channels] / np.float32(255), 1 / 3).clip(0, 1)
-    large = imresize(small, 3)
-    given = torch.from_numpy(large if network.upsampled else small).permute(2, 0, 1)
-    assert srdata.psnr(network(given[None])[0].permute(1, 2, 0), large, shave=9) > 38
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
-import numpy as np
 import pytest
 import torch
-from helpers import cli, everything, same
-from PIL import Image
+from helpers import everything, same
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -84,25 +82,6 @@ def test_checking_changes_nothing(patch_file):
     assert same(everything(dataset), everything(H5PatchDataset(patch_file, flips=True)))
 
 
-def test_a_preview_shows_the_pairs_own_pixels_unsmoothed(patch_file):
-    (index,) = srdata.preview(patch_file, "sheet.png", count=1).indices
-    lr, hr = ((t[0] * 255).round().numpy() for t in H5PatchDataset(patch_file)[index])
-    with Image.open("sheet.png") as image:
-        sheet = np.asarray(image)[39:171, 12:, 0]
-    np.testing.assert_array_equal(sheet[:, :132], np.kron(lr, np.ones((4, 4))))
-    np.testing.assert_array_equal(sheet[:, 136:268], np.kron(hr, np.ones((4, 4))))
-
-
-def test_dropped_pairs_are_counted_and_can_be_previewed(images, patch_file):
-    built = cli("prepare", "--images-dir", images, "-o", "a.h5", "--min-std", 40)
-    dropped = srdata.prepare(images, "all.h5").pairs - srdata.info("a.h5").pairs
-    assert f"{dropped} flat pairs" in built.stdout
-    assert len(srdata.preview("a.h5", "a.png", dropped=True, count=400).indices) == dropped
-    refused = cli("preview", patch_file, "--dropped")
-    assert (refused.exit_code, "--min-std" in refused.stderr) == (1, True)
-    assert cli("preview", "a.h5", "-o", "a.h5").exit_code == 2
-
-
 def test_a_collate_function_that_only_stacks_is_tried_across_batches():
     data = [*pairs(4), (torch.rand(1, 9, 9), torch.rand(1, 9, 9))]
     with pytest.raises(SRDataError, match="sample 4 failed in collate_fn"):
@@ -112,10 +91,3 @@ def test_a_collate_function_that_only_stacks_is_tried_across_batches():
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_model_with_weight_norm_can_be_checked():
     assert check(pairs(), nn.utils.weight_norm(nn.Conv2d(1, 1, 1))).samples == 30
-
-
-def test_a_preview_replaces_a_sheet_but_not_a_photograph(patch_file):
-    Image.new("L", (4, 4)).save("a.png")
-    assert "--force" in cli("preview", patch_file, "-o", "a.png").stderr
-    assert cli("preview", patch_file, "-o", "a.png", "--force").exit_code == 0
-    assert cli("preview", patch_file, "-o", "a.png").exit_code == 0

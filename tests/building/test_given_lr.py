@@ -1,12 +1,9 @@
 import io
-import json
-import os
 import re
 
-import h5py
 import numpy as np
 import pytest
-from helpers import cli, photo
+from helpers import cli, photo, put_image
 from PIL import Image, ImageFilter
 
 import srdata
@@ -15,13 +12,8 @@ from srdata import H5EvalDataset, SRDataError, SRDataWarning, imresize
 HR = photo(160, 200)
 
 
-def put(path, pixels):
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    Image.fromarray(pixels).save(path)
-
-
 def build(lr, hr=HR, scale=4):
-    put("hr/a.png", hr), put("lr/a.png", lr)
+    put_image("hr/a.png", hr), put_image("lr/a.png", lr)
     return srdata.prepare("hr", "a.h5", lr_dir="lr", scale=scale, preset="edsr", eval=True)
 
 
@@ -40,9 +32,12 @@ def build(lr, hr=HR, scale=4):
 def test_given_lr_is_matched_by_name_and_stored_as_it_is(high, low, folders):
     smalls = [imresize(photo(60, 90, number), 1 / 3) // 2 * 2 for number in range(2)]
     for number, name in enumerate(["0001", "0011"]):
-        put(high.format(name), photo(62, 91, number)), put(low.format(name), smalls[number])
+        (
+            put_image(high.format(name), photo(62, 91, number)),
+            put_image(low.format(name), smalls[number]),
+        )
         if "X3" in low:
-            put(f"lr/X2/{name}x2.png", photo(31, 45))
+            put_image(f"lr/X2/{name}x2.png", photo(31, 45))
     srdata.prepare(folders[0], "a.h5", lr_dir=folders[1], preset="edsr", eval=True)
     for (lr, hr), small in zip(H5EvalDataset("a.h5"), smalls, strict=True):
         np.testing.assert_array_equal((lr * 255).round().permute(1, 2, 0), small)
@@ -51,9 +46,9 @@ def test_given_lr_is_matched_by_name_and_stored_as_it_is(high, low, folders):
 
 def test_unmatched_names_and_wrong_sizes_are_all_listed():
     for name in ("good", "lonely", "wrong"):
-        put(f"hr/{name}.png", photo(60, 63))
-    put("lr/good.png", imresize(photo(60, 63), 1 / 3))
-    put("lr/wrong.png", photo(20, 20)), put("lr/extra.png", photo(20, 20))
+        put_image(f"hr/{name}.png", photo(60, 63))
+    put_image("lr/good.png", imresize(photo(60, 63), 1 / 3))
+    put_image("lr/wrong.png", photo(20, 20)), put_image("lr/extra.png", photo(20, 20))
     result = cli("prepare", "--images-dir", "hr", "--lr-dir", "lr")
     assert result.exit_code == 1
     assert re.findall(r"\n  (\w+)\.png", result.stderr) == ["lonely", "wrong", "extra"]
@@ -109,37 +104,3 @@ def test_given_lr_is_augmented_only_by_turning():
     assert turned.pairs == 4 * srdata.prepare("hr", **options).pairs
     with pytest.raises(SRDataError, match="--blur"):
         srdata.prepare("hr", blur=1, **options)
-
-
-def degraded(source, **options):
-    srdata.prepare(source, "a.h5", preset="fsrcnn", eval=True, scale=2, **options)
-    with h5py.File("a.h5") as file:
-        records = json.loads(file["sources"][()].tobytes())
-    return [[t[0].numpy() * 255 for t in pair] for pair in H5EvalDataset("a.h5")], records
-
-
-def test_each_degradation_does_what_it_says_to_lr_alone():
-    from scipy.ndimage import gaussian_filter
-
-    put("in/a.png", HR[..., 1] // 2 + 64)
-    ((clean, hr),), _ = degraded("in")
-    ((noisy, same_hr),), _ = degraded("in", noise=5)
-    np.testing.assert_array_equal(hr, same_hr)
-    assert (noisy - clean).std() == pytest.approx(5, rel=0.03)
-    ((blurred, _),), _ = degraded("in", blur=1.5)
-    np.testing.assert_allclose(blurred, imresize(gaussian_filter(hr, 1.5), 0.5), atol=0.01)
-    Image.fromarray(np.floor(clean + 0.5001).astype(np.uint8)).save("lr.jpg", quality=30)
-    ((packed, _),), _ = degraded("in", jpeg=30)
-    np.testing.assert_allclose(packed, Image.open("lr.jpg"), atol=0.001)
-
-
-def test_spans_are_drawn_for_each_source_from_the_seed_and_recorded(images):
-    clean, _ = degraded(images)
-    pairs, records = degraded(images, noise="2:10", seed=1)
-    sigmas = [record["noise"] for record in records]
-    assert len(set(sigmas)) == 4
-    assert all(2 <= sigma <= 10 for sigma in sigmas)
-    measured = [(noisy[0] - plain[0]).std() for noisy, plain in zip(pairs, clean, strict=True)]
-    assert measured == pytest.approx(sigmas, rel=0.1)
-    assert degraded(images / "img02.png", noise=(2, 10), seed=1)[1][0]["noise"] == sigmas[2]
-    assert degraded(images, noise="2:10", seed=2)[1][2]["noise"] != sigmas[2]

@@ -1,0 +1,32 @@
+import numpy as np
+from helpers import cli
+from PIL import Image
+
+import srdata
+from srdata import H5PatchDataset
+
+
+def test_a_preview_shows_the_pairs_own_pixels_unsmoothed(patch_file):
+    (index,) = srdata.preview(patch_file, "sheet.png", count=1).indices
+    lr, hr = ((t[0] * 255).round().numpy() for t in H5PatchDataset(patch_file)[index])
+    with Image.open("sheet.png") as image:
+        sheet = np.asarray(image)[39:171, 12:, 0]
+    np.testing.assert_array_equal(sheet[:, :132], np.kron(lr, np.ones((4, 4))))
+    np.testing.assert_array_equal(sheet[:, 136:268], np.kron(hr, np.ones((4, 4))))
+
+
+def test_dropped_pairs_are_counted_and_can_be_previewed(images, patch_file):
+    built = cli("prepare", "--images-dir", images, "-o", "a.h5", "--min-std", 40)
+    dropped = srdata.prepare(images, "all.h5").pairs - srdata.info("a.h5").pairs
+    assert f"{dropped} flat pairs" in built.stdout
+    assert len(srdata.preview("a.h5", "a.png", dropped=True, count=400).indices) == dropped
+    refused = cli("preview", patch_file, "--dropped")
+    assert (refused.exit_code, "--min-std" in refused.stderr) == (1, True)
+    assert cli("preview", "a.h5", "-o", "a.h5").exit_code == 2
+
+
+def test_a_preview_replaces_a_sheet_but_not_a_photograph(patch_file):
+    Image.new("L", (4, 4)).save("a.png")
+    assert "--force" in cli("preview", patch_file, "-o", "a.png").stderr
+    assert cli("preview", patch_file, "-o", "a.png", "--force").exit_code == 0
+    assert cli("preview", patch_file, "-o", "a.png").exit_code == 0
