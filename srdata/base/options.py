@@ -48,3 +48,11 @@ def as_paths(paths: Paths, name: str) -> list[str]:
     if not items or not all(isinstance(p, (str, os.PathLike)) and os.fspath(p) for p in items):
         raise OptionError(f"{name} must be a path or a list of paths, not {paths!r}.")
     return [os.path.expanduser(path) for path in items]
+
+
+def as_scale(value: object) -> int:
+    return whole_number("--scale", value, 2, 10_000)
+
+
+def as_white_level(value: object) -> float | None:
+    return None if value is None else real_number("--white-level", value, 1e-9)

@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from srdata.base.options import real_number, whole_number
+from srdata.base.options import as_white_level, whole_number
 from srdata.base.wording import format_bytes
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.images.damage import signs_of_damage
@@ -47,8 +47,7 @@ class Decoder:
 
     def __post_init__(self) -> None:
         whole_number("--max-pixels", self.max_pixels, 1)
-        if self.white_level is not None:
-            real_number("--white-level", self.white_level, 1e-9)
+        as_white_level(self.white_level)
 
     def header(self, source: Source) -> Header:
         with _blame(source), source.open() as file:

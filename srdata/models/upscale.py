@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from srdata.base.notices import warn
-from srdata.base.options import PathLike, whole_number
+from srdata.base.options import PathLike, as_scale, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import replacing, require_not_input, require_plain_file
 from srdata.errors import OptionError, SRDataError
@@ -63,9 +63,7 @@ def upscale(
     choice, decoder = ModelChoice(None, weights, device), Decoder(white_level, max_pixels)
     if scale is None and len(choice.scales) != 1:
         raise OptionError(f"{weights} does not record one scale. Give it with --scale.")
-    model = choice.at(
-        choice.scales[0] if scale is None else whole_number("--scale", scale, 2, 10_000)
-    )
+    model = choice.at(choice.scales[0] if scale is None else as_scale(scale))
     if tile is None:
         tile = max(32, 384 // model.scale) if model.upsampled else 256
     tile = whole_number("--tile", tile, 0)

@@ -3,10 +3,11 @@
 import contextlib
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
-from srdata.base.options import as_list, one_of, real_number, whole_number
-from srdata.degradations.per_source import SPAN_LIMITS, Span
+from srdata.base.options import as_list, as_scale, one_of
+from srdata.degradations.per_source import Span
 from srdata.errors import OptionError
 from srdata.recipes.recipe import Recipe
 
@@ -69,17 +70,18 @@ def make_recipe(
     if unknown := sorted(set(options) - set(RecipeOptions.__annotations__)):
         raise TypeError(f"prepare() got an unexpected keyword argument {unknown[0]!r}")
     given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and v is not False}
-    scales = tuple(sorted({whole_number("--scale", value, 2) for value in as_list(scale)}))
+    scales = tuple(sorted(set(map(as_scale, as_list(scale)))))
     base = _preset(preset, scales[0] if scales else 2)
     if len(scales) > 1 and (preset != "vdsr" or paired):
         raise OptionError(
             f"--scale was given {len(scales)} values, but only --preset vdsr, without --lr-dir, "
             "holds several scales in one file. Build a file for each scale."
         )
-    if given.get("compat"):
+    whole_images, compat = bool(given.get("eval")), bool(given.get("compat"))
+    if compat:
         _check_compat(preset, given, paired)
     warnings = []
-    if given.get("eval") and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
+    if whole_images and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
         warnings.append(f"--eval keeps whole images as they are, so {_flags(unused)} did nothing.")
     augment = bool(given.get("with_aug"))
     factors = as_list(given.get("aug_factors", AUG_FACTORS if augment else 1))
@@ -91,35 +93,30 @@ def make_recipe(
     if paired and factors != [1]:
         factors = [1]
         warnings.append("With --lr-dir, --with-aug only rotates: resizing would alter your LR.")
-    rotations = as_list(given.get("aug_rotations", AUG_ROTATIONS if augment else 0))
-    blur, noise, jpeg = (_span(name, given.get(name)) for name in SPAN_LIMITS)
-    seed = whole_number("--seed", given.get("seed", 0), 0)
-    white = given.get("white_level")
     recipe = Recipe(
         preset=preset,
         scales=scales,
         color=given.get("color", base.color),
         upsampled=base.upsampled,
-        patch_size=whole_number("--patch-size", given.get("patch_size", base.patch_size), 1),
-        stride=whole_number("--stride", given.get("stride", base.stride), 1),
-        eval=bool(given.get("eval")),
-        dtype=given.get(
-            "dtype", "float32" if given.get("eval") or given.get("compat") else "uint8"
-        ),
-        label_border=whole_number("--label-border", given.get("label_border", 0), 0),
-        factors=tuple(real_number("Each of --aug-factors", f, 0.01, 1) for f in factors),
-        rotations=tuple(whole_number("Each of --aug-rotations", r, 0) for r in rotations),
+        patch_size=given.get("patch_size", base.patch_size),
+        stride=given.get("stride", base.stride),
+        eval=whole_images,
+        dtype=given.get("dtype", "float32" if whole_images or compat else "uint8"),
+        label_border=given.get("label_border", 0),
+        factors=tuple(factors),
+        rotations=tuple(as_list(given.get("aug_rotations", AUG_ROTATIONS if augment else 0))),
         flip=bool(given.get("aug_flip")),
-        blur=blur,
-        noise=noise,
-        jpeg=jpeg,
-        seed=seed if blur or noise or jpeg else 0,
-        min_std=real_number("--min-std", given.get("min_std", 0), 0, 255),
-        white_level=None if white is None else real_number("--white-level", white, 1e-9),
+        blur=_ends("blur", given.get("blur")),
+        noise=_ends("noise", given.get("noise")),
+        jpeg=_ends("jpeg", given.get("jpeg")),
+        seed=given.get("seed", 0),
+        min_std=given.get("min_std", 0),
+        white_level=given.get("white_level"),
         paired=paired,
-        compat=bool(given.get("compat")),
+        compat=compat,
     )
-    return recipe, warnings
+    # A seed that decides nothing must not change the content_id.
+    return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
 
 
 def _flags(names: Sequence[str]) -> str:
@@ -138,7 +135,7 @@ def _check_compat(preset: str, given: dict[str, Any], paired: bool) -> None:
         )
 
 
-def _span(name: str, value: SpanLike | None) -> Span | None:
+def _ends(name: str, value: SpanLike | None) -> Span | None:
     if value is None:
         return None
     ends = as_list(value)
@@ -147,7 +144,4 @@ def _span(name: str, value: SpanLike | None) -> Span | None:
             ends = [float(end) for end in value.split(":")]
     if len(ends) not in (1, 2) or not all(isinstance(end, numbers.Real) for end in ends):
         raise OptionError(f"--{name} takes a number or LOW:HIGH, not {value!r}.")
-    low, high = (real_number(f"--{name}", end, *SPAN_LIMITS[name]) for end in (ends[0], ends[-1]))
-    if name == "jpeg" and (low % 1 or high % 1):
-        raise OptionError(f"--jpeg takes whole numbers, not {value!r}.")
-    return (low, high) if low or high else None
+    return ends[0], ends[-1]

@@ -1,17 +1,64 @@
 """The recipe: all that decides a dataset's pixels and geometry."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Any
 
-from srdata.base.options import one_of, real_number, whole_number
-from srdata.base.wording import few
+from srdata.base.options import as_scale, as_white_level, one_of, real_number, whole_number
 from srdata.degradations.per_source import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.pixels.grid import Grid
 from srdata.pixels.levels import WHITE
 
 COLORS = ("y", "rgb")
+
+
+def _different(flag: str, check: Callable[[Any], Any], given: Sequence[Any]) -> tuple[Any, ...]:
+    values = tuple(map(check, given))
+    if not values or len(set(values)) < len(values):
+        raise OptionError(f"{flag} needs one or more different values, not {list(values)}.")
+    return values
+
+
+def _factor(value: object) -> float:
+    return real_number("Each of --aug-factors", value, 0.01, 1)
+
+
+def _rotation(value: object) -> int:
+    degrees = whole_number("Each of --aug-rotations", value, 0)
+    if degrees not in (0, 90, 180, 270):
+        raise OptionError(f"--aug-rotations takes 0, 90, 180 and 270, not {degrees}.")
+    return degrees
+
+
+def _span(name: str, ends: Sequence[float] | None) -> Span | None:
+    if ends is None:
+        return None
+    low, high = (real_number(f"--{name}", end, *SPAN_LIMITS[name]) for end in ends)
+    if low > high:
+        raise OptionError(f"--{name} takes LOW:HIGH in that order, not {low}:{high}.")
+    if name == "jpeg" and (low % 1 or high % 1):
+        raise OptionError(f"--jpeg takes whole numbers, not {low:g}:{high:g}.")
+    return (low, high) if high else None
+
+
+#: Each takes a field from a user or from a file, and returns it as a plain Python value.
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "scales": partial(_different, "--scale", as_scale),
+    "factors": partial(_different, "--aug-factors", _factor),
+    "rotations": partial(_different, "--aug-rotations", _rotation),
+    "color": partial(one_of, "--color", choices=COLORS),
+    "dtype": partial(one_of, "--dtype", choices=WHITE),
+    "patch_size": partial(whole_number, "--patch-size", low=1, high=100_000),
+    "stride": partial(whole_number, "--stride", low=1, high=10**9),
+    "label_border": partial(whole_number, "--label-border", low=0),
+    "seed": partial(whole_number, "--seed", low=0),
+    "min_std": partial(real_number, "--min-std", low=0, high=255),
+    "white_level": as_white_level,
+    **{name: partial(_span, name) for name in SPAN_LIMITS},
+}
 
 
 @dataclass(frozen=True)
@@ -40,33 +87,8 @@ class Recipe:
     compat: bool = False
 
     def __post_init__(self) -> None:
-        for name, values in (
-            ("--scale", self.scales),
-            ("--aug-factors", self.factors),
-            ("--aug-rotations", self.rotations),
-        ):
-            if not values or len(set(values)) < len(values):
-                raise OptionError(f"{name} needs one or more different values, not {list(values)}.")
-        for scale in self.scales:
-            whole_number("--scale", scale, 2, 10_000)
-        for factor in self.factors:
-            real_number("Each of --aug-factors", factor, 0.01, 1)
-        if any(type(turn) is not int or turn not in (0, 90, 180, 270) for turn in self.rotations):
-            raise OptionError(
-                f"--aug-rotations takes 0, 90, 180 and 270, not {few(self.rotations)}."
-            )
-        one_of("--color", self.color, COLORS)
-        one_of("--dtype", self.dtype, WHITE)
-        whole_number("--patch-size", self.patch_size, 1, 100_000)
-        whole_number("--stride", self.stride, 1, 10**9)
-        whole_number("--label-border", self.label_border, 0)
-        whole_number("--seed", self.seed, 0)
-        real_number("--min-std", self.min_std, 0, 255)
-        for name, limits in SPAN_LIMITS.items():
-            if (span := getattr(self, name)) is not None:
-                low, high = (real_number(f"--{name}", value, *limits) for value in span)
-                if low > high:
-                    raise OptionError(f"--{name} takes LOW:HIGH in that order, not {low}:{high}.")
+        for name, check in _CHECKS.items():
+            object.__setattr__(self, name, check(getattr(self, name)))
         if len(self.scales) > 1 and not self.upsampled:
             raise OptionError("Several scales share one patch shape only with --preset vdsr.")
         if self.grid.label < 1:
@@ -106,8 +128,7 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
-        frozen: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
-        return cls(**values | frozen)
+        return cls(**values)
 
     def differences(self, other: "Recipe") -> str:
         """Describe each field that differs, this recipe's value first."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from srdata.base.options import PathLike, Paths, as_list, as_paths, whole_number
+from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.base.parallel import Progress
 from srdata.images.decode import Decoder
 from srdata.images.find import sample_images
@@ -37,7 +37,7 @@ def evaluate(
     """
     paths = [str(sample_images("eval"))] if sets is None else as_paths(sets, "The test sets")
     given = [] if scale is None else as_list(scale)
-    scales = tuple(dict.fromkeys(whole_number("--scale", value, 2, 10_000) for value in given))
+    scales = tuple(dict.fromkeys(map(as_scale, given)))
     model_for = None
     if model is not None or weights is not None:
         from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from srdata.base.notices import add_note, warn
-from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
+from srdata.base.options import PathLike, Paths, as_paths, as_scale, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
@@ -199,7 +199,7 @@ def _scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tu
             raise OptionError(f"{reader.path} is at scale {few(recorded)}. Leave out --scale.")
         return recorded
     if scale is not None:
-        return (whole_number("--scale", scale, 2),)
+        return (as_scale(scale),)
     lr, hr = reader.shapes(0)
     if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
         return (hr[1] // lr[1],)
