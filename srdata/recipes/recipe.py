@@ -14,6 +14,13 @@ from srdata.pixels.levels import WHITE
 
 COLORS = ("y", "rgb")
 
+# Never add to these: every released content_id hashes exactly the fields that a file stores.
+_ALWAYS_STORED = (
+    *("preset", "scales", "color", "upsampled", "patch_size", "stride", "eval", "dtype"),
+    *("label_border", "factors", "rotations", "flip", "blur", "noise", "jpeg", "seed"),
+    *("min_std", "white_level", "paired", "compat"),
+)
+
 
 def _different(flag: str, check: Callable[[Any], Any], given: Sequence[Any]) -> tuple[Any, ...]:
     values = tuple(map(check, given))
@@ -124,7 +131,13 @@ class Recipe:
         return bool(self.spans)
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(json.loads(json.dumps(asdict(self))))
+        """Return the JSON that a file stores. A later field is left out while at its default."""
+        stored = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name in _ALWAYS_STORED or getattr(self, field.name) != field.default
+        }
+        return dict(json.loads(json.dumps(stored)))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
@@ -132,6 +145,6 @@ class Recipe:
 
     def differences(self, other: "Recipe") -> str:
         """Describe each field that differs, this recipe's value first."""
-        mine, theirs = self.to_dict(), other.to_dict()
-        names = [field.name for field in fields(self) if mine[field.name] != theirs[field.name]]
+        mine, theirs = (json.loads(json.dumps(asdict(recipe))) for recipe in (self, other))
+        names = [name for name in mine if mine[name] != theirs[name]]
         return ", ".join(f"{name} {mine[name]} against {theirs[name]}" for name in names)

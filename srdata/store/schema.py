@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.levels import Array
-from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"
 VERSION = 1
@@ -43,9 +42,9 @@ def sha256(pieces: Iterable[bytes | Array]) -> str:
     return digest.hexdigest()
 
 
-def content_id(recipe: Recipe, planes: Array, checksums: bytes) -> str:
-    """``checksums`` is each source's pixel checksum, in hex, end to end."""
-    return sha256([encode(recipe.to_dict()), planes, checksums])[:32]
+def content_id(recipe: dict[str, Any], planes: Array, checksums: bytes) -> str:
+    """``recipe`` is as the file stores it, and ``checksums`` each source's, in hex, end to end."""
+    return sha256([encode(recipe), planes, checksums])[:32]
 
 
 def pack_mask(mask: Array) -> bytes:

@@ -1,6 +1,48 @@
+import json
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
 import numpy as np
+import pytest
+from helpers import DATA
 
 import srdata
+from srdata.recipes.recipe import Recipe
+
+RELEASED = json.loads((DATA / "v1/files.json").read_text())
+
+
+@dataclass(frozen=True)
+class LaterRecipe(Recipe):
+    sharpen: float = 0.0
+
+
+@pytest.fixture
+def later_release(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("srdata.") and vars(module).get("Recipe") is Recipe:
+            monkeypatch.setattr(module, "Recipe", LaterRecipe)
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_new_field_changes_no_released_content_id(name, request):
+    path, facts = DATA / f"v1/{name}.h5", RELEASED[name]
+    srdata.prepare(DATA / "v1/images", "today.h5", **facts["options"])
+    request.getfixturevalue("later_release")  # Now that every module is loaded.
+    assert srdata.info(path).content_id == facts["content_id"]
+    assert srdata.verify(path).ok
+    built = srdata.prepare(DATA / "v1/images", "later.h5", **facts["options"])
+    assert built.content_id == facts["content_id"]
+    assert Path("later.h5").read_bytes() == Path("today.h5").read_bytes()
+
+
+def test_a_new_field_is_recorded_once_it_is_used():
+    plain = LaterRecipe("srcnn", (3,), "y", True, 33, 14)
+    sharp = replace(plain, sharpen=0.5)
+    assert sharp.to_dict() == {**plain.to_dict(), "sharpen": 0.5} != plain.to_dict()
+    assert LaterRecipe.from_dict(sharp.to_dict()) == sharp
+    assert sharp.differences(plain) == "sharpen 0.5 against 0.0"
 
 
 def test_numbers_of_any_type_give_the_same_recipe(images):

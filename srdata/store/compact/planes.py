@@ -53,7 +53,8 @@ class StoredPlanes:
         return array
 
     def _read_manifest(self, fields: dict[str, Any]) -> None:
-        self.recipe = Recipe.from_dict(fields["recipe"])
+        self._stored_recipe = fields["recipe"]
+        self.recipe = Recipe.from_dict(self._stored_recipe)
         self.skipped = [{**s, "name": s["name"], "cause": s["cause"]} for s in fields["skipped"]]
         self.source_count = whole_number("its source count", fields["sources"], 0, self.file.size)
         self.part = None if fields["part"] is None else schema.Part(**fields["part"])
@@ -135,5 +136,5 @@ class StoredPlanes:
                 if not 0 <= low <= high <= 255:
                     yield f"{name}: has NaN or values outside 0-255 ({low} to {high})."
         checksums = "".join(source["checksum"] for source in self.sources).encode(errors="replace")
-        if schema.content_id(self.recipe, self.table, checksums) != self.content_id:
+        if schema.content_id(self._stored_recipe, self.table, checksums) != self.content_id:
             yield "content_id does not match the recipe and the checksums."

@@ -77,7 +77,7 @@ class CompactWriter:
 
     def finish(self) -> None:
         planes = np.array(self._planes, np.int64).reshape(-1, schema.COLUMNS)
-        identity = schema.content_id(self._recipe, planes, bytes(self._checksums))
+        identity = schema.content_id(self._recipe.to_dict(), planes, bytes(self._checksums))
         manifest = {
             "recipe": self._recipe.to_dict(),
             "sources": self._source_count,
