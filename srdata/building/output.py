@@ -1,15 +1,19 @@
-"""The rules for replacing an existing file with a dataset."""
+"""Where a dataset is written, in which layout, and what it may replace."""
 
 import os
 from pathlib import Path
 
+from srdata.base.options import PathLike, as_paths, one_of
 from srdata.base.parallel import Progress
 from srdata.base.staging import Stage, require_plain_file, reserve
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
+from srdata.recipes.recipe import Recipe
 from srdata.store.classic.writer import ClassicWriter
 from srdata.store.opening import holds_pairs, open_reader
 from srdata.store.reader import Reader
 from srdata.store.schema import Part
+
+LAYOUTS = ("compact", "classic")
 
 
 def require_replaceable(output: Path, force: bool, part: Part | None = None) -> None:
@@ -44,3 +48,32 @@ def write_cut(reader: Reader, layout: str, stage: Stage, progress: Progress | No
         reserve(file, writer.size)
         writer.write(file, progress)
     return path
+
+
+def choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:
+    default = "classic" if recipe.compat else "compact"
+    layout = default if layout is None else one_of("--layout", layout, LAYOUTS)
+    if recipe.compat and layout != "classic":
+        raise OptionError("--compat writes the classic layout. Leave out --layout compact.")
+    if sharded and layout == "classic":
+        raise OptionError(
+            "--shard writes the compact layout, so it goes with neither --compat nor --layout "
+            "classic. Merge compact shards, then run `srdata export --to classic`."
+        )
+    return layout
+
+
+def choose_path(
+    given: PathLike | None, name: str, recipe: Recipe, shard: tuple[int, int] | None
+) -> Path:
+    """Return the path that was ``given``, or the default name if that ends in a slash."""
+    path = "./" if given is None else as_paths([given], "--output-path")[0]
+    in_folder = path.endswith(("/", os.sep))
+    return Path(path, _default_name(name, recipe, shard)) if in_folder else Path(path)
+
+
+def _default_name(folder: str, recipe: Recipe, shard: tuple[int, int] | None) -> str:
+    augmented = recipe.factors != (1,) or recipe.rotations != (0,) or recipe.flip
+    name = f"{folder or 'images'}_{recipe.preset}_x{'-'.join(map(str, recipe.scales))}"
+    name += "_aug" * augmented + "_eval" * recipe.eval
+    return f"{name}.part-{shard[0]}-of-{shard[1]}.h5" if shard else f"{name}.h5"

@@ -2,39 +2,36 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from srdata.base.notices import warn
-from srdata.base.options import PathLike, Paths, as_paths, one_of
+from srdata.base.options import PathLike, Paths, as_paths
 from srdata.base.parallel import Progress, usable_cores
-from srdata.base.staging import require_not_input, staged
+from srdata.base.staging import Stage, require_not_input, staged
 from srdata.base.wording import bullets, count, few
-from srdata.building import plan
 from srdata.building.assemble import Assembly
-from srdata.building.build import Builder, Job
-from srdata.building.output import require_replaceable, write_cut
-from srdata.building.remote import dask_executor
+from srdata.building.build import Builder
+from srdata.building.estimate import Estimate, estimate, foresee
+from srdata.building.output import choose_layout, choose_path, require_replaceable, write_cut
+from srdata.building.plan import Plan, make_plan
+from srdata.building.remote import choose_workers
+from srdata.building.shards import parse_shard
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS, Decoder
-from srdata.images.find import find_sources, sample_images, short_name
+from srdata.images.find import sample_images, short_name
 from srdata.images.reporting import summarise_notes
 from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe
 from srdata.recipes.recipe import Recipe
 from srdata.store.opening import open_reader
-from srdata.store.schema import Part
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-LAYOUTS = ("compact", "classic")
 
 
 @dataclass(frozen=True)
@@ -78,125 +75,97 @@ def prepare(
     (done, total). An existing file is replaced only once the new one is complete.
     """
     recipe, warnings = make_recipe(preset, scale, options, paired=lr_dir is not None)
-    which = None if shard is None else plan.parse_shard(shard)
-    layout = _choose_layout(layout, recipe, sharded=which is not None)
-    if scheduler is not None and executor is not None:
-        raise OptionError("Give scheduler or executor, not both.")
-    if images_dir is None and lr_dir is not None:
-        raise OptionError("--lr-dir needs --images-dir, with the HR images that go with it.")
-    threads, decoder = usable_cores(jobs), Decoder(recipe.white_level, max_pixels)
-    if images_dir is None:
-        roots, name = [str(sample_images("eval" if recipe.eval else "train"))], "samples"
-    else:
-        roots = as_paths(images_dir, "--images-dir")
-        name = short_name(roots[0])
-    named = "./" if output_path is None else as_paths([output_path], "--output-path")[0]
-    in_folder = named.endswith(("/", os.sep))
-    output = Path(named, _default_name(name, recipe, which)) if in_folder else Path(named)
+    which = None if shard is None else parse_shard(shard)
+    layout = choose_layout(layout, recipe, sharded=which is not None)
+    workers = choose_workers(scheduler, executor)
+    threads, builder = usable_cores(jobs), Builder(recipe, Decoder(recipe.white_level, max_pixels))
+    roots, name = _choose_images(images_dir, recipe)
+    output = choose_path(output_path, name, recipe, which)
 
-    found, given = find_sources(roots), None if lr_dir is None else find_sources(lr_dir)
-    every, spare = plan.pair_sources(found, given, recipe.scales[0])
-    require_not_input([output], [*roots, *(source.path for job in every for source in job.files)])
-    # Shards must agree on the dtype, so unless it is given each one reads every header.
-    automatic = options.get("dtype") is None and recipe.dtype == "uint8"
-    work = every if automatic or not which else plan.shard_of(every, *which)
-    work = plan.read_headers(work, decoder, recipe.scales[0], threads)
-    if automatic and any(job.header and job.header.deep for job in work):
-        recipe = replace(recipe, dtype="uint16")
-    work = plan.shard_of(work, *which) if automatic and which else work
-    builder = Builder(recipe, decoder)
-    part = Part(*which, plan.set_id(every, builder)) if which else None
-    require_replaceable(output, force, part)
-    unpaired = [f"{source.name}: is an LR image with no HR image of its name." for source in spare]
-    bad = [f"{job.source.name}: {job.cause}" for job in work if job.cause] + unpaired
-    if bad and not skip_bad:
-        raise plan.bad_files_error(bad, [] if dry_run or given else work, builder, threads)
-    warnings += found.warnings + (given.warnings if given else []) + unpaired
-    warnings += [f"--compat: {NOT_COMPARABLE}"] * recipe.compat
-    expected = plan.estimate(work, recipe)
-    summary = _foresee(output, layout, recipe, work, expected)
-    _require_pairs(summary, recipe, part)
+    may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
+    plan = make_plan(roots, lr_dir, builder, which, threads, may_deepen=may_deepen)
+    require_not_input([output], plan.inputs)
+    require_replaceable(output, force, plan.part)
+    if not skip_bad:
+        plan.require_usable(threads, look_ahead=not (dry_run or recipe.paired))
+    expected = estimate(plan.jobs, plan.builder.recipe)
+    summary = foresee(output, layout, plan.builder.recipe, plan.jobs, expected)
+    _require_pairs(summary, plan)
 
-    assembly = Assembly(work, builder, part, skip_bad, threads, progress)
+    assembly = Assembly(plan.jobs, plan.builder, plan.part, skip_bad, threads, progress)
     if resume and not dry_run and layout == "compact" and assembly.is_finished_in(output):
-        summary, assembly.resumed = describe(open_reader(output)), len(work)
+        summary, assembly.resumed = describe(open_reader(output)), len(plan.jobs)
     elif not dry_run:
         with (
-            nullcontext(executor) if scheduler is None else dask_executor(scheduler) as pool,
+            workers as pool,
             staged(output, resume=resume) as stage,
             assembly.keeping_work(stage, resume),
         ):
-            # Workers can finish every part before the first is copied into the file.
-            needed = expected.compact_size * (1 if pool is None else 2)
-            needed += expected.classic_size if layout == "classic" and not recipe.min_std else 0
-            stage.require_space(needed - sum(f.stat().st_size for f in stage.folder.rglob("*")))
-            path = assembly.run(stage, expected.compact_size, pool)
-            compact = open_reader(path)
-            summary = describe(compact)
-            _require_pairs(summary, recipe, part)
-            if layout == "classic":
-                path = write_cut(compact, layout, stage, progress)
-                cut = describe(open_reader(path))
-                summary = replace(cut, too_small=summary.too_small, dropped=summary.dropped)
-            del compact  # Windows cannot rename or remove a file that is still mapped.
-            require_replaceable(output, force, part)
-            stage.publish(path)
+            _require_space(stage, expected, layout, recipe, remote=pool is not None)
+            compact = assembly.run(stage, expected.compact_size, pool)
+            finished, summary = _in_layout(compact, layout, plan, stage, progress)
+            require_replaceable(output, force, plan.part)
+            stage.publish(finished)
+    return _report(replace(summary, path=str(output)), plan, assembly, warnings, dry_run)
+
+
+def _choose_images(images_dir: Paths | None, recipe: Recipe) -> tuple[list[str], str]:
+    """Return the paths to read, and what to call them in the output's name."""
+    if images_dir is not None:
+        roots = as_paths(images_dir, "--images-dir")
+        return roots, short_name(roots[0])
+    if recipe.paired:
+        raise OptionError("--lr-dir needs --images-dir, with the HR images that go with it.")
+    return [str(sample_images("eval" if recipe.eval else "train"))], "samples"
+
+
+def _require_space(
+    stage: Stage, expected: Estimate, layout: str, recipe: Recipe, remote: bool
+) -> None:
+    # Workers can finish every part before the first is copied into the file.
+    needed = expected.compact_size * (2 if remote else 1)
+    if layout == "classic" and not recipe.min_std:
+        needed += expected.classic_size
+    already_written = sum(path.stat().st_size for path in stage.folder.rglob("*"))
+    stage.require_space(needed - already_written)
+
+
+def _in_layout(
+    compact: Path, layout: str, plan: Plan, stage: Stage, progress: Progress | None
+) -> tuple[Path, Info]:
+    """Return the file to publish, and its facts. It is left closed, as Windows needs."""
+    reader = open_reader(compact)
+    summary = describe(reader)
+    _require_pairs(summary, plan)
+    if layout == "compact":
+        return compact, summary
+    classic = write_cut(reader, layout, stage, progress)
+    cut = describe(open_reader(classic))
+    return classic, replace(cut, too_small=summary.too_small, dropped=summary.dropped)
+
+
+def _report(
+    summary: Info, plan: Plan, assembly: Assembly, about_options: list[str], dry_run: bool
+) -> Prepared:
+    warnings = about_options + plan.warnings
+    if plan.builder.recipe.compat:
+        warnings.append(f"--compat: {NOT_COMPARABLE}")
     warnings += summarise_notes(assembly.notes)
     warnings += [f"Skipped {item['name']}: {item['cause']}" for item in summary.skipped]
     for message in warnings:
         warn(message)
     return Prepared(
-        **{**vars(summary), "path": str(output)},
-        passed_over=found.passed_over,
+        **vars(summary),
+        passed_over=plan.passed_over,
         resumed=assembly.resumed,
         dry_run=dry_run,
         warnings=warnings,
     )
 
 
-def _choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:
-    default = "classic" if recipe.compat else "compact"
-    layout = default if layout is None else one_of("--layout", layout, LAYOUTS)
-    if recipe.compat and layout != "classic":
-        raise OptionError("--compat writes the classic layout. Leave out --layout compact.")
-    if sharded and layout == "classic":
-        raise OptionError(
-            "--shard writes the compact layout, so it goes with neither --compat nor --layout "
-            "classic. Merge compact shards, then run `srdata export --to classic`."
-        )
-    return layout
-
-
-def _default_name(folder: str, recipe: Recipe, shard: tuple[int, int] | None) -> str:
-    augmented = recipe.factors != (1,) or recipe.rotations != (0,) or recipe.flip
-    name = f"{folder or 'images'}_{recipe.preset}_x{'-'.join(map(str, recipe.scales))}"
-    name += "_aug" * augmented + "_eval" * recipe.eval
-    return f"{name}.part-{shard[0]}-of-{shard[1]}.h5" if shard else f"{name}.h5"
-
-
-def _foresee(
-    output: Path, layout: str, recipe: Recipe, jobs: list[Job], expected: plan.Estimate
-) -> Info:
-    skipped = [{"name": job.source.name, "cause": job.cause} for job in jobs if job.cause]
-    return Info(
-        path=str(output),
-        layout=layout,
-        kind="images" if recipe.eval else "patches",
-        pairs=expected.pairs,
-        lr_shape=expected.lr_shape,
-        hr_shape=expected.hr_shape,
-        size=expected.classic_size if layout == "classic" else expected.compact_size,
-        content_id=None,
-        recipe=recipe.to_dict(),
-        dtype="float32" if layout == "classic" else recipe.dtype,
-        sources=len(jobs) - len(skipped),
-        skipped=skipped,
-        too_small=expected.too_small,
-    )
-
-
-def _require_pairs(summary: Info, recipe: Recipe, part: Part | None) -> None:
-    if summary.pairs or part:  # One shard of a sound build may be empty.
+def _require_pairs(summary: Info, plan: Plan) -> None:
+    recipe = plan.builder.recipe
+    if summary.pairs or plan.part:  # One shard of a sound build may be empty.
         return
     if summary.dropped:
         cause = f"--min-std {recipe.min_std:g} dropped all {summary.dropped:,} as flat. Lower it."

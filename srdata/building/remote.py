@@ -5,14 +5,14 @@ import os
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Executor, Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.building.build import Builder, Built, Job
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
 from srdata.store.compact.writer import Entry
 
@@ -24,8 +24,17 @@ class WorkerError(SRDataError):
     """The cluster failed, not the data, so the finished work is worth keeping."""
 
 
+def choose_workers(
+    scheduler: str | None, executor: Executor | None
+) -> AbstractContextManager[Executor | None]:
+    """Return what connects to the workers when it is entered. None stands for local threads."""
+    if scheduler is not None and executor is not None:
+        raise OptionError("Give scheduler or executor, not both.")
+    return nullcontext(executor) if scheduler is None else _dask_executor(scheduler)
+
+
 @contextmanager
-def dask_executor(address: str) -> Iterator[Executor]:
+def _dask_executor(address: str) -> Iterator[Executor]:
     distributed = import_extra("distributed", "dask", "--scheduler")
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
@@ -66,10 +75,8 @@ def build_remotely(
             yield from _read_part(path, builder)
             path.unlink()
     finally:
-        for (
-            _,
-            future,
-        ) in tasks:  # Dask's executor has no cancel_futures, and it is not ours to stop.
+        # Dask's executor has no cancel_futures, and it is not ours to stop.
+        for _, future in tasks:
             if future is not None:
                 future.cancel()
 

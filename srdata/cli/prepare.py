@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from srdata.base.wording import count
-from srdata.building.prepare import LAYOUTS, prepare
+from srdata.building.output import LAYOUTS
+from srdata.building.prepare import prepare
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
 from srdata.pixels.levels import WHITE
@@ -119,6 +120,7 @@ def command(as_json: bool, **flags: Any) -> None:
             facts["pairs"] = f"at most {facts['pairs']}"
         print_facts(f"Would write {result.path}", facts)
     else:
-        finished = result.resumed == (result.sources or 0) + len(result.skipped) > 0
-        print_facts(f"{'Already built:' if finished else 'Wrote'} {result.path}", facts)
+        images = (result.sources or 0) + len(result.skipped)
+        nothing_was_left = images > 0 and result.resumed == images
+        print_facts(f"{'Already built:' if nothing_was_left else 'Wrote'} {result.path}", facts)
         print_loading(result)

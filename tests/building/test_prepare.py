@@ -90,3 +90,9 @@ def test_an_output_folder_gets_the_default_name(images):
     line = ["prepare", "--images-dir", images, "-o", "out/", "--resume"]
     assert cli(*line).stdout.startswith("Wrote out/photos_srcnn_x3.h5")
     assert cli(*line).stdout.startswith("Already built")
+
+
+def test_a_warning_points_at_the_callers_line(images):
+    with pytest.warns(SRDataWarning) as caught:
+        srdata.prepare(images, eval=True, with_aug=True)
+    assert [warning.filename for warning in caught] == [__file__]
