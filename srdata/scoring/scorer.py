@@ -142,13 +142,14 @@ class Scorer:
     def _read(self, source: Source, case: Case, truth: Array) -> Array:
         pixels = self._decoder.picture(source).on_white()
         height, width = truth.shape[1:]
-        if not (0 <= pixels.shape[0] - height < case.scale > pixels.shape[1] - width >= 0):
+        spare = pixels.shape[0] - height, pixels.shape[1] - width
+        if min(spare) < 0 or max(spare) >= case.scale:
             raise SRDataError(
                 f"{source.name} is {pixels.shape[1]}x{pixels.shape[0]}, but {case.name} at "
                 f"x{case.scale} is {width}x{height}. A result must be the LR image enlarged, "
                 "with no border removed."
             )
-        if pixels.shape[:2] != (height, width):
+        if any(spare):
             warn(
                 f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
                 "bottom. If they were stretched to that size, they are misaligned and score low."

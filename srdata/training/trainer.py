@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -21,6 +21,9 @@ from srdata.models.checkpoint import read_weights, save_checkpoint
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
 _AVERAGE_EVERY = 8
+
+#: Gives a network's PSNR on the eval file, and bicubic's.
+Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -96,10 +99,10 @@ class Trainer:
                 for average, current in pairs:
                     average.lerp_(current, weight)
 
-    def close_epoch(self, score: Callable[[torch.nn.Module], tuple[float, float] | None]) -> Epoch:
+    def close_epoch(self, score: Score | None) -> Epoch:
         loss = self._losses.item() / (self.steps - (self.log[-1].steps if self.log else 0))
         self._require_finite()
-        psnr, bicubic = (score(self._average) if self.leads else None) or (None, None)
+        psnr, bicubic = score(self._average) if score and self.leads else (None, None)
         earlier = max((row.psnr for row in self.log if row.psnr is not None), default=-math.inf)
         seconds = round(time.monotonic() - self._began, 1)
         row = Epoch(

@@ -1,0 +1,69 @@
+"""Choosing the scale and the network that fit a file of pairs."""
+
+import os
+
+import torch
+
+from srdata.base.options import PathLike, as_scale
+from srdata.base.wording import few
+from srdata.errors import OptionError
+from srdata.loading.datasets import H5PatchDataset
+from srdata.loading.preflight import check
+from srdata.models.networks import Network, build
+from srdata.models.start import start_as_bicubic
+from srdata.scoring.testsets import Reading, open_set
+from srdata.store.reader import OVERSHOOT, Reader
+from srdata.training.trainer import cropped_to
+
+
+def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
+    parts = reader.members()
+    recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
+    if recorded:
+        if scale is not None and (scale,) != recorded:
+            raise OptionError(f"{reader.path} is at scale {few(recorded)}. Leave out --scale.")
+        return recorded
+    if scale is not None:
+        return (as_scale(scale),)
+    lr, hr = reader.shapes(0)
+    if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
+        return (hr[1] // lr[1],)
+    if eval_file is not None and (known := open_set(os.fspath(eval_file), (), Reading()).scales):
+        return known[:1]
+    raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
+
+
+def choose_arch(reader: Reader) -> str:
+    if _is_upsampled(reader):
+        return "srcnn"
+    if reader.recipe:
+        return "fsrcnn" if reader.recipe.preset == "fsrcnn" else "espcn"
+    lr, _ = reader.shapes(0)
+    return "fsrcnn" if lr[1] < 17 else "espcn"
+
+
+def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
+    """Return the network as training begins, leaving the caller's random state alone."""
+    lr, _ = reader.shapes(0)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = build(arch, scale, channels=lr[0])
+        start_as_bicubic(network)
+    return network
+
+
+def require_fit(network: Network, dataset: H5PatchDataset, reader: Reader) -> None:
+    """Run ``check`` on the network as the loss will see it."""
+    _, hr = reader.shapes(0)
+
+    def less_its_border(batch: torch.Tensor) -> torch.Tensor:
+        return cropped_to(network(batch), hr)
+
+    # Cropping would hide that the network takes the wrong kind of input.
+    right_input = network.upsampled == _is_upsampled(reader)
+    check(dataset, less_its_border if right_input else network, tolerance=OVERSHOOT)
+
+
+def _is_upsampled(reader: Reader) -> bool:
+    lr, hr = reader.shapes(0)
+    return reader.recipe.upsampled if reader.recipe else hr[1] <= lr[1]

@@ -1,0 +1,33 @@
+"""Training in several processes at once, under ``torchrun``."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+
+def agree(stop: bool, device: torch.device) -> bool:
+    """Ranks have their own clocks, and one that stopped alone would hang the rest."""
+    if not dist.is_available() or not dist.is_initialized():
+        return stop
+    flag = torch.tensor([int(stop)], device=device)
+    dist.all_reduce(flag)
+    return bool(flag.item())
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    ours = "RANK" in os.environ and "WORLD_SIZE" in os.environ and not dist.is_initialized()
+    if ours:
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
+        elif device.type == "cuda":
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        if ours:
+            dist.destroy_process_group()
