@@ -9,7 +9,7 @@ import torch
 from srdata.base.options import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
-from srdata.models.networks import Network
+from srdata.models.needs import needs_of
 from srdata.models.running import as_enlarger, choose_device, from_factory
 from srdata.pixels.enlarger import Enlarger
 
@@ -44,8 +44,8 @@ class ModelChoice:
         """The scales that it is known to be for."""
         if self._weights:
             return self._weights.scales
-        model = self._model
-        return [model.scale] if isinstance(model, Network) and model.scale else []
+        scale = needs_of(self._model).scale
+        return [scale] if scale else []
 
     def at(self, scale: int) -> Enlarger:
         if callable(self._model):  # It stays on its own device.

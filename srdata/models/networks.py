@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from srdata.base.options import one_of, whole_number
+from srdata.models.needs import Needs
 
 
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
@@ -24,6 +25,12 @@ class Network(nn.Module):
         super().__init__()
         self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 2)
         self.channels = whole_number("channels", channels, 1)
+
+    @property
+    def needs(self) -> Needs:
+        layers = (m for m in self.modules() if isinstance(m, (nn.Conv2d, nn.ConvTranspose2d)))
+        reach = sum(layer.kernel_size[0] // 2 for layer in layers)
+        return Needs(self.channels, self.scale, self.upsampled, reach)
 
 
 class SRCNN(Network):

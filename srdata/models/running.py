@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import itertools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from srdata.base.wording import bullets
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.checkpoint import Weights
-from srdata.models.networks import Network
+from srdata.models.needs import needs_of
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
 from srdata.pixels.metrics import as_array
@@ -75,8 +76,9 @@ def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> 
             ) from error
         return output[0] if output.ndim == 4 else output
 
-    failures = []
-    for channels in [model.channels] if isinstance(model, Network) else [1, 3]:
+    needs, failures = needs_of(model), []
+    halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
+    for channels in [needs.channels] if needs.channels else [1, 3]:
         try:
             shape = run(np.full((channels, _PROBE, _PROBE), 0.5, np.float32)).shape
         except SRDataError as error:
@@ -84,20 +86,12 @@ def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> 
             continue
         for ratio in (1, scale):
             if shape == (channels, _PROBE * ratio, _PROBE * ratio):
-                return Enlarger(name, run, scale, channels, ratio == 1, _halo(model))
+                return Enlarger(name, run, scale, channels, ratio == 1, halo)
         failures.append(f"{name} turns {(channels, _PROBE, _PROBE)} into {shape}.")
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size or to {scale} times "
         f"that. Check --scale and its padding.{bullets(failures)}"
     )
-
-
-def _halo(model: object) -> int:
-    if not isinstance(model, Network):
-        return 0
-    kinds = (torch.nn.Conv2d, torch.nn.ConvTranspose2d)
-    reach = sum(m.kernel_size[0] // 2 for m in model.modules() if isinstance(m, kinds))
-    return -(-reach // (model.scale or 1)) if model.upsampled else reach
 
 
 @contextmanager
