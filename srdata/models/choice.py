@@ -9,8 +9,9 @@ import torch
 from srdata.base.options import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
+from srdata.models.factory import from_factory
 from srdata.models.needs import needs_of
-from srdata.models.running import as_enlarger, choose_device, from_factory
+from srdata.models.running import as_enlarger, choose_device
 from srdata.pixels.enlarger import Enlarger
 
 

@@ -1,11 +1,8 @@
 """Wrapping any torch callable as an ``Enlarger``, by finding out what it takes."""
 
-import importlib
-import inspect
 import itertools
 import math
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,9 +11,8 @@ import numpy as np
 import torch
 
 from srdata.base.wording import bullets
-from srdata.errors import OptionError, SRDataError
+from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
-from srdata.models.checkpoint import Weights
 from srdata.models.needs import needs_of
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
@@ -31,33 +27,6 @@ def choose_device(name: str | torch.device) -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
-    """Call ``package.module:factory``, with the scale if it has a parameter for it."""
-    module_name, _, attribute = spec.partition(":")
-    if not module_name or not attribute:
-        raise OptionError(f"--model takes package.module:factory, not {spec!r}.")
-    sys.path.insert(0, os.getcwd())
-    try:
-        factory: Any = importlib.import_module(module_name)
-        for name in attribute.split("."):
-            factory = getattr(factory, name)
-        names = ("scale", "scale_factor", "upscale", "upscale_factor")
-        takes = [name for name in names if name in inspect.signature(factory).parameters]
-        model = factory(**dict.fromkeys(takes[:1], scale))
-    except Exception as error:
-        raise SRDataError(
-            f"Cannot build {spec} ({type(error).__name__}: {error}). It must be importable from "
-            "the current folder, and take no arguments or only `scale`."
-        ) from error
-    finally:
-        sys.path.remove(os.getcwd())
-    if not callable(model) or (weights and not isinstance(model, torch.nn.Module)):
-        raise SRDataError(f"{spec} returned {type(model).__name__}. It must return an nn.Module.")
-    if weights:
-        weights.load_into(model)
-    return model
 
 
 def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> Enlarger:

@@ -171,3 +171,10 @@ def test_a_set_may_follow_the_scales(images):
     shutil.copytree(images, "291")
     rows = json.loads(cli("evaluate", "--json", "--scale=2,3", 4, "291").stdout)
     assert [(row["dataset"], row["scale"]) for row in rows] == [("291", s) for s in (2, 3, 4)]
+
+
+@pytest.mark.parametrize("module", ["nested_net", "01-net"])
+def test_a_factory_may_be_nested_and_in_any_file_that_imports(images, module):
+    Path(f"{module}.py").write_text("import torch\nclass Nets:\n    same = torch.nn.Identity")
+    plain, ours = evaluate(images, f"{module}:Nets.same", scale=2)
+    assert ours.psnr == pytest.approx(plain.psnr, abs=1e-3)
