@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -65,11 +65,17 @@ def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> 
 
 @contextmanager
 def _evaluating(model: object) -> Iterator[None]:
-    modes = [(m, m.training) for m in model.modules()] if isinstance(model, torch.nn.Module) else []
-    for module, _ in modes:
-        module.training = False
+    """Call ``eval`` and ``train`` themselves, since some networks fuse their weights there."""
+    if not isinstance(model, torch.nn.Module):
+        yield
+        return
+    modes = [(module, module.training) for module in model.modules()]
+    with suppress(NotImplementedError):  # A module from torch.export has only one mode.
+        model.eval()
     try:
         yield
     finally:
+        # Parents come first, so a layer that was frozen inside a training network stays frozen.
         for module, training in modes:
-            module.training = training
+            if module.training != training:
+                module.train(training)

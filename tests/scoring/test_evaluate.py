@@ -178,3 +178,38 @@ def test_a_factory_may_be_nested_and_in_any_file_that_imports(images, module):
     Path(f"{module}.py").write_text("import torch\nclass Nets:\n    same = torch.nn.Identity")
     plain, ours = evaluate(images, f"{module}:Nets.same", scale=2)
     assert ours.psnr == pytest.approx(plain.psnr, abs=1e-3)
+
+
+class Fusing(torch.nn.Module):
+    """Two branches in training. ``train(False)`` folds them into the one that is then used."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen = torch.nn.Dropout().eval()
+        self.branches, self.fused, self.calls = [0.25, 0.75], 0, []
+
+    def train(self, mode=True):
+        self.fused = 0 if mode else sum(self.branches)
+        self.calls.append(mode)
+        return super().train(mode)
+
+    def forward(self, batch):
+        return self.frozen(batch) * (sum(self.branches) if self.training else self.fused)
+
+
+def test_scoring_calls_eval_and_restores_each_mode(images):
+    model = Fusing()
+    plain, ours = evaluate(images, model, scale=3)
+    assert ours.psnr == pytest.approx(plain.psnr, abs=1e-3)
+    assert (model.training, model.calls[-1], model.frozen.training) == (True, True, False)
+    model.eval().calls.clear()
+    evaluate(images, model, scale=3)
+    assert (model.training, any(model.calls)) == (False, False)
+
+
+def test_a_module_that_cannot_change_mode_is_scored(images):
+    free = dict.fromkeys((2, 3), torch.export.Dim.AUTO)
+    example = (torch.rand(1, 1, 48, 48),)
+    model = torch.export.export(torch.nn.ReLU(), example, dynamic_shapes=(free,)).module()
+    plain, ours = evaluate(images, model, scale=3)
+    assert ours.psnr == pytest.approx(plain.psnr, abs=1e-3)
