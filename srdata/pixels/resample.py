@@ -61,7 +61,7 @@ def imresize(array: ArrayLike, scale: float) -> Array:
         white = np.iinfo(image.dtype).max
         out = resize(planes, ratio, shape, white, image.dtype, round_passes=True)
     else:
-        out = np.stack([_resize_by_taps(plane, ratio, shape, None, False) for plane in planes])
+        out = np.stack([resize_by_taps(plane, ratio, shape, None, False) for plane in planes])
     out = out[0] if image.ndim == 2 else np.moveaxis(out, 0, 2)
     return np.ascontiguousarray(out, image.dtype)
 
@@ -86,7 +86,7 @@ def resize(
         if max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
             _resize_by_bands(plane, _band(ratio), white, round_passes, target)
         else:
-            values = _resize_by_taps(plane, ratio, shape, white, round_passes)
+            values = resize_by_taps(plane, ratio, shape, white, round_passes)
             _finish(values, white, round_passes, target)
     return out
 
@@ -169,7 +169,7 @@ def _finish(values: Array, white: int, round_passes: bool, out: Array) -> None:
         store_levels(values, white, out)
 
 
-def _resize_by_taps(
+def resize_by_taps(
     plane: Array, ratio: Fraction, shape: tuple[int, int], white: int | None, round_passes: bool
 ) -> Array:
     """Resize one tap at a time. With no ``white``, weights and values keep all their bits."""

@@ -28,7 +28,7 @@ from srdata.training.ranks import agree, process_group
 from srdata.training.trainer import Epoch, Score, Trainer
 
 _DEFAULT_EPOCHS = 10
-_SECONDS_BETWEEN_SAVES = 60
+SECONDS_BETWEEN_SAVES = 60
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _run(
             if trainer.steps % 10 == 0:
                 if out_of_time := agree(time.monotonic() - began >= seconds, hr.device):
                     break
-                due = time.monotonic() - saved >= _SECONDS_BETWEEN_SAVES
+                due = time.monotonic() - saved >= SECONDS_BETWEEN_SAVES
                 if due and trainer.steps % len(loader):
                     trainer.save()
                     saved = time.monotonic()

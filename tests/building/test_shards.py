@@ -107,6 +107,17 @@ def test_finished_parts_survive_a_failed_cluster(images):
 
 @pytest.mark.filterwarnings("ignore")  # Dask reports the lost worker in many ways.
 def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
+    def die_on_one_source(mark):
+        from srdata.building.build import Builder
+
+        def build_or_die(builder, job, build=Builder.__call__):
+            if job.source.name == "20.png" and not os.path.exists(mark):
+                os.mkdir(mark)
+                os.kill(os.getpid(), signal.SIGKILL)
+            return build(builder, job)
+
+        Builder.__call__ = build_or_die
+
     os.mkdir("in")
     for number in range(40):
         os.symlink(SAMPLES / "train/camera.png", f"in/{number}.png")
@@ -116,16 +127,9 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
         LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
         Client(cluster) as client,
     ):
-        victim = min(client.run(os.getpid).values())
-
-        def kill(done, total):
-            if done == 2:
-                assert len(list(Path(".dask.h5.partial/parts").iterdir())) < 30
-                os.kill(victim, signal.SIGKILL)
-
-        srdata.prepare(
-            "in", "dask.h5", scheduler=cluster.scheduler_address, progress=kill, **RECIPE
-        )
+        client.run(die_on_one_source, os.path.abspath("died"))
+        srdata.prepare("in", "dask.h5", scheduler=cluster.scheduler_address, **RECIPE)
+    assert os.path.exists("died")
     assert Path("dask.h5").read_bytes() == Path("whole.h5").read_bytes()
 
 

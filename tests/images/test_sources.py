@@ -123,7 +123,9 @@ def test_a_missing_entry_of_a_list_is_a_bad_file():
         srdata.prepare("list.txt")
 
 
-def test_the_pixel_limit_refuses_from_the_header_even_in_a_zip():
+def test_the_pixel_limit_refuses_from_the_header_even_in_a_zip(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1234)  # The calling program's own limit.
+
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
@@ -132,7 +134,6 @@ def test_the_pixel_limit_refuses_from_the_header_even_in_a_zip():
         archive.writestr("huge.png", b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
     with pytest.raises(SRDataError, match=r"huge\.png: 20000x20000.*250,000,000.*--max-pixels"):
         srdata.prepare("bomb.zip")
-    limit = Image.MAX_IMAGE_PIXELS
     foreseen = srdata.prepare("bomb.zip", max_pixels=4 * 10**8, dry_run=True)
     assert foreseen.pairs == ((19_998 - 33) // 14 + 1) ** 2
-    assert limit == Image.MAX_IMAGE_PIXELS
+    assert Image.MAX_IMAGE_PIXELS == 1234

@@ -49,7 +49,7 @@ def test_both_resizers_equal_a_dense_matrix_product(height, width, scale):
 def test_blas_and_a_plain_loop_agree_to_the_last_bit(ratio, dtype, white):
     plane = (np.random.default_rng(1).random((330, 1290)) * white).astype(dtype)
     shape = (int(330 * ratio), int(1290 * ratio))
-    by_taps = resample._resize_by_taps(plane, ratio, shape, white, False)
+    by_taps = resample.resize_by_taps(plane, ratio, shape, white, False)
     np.testing.assert_array_equal(
         resample.resize(plane[None], ratio, shape, white, "f8")[0], by_taps
     )

@@ -1,13 +1,14 @@
 import hashlib
 import json
 import os
+import random
 import shutil
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from helpers import cli
+from helpers import cli, same
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,18 +41,23 @@ def rewrite(source, name, change):
         file.attrs["metadata_sha256"] = np.bytes_(digest.hexdigest())
 
 
-def use_or_refuse(path):
-    """Read it all in NumPy, whose bounds checks raise IndexError where the kernel would stray."""
+def read_pairs(path):
+    """Read in NumPy, whose bounds checks raise IndexError where the kernel would stray."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SRDATA_NO_NUMBA", "1")
+        dataset = H5PatchDataset(path)
+    pairs = next(iter(srdata.PatchLoader(dataset, min(len(dataset), 5000), True)))
+    srdata.info(path), dataset.locate(-1), dataset.split(0.5)
+    return pairs
+
+
+def outcome(path, sound):
+    """Return "refused", "same" or "different". Any error but ours fails the test."""
     try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("SRDATA_NO_NUMBA", "1")
-            srdata.verify(path), srdata.info(path)
-            dataset = H5PatchDataset(path)
-            lr, _ = next(iter(srdata.PatchLoader(dataset, min(len(dataset), 5000), True)))
-            dataset.locate(-1), dataset.split(0.5)
+        pairs = read_pairs(path)
     except SRDataError:
-        return None
-    return lr
+        return "refused"
+    return "same" if same(pairs, read_pairs(sound)) else "different"
 
 
 @pytest.mark.parametrize("layout", ["compact", "classic"])
@@ -92,17 +98,21 @@ def test_a_newer_format_asks_for_an_upgrade(sound):
         H5PatchDataset("new.h5")
 
 
-@settings(max_examples=300)
-@given(st.data())
-def test_a_flipped_bit_outside_the_pixels_is_refused_or_harmless(sound, data):
+def test_a_flipped_bit_outside_the_pixels_is_refused_or_harmless(sound):
     with h5py.File(sound) as file:
         start = file["pixels"].id.get_offset()
         end = start + file["pixels"].nbytes
-    offset = data.draw(st.integers(0, start - 1) | st.integers(end, sound.stat().st_size - 1))
-    shutil.copy(sound, "bad.h5")
-    flip("bad.h5", offset, data.draw(st.integers(0, 7)))
-    read = use_or_refuse("bad.h5")
-    assert read is None or read.equal(use_or_refuse(sound))
+    draw, outcomes = random.Random(0), set()
+    for offset in draw.sample([*range(start), *range(end, sound.stat().st_size)], 300):
+        shutil.copy(sound, "bad.h5")
+        flip("bad.h5", offset, draw.randrange(8))
+        outcomes.add(outcome("bad.h5", sound))
+    assert outcomes == {"refused", "same"}  # Padding is harmless.
+
+
+def test_a_forgery_that_changes_nothing_is_read(sound):
+    rewrite(sound, "manifest", lambda text: text)
+    assert (outcome("bad.h5", sound), srdata.verify("bad.h5").ok) == ("same", True)
 
 
 numbers = st.integers(-3, 120) | st.sampled_from([2**31, 2**32, 2**62, 2**63 - 1, -(2**63)])
@@ -124,7 +134,7 @@ def test_any_forged_offset_or_size_is_refused(sound, row, column, value):
 
 @settings(max_examples=400)
 @given(data=st.data(), name=st.sampled_from(["manifest", "manifest", "sources"]), value=junk)
-def test_forged_metadata_raises_only_our_error(sound, data, name, value):
+def test_forged_metadata_is_refused_harmless_or_fails_verify(sound, data, name, value):
     def change(text):
         parent = node = top = json.loads(text.tobytes())
         while (
@@ -143,8 +153,8 @@ def test_forged_metadata_raises_only_our_error(sound, data, name, value):
         return np.frombuffer(json.dumps(top).encode(), np.uint8)
 
     rewrite(sound, name, change)
-    read = use_or_refuse("bad.h5")
-    assert read is None or 0 <= read.min() <= read.max() <= 1
+    verified = srdata.verify("bad.h5").ok
+    assert (outcome("bad.h5", sound), verified) != ("different", True)
 
 
 @pytest.mark.parametrize("name", ["pixels", "planes", "kept", "manifest"])
@@ -155,7 +165,8 @@ def test_forged_metadata_raises_only_our_error(sound, data, name, value):
 )
 def test_a_dataset_of_the_wrong_form_is_refused(sound, name, change):
     rewrite(sound, name, change)
-    assert use_or_refuse("bad.h5") is None
+    with pytest.raises(SRDataError, match=r"bad\.h5 is damaged"):
+        H5PatchDataset("bad.h5")
 
 
 def test_kept_bits_past_the_last_cell_are_refused(sound):

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError
-from srdata.store.classic import reader as foreign
+from srdata.store.classic import reader as classic_reader
 
 
 def save(arrays, path="a.h5", **options):
@@ -101,7 +101,7 @@ UNIT = np.random.default_rng(0).random((6, 1, 8, 8), "f4")
 
 
 def test_a_chunked_file_too_large_to_hold_is_read_in_each_worker(monkeypatch):
-    monkeypatch.setattr(foreign, "_HELD_IN_MEMORY", 0)
+    monkeypatch.setattr(classic_reader, "HELD_IN_MEMORY", 0)
     dataset = H5PatchDataset(save({"data": UNIT, "label": UNIT}, compression="gzip"))
     loader = DataLoader(dataset, 3, sampler=[4, 0, 0, 1, 2, 3], num_workers=2)
     np.testing.assert_array_equal(joined(loader)[0], UNIT[[4, 0, 0, 1, 2, 3]])

@@ -49,7 +49,7 @@ def test_a_resumed_run_equals_an_unbroken_one(small, stop, monkeypatch):
     straight = srdata.train(small, output_dir="straight", epochs=3, seed=4)
     options = {"output_dir": "broken", "seed": 4}
     if stop == "interrupt":
-        monkeypatch.setattr(run, "_SECONDS_BETWEEN_SAVES", 0)
+        monkeypatch.setattr(run, "SECONDS_BETWEEN_SAVES", 0)
         with pytest.raises(KeyboardInterrupt):
             srdata.train(small, epochs=3, progress=interrupt, **options)
     else:

@@ -29,7 +29,7 @@ from srdata.store.reader import (
     common_shape,
 )
 
-_HELD_IN_MEMORY = 1 << 30
+HELD_IN_MEMORY = 1 << 30
 
 
 class ClassicReader(Reader):
@@ -148,7 +148,7 @@ class ClassicReader(Reader):
 
     def accelerate(self) -> None:
         # A shuffled read of a chunked array unpacks a whole chunk for each patch.
-        if not self.whole_images and sum(a.nbytes for a in self._arrays) <= _HELD_IN_MEMORY:
+        if not self.whole_images and sum(a.nbytes for a in self._arrays) <= HELD_IN_MEMORY:
             for array in self._arrays:
                 array.hold()
 
