@@ -65,7 +65,9 @@ def test_a_zip_gives_what_its_folder_gives(images):
         srdata.prepare("cut.zip")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_lists_are_read_as_people_save_them(encoding, newline):
     files = ["d/café.png", "d/b c.png", "d/a.png", "d/x,.png"]
@@ -82,6 +84,38 @@ def test_lists_are_read_as_people_save_them(encoding, newline):
     Path("set/list.txt").write_bytes(newline.join(lines).encode(encoding))
     paths = [source.path for source in find_sources("set/list.txt").sources]
     assert paths == [os.path.realpath(f"set/{name}") for name in files]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "listed"),
+    [
+        ("cp1252", ["café.png"]),
+        ("cp1252", ["Müller.png", "Straße.png", "été/à.png"]),
+        ("gb18030", ["照片.png", "图像.png", "训练/0001.png"]),
+        ("gb18030", ["图片.png"]),
+        ("shift_jis", ["表.png", "写真.png"]),
+        ("cp1251", ["кот.png", "дом.png"]),
+    ],
+)
+def test_a_list_that_is_not_unicode_finds_its_own_files(encoding, listed):
+    for name in (*listed, "cafè.png", "风景.png"):
+        put(name)
+    Path("list.txt").write_bytes("\r\n".join(listed).encode(encoding))
+    assert names("list.txt") == listed
+
+
+def test_a_list_that_could_mean_either_of_two_files_is_refused():
+    put("é.png"), put("й.png")
+    Path("list.txt").write_bytes(b"\xe9.png")
+    with pytest.raises(SRDataError, match=r"may mean é\.png or й\.png.*UTF-8"):
+        names("list.txt")
+
+
+@pytest.mark.parametrize("start", [b"data/\0\0\0", b"\0\0\0\x18ftyp", b"7\0\0\xdc"])
+def test_a_binary_file_is_not_taken_for_a_list(start):
+    Path("set.bin").write_bytes(start + bytes(range(256)))
+    with pytest.raises(SRDataError, match="not a folder, a zip, an image or a text list"):
+        names("set.bin")
 
 
 def test_several_paths_join_and_a_repeat_counts_once():
