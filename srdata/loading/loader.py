@@ -17,11 +17,10 @@ from srdata.loading.batches import Batch, Sample
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.device import DevicePlanes, usable_device
 from srdata.loading.epochs import Epochs
-from srdata.loading.order import permutation
+from srdata.loading.ranks import rank_and_world
+from srdata.loading.sampler import Sampler
 from srdata.pixels.levels import Array
 from srdata.store.reader import Jitter
-
-_PAIRS_PLANNED_AT_ONCE = 1 << 14
 
 
 class PatchLoader:
@@ -59,7 +58,6 @@ class PatchLoader:
         self._device = usable_device("cpu" if device is None else device)
         streams = self._device.type == "cuda"
         self._pin = streams or (pin_memory and torch.cuda.is_available())
-        self._rank, self._ranks = _rank_and_world()
         self._epoch = self._served = 0
         self._begun = False
         self._base, self._chosen = unwrap(dataset)
@@ -70,8 +68,11 @@ class PatchLoader:
             self._planes = DevicePlanes.load(self._base._handle.reader(), self._device)
 
     def __len__(self) -> int:
-        share = self._pairs // self._ranks
-        return share // self.batch_size if self._drop_last else -(-share // self.batch_size)
+        return len(self._sampler())
+
+    def _sampler(self) -> Sampler:
+        options = self.batch_size, self._shuffle, self._drop_last, self._seed
+        return Sampler(self._pairs, *options, *rank_and_world())
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of ``epoch``. A loaded place in that same epoch is kept."""
@@ -109,7 +110,7 @@ class PatchLoader:
             "shuffle": self._shuffle,
             "drop_last": self._drop_last,
             "seed": self._seed,
-            "world_size": self._ranks,
+            "world_size": self._sampler().world,
         }
 
     def __iter__(self) -> Iterator[Sample]:
@@ -134,13 +135,7 @@ class PatchLoader:
                 )
 
     def _pass(self, epoch: int, served: int) -> Iterator[Sample]:
-        size = self.batch_size
-        end = min(self._pairs // self._ranks, len(self) * size)
-        order = permutation(self._pairs, self._seed, epoch) if self._shuffle else np.asarray
-        step = max(1, _PAIRS_PLANNED_AT_ONCE // size) * size
-        for start in range(served * size, end, step):
-            positions = np.arange(start, min(start + step, end), dtype=np.int64)
-            indices = order(positions * self._ranks + self._rank)
+        for indices in self._sampler().plans(epoch, served):
             if self._chosen is not None:
                 indices = self._chosen[indices]
             for batch in self._batches(indices, epoch):
@@ -198,11 +193,3 @@ def unwrap(dataset: Any) -> tuple[Any, Array | None]:
 def gathers(dataset: Any) -> bool:
     """Whether whole batches can be read from ``dataset``'s file without asking it for samples."""
     return isinstance(dataset, H5PatchDataset) and not dataset._overridden()
-
-
-def _rank_and_world() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    return 0, 1

@@ -161,3 +161,10 @@ def test_a_loader_follows_the_datasets_epoch_and_warns_of_repeated_crops(patch_f
     validation.set_epoch(0)
     assert same(everything(validation), everything(validation))
     assert not same(everything(train), everything(train))
+
+
+def test_the_rank_is_read_when_it_is_needed(monkeypatch):
+    loader = PatchLoader(numbers(11), 2)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    assert (len(loader), served(loader)) == (3, [1, 3, 5, 7, 9])

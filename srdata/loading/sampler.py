@@ -1,0 +1,43 @@
+"""Which pairs a rank gets in an epoch, and in what order. Nothing here has any state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from srdata.loading.order import permutation
+from srdata.pixels.levels import Array
+
+_PAIRS_PLANNED_AT_ONCE = 1 << 14
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Rank ``rank`` of ``world`` takes every ``world``th place of an epoch's order."""
+
+    pairs: int
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    seed: int
+    rank: int = 0
+    world: int = 1
+
+    def __len__(self) -> int:
+        """Return the number of batches."""
+        whole, rest = divmod(self._share, self.batch_size)
+        return whole if self.drop_last or not rest else whole + 1
+
+    @property
+    def _share(self) -> int:
+        return self.pairs // self.world
+
+    def plans(self, epoch: int, first_batch: int) -> Iterator[Array]:
+        """Yield the indices from ``first_batch`` on, many whole batches at a time."""
+        size = self.batch_size
+        end = min(self._share, len(self) * size)
+        order = permutation(self.pairs, self.seed, epoch) if self.shuffle else np.asarray
+        step = max(1, _PAIRS_PLANNED_AT_ONCE // size) * size
+        for start in range(first_batch * size, end, step):
+            positions = np.arange(start, min(start + step, end), dtype=np.int64)
+            yield order(positions * self.world + self.rank)
