@@ -1,6 +1,7 @@
 """Test pictures, ways to run the command, and slow, obvious versions of the arithmetic."""
 
 import functools
+import hashlib
 import math
 import os
 import socket
@@ -125,3 +126,8 @@ def slow_luma(rgb):
 def put_image(path, pixels):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     Image.fromarray(pixels).save(path)
+
+
+def hashes(patches):
+    """A short name for the pixels of each patch."""
+    return [hashlib.sha256(patch.numpy().tobytes()).hexdigest()[:16] for patch in patches]

@@ -1,65 +1,45 @@
 """PyTorch Datasets over files of pairs."""
 
-import array
 import copy
-import operator
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
-import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from srdata.base.options import Paths, as_paths, real_number, whole_number
+from srdata.base.options import Paths, as_paths, whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Batch, Sample, marked
 from srdata.loading.epochs import Epochs
-from srdata.loading.order import random_bits
-from srdata.pixels.grid import running_total
-from srdata.pixels.levels import Array
+from srdata.loading.pairs import Pairs
 from srdata.store.handle import Handle, Request
-from srdata.store.reader import Jitter, Location, ValueRange
-from srdata.store.schema import sha256
+from srdata.store.reader import Location, Reader, ValueRange
 
 Transform: TypeAlias = Callable[[torch.Tensor, torch.Tensor], Any]
 Self = TypeVar("Self", bound="_PairDataset")
 
 
 class _PairDataset(Dataset[Sample]):
-    def __init__(self, h5_file: Paths, transform: Transform | None, request: Request) -> None:
+    def __init__(self, h5_file: Paths, transform: Transform | None, pairs: Pairs) -> None:
         if transform is not None and not callable(transform):
             raise OptionError(f"transform must be a function of (lr, hr), not {transform!r}.")
         self.h5_file, self.transform = h5_file, transform
-        self._handle = Handle.open(request)
-        self._length = len(self._handle.reader())
-        self._epochs: Epochs | None = None
-        #: For a split: where each of its stretches starts in it, and in the whole file.
-        self._stretches: tuple[Array, Array] | None = None
+        self._serve(pairs)
+
+    def _serve(self, pairs: Pairs) -> None:
+        self._pairs, self._epochs = pairs, Epochs()
+        if pairs.random_crop or pairs.flips:
+            self._epochs.track(len(pairs.reader))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if "_pairs" in state else _from_first_release(state))
 
     def __len__(self) -> int:
-        return self._length
+        return self._pairs.length
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.h5_file!r}, {self._length:,} pairs)"
-
-    def _in_file(self, indices: Sequence[SupportsIndex] | Array) -> Array:
-        """Check ``indices``, and return them as the reader counts."""
-        if isinstance(indices, np.ndarray) and indices.dtype == np.int64 and indices.ndim == 1:
-            values = indices.copy()
-        else:
-            try:
-                values = np.frombuffer(array.array("q", indices), np.int64)  # type: ignore[type-var]
-            except OverflowError:
-                raise IndexError(f"An index is out of range for {self!r}.") from None
-        if len(values) and int(values.view(np.uint64).max()) >= self._length:
-            if (outside := (values < -self._length) | (values >= self._length)).any():
-                raise IndexError(f"Index {values[outside][0]} is out of range for {self!r}.")
-            values = values % self._length
-        if self._stretches is None:
-            return values
-        here, there = self._stretches
-        stretch = np.searchsorted(here, values, side="right") - 1
-        return np.asarray(values - here[stretch] + there[stretch])
+        return f"{type(self).__name__}({self.h5_file!r}, {self._pairs.length:,} pairs)"
 
     def _transformed(self, lr: torch.Tensor, hr: torch.Tensor) -> Any:
         return (lr, hr) if self.transform is None else self.transform(lr, hr)
@@ -70,42 +50,26 @@ class _PairDataset(Dataset[Sample]):
         All of a source's patches and turns land on one side, as do byte-for-byte copies of it.
         ``random_split`` would put overlapping patches on both, and so inflate validation scores.
         """
-        if real_number("fraction", fraction, 0, 1) in (0, 1):
-            raise OptionError(f"fraction must lie between 0 and 1, not {fraction!r}.")
-        seed, reader = whole_number("seed", seed, 0), self._handle.reader()
-        runs = reader.runs()
-        if runs is None:
-            raise SRDataError(
-                f"{reader.path} does not record which image each pair came from, so it cannot be "
-                "split by source. Build it again with `srdata prepare`."
-            )
-        counts = np.array([run.pairs for run in runs], np.int64)
-        starts, ours = running_total(counts)[:-1], counts > 0
-        if self._stretches is not None:
-            ours &= np.isin(starts, self._stretches[1])
-        images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
-        if len(images) < 2:
-            raise SRDataError(
-                f"{reader.path} has pairs from one image only, and a split needs two."
-            )
-        shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
-        chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
-        first = np.array([run.sha256 in chosen for run in runs])
         halves = copy.copy(self), copy.copy(self)
-        for half, side in zip(halves, (ours & first, ours & ~first), strict=True):
-            here = running_total(counts[side])
-            half._length, half._stretches = int(here[-1]), (here[:-1], starts[side])
-            if self._epochs is not None:  # Fixing one half's epoch must not freeze the other.
-                half._epochs = Epochs(len(reader))
+        for half, pairs in zip(halves, self._pairs.split(fraction, seed), strict=True):
+            half._serve(pairs)  # Fixing one half's epoch must not freeze the other.
         return halves
 
     def locate(self, index: SupportsIndex) -> Location:
         """Return the source, position and augmentation of a pair, as it was last served."""
-        indices = self._in_file([index])
-        return self._handle.reader().locate(int(indices[0]), self._jitter(indices, reading=False))
+        in_file = self._pairs.in_file(self._pairs.checked([index]))
+        jitter = self._pairs.jitter(in_file, self._epochs.latest(in_file))
+        return self._pairs.reader.locate(int(in_file[0]), jitter)
 
-    def _jitter(self, indices: Array, *, reading: bool = True) -> Jitter | None:
-        return None
+
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """Bring a pickle up to date. What is now in ``Pairs`` lay in attributes of the same names."""
+    names = [field.name for field in dataclasses.fields(Pairs) if f"_{field.name}" in state]
+    pairs = Pairs(**{name: state.pop(f"_{name}") for name in names})
+    epochs = state["_epochs"] or Epochs()
+    if epochs.random:
+        epochs.track(len(pairs.reader))
+    return {**state, "_pairs": pairs, "_epochs": epochs}
 
 
 class H5PatchDataset(_PairDataset):
@@ -139,11 +103,10 @@ class H5PatchDataset(_PairDataset):
         request = Request(
             as_paths(h5_file, "h5_file"), False, keys, value_range, patch_size, stride
         )
-        super().__init__(h5_file, transform, request)
-        self._seed = whole_number("seed", seed, 0)
-        self._random_crop, self._flips = bool(random_crop), bool(flips)
-        self._epochs = Epochs(self._length) if random_crop or flips else None
-        for part in self._handle.reader().members():
+        handle, seed = Handle.open(request), whole_number("seed", seed, 0)
+        pairs = Pairs(handle, len(handle.reader()), None, seed, bool(random_crop), bool(flips))
+        super().__init__(h5_file, transform, pairs)
+        for part in pairs.reader.members():
             if random_crop and part.planes is None:
                 raise part.needs_planes("random_crop")
             if flips and any(shape and shape[1] != shape[2] for shape in part.shapes(0)):
@@ -152,37 +115,26 @@ class H5PatchDataset(_PairDataset):
     def set_epoch(self, epoch: int) -> None:
         """Fix the random crops and flips to those of ``epoch``, in every worker.
 
-        Until this is first called, each pair is drawn afresh every time it is read.
+        Until this is first called, each pair is drawn afresh every time it is read. It also makes
+        ``epoch`` the next pass of any ``PatchLoader`` over this dataset.
         """
-        epoch = whole_number("epoch", epoch, 0)
-        if self._epochs is not None:
-            self._epochs.set(epoch)
+        self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        indices = self._in_file([index])
-        lr, hr = self._handle.reader().batch(indices, self._jitter(indices))
-        sample: Sample = self._transformed(torch.from_numpy(lr[0]), torch.from_numpy(hr[0]))
+        lr, hr = self._cut([index])
+        sample: Sample = self._transformed(lr[0], hr[0])
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
-        if self._overridden():
+        if not _gathers(self):
             return [self[index] for index in indices]
-        values = self._in_file(indices)
-        lr, hr = self._handle.reader().batch(values, self._jitter(values))
-        batch = Batch.of(torch.from_numpy(lr), torch.from_numpy(hr))
+        batch = Batch.of(*self._cut(indices))
         return batch if self.transform is None else [self.transform(*pair) for pair in batch]
 
-    def _overridden(self) -> bool:
-        """Whether a subclass has its own ``__getitem__``, which gathering would bypass."""
-        return type(self).__getitem__ is not H5PatchDataset.__getitem__
-
-    def _jitter(
-        self, indices: Array, *, reading: bool = True, epoch: int | None = None
-    ) -> Jitter | None:
-        if self._epochs is None:
-            return None
-        epochs = self._epochs.of(indices, reading) if epoch is None else epoch
-        return Jitter(random_bits(self._seed, epochs, indices), self._random_crop, self._flips)
+    def _cut(self, indices: Sequence[SupportsIndex]) -> Sample:
+        pairs = self._pairs
+        in_file = pairs.in_file(pairs.checked(indices))
+        return pairs.cut(in_file, pairs.jitter(in_file, self._epochs.draw(in_file)))
 
 
 class H5EvalDataset(_PairDataset):
@@ -201,10 +153,10 @@ class H5EvalDataset(_PairDataset):
         keys: Sequence[str] | None = None,
         value_range: ValueRange | None = None,
     ) -> None:
-        request = Request(as_paths(h5_file, "h5_file"), True, keys, value_range)
-        super().__init__(h5_file, transform, request)
+        handle = Handle.open(Request(as_paths(h5_file, "h5_file"), True, keys, value_range))
+        reader = handle.reader()
+        super().__init__(h5_file, transform, Pairs(handle, len(reader)))
         self._crop = None if crop is None else whole_number("crop", crop, 1)
-        reader = self._handle.reader()
         if self._crop is not None and len(reader):
             side, index = min((min(reader.shapes(i)[0][1:]), i) for i in range(len(reader)))
             if side < self._crop:
@@ -214,7 +166,8 @@ class H5EvalDataset(_PairDataset):
                 )
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        lr, hr = self._handle.reader().pair(int(self._in_file([operator.index(index)])[0]))
+        in_file = self._pairs.in_file(self._pairs.checked([index]))
+        lr, hr = self._pairs.reader.pair(int(in_file[0]))
         if size := self._crop:
             ratio = max(1, hr.shape[1] // lr.shape[1])
             top, left = ((side - size) // 2 for side in lr.shape[1:])
@@ -226,3 +179,28 @@ class H5EvalDataset(_PairDataset):
 
 TrainDataset = H5PatchDataset
 EvalDataset = H5EvalDataset
+
+
+class Inside(NamedTuple):
+    """What the rest of srdata may use of a dataset. If it ``gathers``, it need not be asked."""
+
+    pairs: Pairs
+    epochs: Epochs
+    transform: Transform | None
+    gathers: bool
+
+
+def inside(dataset: object) -> Inside | None:
+    """Return None for a dataset that is not ours."""
+    if not isinstance(dataset, _PairDataset):
+        return None
+    return Inside(dataset._pairs, dataset._epochs, dataset.transform, _gathers(dataset))
+
+
+def reader_of(dataset: _PairDataset) -> Reader:
+    return dataset._pairs.reader
+
+
+def _gathers(dataset: _PairDataset) -> bool:
+    """A subclass may have its own ``__getitem__``, which cutting whole batches would bypass."""
+    return type(dataset).__getitem__ is H5PatchDataset.__getitem__

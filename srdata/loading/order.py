@@ -1,6 +1,7 @@
 """Randomness as a pure function of seed, epoch and index: shuffles and per-pair draws."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,17 @@ from srdata.pixels.levels import Array
 
 # Up to here a whole permutation is quicker, and takes 32 MB at most.
 _LISTED = 1 << 22
+_FAR_APART = np.uint64(0xD1342543DE82EF95)  # No small multiple of it is near zero, modulo 2**64.
+
+
+class Draws(NamedTuple):
+    """Which random draw each pair of a batch gets. A field is one number, or one for each pair.
+
+    ``repeat`` tells apart the times that a pair comes within one epoch.
+    """
+
+    epoch: int | Array
+    repeat: int | Array = 0
 
 
 def mix(values: Array) -> Array:
@@ -20,15 +32,16 @@ def mix(values: Array) -> Array:
     return values
 
 
-def random_bits(seed: int, epoch: int | Array, indices: Array) -> Array:
-    """Return 63 bits, as int64, for each index. ``epoch`` is one number or one for each."""
-    key = mix(mix(np.array([seed], np.uint64)) + np.asarray(epoch).astype(np.uint64))
+def random_bits(seed: int, draws: Draws, indices: Array) -> Array:
+    """Return 63 bits, as int64, for each index."""
+    epoch, repeat = (np.array(values, np.uint64, ndmin=1) for values in draws)
+    key = mix(mix(np.array([seed], np.uint64)) + epoch) + repeat * _FAR_APART
     return (mix(key + indices.astype(np.uint64)) >> np.uint64(1)).view(np.int64)
 
 
 def permutation(length: int, seed: int, epoch: int) -> Callable[[Array], Array]:
     """Return a shuffle of ``range(length)``, as a function from positions to indices."""
-    keys = random_bits(seed, epoch, np.arange(-6, 0)).view(np.uint64)
+    keys = random_bits(seed, Draws(epoch), np.arange(-6, 0)).view(np.uint64)
     if length <= _LISTED:
         return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
     bits = (length - 1).bit_length()

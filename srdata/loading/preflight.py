@@ -14,7 +14,9 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from srdata.base.options import whole_number
 from srdata.base.wording import bullets, few
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.loader import PatchLoader, gathers, unwrap
+from srdata.loading.loader import PatchLoader
+from srdata.loading.nesting import Nest
+from srdata.loading.order import Draws
 from srdata.pixels.levels import Array
 from srdata.pixels.metrics import as_array
 from srdata.store.reader import Shape
@@ -143,12 +145,14 @@ def _read(
         indices = (
             np.linspace(0, len(dataset) - 1, min(limit, len(dataset))).round().astype(np.int64)
         )
-        base, chosen = unwrap(dataset)
-        if gathers(base) and base.transform is None and collate is None:
+        nest = Nest(dataset)
+        source = nest.only()
+        if source and source.transform is None and collate is None:
+            pairs = source.pairs
             for start in range(0, len(indices), _CHUNK):
                 some = indices[start : start + _CHUNK]
-                in_file = base._in_file(some if chosen is None else chosen[some])
-                lr, hr = base._handle.reader().batch(in_file, base._jitter(in_file, epoch=0))
+                in_file = pairs.in_file(nest.find(some)[1])
+                lr, hr = pairs.reader.batch(in_file, pairs.jitter(in_file, Draws(0)))
                 yield some, lr, hr
             return
         samples = _fetched(dataset, indices.tolist(), survey)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,17 @@ class Sampler:
     @property
     def _share(self) -> int:
         return self.pairs // self.world
+
+    def settings(self) -> dict[str, Any]:
+        """Return all that must be the same for a place in an epoch to mean the same."""
+        return {
+            "pairs": self.pairs,
+            "batch_size": self.batch_size,
+            "shuffle": self.shuffle,
+            "drop_last": self.drop_last,
+            "seed": self.seed,
+            "world_size": self.world,
+        }
 
     def plans(self, epoch: int, first_batch: int) -> Iterator[Array]:
         """Yield the indices from ``first_batch`` on, many whole batches at a time."""

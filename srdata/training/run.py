@@ -17,7 +17,7 @@ from srdata.base.notices import add_note, warn
 from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
-from srdata.loading.datasets import H5PatchDataset
+from srdata.loading.datasets import H5PatchDataset, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.running import as_enlarger, choose_device
 from srdata.scoring.scorer import Scorer
@@ -73,7 +73,7 @@ def train(
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     paths = as_paths(h5_file, "The training file")
     dataset = H5PatchDataset(paths, keys=keys, value_range=value_range)
-    reader = dataset._handle.reader()
+    reader = reader_of(dataset)
 
     scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)

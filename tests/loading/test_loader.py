@@ -1,4 +1,5 @@
 import json
+from collections import UserDict, namedtuple
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 import srdata
 from srdata import H5PatchDataset, PatchLoader, SRDataError
 from srdata.loading import device, order
+from srdata.store.joined import JoinedReader
 
 
 def numbers(count):
@@ -100,19 +102,22 @@ def test_a_huge_shuffle_is_one_to_one_without_a_list():
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("random", [False, True])
-def test_cutting_with_torch_equals_the_gather_and_streams_without_room(
-    images, dtype, random, monkeypatch
-):
+def test_cutting_with_torch_equals_the_gather(images, dtype, random, monkeypatch):
     options = {"preset": "fsrcnn", "color": "rgb", "label_border": 2, "dtype": dtype}
     srdata.prepare(images, "a.h5", with_aug=True, aug_flip=True, **options)
     srdata.prepare(images, "b.h5", min_std=9, **options)
     dataset = H5PatchDataset(["a.h5", "b.h5"], random_crop=random, flips=random)
-    loaders = []
-    for room in (10**9, 1000):
-        monkeypatch.setattr(device, "room_on", lambda _, room=room: room)
-        loaders.append(PatchLoader(dataset, 50, True, device="cpu"))
-    assert [loader._planes is None for loader in loaders] == [False, True]
-    assert same(*map(joined, loaders))
+    expected = joined(PatchLoader(dataset, 50, True))
+    monkeypatch.setattr(device, "room_on", lambda _: 10**9)
+    monkeypatch.setattr(JoinedReader, "batch", None)  # So only torch can have cut these.
+    assert same(joined(PatchLoader(dataset, 50, True)), expected)
+
+
+def test_planes_that_do_not_fit_the_device_are_streamed(patch_file, monkeypatch):
+    monkeypatch.setattr(device, "room_on", lambda _: 1000)
+    monkeypatch.setattr(device.DevicePlanes, "__init__", None)
+    dataset = H5PatchDataset(patch_file)
+    assert same(joined(PatchLoader(dataset, 50)), everything(dataset))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -168,3 +173,16 @@ def test_the_rank_is_read_when_it_is_needed(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("RANK", "1")
     assert (len(loader), served(loader)) == (3, [1, 3, 5, 7, 9])
+
+
+Named = namedtuple("Named", ["lr", "more"])
+
+
+def test_every_tensor_of_a_transforms_result_is_moved(patch_file):
+    def nested(lr, hr):
+        return Named(lr, UserDict(hr=hr, also=[hr, "text"]))
+
+    batch = next(iter(PatchLoader(H5PatchDataset(patch_file, nested), 2, device="meta")))
+    moved = batch.lr, batch.more["hr"], batch.more["also"][0]
+    assert [tensor.device.type for tensor in moved] == ["meta"] * 3
+    assert list(batch.more["also"][1]) == ["text"] * 2

@@ -1,0 +1,97 @@
+"""Turning a sampler's indices, in a given epoch, into batches on a device."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map
+from torch.utils.data import default_collate
+
+from srdata.loading.batches import Batch
+from srdata.loading.datasets import Inside
+from srdata.loading.device import DevicePlanes
+from srdata.loading.epochs import Serving, serving
+from srdata.loading.nesting import Nest
+from srdata.loading.order import Draws
+from srdata.pixels.levels import Array
+
+
+class Fetcher:
+    """Cuts whole batches where it can, and otherwise asks ``dataset`` for each sample."""
+
+    def __init__(self, dataset: Any, nest: Nest, device: torch.device, pin_memory: bool) -> None:
+        self._dataset, self._nest, self._device = dataset, nest, device
+        self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
+
+    def batches(self, indices: Array, epoch: int, size: int) -> Iterator[Any]:
+        if source := self._nest.only():
+            yield from self._cut(source, indices, epoch, size)
+            return
+        for some, batch in self.announced(indices, epoch, size):
+            with serving(batch):
+                samples = [self._dataset[index] for index in some]
+            yield self.collate(samples)
+
+    def announced(
+        self, indices: Array, epoch: int, size: int
+    ) -> Iterator[tuple[list[int], Serving]]:
+        """Yield each batch's indices, and what its datasets must know as they are read."""
+        random = {number: ours for number, ours in self._nest.ours().items() if ours.epochs.random}
+        leaves, in_file = self._nest.find(indices)
+        for number, ours in random.items():
+            in_file[leaves == number] = ours.pairs.in_file(in_file[leaves == number])
+        repeats = np.broadcast_to(self._repeats(indices) if random else 0, len(indices))
+        reads = list(zip(leaves.tolist(), in_file.tolist(), repeats.tolist(), strict=True))
+        for start in range(0, len(indices), size):
+            due: dict[int, dict[int, deque[int]]] = {n: defaultdict(deque) for n in random}
+            for leaf, index, repeat in reads[start : start + size]:
+                if leaf in due:
+                    due[leaf][index].append(repeat)
+            batch = Serving(epoch, {random[leaf].epochs: due[leaf] for leaf in due})
+            yield indices[start : start + size].tolist(), batch
+
+    def _repeats(self, indices: Array) -> int | Array:
+        repeats = self._nest.repeats
+        return 0 if repeats is None else repeats[indices]
+
+    def _cut(self, source: Inside, indices: Array, epoch: int, size: int) -> Iterator[Any]:
+        pairs, epochs = source.pairs, source.epochs
+        in_file, random = pairs.in_file(self._nest.find(indices)[1]), epochs.random
+        repeats = self._repeats(indices) if random else 0
+        jitter = pairs.jitter(in_file, Draws(epoch, repeats))
+        resident = None if source.transform is not None else self._resident
+        cuts = (resident or pairs).batches(in_file, jitter, size)
+        arrives = resident or (self._device.type == "cpu" and not self._pin)
+        for start, batch in zip(range(0, len(in_file), size), cuts, strict=True):
+            if random:
+                rows = slice(start, start + size)
+                epochs.note(
+                    in_file[rows], epoch, repeats if isinstance(repeats, int) else repeats[rows]
+                )
+            if source.transform is not None:
+                yield self.collate([source.transform(*pair) for pair in Batch.of(*batch)])
+            else:
+                yield batch if arrives else self._deliver(batch)
+
+    @cached_property
+    def _resident(self) -> DevicePlanes | None:
+        """Loaded at the first batch, by when a trainer has chosen this rank's device."""
+        source = self._nest.only()
+        return source and DevicePlanes.load(source.pairs.reader, self._device)
+
+    def collate(self, samples: Sequence[Any]) -> Any:
+        return self._deliver(default_collate(samples))  # type: ignore[arg-type]
+
+    def _deliver(self, batch: Any) -> Any:
+        return tree_map(self._move, tuple(batch) if type(batch) is list else batch)
+
+    def _move(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            # torch keeps a pinned block out of use until the copy from it has finished.
+            value = value.pin_memory() if self._pin and value.is_cpu else value
+            return value.to(self._device, non_blocking=self._pin)
+        # tree_map opens only the kinds of mapping that torch knows.
+        return self._deliver(dict(value)) if isinstance(value, Mapping) else value

@@ -1,0 +1,115 @@
+"""Seeing through ``Subset`` and ``ConcatDataset`` to the datasets inside them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Subset
+
+from srdata.loading.datasets import Inside, inside
+from srdata.pixels.grid import running_total
+from srdata.pixels.levels import Array
+
+
+class Nest:
+    """``leaves`` are the distinct datasets that samples come from, ours or not."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.leaves: list[Any] = []
+        self._length, self._may_repeat = len(dataset), False
+        self._numbers: dict[int, int] = {}
+        self._root = self._node(dataset)
+
+    def _node(self, dataset: Any) -> "_Node":
+        if _reads_as(dataset, ConcatDataset):
+            return _Chain([self._node(member) for member in dataset.datasets], dataset)
+        if _reads_as(dataset, Subset) and _is_transparent(dataset.dataset):
+            self._may_repeat = True
+            return _Chosen(self._node(dataset.dataset), dataset)
+        number = self._numbers.setdefault(id(dataset), len(self.leaves))
+        if number == len(self.leaves):
+            self.leaves.append(dataset)
+        else:
+            self._may_repeat = True
+        if (ours := inside(dataset)) and len(dataset) > ours.pairs.length:
+            self._may_repeat = True  # A subclass that makes its epochs longer.
+        return _Leaf(number)
+
+    def ours(self) -> dict[int, Inside]:
+        """Return the leaves that are srdata's, by their number."""
+        return {n: found for n, leaf in enumerate(self.leaves) if (found := inside(leaf))}
+
+    def only(self) -> Inside | None:
+        """Return the one leaf, if whole batches can be cut from it."""
+        found = inside(self.leaves[0]) if len(self.leaves) == 1 else None
+        return found if found and found.gathers else None
+
+    def find(self, indices: Array) -> tuple[Array, Array]:
+        """Return the leaf that serves each index, and the pair's index in that leaf."""
+        leaves, local = self._root.find(indices)
+        lengths = np.full(len(self.leaves), np.iinfo(np.int64).max)
+        for number, ours in self.ours().items():
+            lengths[number] = ours.pairs.length
+        return leaves, local % lengths[leaves]
+
+    @cached_property
+    def repeats(self) -> Array | None:
+        """For each index, how many before it lead to the same pair. None if none do."""
+        if not self._may_repeat or not self._length:
+            return None
+        leaves, local = self.find(np.arange(self._length))
+        pairs = local * len(self.leaves) + leaves
+        order = np.argsort(pairs, kind="stable")
+        ranked = pairs[order]
+        repeats = np.empty(self._length, np.int64)
+        repeats[order] = np.arange(self._length) - np.searchsorted(ranked, ranked)
+        return repeats if repeats.any() else None
+
+
+def _reads_as(dataset: Any, kind: Any) -> bool:
+    return isinstance(dataset, kind) and type(dataset).__getitem__ is kind.__getitem__
+
+
+def _is_transparent(dataset: Any) -> bool:
+    """Another library's dataset may take keys that are not numbers, so its Subset stays whole."""
+    if _reads_as(dataset, Subset):
+        return _is_transparent(dataset.dataset)
+    return _reads_as(dataset, ConcatDataset) or inside(dataset) is not None
+
+
+class _Leaf:
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def find(self, indices: Array) -> tuple[Array, Array]:
+        return np.full(len(indices), self._number), indices
+
+
+class _Chosen:
+    def __init__(self, whole: "_Node", subset: Any) -> None:
+        indices, length = np.asarray(subset.indices, np.int64), len(subset.dataset)
+        if (outside := (indices < -length) | (indices >= length)).any():
+            raise IndexError(f"A Subset of {length:,} pairs asks for index {indices[outside][0]}.")
+        self._whole, self._indices = whole, np.where(indices < 0, indices + length, indices)
+
+    def find(self, indices: Array) -> tuple[Array, Array]:
+        return self._whole.find(self._indices[indices])
+
+
+class _Chain:
+    def __init__(self, members: list["_Node"], chain: Any) -> None:
+        self._members = members
+        self._starts = running_total(np.array([len(member) for member in chain.datasets]))
+
+    def find(self, indices: Array) -> tuple[Array, Array]:
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        leaves, local = np.empty((2, len(indices)), np.int64)
+        for owner in np.unique(owners).tolist():
+            rows = owners == owner
+            leaves[rows], local[rows] = self._members[owner].find(
+                indices[rows] - self._starts[owner]
+            )
+        return leaves, local
+
+
+_Node = _Leaf | _Chosen | _Chain

@@ -1,0 +1,105 @@
+"""The pairs behind a dataset. Given indices and their draws, it cuts the same batch every time."""
+
+import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import SupportsIndex
+
+import numpy as np
+import torch
+
+from srdata.base.options import real_number, whole_number
+from srdata.errors import OptionError, SRDataError
+from srdata.loading.batches import Sample
+from srdata.loading.order import Draws, random_bits
+from srdata.pixels.grid import running_total
+from srdata.pixels.levels import Array
+from srdata.store.handle import Handle
+from srdata.store.reader import Jitter, Reader
+from srdata.store.schema import sha256
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """For a split, ``stretches`` says where each of its sources starts in it, and in the file."""
+
+    handle: Handle
+    length: int
+    stretches: tuple[Array, Array] | None = None
+    seed: int = 0
+    random_crop: bool = False
+    flips: bool = False
+
+    @property
+    def reader(self) -> Reader:
+        return self.handle.reader()
+
+    def checked(self, indices: Sequence[SupportsIndex] | Array) -> Array:
+        """Return ``indices`` as int64 from zero up, or raise ``IndexError``."""
+        if isinstance(indices, np.ndarray) and indices.dtype == np.int64 and indices.ndim == 1:
+            values = indices.copy()
+        else:
+            try:
+                values = np.frombuffer(array.array("q", indices), np.int64)  # type: ignore[type-var]
+            except OverflowError:
+                raise self._out_of_range("An index") from None
+        if len(values) and int(values.view(np.uint64).max()) >= self.length:
+            if (outside := (values < -self.length) | (values >= self.length)).any():
+                raise self._out_of_range(f"Index {values[outside][0]}")
+            values = values % self.length
+        return values
+
+    def _out_of_range(self, what: str) -> IndexError:
+        return IndexError(
+            f"{what} is out of range for {self.length:,} pairs of {self.reader.path}."
+        )
+
+    def in_file(self, indices: Array) -> Array:
+        """Return checked ``indices`` as the reader counts them."""
+        if self.stretches is None:
+            return indices
+        here, there = self.stretches
+        stretch = np.searchsorted(here, indices, side="right") - 1
+        return np.asarray(indices - here[stretch] + there[stretch])
+
+    def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
+        if not (self.random_crop or self.flips):
+            return None
+        return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
+
+    def cut(self, in_file: Array, jitter: Jitter | None) -> Sample:
+        lr, hr = self.handle.reader().batch(in_file, jitter)
+        return torch.from_numpy(lr), torch.from_numpy(hr)
+
+    def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
+        for start in range(0, len(in_file), size):
+            rows = slice(start, start + size)
+            yield self.cut(
+                in_file[rows], jitter and Jitter(jitter.bits[rows], jitter.crop, jitter.flips)
+            )
+
+    def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
+        if real_number("fraction", fraction, 0, 1) in (0, 1):
+            raise OptionError(f"fraction must lie between 0 and 1, not {fraction!r}.")
+        seed, path, runs = whole_number("seed", seed, 0), self.reader.path, self.reader.runs()
+        if runs is None:
+            raise SRDataError(
+                f"{path} does not record which image each pair came from, so it cannot be "
+                "split by source. Build it again with `srdata prepare`."
+            )
+        counts = np.array([run.pairs for run in runs], np.int64)
+        starts, ours = running_total(counts)[:-1], counts > 0
+        if self.stretches is not None:
+            ours &= np.isin(starts, self.stretches[1])
+        images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
+        if len(images) < 2:
+            raise SRDataError(f"{path} has pairs from one image only, and a split needs two.")
+        shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
+        chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
+        first = np.array([run.sha256 in chosen for run in runs])
+
+        def half(side: Array) -> Pairs:
+            here = running_total(counts[side])
+            return replace(self, length=int(here[-1]), stretches=(here[:-1], starts[side]))
+
+        return half(ours & first), half(ours & ~first)
