@@ -33,9 +33,10 @@ class PatchLoader:
         seed: With the epoch, decides the order. Every rank must give the same.
         device: Where batches arrive. On CUDA the planes are kept there if they fit.
         pin_memory: Put CPU batches in page-locked memory, where there is a CUDA device.
+        distributed: False gives this process every pair, whatever its rank.
 
-    Each pass is a new epoch. Under ``torchrun``, ranks get disjoint shares of equal length, which
-    leaves out up to ``world_size - 1`` pairs an epoch.
+    Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
+    ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset`` they get every image, once.
     """
 
     def __init__(
@@ -48,18 +49,27 @@ class PatchLoader:
         seed: int = 0,
         device: str | torch.device | None = None,
         pin_memory: bool = False,
+        distributed: bool = True,
     ) -> None:
         if isinstance(dataset, (str, os.PathLike)) or not hasattr(dataset, "__len__"):
             raise OptionError(f"PatchLoader takes a dataset, as in H5PatchDataset({dataset!r}).")
         self.dataset, self.batch_size = dataset, whole_number("batch_size", batch_size, 1)
         seed, nest = whole_number("seed", seed, 0), Nest(dataset)
         target = usable_device("cpu" if device is None else device)
-        self._order = Sampler(len(dataset), self.batch_size, bool(shuffle), bool(drop_last), seed)
+        self._order = Sampler(
+            pairs=len(dataset),
+            batch_size=self.batch_size,
+            shuffle=bool(shuffle),
+            drop_last=bool(drop_last),
+            seed=seed,
+            serves_all=nest.whole_images and not drop_last,
+        )
+        self._distributed = bool(distributed)
         self._place = Place([ours.epochs for ours in nest.ours().values()])
         self._fetcher = Fetcher(dataset, nest, target, pin_memory)
 
     def _sampler(self) -> Sampler:
-        rank, world = rank_and_world()
+        rank, world = rank_and_world() if self._distributed else (0, 1)
         return replace(self._order, batch_size=self.batch_size, rank=rank, world=world)
 
     def __len__(self) -> int:
@@ -95,5 +105,6 @@ class PatchLoader:
                     "Make them the same, or start the epoch again with set_epoch."
                 )
         seed, epoch = (whole_number(name, state[name], 0) for name in ("seed", "epoch"))
-        self._place.go_to(epoch, whole_number("batches", state["batches"], 0, len(self)))
+        longest = len(replace(self._sampler(), rank=0))  # The state may be another rank's.
+        self._place.go_to(epoch, whole_number("batches", state["batches"], 0, longest))
         self._order = replace(self._order, seed=seed)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
-from srdata.loading.datasets import Inside, inside
+from srdata.loading.datasets import H5EvalDataset, Inside, inside
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
@@ -38,6 +38,10 @@ class Nest:
     def ours(self) -> dict[int, Inside]:
         """Return the leaves that are srdata's, by their number."""
         return {n: found for n, leaf in enumerate(self.leaves) if (found := inside(leaf))}
+
+    @property
+    def whole_images(self) -> bool:
+        return all(isinstance(leaf, H5EvalDataset) for leaf in self.leaves)
 
     def only(self) -> Inside | None:
         """Return the one leaf, if whole batches can be cut from it."""

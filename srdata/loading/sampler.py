@@ -14,13 +14,18 @@ _PAIRS_PLANNED_AT_ONCE = 1 << 14
 
 @dataclass(frozen=True)
 class Sampler:
-    """Rank ``rank`` of ``world`` takes every ``world``th place of an epoch's order."""
+    """Rank ``rank`` of ``world`` takes every ``world``th place of an epoch's order.
+
+    Ranks that train must take equally many steps, so the last few places are left out. With
+    ``serves_all``, for scoring, the first ranks take one more instead.
+    """
 
     pairs: int
     batch_size: int
     shuffle: bool
     drop_last: bool
     seed: int
+    serves_all: bool = False
     rank: int = 0
     world: int = 1
 
@@ -31,7 +36,8 @@ class Sampler:
 
     @property
     def _share(self) -> int:
-        return self.pairs // self.world
+        each, left_over = divmod(self.pairs, self.world)
+        return each + 1 if self.serves_all and self.rank < left_over else each
 
     def settings(self) -> dict[str, Any]:
         """Return all that must be the same for a place in an epoch to mean the same."""

@@ -1,16 +1,16 @@
 import json
 from collections import UserDict, namedtuple
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import everything, joined, same, torchrun
+from helpers import everything, hashes, joined, same, torchrun
 from torch.utils.data import ConcatDataset, Subset
 
 import srdata
-from srdata import H5PatchDataset, PatchLoader, SRDataError
+from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
 from srdata.loading import device, order
 from srdata.store.joined import JoinedReader
 
@@ -186,3 +186,22 @@ def test_every_tensor_of_a_transforms_result_is_moved(patch_file):
     moved = batch.lr, batch.more["hr"], batch.more["also"][0]
     assert [tensor.device.type for tensor in moved] == ["meta"] * 3
     assert list(batch.more["also"][1]) == ["text"] * 2
+
+
+@pytest.mark.parametrize("world", [2, 3, 5])
+def test_ranks_share_out_every_test_image_once(eval_file, world, monkeypatch):
+    def shares(dataset, **options):
+        for rank in range(world):
+            monkeypatch.setenv("RANK", str(rank))
+            loader = PatchLoader(dataset, **options)
+            images = hashes(hr[0] for _, hr in loader)
+            assert len(images) == len(loader)
+            yield images
+
+    monkeypatch.setenv("WORLD_SIZE", str(world))
+    dataset = H5EvalDataset(eval_file)
+    for view in (dataset, Subset(dataset, [3, 0, 1]), dataset + Subset(dataset, [2])):
+        every = hashes(view[index][1] for index in range(len(view)))
+        assert sorted(chain(*shares(view))) == sorted(every)
+        assert list(shares(view, distributed=False)) == [every] * world
+        assert set(map(len, shares(view, drop_last=True))) == {len(view) // world}
