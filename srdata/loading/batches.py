@@ -57,17 +57,27 @@ class Batch(UserList[Any]):
         return list, (self.data,)
 
 
-def marked(sample: Any) -> Any:
-    """Return a pair of whole images that, if it cannot be stacked, fails with our message."""
-    plain = type(sample) is tuple and [*map(type, sample)] == [torch.Tensor] * 2
-    return _Marked(sample) if plain and sample[1].ndim > 1 else sample
+def explained(images: list[Any]) -> list[Any]:
+    """Return whole-image samples that, if they cannot be stacked, fail with our message.
+
+    Samples that can be stacked stay plain tuples, which ``torch.load`` accepts.
+    """
+    if len(_sizes(images)) < 2:
+        return images
+    return [_Marked(images[0]), *images[1:]]
+
+
+def _sizes(samples: Sequence[Any]) -> list[str]:
+    """Return the different sizes of the labels, in samples that are still ``(lr, hr, ...)``."""
+    labels = (s[1] for s in samples if type(s) in (tuple, _Marked) and len(s) > 1)
+    planes = (label for label in labels if torch.is_tensor(label) and label.ndim > 1)
+    return list(dict.fromkeys(f"{hr.shape[-1]}x{hr.shape[-2]}" for hr in planes))
 
 
 def _collate(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     if isinstance(batch, Batch) and batch.stacked:
         return batch.stacked
-    sizes = dict.fromkeys(f"{hr.shape[-1]}x{hr.shape[-2]}" for _, hr in batch)
-    if len(sizes) > 1:
+    if len(sizes := _sizes(batch)) > 1:
         raise SRDataError(
             f"Images of different sizes ({', '.join(sizes)}) cannot share a batch. Use "
             "batch_size=1, or centre-crop them with H5EvalDataset(file, crop=N)."

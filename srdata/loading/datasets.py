@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset
 
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.batches import Batch, Sample, marked
+from srdata.loading.batches import Batch, Sample, explained
 from srdata.loading.epochs import Epochs
 from srdata.loading.pairs import Pairs
 from srdata.store.handle import Handle, Request
@@ -173,8 +173,19 @@ class H5EvalDataset(_PairDataset):
             top, left = ((side - size) // 2 for side in lr.shape[1:])
             lr = lr[:, top : top + size, left : left + size].copy()
             hr = hr[:, top * ratio :, left * ratio :][:, : size * ratio, : size * ratio].copy()
-        sample: Sample = marked(self._transformed(torch.from_numpy(lr), torch.from_numpy(hr)))
+        sample: Sample = self._transformed(torch.from_numpy(lr), torch.from_numpy(hr))
         return sample
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
+        return explained([self[index] for index in indices])
+
+    def __add__(self, other: Dataset[Sample]) -> ConcatDataset[Sample]:
+        return _JoinedImages([self, other])
+
+
+class _JoinedImages(ConcatDataset[Sample]):
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        return explained([self[index] for index in indices])
 
 
 TrainDataset = H5PatchDataset

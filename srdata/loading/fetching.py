@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
-from srdata.loading.batches import Batch
+from srdata.loading.batches import Batch, explained
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
@@ -33,7 +33,7 @@ class Fetcher:
         for some, batch in self.announced(indices, epoch, size):
             with serving(batch):
                 samples = [self._dataset[index] for index in some]
-            yield self.collate(samples)
+            yield self.collate(explained(samples) if self._nest.whole_images else samples)
 
     def announced(
         self, indices: Array, epoch: int, size: int

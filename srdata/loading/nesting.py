@@ -39,7 +39,7 @@ class Nest:
         """Return the leaves that are srdata's, by their number."""
         return {n: found for n, leaf in enumerate(self.leaves) if (found := inside(leaf))}
 
-    @property
+    @cached_property
     def whole_images(self) -> bool:
         return all(isinstance(leaf, H5EvalDataset) for leaf in self.leaves)
 

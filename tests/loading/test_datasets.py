@@ -285,3 +285,11 @@ def test_min_std_drops_exactly_the_flat_pairs():
     np.testing.assert_array_equal(flat.batch(np.arange(len(flat)))[1], hr[~detailed])
     with pytest.raises(SRDataError, match="dropped all"):
         srdata.prepare("sky.png", min_std=200)
+
+
+def test_a_saved_sample_loads_with_torchs_defaults(eval_file, patch_file):
+    images = H5EvalDataset(eval_file)
+    unbatched = next(iter(DataLoader(images, collate_fn=lambda batch: batch[0])))
+    for sample in (images[0], unbatched, H5PatchDataset(patch_file)[0]):
+        torch.save(sample, "sample.pt")
+        assert same(torch.load("sample.pt", weights_only=True), sample)
