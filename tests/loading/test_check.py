@@ -1,8 +1,12 @@
+import random
+
+import numpy as np
 import pytest
 import torch
 from helpers import everything, same
+from seeded_runs import Wrapper
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError, check
@@ -80,6 +84,30 @@ def test_checking_changes_nothing(patch_file):
     assert model[0].num_batches_tracked == 0
     assert torch.get_rng_state().equal(state)
     assert same(everything(dataset), everything(H5PatchDataset(patch_file, flips=True)))
+
+
+def noisy(lr, hr):
+    return lr + random.random() + np.random.rand() + torch.rand(()), hr
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda dataset: dataset,
+        lambda dataset: dataset + dataset,
+        Wrapper,
+        lambda dataset: DataLoader(dataset, 4, collate_fn=lambda batch: default_collate(batch)),
+    ],
+)
+def test_checking_uses_up_no_crops_and_no_random_numbers(patch_file, wrap):
+    def first_epoch(checked):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        dataset = H5PatchDataset(patch_file, noisy, random_crop=True)
+        if checked:
+            assert check(wrap(dataset)).samples >= len(dataset)
+        return everything(dataset)
+
+    assert same(first_epoch(checked=True), first_epoch(checked=False))
 
 
 def test_a_collate_function_that_only_stacks_is_tried_across_batches():
