@@ -13,7 +13,7 @@ from srdata.errors import SRDataError
 Sample: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 
 
-class _Marked(tuple[torch.Tensor, ...]):
+class _Marked(tuple[Any, ...]):
     """torch picks the collate function by the type of ``batch[0]``, and this one picks ours."""
 
     __slots__ = ()
@@ -29,15 +29,16 @@ class Batch(UserList[Any]):
             self.data = list(samples)
 
     @classmethod
-    def of(cls, lr: torch.Tensor, hr: torch.Tensor) -> "Batch":
+    def of(cls, *stacked: torch.Tensor) -> "Batch":
+        """``stacked`` is the inputs, the labels, and perhaps the indices."""
         batch = cls()
-        batch.stacked = [lr, hr]
+        batch.stacked = list(stacked)
         return batch
 
     @cached_property
     def data(self) -> list[Any]:  # type: ignore[override]
         stacked, self.stacked = self.stacked or [], None
-        return list(zip(*(tensor.unbind() for tensor in stacked), strict=True))
+        return list(zip(*map(_rows, stacked), strict=True))
 
     def __len__(self) -> int:
         return len(self.stacked[0] if self.stacked else self.data)
@@ -47,7 +48,7 @@ class Batch(UserList[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if self.stacked and type(index) is int and index == 0:
-            return _Marked((self.stacked[0][0], self.stacked[1][0]))
+            return _Marked(t[0] if t.ndim > 1 else int(t[0]) for t in self.stacked)
         return self.data[index]
 
     def __copy__(self) -> list[Any]:  # type: ignore[override]
@@ -55,6 +56,10 @@ class Batch(UserList[Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
+
+
+def _rows(stacked: torch.Tensor) -> Sequence[Any]:
+    return stacked.unbind() if stacked.ndim > 1 else stacked.tolist()
 
 
 def explained(images: list[Any]) -> list[Any]:

@@ -2,29 +2,30 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import torch
 from torch.utils.data import ConcatDataset, Dataset
 
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.batches import Batch, Sample, explained
+from srdata.loading.batches import Sample, explained
 from srdata.loading.epochs import Epochs
+from srdata.loading.finishing import Finish, Transform
 from srdata.loading.pairs import Pairs
+from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request
 from srdata.store.reader import Location, Reader, ValueRange
 
-Transform: TypeAlias = Callable[[torch.Tensor, torch.Tensor], Any]
 Self = TypeVar("Self", bound="_PairDataset")
 
 
 class _PairDataset(Dataset[Sample]):
-    def __init__(self, h5_file: Paths, transform: Transform | None, pairs: Pairs) -> None:
-        if transform is not None and not callable(transform):
-            raise OptionError(f"transform must be a function of (lr, hr), not {transform!r}.")
-        self.h5_file, self.transform = h5_file, transform
+    _finish = Finish()  # A subclass may set ``transform`` before it calls our ``__init__``.
+
+    def __init__(self, h5_file: Paths, finish: Finish, pairs: Pairs) -> None:
+        self.h5_file, self._finish = h5_file, finish
         self._serve(pairs)
 
     def _serve(self, pairs: Pairs) -> None:
@@ -41,8 +42,13 @@ class _PairDataset(Dataset[Sample]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.h5_file!r}, {self._pairs.length:,} pairs)"
 
-    def _transformed(self, lr: torch.Tensor, hr: torch.Tensor) -> Any:
-        return (lr, hr) if self.transform is None else self.transform(lr, hr)
+    @property
+    def transform(self) -> Transform | None:
+        return self._finish.transform
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        self._finish = dataclasses.replace(self._finish, transform=transform)
 
     def split(self: Self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Return two datasets: ``fraction`` of the source images, and the rest.
@@ -69,7 +75,8 @@ def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
     epochs = state["_epochs"] or Epochs()
     if epochs.random:
         epochs.track(len(pairs.reader))
-    return {**state, "_pairs": pairs, "_epochs": epochs}
+    finish = Finish(state.pop("transform"))
+    return {**state, "_pairs": pairs, "_epochs": epochs, "_finish": finish}
 
 
 class H5PatchDataset(_PairDataset):
@@ -82,6 +89,7 @@ class H5PatchDataset(_PairDataset):
         random_crop: Take each pair from a random place on its plane.
         flips: Serve each pair in a random one of the eight orientations.
         seed: With the epoch and the index, decides the crops and flips. See ``set_epoch``.
+        with_index: Serve ``(lr, hr, index)``, where ``index`` is the one that ``locate`` takes.
         keys, value_range: For another tool's file, the two arrays' names and the value of white.
     """
 
@@ -95,6 +103,7 @@ class H5PatchDataset(_PairDataset):
         random_crop: bool = False,
         flips: bool = False,
         seed: int = 0,
+        with_index: bool = False,
         keys: Sequence[str] | None = None,
         value_range: ValueRange | None = None,
     ) -> None:
@@ -105,7 +114,7 @@ class H5PatchDataset(_PairDataset):
         )
         handle, seed = Handle.open(request), whole_number("seed", seed, 0)
         pairs = Pairs(handle, len(handle.reader()), None, seed, bool(random_crop), bool(flips))
-        super().__init__(h5_file, transform, pairs)
+        super().__init__(h5_file, Finish(transform, bool(with_index)), pairs)
         for part in pairs.reader.members():
             if random_crop and part.planes is None:
                 raise part.needs_planes("random_crop")
@@ -121,20 +130,20 @@ class H5PatchDataset(_PairDataset):
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        lr, hr = self._cut([index])
-        sample: Sample = self._transformed(lr[0], hr[0])
+        indices = self._pairs.checked([index])
+        lr, hr = self._cut(indices)
+        sample: Sample = self._finish.sample(lr[0], hr[0], int(indices[0]))
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
         if not _gathers(self):
             return [self[index] for index in indices]
-        batch = Batch.of(*self._cut(indices))
-        return batch if self.transform is None else [self.transform(*pair) for pair in batch]
+        checked = self._pairs.checked(indices)
+        return self._finish.samples(self._cut(checked), checked)
 
-    def _cut(self, indices: Sequence[SupportsIndex]) -> Sample:
-        pairs = self._pairs
-        in_file = pairs.in_file(pairs.checked(indices))
-        return pairs.cut(in_file, pairs.jitter(in_file, self._epochs.draw(in_file)))
+    def _cut(self, indices: Array) -> Sample:
+        in_file = self._pairs.in_file(indices)
+        return self._pairs.cut(in_file, self._pairs.jitter(in_file, self._epochs.draw(in_file)))
 
 
 class H5EvalDataset(_PairDataset):
@@ -150,12 +159,13 @@ class H5EvalDataset(_PairDataset):
         transform: Transform | None = None,
         *,
         crop: int | None = None,
+        with_index: bool = False,
         keys: Sequence[str] | None = None,
         value_range: ValueRange | None = None,
     ) -> None:
         handle = Handle.open(Request(as_paths(h5_file, "h5_file"), True, keys, value_range))
         reader = handle.reader()
-        super().__init__(h5_file, transform, Pairs(handle, len(reader)))
+        super().__init__(h5_file, Finish(transform, bool(with_index)), Pairs(handle, len(reader)))
         self._crop = None if crop is None else whole_number("crop", crop, 1)
         if self._crop is not None and len(reader):
             side, index = min((min(reader.shapes(i)[0][1:]), i) for i in range(len(reader)))
@@ -166,14 +176,17 @@ class H5EvalDataset(_PairDataset):
                 )
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        in_file = self._pairs.in_file(self._pairs.checked([index]))
+        indices = self._pairs.checked([index])
+        in_file = self._pairs.in_file(indices)
         lr, hr = self._pairs.reader.pair(int(in_file[0]))
         if size := self._crop:
             ratio = max(1, hr.shape[1] // lr.shape[1])
             top, left = ((side - size) // 2 for side in lr.shape[1:])
             lr = lr[:, top : top + size, left : left + size].copy()
             hr = hr[:, top * ratio :, left * ratio :][:, : size * ratio, : size * ratio].copy()
-        sample: Sample = self._transformed(torch.from_numpy(lr), torch.from_numpy(hr))
+        sample: Sample = self._finish.sample(
+            torch.from_numpy(lr), torch.from_numpy(hr), int(indices[0])
+        )
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
@@ -197,7 +210,7 @@ class Inside(NamedTuple):
 
     pairs: Pairs
     epochs: Epochs
-    transform: Transform | None
+    finish: Finish
     gathers: bool
 
 
@@ -205,7 +218,7 @@ def inside(dataset: object) -> Inside | None:
     """Return None for a dataset that is not ours."""
     if not isinstance(dataset, _PairDataset):
         return None
-    return Inside(dataset._pairs, dataset._epochs, dataset.transform, _gathers(dataset))
+    return Inside(dataset._pairs, dataset._epochs, dataset._finish, _gathers(dataset))
 
 
 def reader_of(dataset: _PairDataset) -> Reader:

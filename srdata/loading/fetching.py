@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
-from srdata.loading.batches import Batch, explained
+from srdata.loading.batches import explained
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
@@ -25,6 +25,7 @@ class Fetcher:
     def __init__(self, dataset: Any, nest: Nest, device: torch.device, pin_memory: bool) -> None:
         self._dataset, self._nest, self._device = dataset, nest, device
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
+        self._moves = self._pin or device.type != "cpu"
 
     def batches(self, indices: Array, epoch: int, size: int) -> Iterator[Any]:
         if source := self._nest.only():
@@ -58,23 +59,23 @@ class Fetcher:
         return 0 if repeats is None else repeats[indices]
 
     def _cut(self, source: Inside, indices: Array, epoch: int, size: int) -> Iterator[Any]:
-        pairs, epochs = source.pairs, source.epochs
-        in_file, random = pairs.in_file(self._nest.find(indices)[1]), epochs.random
+        pairs, epochs, finish = source.pairs, source.epochs, source.finish
+        own = self._nest.find(indices)[1]
+        in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(indices) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
-        resident = None if source.transform is not None else self._resident
+        resident = self._resident if finish.transform is None else None
         cuts = (resident or pairs).batches(in_file, jitter, size)
-        arrives = resident or (self._device.type == "cpu" and not self._pin)
-        for start, batch in zip(range(0, len(in_file), size), cuts, strict=True):
+        for start, cut in zip(range(0, len(own), size), cuts, strict=True):
+            rows = slice(start, start + size)
             if random:
-                rows = slice(start, start + size)
-                epochs.note(
-                    in_file[rows], epoch, repeats if isinstance(repeats, int) else repeats[rows]
-                )
-            if source.transform is not None:
-                yield self.collate([source.transform(*pair) for pair in Batch.of(*batch)])
+                epochs.note(in_file[rows], epoch, _of(repeats, rows))
+            if finish.transform is not None:
+                yield self.collate(finish.samples(cut, own[rows]))
+            elif self._moves:
+                yield tuple(map(self._move, finish.stacked(cut, own[rows])))
             else:
-                yield batch if arrives else self._deliver(batch)
+                yield finish.stacked(cut, own[rows])
 
     @cached_property
     def _resident(self) -> DevicePlanes | None:
@@ -95,3 +96,7 @@ class Fetcher:
             return value.to(self._device, non_blocking=self._pin)
         # tree_map opens only the kinds of mapping that torch knows.
         return self._deliver(dict(value)) if isinstance(value, Mapping) else value
+
+
+def _of(repeats: int | Array, rows: slice) -> int | Array:
+    return repeats if isinstance(repeats, int) else repeats[rows]

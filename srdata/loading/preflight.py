@@ -111,7 +111,7 @@ def _cut_batches(dataset: Any, limit: int, survey: Survey) -> bool:
         return False
     nest = Nest(dataset)
     source = nest.only()
-    if source is None or source.transform is not None:
+    if source is None or source.finish.transform is not None:
         return False
     pairs, indices = source.pairs, _spread(len(dataset), limit)
     for start in range(0, len(indices), _CHUNK):

@@ -1,0 +1,59 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from helpers import everything, joined, same
+from torch.utils.data import DataLoader, Subset
+
+import srdata
+from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
+from srdata.loading import device
+from srdata.store.opening import open_reader
+
+
+@pytest.mark.parametrize("transform", [None, lambda lr, hr: (lr, hr)])
+def test_each_sample_carries_its_index_under_any_loader(patch_file, transform, monkeypatch):
+    half = H5PatchDataset(patch_file, transform, with_index=True).split(0.5)[1]
+    plain, chosen = H5PatchDataset(patch_file).split(0.5)[1], [5, 0, len(half) - 1, 7, 5]
+    assert type(half[-1][2]) is int
+    view, expected = Subset(half, [5, 0, -1, 7, 5]), everything(Subset(plain, chosen))
+    loaders = [DataLoader(view, 2), DataLoader(view, 2, num_workers=1), PatchLoader(view, 2)]
+    batches = [joined(loader) for loader in loaders]
+    monkeypatch.setattr(device, "room_on", lambda _: 10**9)
+    for lr, hr, indices in [*batches, joined(PatchLoader(view, 2))]:
+        assert same((lr, hr), expected)
+        assert (indices.tolist(), indices.dtype) == (chosen, torch.int64)
+    samples = next(iter(DataLoader(view, 5, collate_fn=list)))
+    assert [(type(index), index) for _, _, index in samples] == [(int, n) for n in chosen]
+
+
+def test_the_index_joins_whatever_a_transform_returns(patch_file):
+    dataset = H5PatchDataset(patch_file, lambda lr, hr: {"lq": lr}, with_index=True)
+    assert next(iter(PatchLoader(dataset, 2)))["index"].tolist() == [0, 1]
+    dataset.transform = lambda lr, hr: hr
+    hr, index = dataset[3]
+    assert (hr.shape, index) == ((1, 33, 33), 3)
+
+
+def test_test_images_carry_their_index(eval_file):
+    dataset = H5EvalDataset(eval_file, with_index=True)
+    for loader in (DataLoader, PatchLoader):
+        names = [dataset.locate(index[0]).source for _, _, index in loader(dataset)]
+        assert names == [f"img{number:02d}.png" for number in range(4)]
+        with pytest.raises(SRDataError, match="different sizes"):
+            next(iter(loader(dataset, 2)))
+
+
+@pytest.mark.parametrize("joined_to_another", [False, True])
+def test_locate_finds_the_crop_that_was_just_served(images, joined_to_another):
+    path = srdata.prepare(images / "img00.png", stride=9).path
+    plane = open_reader(path).planes.pair(0)[1][0]
+    dataset = H5PatchDataset(path, random_crop=True, with_index=True)
+    view = Subset(dataset, [*range(len(dataset))] * 3)
+    loader = PatchLoader(view + H5PatchDataset(path) if joined_to_another else view, 5)
+    loader.set_epoch(4)
+    for _, labels, indices in islice(loader, len(view) // 5):
+        for label, at in zip(labels, map(dataset.locate, indices), strict=True):
+            cut = plane[at.y : at.y + 33, at.x : at.x + 33]
+            np.testing.assert_array_equal((label[0] * 255).round(), cut)
