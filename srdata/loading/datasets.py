@@ -13,6 +13,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
 from srdata.loading.epochs import Epochs
 from srdata.loading.finishing import Finish, Transform
+from srdata.loading.order import Draws
 from srdata.loading.pairs import Pairs
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request
@@ -30,8 +31,10 @@ class _PairDataset(Dataset[Sample]):
 
     def _serve(self, pairs: Pairs) -> None:
         self._pairs, self._epochs = pairs, Epochs()
-        if pairs.random_crop or pairs.flips:
-            self._epochs.track(len(pairs.reader))
+        self._track_epochs()
+
+    def _track_epochs(self) -> None:
+        """Test images have no epochs: their transform gets the same generator every time."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state if "_pairs" in state else _from_first_release(state))
@@ -49,6 +52,8 @@ class _PairDataset(Dataset[Sample]):
     @transform.setter
     def transform(self, transform: Transform | None) -> None:
         self._finish = dataclasses.replace(self._finish, transform=transform)
+        if hasattr(self, "_pairs"):
+            self._track_epochs()
 
     def split(self: Self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Return two datasets: ``fraction`` of the source images, and the rest.
@@ -84,7 +89,8 @@ class H5PatchDataset(_PairDataset):
 
     Args:
         h5_file: A compact, classic or Caffe file. A list joins files, or the shards of a build.
-        transform: Called as ``transform(lr, hr)``; its result is the sample.
+        transform: Called as ``transform(lr, hr)``; its result is the sample. If it has a parameter
+            ``generator``, it gets a ``torch.Generator`` that the seed, epoch and index decide.
         patch_size, stride: Re-cut a compact file, in input pixels, as a rebuild would.
         random_crop: Take each pair from a random place on its plane.
         flips: Serve each pair in a random one of the eight orientations.
@@ -130,20 +136,27 @@ class H5PatchDataset(_PairDataset):
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        indices = self._pairs.checked([index])
-        lr, hr = self._cut(indices)
-        sample: Sample = self._finish.sample(lr[0], hr[0], int(indices[0]))
+        (lr, hr), indices, seeds = self._cut([index])
+        sample: Sample = self._finish.sample(lr[0], hr[0], 0, indices, seeds)
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
         if not _gathers(self):
             return [self[index] for index in indices]
-        checked = self._pairs.checked(indices)
-        return self._finish.samples(self._cut(checked), checked)
+        return self._finish.samples(*self._cut(indices))
 
-    def _cut(self, indices: Array) -> Sample:
-        in_file = self._pairs.in_file(indices)
-        return self._pairs.cut(in_file, self._pairs.jitter(in_file, self._epochs.draw(in_file)))
+    def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Sample, Array, Array | None]:
+        """Return the stacked pairs, their indices, and any seeds for the transform."""
+        pairs = self._pairs
+        indices = pairs.checked(given)
+        in_file = pairs.in_file(indices)
+        draws = self._epochs.draw(in_file)
+        cut = pairs.cut(in_file, pairs.jitter(in_file, draws))
+        return cut, indices, self._finish.seeds(pairs.seed, draws, in_file)
+
+    def _track_epochs(self) -> None:
+        if self._pairs.random_crop or self._pairs.flips or self._finish.takes_generator:
+            self._epochs.track(len(self._pairs.reader))
 
 
 class H5EvalDataset(_PairDataset):
@@ -184,9 +197,9 @@ class H5EvalDataset(_PairDataset):
             top, left = ((side - size) // 2 for side in lr.shape[1:])
             lr = lr[:, top : top + size, left : left + size].copy()
             hr = hr[:, top * ratio :, left * ratio :][:, : size * ratio, : size * ratio].copy()
-        sample: Sample = self._finish.sample(
-            torch.from_numpy(lr), torch.from_numpy(hr), int(indices[0])
-        )
+        planes = torch.from_numpy(lr), torch.from_numpy(hr)
+        seeds = self._finish.seeds(0, Draws(0), in_file)
+        sample: Sample = self._finish.sample(*planes, 0, indices, seeds)
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:

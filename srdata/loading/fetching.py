@@ -71,7 +71,8 @@ class Fetcher:
             if random:
                 epochs.note(in_file[rows], epoch, _of(repeats, rows))
             if finish.transform is not None:
-                yield self.collate(finish.samples(cut, own[rows]))
+                seeds = finish.seeds(pairs.seed, Draws(epoch, _of(repeats, rows)), in_file[rows])
+                yield self.collate(finish.samples(cut, own[rows], seeds))
             elif self._moves:
                 yield tuple(map(self._move, finish.stacked(cut, own[rows])))
             else:

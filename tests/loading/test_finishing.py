@@ -1,10 +1,11 @@
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 from helpers import everything, joined, same
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
@@ -57,3 +58,50 @@ def test_locate_finds_the_crop_that_was_just_served(images, joined_to_another):
         for label, at in zip(labels, map(dataset.locate, indices), strict=True):
             cut = plane[at.y : at.y + 33, at.x : at.x + 33]
             np.testing.assert_array_equal((label[0] * 255).round(), cut)
+
+
+def draw(lr, hr, generator):
+    return lr, torch.randint(2**62, (), generator=generator)
+
+
+class Draw(torch.nn.Module):
+    def forward(self, lr, hr, *, generator=None):
+        return draw(lr, hr, generator)
+
+
+def drawn(loader):
+    return joined(loader)[1].tolist()
+
+
+@pytest.mark.parametrize("transform", [draw, Draw()])
+def test_a_transforms_generator_follows_seed_epoch_and_index(patch_file, transform):
+    def make(**options):
+        return H5PatchDataset(patch_file, transform, **options)
+
+    loader = PatchLoader(make(), 16)
+    epochs = [drawn(loader), drawn(loader)]
+    other_seed, twice = (
+        drawn(PatchLoader(make(seed=1))),
+        drawn(PatchLoader(ConcatDataset([make()] * 2))),
+    )
+    assert len({*epochs[0], *epochs[1], *other_seed, *twice}) == 4 * len(make())
+    workers = DataLoader(make(), 7, num_workers=2, persistent_workers=True)
+    assert [drawn(workers), drawn(workers)] == epochs
+    late = H5PatchDataset(patch_file)
+    late.set_epoch(1)
+    late.transform = transform
+    assert [int(late[index][1]) for index in (3, 3, 9)] == [epochs[1][i] for i in (3, 3, 9)]
+    resumed = PatchLoader(make(), 16)
+    resumed.load_state_dict({**loader.state_dict(), "epoch": 1, "batches": 2})
+    assert drawn(resumed) == epochs[1][32:]
+
+
+def test_a_generator_that_the_user_bound_is_kept(patch_file):
+    dataset = H5PatchDataset(patch_file, partial(draw, generator=torch.Generator().manual_seed(7)))
+    assert dataset[0][1] == draw(None, None, torch.Generator().manual_seed(7))[1]
+
+
+def test_a_test_image_gets_the_same_generator_every_time(eval_file):
+    loader = PatchLoader(H5EvalDataset(eval_file, draw, crop=8))
+    first = drawn(loader)
+    assert (drawn(loader), len(set(first))) == (first, 4)
