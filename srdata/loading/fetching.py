@@ -16,6 +16,7 @@ from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.nesting import Nest
 from srdata.loading.order import Draws
+from srdata.loading.sampler import Picks
 from srdata.pixels.levels import Array
 
 
@@ -27,24 +28,23 @@ class Fetcher:
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
 
-    def batches(self, indices: Array, epoch: int, size: int) -> Iterator[Any]:
+    def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         if source := self._nest.only():
-            yield from self._cut(source, indices, epoch, size)
+            yield from self._cut(source, picks, epoch, size)
             return
-        for some, batch in self.announced(indices, epoch, size):
+        for some, batch in self.announced(picks, epoch, size):
             with serving(batch):
                 samples = [self._dataset[index] for index in some]
             yield self.collate(explained(samples) if self._nest.whole_images else samples)
 
-    def announced(
-        self, indices: Array, epoch: int, size: int
-    ) -> Iterator[tuple[list[int], Serving]]:
+    def announced(self, picks: Picks, epoch: int, size: int) -> Iterator[tuple[list[int], Serving]]:
         """Yield each batch's indices, and what its datasets must know as they are read."""
         random = {number: ours for number, ours in self._nest.ours().items() if ours.epochs.random}
+        indices = picks.indices
         leaves, in_file = self._nest.find(indices)
         for number, ours in random.items():
             in_file[leaves == number] = ours.pairs.in_file(in_file[leaves == number])
-        repeats = np.broadcast_to(self._repeats(indices) if random else 0, len(indices))
+        repeats = np.broadcast_to(self._repeats(picks) if random else 0, len(indices))
         reads = list(zip(leaves.tolist(), in_file.tolist(), repeats.tolist(), strict=True))
         for start in range(0, len(indices), size):
             due: dict[int, dict[int, deque[int]]] = {n: defaultdict(deque) for n in random}
@@ -54,15 +54,21 @@ class Fetcher:
             batch = Serving(epoch, {random[leaf].epochs: due[leaf] for leaf in due})
             yield indices[start : start + size].tolist(), batch
 
-    def _repeats(self, indices: Array) -> int | Array:
-        repeats = self._nest.repeats
-        return 0 if repeats is None else repeats[indices]
+    def _repeats(self, picks: Picks) -> int | Array:
+        """Number the times that a pair comes in an epoch, over laps and within the dataset."""
+        if self._nest.repeats is None:
+            return picks.laps if picks.laps.any() else 0
+        return np.asarray(picks.laps * self._most_repeats + self._nest.repeats[picks.indices])
 
-    def _cut(self, source: Inside, indices: Array, epoch: int, size: int) -> Iterator[Any]:
+    @cached_property
+    def _most_repeats(self) -> int:
+        return 1 if self._nest.repeats is None else int(self._nest.repeats.max()) + 1
+
+    def _cut(self, source: Inside, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         pairs, epochs, finish = source.pairs, source.epochs, source.finish
-        own = self._nest.find(indices)[1]
+        own = self._nest.find(picks.indices)[1]
         in_file, random = pairs.in_file(own), epochs.random
-        repeats = self._repeats(indices) if random else 0
+        repeats = self._repeats(picks) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
         resident = self._resident if finish.transform is None else None
         cuts = (resident or pairs).batches(in_file, jitter, size)

@@ -1,7 +1,7 @@
 """``PatchLoader``: batches straight from the file, with no worker processes."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -14,11 +14,11 @@ from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample
 from srdata.loading.device import usable_device
 from srdata.loading.fetching import Fetcher
+from srdata.loading.mixture import Mixture
 from srdata.loading.nesting import Nest
 from srdata.loading.place import Place
 from srdata.loading.ranks import rank_and_world
-from srdata.loading.sampler import Sampler
-from srdata.pixels.levels import Array
+from srdata.loading.sampler import MIXED, Picks, Sampler
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ class PatchLoader:
         seed: With the epoch, decides the order. Every rank must give the same.
         device: Where batches arrive. On CUDA the planes are kept there if they fit.
         pin_memory: Put CPU batches in page-locked memory, where there is a CUDA device.
+        num_samples: The pairs in an epoch, over all ranks. By default, the dataset's length.
+        weights: Each file's share of those pairs, for a dataset that joins several.
         distributed: False gives this process every pair, whatever its rank.
 
     Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
@@ -49,6 +51,8 @@ class PatchLoader:
         seed: int = 0,
         device: str | torch.device | None = None,
         pin_memory: bool = False,
+        num_samples: int | None = None,
+        weights: Sequence[float] | None = None,
         distributed: bool = True,
     ) -> None:
         if isinstance(dataset, (str, os.PathLike)) or not hasattr(dataset, "__len__"):
@@ -58,6 +62,7 @@ class PatchLoader:
         target = usable_device("cpu" if device is None else device)
         self._order = Sampler(
             pairs=len(dataset),
+            mixture=_mixture(nest, len(dataset), num_samples, weights),
             batch_size=self.batch_size,
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
@@ -78,7 +83,7 @@ class PatchLoader:
     def __iter__(self) -> Iterator[Sample]:
         return self._pass(self._fetcher.batches)
 
-    def _pass(self, fetch: Callable[[Array, int, int], Iterator[T]]) -> Iterator[T]:
+    def _pass(self, fetch: Callable[[Picks, int, int], Iterator[T]]) -> Iterator[T]:
         """An epoch begins when its first batch is asked for, as Lightning calls ``iter`` early."""
         (epoch, served), sampler = self._place.begin(), self._sampler()
         plans = (fetch(plan, epoch, sampler.batch_size) for plan in sampler.plans(epoch, served))
@@ -96,15 +101,27 @@ class PatchLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from ``state``, with its seed."""
         settings = self._sampler().settings()
-        if missing := {"epoch", "batches", *settings} - set(state):
+        if missing := {"epoch", "batches", *settings} - {MIXED, *state}:
             raise SRDataError(f"This is not a PatchLoader's state: it lacks {sorted(missing)}.")
-        for name, value in settings.items():
-            if name != "seed" and state[name] != value:
+        for name in (*settings, MIXED):
+            then, now = state.get(name), settings.get(name)
+            if name != "seed" and then != now:
                 raise SRDataError(
-                    f"The state was saved with {name}={state[name]}, and this loader has {value}. "
+                    f"The state was saved with {name}={then}, and this loader has {now}. "
                     "Make them the same, or start the epoch again with set_epoch."
                 )
         seed, epoch = (whole_number(name, state[name], 0) for name in ("seed", "epoch"))
         longest = len(replace(self._sampler(), rank=0))  # The state may be another rank's.
         self._place.go_to(epoch, whole_number("batches", state["batches"], 0, longest))
         self._order = replace(self._order, seed=seed)
+
+
+def _mixture(
+    nest: Nest, pairs: int, num_samples: int | None, weights: Sequence[float] | None
+) -> Mixture:
+    total = pairs if num_samples is None else whole_number("num_samples", num_samples, 1, 2**48)
+    if weights is not None:
+        return Mixture.weighted(nest.files(), weights, total)
+    if total and not pairs:
+        raise OptionError(f"num_samples is {total:,}, but the dataset is empty. Check its indices.")
+    return Mixture([range(pairs)], [total])

@@ -1,12 +1,14 @@
 """Seeing through ``Subset`` and ``ConcatDataset`` to the datasets inside them."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from srdata.loading.datasets import H5EvalDataset, Inside, inside
+from srdata.loading.mixture import Group
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
@@ -33,7 +35,7 @@ class Nest:
             self._may_repeat = True
         if (ours := inside(dataset)) and len(dataset) > ours.pairs.length:
             self._may_repeat = True  # A subclass that makes its epochs longer.
-        return _Leaf(number)
+        return _Leaf(number, dataset)
 
     def ours(self) -> dict[int, Inside]:
         """Return the leaves that are srdata's, by their number."""
@@ -47,6 +49,10 @@ class Nest:
         """Return the one leaf, if whole batches can be cut from it."""
         found = inside(self.leaves[0]) if len(self.leaves) == 1 else None
         return found if found and found.gathers else None
+
+    def files(self) -> list[Group]:
+        """Return the indices of each file that was joined, or each member of a ConcatDataset."""
+        return self._root.files()
 
     def find(self, indices: Array) -> tuple[Array, Array]:
         """Return the leaf that serves each index, and the pair's index in that leaf."""
@@ -81,9 +87,19 @@ def _is_transparent(dataset: Any) -> bool:
     return _reads_as(dataset, ConcatDataset) or inside(dataset) is not None
 
 
+def _among(indices: Array, group: Group) -> Array:
+    if isinstance(group, range):
+        return (group.start <= indices) & (indices < group.stop)
+    return np.isin(indices, group)
+
+
 class _Leaf:
-    def __init__(self, number: int) -> None:
-        self._number = number
+    def __init__(self, number: int, dataset: Any) -> None:
+        self._number, self._dataset = number, dataset
+
+    def files(self) -> list[Group]:
+        ours, length = inside(self._dataset), len(self._dataset)
+        return [*ours.pairs.files()] if ours and ours.pairs.length == length else [range(length)]
 
     def find(self, indices: Array) -> tuple[Array, Array]:
         return np.full(len(indices), self._number), indices
@@ -96,6 +112,9 @@ class _Chosen:
             raise IndexError(f"A Subset of {length:,} pairs asks for index {indices[outside][0]}.")
         self._whole, self._indices = whole, np.where(indices < 0, indices + length, indices)
 
+    def files(self) -> list[Group]:
+        return [np.flatnonzero(_among(self._indices, group)) for group in self._whole.files()]
+
     def find(self, indices: Array) -> tuple[Array, Array]:
         return self._whole.find(self._indices[indices])
 
@@ -104,6 +123,9 @@ class _Chain:
     def __init__(self, members: list["_Node"], chain: Any) -> None:
         self._members = members
         self._starts = running_total(np.array([len(member) for member in chain.datasets]))
+
+    def files(self) -> list[Group]:
+        return [range(*ends) for ends in pairwise(self._starts.tolist())]
 
     def find(self, indices: Array) -> tuple[Array, Array]:
         owners = np.searchsorted(self._starts, indices, side="right") - 1

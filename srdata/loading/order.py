@@ -39,9 +39,12 @@ def random_bits(seed: int, draws: Draws, indices: Array) -> Array:
     return (mix(key + indices.astype(np.uint64)) >> np.uint64(1)).view(np.int64)
 
 
-def permutation(length: int, seed: int, epoch: int) -> Callable[[Array], Array]:
-    """Return a shuffle of ``range(length)``, as a function from positions to indices."""
-    keys = random_bits(seed, Draws(epoch), np.arange(-6, 0)).view(np.uint64)
+def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable[[Array], Array]:
+    """Return a shuffle of ``range(length)``, as a function from positions to indices.
+
+    Each ``stream`` is another shuffle for the same seed and epoch.
+    """
+    keys = random_bits(seed, Draws(epoch, stream), np.arange(-6, 0)).view(np.uint64)
     if length <= _LISTED:
         return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
     bits = (length - 1).bit_length()

@@ -3,6 +3,7 @@
 import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import SupportsIndex
 
 import numpy as np
@@ -61,6 +62,16 @@ class Pairs:
         here, there = self.stretches
         stretch = np.searchsorted(here, indices, side="right") - 1
         return np.asarray(indices - here[stretch] + there[stretch])
+
+    def files(self) -> list[range]:
+        """Return the indices of each file, in the order given. Shards are read in their own."""
+        members = self.reader.members()
+        ends = running_total(np.array([len(member) for member in members]))
+        if self.stretches is not None:
+            here, there = self.stretches
+            ends = np.append(here, self.length)[np.searchsorted(there, ends)]
+        spans = [range(*span) for span in pairwise(ends.tolist())]
+        return [spans[place] for place in self.reader.given_order()]
 
     def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
         if not (self.random_crop or self.flips):

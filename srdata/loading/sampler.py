@@ -2,14 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from srdata.loading.mixture import Mixture
 from srdata.loading.order import permutation
 from srdata.pixels.levels import Array
 
 _PAIRS_PLANNED_AT_ONCE = 1 << 14
+
+#: The setting that only a sampler with ``num_samples`` or ``weights`` has.
+MIXED = "num_samples_by_file"
+
+
+class Picks(NamedTuple):
+    """Indices in the dataset. Where an epoch has one several times, each has another lap."""
+
+    indices: Array
+    laps: Array
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,8 @@ class Sampler:
     ``serves_all``, for scoring, the first ranks take one more instead.
     """
 
-    pairs: int
+    pairs: int  #: The dataset's length.
+    mixture: Mixture
     batch_size: int
     shuffle: bool
     drop_last: bool
@@ -36,12 +48,14 @@ class Sampler:
 
     @property
     def _share(self) -> int:
-        each, left_over = divmod(self.pairs, self.world)
+        each, left_over = divmod(len(self.mixture), self.world)
         return each + 1 if self.serves_all and self.rank < left_over else each
 
     def settings(self) -> dict[str, Any]:
         """Return all that must be the same for a place in an epoch to mean the same."""
+        plain = list(self.mixture.quotas) == [self.pairs]
         return {
+            **({} if plain else {MIXED: list(self.mixture.quotas)}),
             "pairs": self.pairs,
             "batch_size": self.batch_size,
             "shuffle": self.shuffle,
@@ -50,12 +64,13 @@ class Sampler:
             "world_size": self.world,
         }
 
-    def plans(self, epoch: int, first_batch: int) -> Iterator[Array]:
-        """Yield the indices from ``first_batch`` on, many whole batches at a time."""
+    def plans(self, epoch: int, first_batch: int) -> Iterator[Picks]:
+        """Yield the pairs from ``first_batch`` on, many whole batches at a time."""
         size = self.batch_size
         end = min(self._share, len(self) * size)
-        order = permutation(self.pairs, self.seed, epoch) if self.shuffle else np.asarray
+        order = permutation(len(self.mixture), self.seed, epoch) if self.shuffle else np.asarray
+        fill = self.mixture.filling(self.seed if self.shuffle else None, epoch)
         step = max(1, _PAIRS_PLANNED_AT_ONCE // size) * size
         for start in range(first_batch * size, end, step):
             positions = np.arange(start, min(start + step, end), dtype=np.int64)
-            yield order(positions * self.world + self.rank)
+            yield Picks(*fill(order(positions * self.world + self.rank)))

@@ -8,7 +8,7 @@ from typing import Any
 from srdata.base.notices import warn
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
-from srdata.store.joined import JoinedReader, in_shard_order
+from srdata.store.joined import JoinedReader
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -26,14 +26,7 @@ class Request:
 
     def open(self) -> Reader:
         readers = [self._open_one(path) for path in self.paths]
-        # Each build's shards stay where the first of them was given.
-        groups: dict[object, list[Reader]] = {}
-        for place, reader in enumerate(readers):
-            groups.setdefault(reader.part.set_id if reader.part else place, []).append(reader)
-        if len(readers) > 1:
-            ordered = (in_shard_order(g) if g[0].part else g for g in groups.values())
-            return JoinedReader([reader for group in ordered for reader in group])
-        return readers[0]
+        return JoinedReader(readers) if len(readers) > 1 else readers[0]
 
     def _open_one(self, path: str) -> Reader:
         reader = open_reader(path, self.keys, self.value_range, among_others=len(self.paths) > 1)

@@ -53,12 +53,23 @@ def in_shard_order(readers: Sequence[R]) -> list[R]:
     return [by_index[index] for index in range(usual[1])]
 
 
+def _with_shards_in_order(readers: Sequence[Reader]) -> list[Reader]:
+    """Each build's shards stay where the first of them was given."""
+    groups: dict[object, list[Reader]] = {}
+    for place, reader in enumerate(readers):
+        groups.setdefault(reader.part.set_id if reader.part else place, []).append(reader)
+    ordered = (in_shard_order(group) if group[0].part else group for group in groups.values())
+    return [reader for group in ordered for reader in group]
+
+
 class JoinedReader(Reader):
-    """The pairs of ``readers``, end to end. Patches must have one shape."""
+    """The pairs of ``given``, end to end, but with shards in order. Patches must have one shape."""
 
     layout = "joined"
 
-    def __init__(self, readers: Sequence[Reader]) -> None:
+    def __init__(self, given: Sequence[Reader]) -> None:
+        readers = _with_shards_in_order(given) if len(given) > 1 else given
+        self._given_order = [readers.index(reader) for reader in given]
         first = readers[0]
         for other in readers[1:]:
             shapes = (first.lr_shape, first.hr_shape), (other.lr_shape, other.hr_shape)
@@ -82,6 +93,9 @@ class JoinedReader(Reader):
 
     def members(self) -> list[Reader]:
         return self.readers
+
+    def given_order(self) -> list[int]:
+        return self._given_order
 
     def _owner(self, index: int) -> tuple[Reader, int]:
         place = int(np.searchsorted(self.starts, index, side="right")) - 1

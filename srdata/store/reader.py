@@ -150,6 +150,10 @@ class Reader(ABC):
         """Return a reader for each file."""
         return [self]
 
+    def given_order(self) -> list[int]:
+        """Return where each file, in the order that the user gave, is among ``members``."""
+        return [0]
+
     def changed(self) -> bool:
         return any(map(MappedFile.changed, self.files))
 
