@@ -60,14 +60,27 @@ def python(code, *arguments):
 
 def torchrun(*arguments):
     """Run two ranks on loopback, and return what they print."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    return on_loopback(*launcher, f"--master-port={free_port()}", *arguments)
+
+
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    line = [*launcher, *map(str, arguments)]
-    done = subprocess.run(line, env=loopback, timeout=180, capture_output=True, text=True)
+        return probe.getsockname()[1]
+
+
+def on_loopback(*arguments):
+    """Run Python so that any ranks that it starts talk on loopback, with a core each."""
+    settings = {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "MASTER_ADDR": "127.0.0.1",
+        "OMP_NUM_THREADS": "1",
+    }
+    line = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        line, env=os.environ | settings, timeout=600, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -1,26 +1,26 @@
 """``PatchLoader``: batches straight from the file, with no worker processes."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.utils.data import Dataset
 
 from srdata.base.options import whole_number
 from srdata.errors import OptionError, SRDataError
+from srdata.loading.adapters import EpochBatches, EpochSampler
 from srdata.loading.batches import Sample
 from srdata.loading.device import usable_device
+from srdata.loading.epochs import stop_serving
 from srdata.loading.fetching import Fetcher
 from srdata.loading.mixture import Mixture
 from srdata.loading.nesting import Nest
 from srdata.loading.place import Place
 from srdata.loading.ranks import rank_and_world
-from srdata.loading.sampler import MIXED, Picks, Sampler
-
-T = TypeVar("T")
+from srdata.loading.sampler import MIXED, Sampler
 
 
 class PatchLoader:
@@ -81,17 +81,16 @@ class PatchLoader:
         return len(self._sampler())
 
     def __iter__(self) -> Iterator[Sample]:
-        return self._pass(self._fetcher.batches)
-
-    def _pass(self, fetch: Callable[[Picks, int, int], Iterator[T]]) -> Iterator[T]:
-        """An epoch begins when its first batch is asked for, as Lightning calls ``iter`` early."""
+        # As a generator, this runs only at the first batch. Lightning calls ``iter`` before it
+        # says which epoch comes.
         (epoch, served), sampler = self._place.begin(), self._sampler()
-        plans = (fetch(plan, epoch, sampler.batch_size) for plan in sampler.plans(epoch, served))
-        yield from self._place.counting(chain.from_iterable(plans), epoch, served)
+        plans = sampler.plans(epoch, served)
+        batches = (self._fetcher.batches(plan, epoch, sampler.batch_size) for plan in plans)
+        yield from self._place.counting(chain.from_iterable(batches), epoch, served)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of ``epoch``. A loaded place in that same epoch is kept."""
-        self._place.choose(whole_number("epoch", epoch, 0))
+        self._place.choose(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch served, as plain numbers."""
@@ -114,6 +113,27 @@ class PatchLoader:
         longest = len(replace(self._sampler(), rank=0))  # The state may be another rank's.
         self._place.go_to(epoch, whole_number("batches", state["batches"], 0, longest))
         self._order = replace(self._order, seed=seed)
+
+    # The rest is what Lightning and Accelerate look for on a DataLoader.
+
+    prefetch_factor = None
+
+    @property
+    def sampler(self) -> EpochSampler:
+        return EpochSampler(self._place, self._sampler)
+
+    @property
+    def batch_sampler(self) -> EpochBatches:
+        return EpochBatches(self._place, self._sampler, self._fetcher)
+
+    @property
+    def generator(self) -> torch.Generator:
+        """Without one, a DataLoader made from this loader would draw from the global generator."""
+        return torch.Generator()
+
+    def collate_fn(self, samples: Sequence[Any]) -> Any:
+        stop_serving()
+        return self._fetcher.collate(samples)
 
 
 def _mixture(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from srdata.base.notices import warn
+from srdata.base.options import whole_number
 from srdata.base.wording import few
 from srdata.loading.epochs import Choice, Epochs
 
@@ -30,6 +31,7 @@ class Place:
 
     def choose(self, epoch: int) -> None:
         """A loaded place in that same epoch is kept."""
+        epoch = whole_number("epoch", epoch, 0)
         resumes = epoch == self._epoch and not self._begun
         self.go_to(epoch, self._served if resumes else 0)
 

@@ -51,6 +51,15 @@ class Sampler:
         each, left_over = divmod(len(self.mixture), self.world)
         return each + 1 if self.serves_all and self.rank < left_over else each
 
+    @property
+    def samples(self) -> int:
+        """The number of pairs in those batches."""
+        return min(self._share, len(self) * self.batch_size)
+
+    @property
+    def shares_are_equal(self) -> bool:
+        return not self.serves_all or len(self.mixture) % self.world == 0
+
     def settings(self) -> dict[str, Any]:
         """Return all that must be the same for a place in an epoch to mean the same."""
         plain = list(self.mixture.quotas) == [self.pairs]
@@ -66,8 +75,7 @@ class Sampler:
 
     def plans(self, epoch: int, first_batch: int) -> Iterator[Picks]:
         """Yield the pairs from ``first_batch`` on, many whole batches at a time."""
-        size = self.batch_size
-        end = min(self._share, len(self) * size)
+        size, end = self.batch_size, self.samples
         order = permutation(len(self.mixture), self.seed, epoch) if self.shuffle else np.asarray
         fill = self.mixture.filling(self.seed if self.shuffle else None, epoch)
         step = max(1, _PAIRS_PLANNED_AT_ONCE // size) * size
