@@ -22,6 +22,7 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.filterwarnings("ignore::Warning:lightning")  # Its advice on workers and folders.
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
 def test_the_examples_run(page):
     write_images("photos", [(70, 91), (101, 64)])
