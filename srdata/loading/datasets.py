@@ -136,23 +136,25 @@ class H5PatchDataset(_PairDataset):
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        (lr, hr), indices, seeds = self._cut([index])
-        sample: Sample = self._finish.sample(lr[0], hr[0], 0, indices, seeds)
+        lr, hr, indices, seeds = self._cut([index])
+        pair = torch.from_numpy(lr[0]), torch.from_numpy(hr[0])
+        sample: Sample = self._finish.sample(*pair, 0, indices, seeds)
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
         if not _gathers(self):
             return [self[index] for index in indices]
-        return self._finish.samples(*self._cut(indices))
+        lr, hr, checked, seeds = self._cut(indices)
+        return self._finish.samples((torch.from_numpy(lr), torch.from_numpy(hr)), checked, seeds)
 
-    def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Sample, Array, Array | None]:
-        """Return the stacked pairs, their indices, and any seeds for the transform."""
+    def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Array, Array, Array, Array | None]:
+        """Return the inputs, the labels, their indices, and any seeds for the transform."""
         pairs = self._pairs
         indices = pairs.checked(given)
         in_file = pairs.in_file(indices)
         draws = self._epochs.draw(in_file)
-        cut = pairs.cut(in_file, pairs.jitter(in_file, draws))
-        return cut, indices, self._finish.seeds(pairs.seed, draws, in_file)
+        lr, hr = pairs.reader.batch(in_file, pairs.jitter(in_file, draws))
+        return lr, hr, indices, self._finish.seeds(pairs.seed, draws, in_file)
 
     def _track_epochs(self) -> None:
         if self._pairs.random_crop or self._pairs.flips or self._finish.takes_generator:

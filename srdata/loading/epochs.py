@@ -21,6 +21,7 @@ from srdata.loading.ranks import rank_and_world
 from srdata.pixels.levels import Array
 
 _MOST_COUNTERS = 1 << 22  # 8 MB: containers often allow little shared memory.
+_NO_DRAWS = Draws(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +106,8 @@ class Epochs:
 
     def draw(self, in_file: Array) -> Draws:
         """Return the draws for a read of these pairs."""
-        if not self.random:
-            return Draws(0)
+        if not self._shared:
+            return _NO_DRAWS
         batch = _serving.get()
         if batch and batch.rehearsal:
             return Draws(batch.epoch)
@@ -135,8 +136,8 @@ class Epochs:
 
     def latest(self, in_file: Array) -> Draws:
         """Return the draws with which these pairs were last read."""
-        if not self.random:
-            return Draws(0)
+        if not self._shared:
+            return _NO_DRAWS
         if self._served_epoch is not None:
             repeats = 0 if self._served_repeats is None else self._served_repeats[in_file]
             return Draws(self._served_epoch, repeats)

@@ -30,8 +30,10 @@ class Fetcher:
 
     def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         if source := self._nest.only():
-            yield from self._cut(source, picks, epoch, size)
-            return
+            return self._cut(source, picks, epoch, size)
+        return self._ask(picks, epoch, size)
+
+    def _ask(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         for some, batch in self.announced(picks, epoch, size):
             with serving(batch):
                 samples = [self._dataset[index] for index in some]
@@ -41,9 +43,10 @@ class Fetcher:
         """Yield each batch's indices, and what its datasets must know as they are read."""
         random = {number: ours for number, ours in self._nest.ours().items() if ours.epochs.random}
         indices = picks.indices
-        leaves, in_file = self._nest.find(indices)
+        leaves, own = self._nest.find(indices)
+        in_file = own.copy()
         for number, ours in random.items():
-            in_file[leaves == number] = ours.pairs.in_file(in_file[leaves == number])
+            in_file[leaves == number] = ours.pairs.in_file(own[leaves == number])
         repeats = np.broadcast_to(self._repeats(picks) if random else 0, len(indices))
         reads = list(zip(leaves.tolist(), in_file.tolist(), repeats.tolist(), strict=True))
         for start in range(0, len(indices), size):
@@ -72,6 +75,9 @@ class Fetcher:
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
         resident = self._resident if finish.transform is None else None
         cuts = (resident or pairs).batches(in_file, jitter, size)
+        if not (random or finish.with_index or self._moves) and finish.transform is None:
+            yield from cuts
+            return
         for start, cut in zip(range(0, len(own), size), cuts, strict=True):
             rows = slice(start, start + size)
             if random:

@@ -81,6 +81,8 @@ class Mixture:
 
 
 def _in_laps(group: Group, order: Callable[[Array], Array], turns: Array) -> tuple[Array, Array]:
-    laps = turns // len(group)
-    members = order(turns - laps * len(group))
+    laps = np.zeros(len(turns), np.int64)
+    if turns.max() >= len(group):  # Dividing takes longer than cutting a small patch does.
+        laps, turns = np.divmod(turns, len(group))
+    members = order(turns)
     return members + group.start if isinstance(group, range) else group[members], laps

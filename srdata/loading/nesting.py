@@ -33,9 +33,9 @@ class Nest:
             self.leaves.append(dataset)
         else:
             self._may_repeat = True
-        if (ours := inside(dataset)) and len(dataset) > ours.pairs.length:
-            self._may_repeat = True  # A subclass that makes its epochs longer.
-        return _Leaf(number, dataset)
+        leaf = _Leaf(number, dataset)
+        self._may_repeat |= leaf.lap is not None
+        return leaf
 
     def ours(self) -> dict[int, Inside]:
         """Return the leaves that are srdata's, by their number."""
@@ -56,11 +56,7 @@ class Nest:
 
     def find(self, indices: Array) -> tuple[Array, Array]:
         """Return the leaf that serves each index, and the pair's index in that leaf."""
-        leaves, local = self._root.find(indices)
-        lengths = np.full(len(self.leaves), np.iinfo(np.int64).max)
-        for number, ours in self.ours().items():
-            lengths[number] = ours.pairs.length
-        return leaves, local % lengths[leaves]
+        return self._root.find(indices)
 
     @cached_property
     def repeats(self) -> Array | None:
@@ -96,13 +92,16 @@ def _among(indices: Array, group: Group) -> Array:
 class _Leaf:
     def __init__(self, number: int, dataset: Any) -> None:
         self._number, self._dataset = number, dataset
+        ours = inside(dataset)
+        #: The number of pairs, for a subclass that claims more in order to go round them again.
+        self.lap = ours.pairs.length if ours and len(dataset) > ours.pairs.length else None
 
     def files(self) -> list[Group]:
         ours, length = inside(self._dataset), len(self._dataset)
         return [*ours.pairs.files()] if ours and ours.pairs.length == length else [range(length)]
 
     def find(self, indices: Array) -> tuple[Array, Array]:
-        return np.full(len(indices), self._number), indices
+        return np.full(len(indices), self._number), indices % self.lap if self.lap else indices
 
 
 class _Chosen:

@@ -1,6 +1,7 @@
 """Randomness as a pure function of seed, epoch and index: shuffles and per-pair draws."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +33,15 @@ def mix(values: Array) -> Array:
     return values
 
 
+@lru_cache(maxsize=16)
+def _seed_key(seed: int) -> Array:
+    return mix(np.array([seed], np.uint64))
+
+
 def random_bits(seed: int, draws: Draws, indices: Array) -> Array:
     """Return 63 bits, as int64, for each index."""
-    epoch, repeat = (np.array(values, np.uint64, ndmin=1) for values in draws)
-    key = mix(mix(np.array([seed], np.uint64)) + epoch) + repeat * _FAR_APART
+    key = mix(_seed_key(seed) + np.asarray(draws.epoch).astype(np.uint64))
+    key = key + np.array(draws.repeat, np.uint64, ndmin=1) * _FAR_APART
     return (mix(key + indices.astype(np.uint64)) >> np.uint64(1)).view(np.int64)
 
 

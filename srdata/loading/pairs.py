@@ -78,16 +78,12 @@ class Pairs:
             return None
         return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
 
-    def cut(self, in_file: Array, jitter: Jitter | None) -> Sample:
-        lr, hr = self.handle.reader().batch(in_file, jitter)
-        return torch.from_numpy(lr), torch.from_numpy(hr)
-
     def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
         for start in range(0, len(in_file), size):
             rows = slice(start, start + size)
-            yield self.cut(
-                in_file[rows], jitter and Jitter(jitter.bits[rows], jitter.crop, jitter.flips)
-            )
+            share = jitter and Jitter(jitter.bits[rows], jitter.crop, jitter.flips)
+            lr, hr = self.handle.reader().batch(in_file[rows], share)
+            yield torch.from_numpy(lr), torch.from_numpy(hr)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
         if real_number("fraction", fraction, 0, 1) in (0, 1):
