@@ -3,6 +3,7 @@
 import inspect
 import warnings
 
+from srdata.base.wording import printable
 from srdata.errors import SRDataWarning
 
 
@@ -11,7 +12,7 @@ def warn(message: str) -> None:
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("srdata."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, SRDataWarning, stacklevel=level)
+    warnings.warn(printable(message), SRDataWarning, stacklevel=level)
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -100,6 +100,7 @@ def bad_files_error(
     rest = len(sound) - within
     unchecked = f" The pixels of {count(rest, 'other file')} were not checked." if rest else ""
     return SRDataError(
-        f"{count(len(known + more), 'file')} cannot be used:{bullets(known + more)}\n"
-        f"Fix or remove them, or pass --skip-bad to build without them.{unchecked}"
+        f"{count(len(known + more), 'file')} cannot be used."
+        f" Fix or remove them, or pass --skip-bad to build without them.{unchecked}"
+        f"{bullets(known + more)}"
     )

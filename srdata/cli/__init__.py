@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from srdata import __version__
+from srdata.base.wording import printable
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
 _COMMANDS = (
@@ -52,8 +53,14 @@ class _Commands(click.Group):
                 message, status = "Interrupted.", 143 if isinstance(error, _Terminated) else 130
             elif isinstance(error, MemoryError):
                 message = "Error: out of memory. Lower --jobs or --max-pixels, or close programs."
-            click.echo("\n".join([message, *getattr(error, "__notes__", ())]), err=True)
+            for text in (message, *getattr(error, "__notes__", ())):
+                click.echo(_indented(text), err=True)
             ctx.exit(status)
+
+
+def _indented(message: str) -> str:
+    """Only a message's first line starts at the margin, so no name in it can pass for another."""
+    return "\n  ".join(printable(line.removeprefix("  ")) for line in message.split("\n"))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import count, format_bytes
+from srdata.base.wording import count, format_bytes, printable
 from srdata.building.export import TARGETS, export
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
@@ -34,4 +34,6 @@ def command(as_json: bool, **flags: Any) -> None:
         print_json(result)
     else:
         what = count(result.pairs, "PNG pair" if result.to == "images" else "pair")
-        click.echo(f"Wrote {result.path} ({result.to}): {what}, {format_bytes(result.size)}.")
+        click.echo(
+            f"Wrote {printable(result.path)} ({result.to}): {what}, {format_bytes(result.size)}."
+        )

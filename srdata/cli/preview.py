@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import count
+from srdata.base.wording import count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json
 from srdata.inspection.preview import preview
@@ -28,4 +28,4 @@ def command(as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json(result)
     else:
-        click.echo(f"Wrote {result.path} with {count(len(result.indices), 'pair')}.")
+        click.echo(f"Wrote {printable(result.path)} with {count(len(result.indices), 'pair')}.")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from srdata.base.parallel import Progress
-from srdata.base.wording import count, few, format_bytes
+from srdata.base.wording import count, few, format_bytes, printable
 
 if TYPE_CHECKING:
     from srdata.inspection.info import Info
@@ -59,11 +59,11 @@ def _plain(value: Any) -> Any:
 
 
 def print_facts(title: str, facts: dict[str, object]) -> None:
-    click.echo(title)
+    click.echo(printable(title))
     width = max(map(len, facts))
     for name, value in facts.items():
         if value:
-            click.echo(f"  {name:<{width}}  {value}")
+            click.echo(f"  {name:<{width}}  {printable(value)}")
 
 
 def file_facts(info: "Info") -> dict[str, object]:

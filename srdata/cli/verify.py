@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import bullets, count
+from srdata.base.wording import bullets, count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json
 from srdata.inspection.verify import verify
@@ -26,9 +26,11 @@ def command(as_json: bool, **flags: Any) -> None:
         print_json(result)
     elif result.ok:
         sums = "checksums match" if result.checksums else "it has no checksums to compare"
-        click.echo(f"{result.path} is OK: {count(result.pairs, 'pair')} read, and {sums}.")
+        click.echo(
+            f"{printable(result.path)} is OK: {count(result.pairs, 'pair')} read, and {sums}."
+        )
     else:
         way_out = "\nCopy it again, or rebuild it with `srdata prepare`." * bool(result.pairs)
-        click.echo(f"{result.path} FAILED:{bullets(result.problems)}{way_out}")
+        click.echo(f"{printable(result.path)} FAILED:{bullets(result.problems)}{way_out}")
     if not result.ok:
         sys.exit(1)

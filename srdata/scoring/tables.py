@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 
+from srdata.base.wording import printable
 from srdata.scoring.scorer import Evaluation
 
 _LATEX = {
@@ -35,8 +36,7 @@ def _grid(result: Evaluation, per_image: bool, escape: Callable[[str], str]) -> 
         rows.setdefault(tuple(names), {})[scale] = f"{psnr:.2f} / {ssim:.4f}"
     header = ["Dataset", "Method"] + ["Image"] * per_image + [f"x{scale}" for scale in scales]
     return [header] + [
-        [escape(re.sub(r"[\x00-\x1f\x7f]", " ", name)) for name in names]
-        + [cells.get(scale, "-") for scale in scales]
+        [escape(printable(name)) for name in names] + [cells.get(scale, "-") for scale in scales]
         for names, cells in rows.items()
     ]
 
@@ -71,7 +71,7 @@ def _csv(result: Evaluation, per_image: bool) -> str:
     writer.writerow([*columns, "scale", "psnr", "ssim", "protocol"])
     for names, scale, psnr, ssim in _scores(result, per_image):
         # A spreadsheet runs a cell that starts with one of these as a formula.
-        cells = [re.sub(r"\A(?=\s*[=+\-@])", "'", name.replace("\r", " ")) for name in names]
+        cells = [re.sub(r"\A(?=\s*[=+\-@])", "'", printable(name)) for name in names]
         writer.writerow([*cells, scale, f"{psnr:.4f}", f"{ssim:.6f}", result.protocol])
     return text.getvalue().rstrip("\n")
 
