@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from srdata.base.lookalikes import lookalike_at
 from srdata.base.options import Paths, as_paths
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
@@ -86,6 +87,8 @@ def _candidates(root: str, prefix: str) -> Iterator[Source | None]:
             raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
         elif (single := _on_disk(os.path.basename(root), root)).is_image():
             yield single
+        elif mistaken := lookalike_at(root):
+            raise SRDataError(f"{root} {mistaken}")
         elif root.lower().endswith(".zip") or zipfile.is_zipfile(root):
             yield from _in_zip(root, prefix)
         else:

@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+from helpers import cli
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 99999\n"
+KINDS = {
+    "set.zip": "Git LFS pointer.*git lfs pull",
+    "pair.mat": r"MATLAB \.mat file.*PNG",
+    "pair.npz": r"NumPy \.npz archive.*PNG",
+    "image.npy": r"NumPy \.npy array.*PNG",
+}
+
+
+@pytest.fixture(autouse=True)
+def files(in_scratch_folder):
+    Path("set.zip").write_text(POINTER)
+    image = np.zeros((40, 40), np.uint8)
+    scipy.io.savemat("pair.mat", {"hr": image})
+    np.savez("pair.npz", hr=image)
+    np.save("image.npy", image)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("line", ["prepare --images-dir {}", "evaluate {} --scale 2"])
+def test_a_file_that_is_something_else_is_named_with_the_way_out(name, line):
+    result = cli(*line.format(name).split())
+    assert result.exit_code == 1
+    assert re.search(f"{name} is a {KINDS[name]}", result.stderr)
