@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array
-from srdata.pixels.metrics import as_array
 from srdata.store.reader import Shape
 
 

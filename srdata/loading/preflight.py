@@ -20,8 +20,8 @@ from srdata.loading.model_check import model_problems
 from srdata.loading.nesting import Nest
 from srdata.loading.order import Draws
 from srdata.loading.survey import Survey
+from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array
-from srdata.pixels.metrics import as_array
 from srdata.store.reader import Shape
 
 _KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))

@@ -46,7 +46,7 @@ class Enlarger:
 
 def bicubic(planes: Array, scale: float) -> Array:
     """Resize (C, H, W) as ``imresize`` does."""
-    return np.moveaxis(imresize(np.moveaxis(planes, 0, 2), scale), 2, 0)
+    return np.stack([imresize(plane, scale) for plane in planes])
 
 
 def with_luma(rgb: Array, old: Array, new: Array) -> Array:

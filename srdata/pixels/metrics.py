@@ -7,6 +7,8 @@ import numpy as np
 
 from srdata.base.options import whole_number
 from srdata.errors import OptionError
+from srdata.pixels.axes import as_array as as_array
+from srdata.pixels.axes import channels_come_last, is_tensor
 from srdata.pixels.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
@@ -16,8 +18,9 @@ _WINDOW /= _WINDOW.sum()
 def psnr(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
     """Return 10 log10(data_range^2 / MSE) in dB, or infinity for equal images.
 
-    Both are arrays or tensors of one shape: (H, W), (H, W, C), (C, H, W) or (N, C, H, W). A batch
-    gives the mean over its images. ``data_range`` is the value of white; by default it is 255 for
+    Both have one shape: (H, W), an array (H, W, C), a tensor (C, H, W), or a batch (N, C, H, W),
+    which gives the mean over its images. Up to four channels are recognised at either end.
+    ``data_range`` is the value of white; by default it is 255 for
     uint8, 65535 for uint16, and 1 or 255 for floats, by the largest value in ``reference``.
     ``shave`` pixels on each side are left out. Nothing is rounded or converted to Y.
 
@@ -55,16 +58,6 @@ def _smooth(plane: Array) -> Array:
     return plane
 
 
-def as_array(value: Any) -> Array:
-    """Return an array or a tensor on any device as a NumPy array, without importing torch."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        if value.is_floating_point() and value.element_size() < 4:
-            value = value.float()
-        value = value.numpy()
-    return np.asarray(value)
-
-
 def _as_batches(
     image: Any, reference: Any, data_range: float | None, shave: int, smallest: int
 ) -> tuple[Array, Array, float]:
@@ -89,7 +82,7 @@ def _as_batches(
             "Put both on one scale, or pass data_range=."
         )
     both = np.stack([a, b]).astype(np.float64)
-    if a.ndim > 2 and a.shape[-1] <= 4 < a.shape[-3]:
+    if _channels_last(image, reference, a.shape, matters=bool(shave) or smallest > 1):
         both = np.moveaxis(both, -1, -3)
     both = both.reshape(2, *(1,) * (4 - a.ndim), *both.shape[1:])
     height, width = both.shape[-2:]
@@ -100,3 +93,18 @@ def _as_batches(
         )
     both = both[..., shave : height - shave, shave : width - shave]
     return both[0], both[1], white
+
+
+def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:
+    if len(shape) == 2:
+        return False
+    answers = {channels_come_last(shape[-3:], is_tensor(each)) for each in (image, reference)}
+    if len(shape) == 4 and answers == {None}:
+        return False  # A batch is (N, C, H, W), unless its shape says otherwise.
+    answers.discard(None)
+    if len(answers) != 1 and matters:
+        raise OptionError(
+            f"It is not plain which axis of {shape} holds the channels. Give tensors as (C, H, W) "
+            "and arrays as (H, W, C). To settle it, give two tensors (N, C, H, W)."
+        )
+    return answers == {True}

@@ -12,13 +12,14 @@ partial sum is exact in float64.
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from srdata.base.options import real_number
 from srdata.errors import OptionError
+from srdata.pixels.axes import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array, store_levels
 
 _WEIGHT_STEP = 2.0**-21
@@ -37,19 +38,34 @@ class _Band(NamedTuple):
     step: int
 
 
-def imresize(array: ArrayLike, scale: float) -> Array:
-    """Resize an image (H, W) or (H, W, C) by ``scale``, as MATLAB's bicubic ``imresize`` does.
+def imresize(array: ArrayLike, scale: float) -> Any:
+    """Resize an image by ``scale``, as MATLAB's bicubic ``imresize`` does.
 
-    Each side becomes ``ceil(side * scale)`` and the type is kept. uint8 and uint16 are rounded and
-    clipped after each pass. Floats are neither, so they can overshoot their range a little.
+    An image (H, W) or (H, W, C) gives an array, and a tensor (C, H, W) gives a tensor. Each side
+    becomes ``ceil(side * scale)`` and the type is kept. uint8 and uint16 are rounded and clipped
+    after each pass. Floats are neither, so they can overshoot their range a little.
 
     >>> imresize(np.full((6, 9), 7, np.uint8), 1 / 3).tolist()
     [[7, 7, 7], [7, 7, 7]]
     """
-    image = np.asarray(array)
+    image, tensor = as_array(array), is_tensor(array)
     ratio = _as_ratio(real_number("scale", scale, 1e-4, 1e4))
+    shapes = "an array (H, W) or (H, W, C), or a tensor (C, H, W)"
     if image.ndim not in (2, 3) or image.size == 0:
-        raise OptionError(f"imresize takes an image (H, W) or (H, W, C), not shape {image.shape}.")
+        raise OptionError(f"imresize takes {shapes}, not shape {image.shape}.")
+    last = image.ndim == 2 or channels_come_last(image.shape, tensor)
+    if last:
+        return _resize_image(image, ratio)
+    if last is None or not tensor:
+        raise OptionError(
+            f"imresize takes {shapes}, and this {'tensor' if tensor else 'array'} of {image.shape} "
+            "looks the other way round. Move its channels, or resize one channel at a time."
+        )
+    resized = np.moveaxis(_resize_image(np.moveaxis(image, 0, 2), ratio), 2, 0)
+    return cast(Any, array).new_tensor(np.ascontiguousarray(resized))
+
+
+def _resize_image(image: Array, ratio: Fraction) -> Array:
     integer = image.dtype in (np.uint8, np.uint16)
     if not integer and image.dtype.kind != "f":
         raise OptionError(

@@ -58,3 +58,25 @@ def test_arrays_tensors_and_batches_score_alike(metric):
 def test_mixed_scales_and_shapes_are_refused(image, reference):
     with pytest.raises(SRDataError):
         psnr(image, reference)
+
+
+@pytest.mark.parametrize("channels", [5, 8, 40])
+def test_many_channels_are_last_in_arrays_and_first_in_tensors(channels):
+    clean = np.full((30, 30, channels), 0.5)
+    noisy = np.pad(clean[2:-2, 2:-2] + 0.05, ((2, 2), (2, 2), (0, 0)))
+    first = [np.moveaxis(image, 2, 0) for image in (noisy, clean)]
+    each_band = np.mean([ssim(*bands, shave=2) for bands in zip(*first, strict=True)])
+    for pair in ((noisy, clean), [torch.tensor(image) for image in first]):
+        assert psnr(*pair, shave=2) == pytest.approx(20 * math.log10(1 / 0.05))
+        assert ssim(*pair, shave=2) == pytest.approx(each_band)
+
+
+def test_ambiguous_axes_are_refused_where_they_matter():
+    for image in (np.full((8, 30, 30), 0.5), torch.full((30, 30, 8), 0.5)):
+        assert psnr(image + 0.1, image) == pytest.approx(20)
+        with pytest.raises(SRDataError, match="which axis"):
+            psnr(image + 0.1, image, shave=2)
+        with pytest.raises(SRDataError, match="which axis"):
+            ssim(image + 0.1, image)
+    batch = np.full((2, 8, 30, 30), 0.5)
+    assert psnr(batch + 0.1, batch, shave=5) == pytest.approx(20)

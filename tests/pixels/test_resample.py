@@ -2,6 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from helpers import photo, slow_luma, slow_resize
 from hypothesis import given
 from hypothesis import strategies as st
@@ -83,3 +84,26 @@ def test_luma_is_rounded_for_integers_and_grey_is_its_own():
 def test_bad_arrays_are_named(call, message):
     with pytest.raises(SRDataError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shape", [(3, 48, 40), (1, 48, 48), (8, 48, 48), (3, 9, 3)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_tensor_is_channels_first_and_stays_a_tensor(shape, dtype):
+    tensor = torch.randint(40, 200, shape, generator=torch.Generator().manual_seed(0)).to(dtype)
+    small = imresize(tensor, 0.5)
+    assert small.dtype == dtype
+    np.testing.assert_allclose(small, [slow_resize(p, 0.5) for p in tensor.numpy()], atol=1.2)
+
+
+def test_many_channels_come_last_in_an_array():
+    assert imresize(np.zeros((48, 48, 8)), 0.5).shape == (24, 24, 8)
+    assert imresize(np.zeros((16, 16, 200)), 0.5).shape == (8, 8, 200)
+    assert imresize(torch.zeros(48, 48, 3), 0.5).shape == (24, 24, 3)
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((3, 48, 48)), np.zeros((8, 48, 48)), torch.zeros(48, 48, 8)]
+)
+def test_an_image_that_looks_the_other_way_round_is_refused(image):
+    with pytest.raises(SRDataError, match="other way round"):
+        imresize(image, 0.5)
