@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srdata.base.options import Paths
 from srdata.base.parallel import map_small, ordered_map
 from srdata.base.wording import bullets, count
 from srdata.building.build import Builder, Job, size_mismatch
-from srdata.building.pairing import pair_sources
+from srdata.building.pairing import Gathered
 from srdata.building.shards import set_id, shard_of
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, Decoder
-from srdata.images.find import find_sources
 from srdata.store.schema import Part
 
 # A failed build decodes this much more, so that one run names most of a folder's bad files.
@@ -23,12 +21,11 @@ _LOOK_AHEAD_PIXELS = 200_000_000
 
 @dataclass(frozen=True)
 class Plan:
-    """``jobs`` are this shard's alone. ``inputs`` are the paths that the whole build reads."""
+    """``jobs`` are this shard's alone."""
 
     jobs: list[Job]
     builder: Builder
     part: Part | None
-    inputs: list[str]
     unpaired: list[str]  #: A line for each LR image that belongs to no HR image.
     passed_over: int
     warnings: list[str]
@@ -40,18 +37,15 @@ class Plan:
 
 
 def make_plan(
-    roots: list[str],
-    lr_dir: Paths | None,
+    gathered: Gathered,
     builder: Builder,
     shard: tuple[int, int] | None,
     threads: int,
     *,
     may_deepen: bool,
 ) -> Plan:
-    """Find and pair the sources. If ``may_deepen``, one deep source makes the recipe uint16."""
-    scale = builder.recipe.scales[0]
-    found, given = find_sources(roots), None if lr_dir is None else find_sources(lr_dir)
-    every, spare = pair_sources(found, given, scale)
+    """Read the headers. If ``may_deepen``, one deep source makes the recipe uint16."""
+    scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
     if may_deepen:  # Shards must agree on the dtype, so each reads every header.
         jobs = _read_headers(every, builder.decoder, scale, threads)
         if any(job.header and job.header.deep for job in jobs):
@@ -64,10 +58,9 @@ def make_plan(
         jobs=jobs,
         builder=builder,
         part=Part(*shard, set_id(every, builder)) if shard else None,
-        inputs=[*roots, *(source.path for job in every for source in job.files)],
         unpaired=unpaired,
-        passed_over=found.passed_over,
-        warnings=found.warnings + (given.warnings if given else []) + unpaired,
+        passed_over=gathered.passed_over,
+        warnings=gathered.warnings + unpaired,
     )
 
 

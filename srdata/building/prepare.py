@@ -17,10 +17,12 @@ from srdata.building.assemble import Assembly
 from srdata.building.build import Builder
 from srdata.building.estimate import Estimate, estimate, foresee
 from srdata.building.output import choose_layout, choose_path, require_replaceable, write_cut
+from srdata.building.pairing import gather
 from srdata.building.plan import Plan, make_plan
 from srdata.building.remote import choose_workers
 from srdata.building.shards import parse_shard
 from srdata.errors import OptionError, SRDataError
+from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import sample_images, short_name
 from srdata.images.reporting import summarise_notes
@@ -55,6 +57,8 @@ def prepare(
     scale: int | Sequence[int] = 3,
     preset: str = "srcnn",
     lr_dir: Paths | None = None,
+    include: Patterns | None = None,
+    exclude: Patterns | None = None,
     layout: str | None = None,
     skip_bad: bool = False,
     max_pixels: int = MAX_PIXELS,
@@ -82,9 +86,10 @@ def prepare(
     roots, name = _choose_images(images_dir, recipe)
     output = choose_path(output_path, name, recipe, which)
 
+    gathered = gather(roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales)
+    require_not_input([output], gathered.inputs)
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
-    plan = make_plan(roots, lr_dir, builder, which, threads, may_deepen=may_deepen)
-    require_not_input([output], plan.inputs)
+    plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen)
     require_replaceable(output, force, plan.part)
     if not skip_bad:
         plan.require_usable(threads, look_ahead=not (dry_run or recipe.paired))

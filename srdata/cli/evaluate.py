@@ -20,6 +20,8 @@ from srdata.scoring.tables import FORMATS
     multiple=True,
     help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
 )
+@options.include
+@options.exclude
 @click.option("--weights", metavar="FILE", help="A checkpoint, or a classic script's state dict.")
 @click.option(
     "--model", metavar="MODULE:FACTORY", help="Your own network; --weights are loaded into it."

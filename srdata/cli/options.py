@@ -107,3 +107,15 @@ max_pixels = click.option(
 device = click.option(
     "--device", default="auto", show_default=True, help="Where the network runs: cpu, cuda, mps."
 )
+include = click.option(
+    "--include",
+    multiple=True,
+    metavar="PATTERN",
+    help="Use only the images that match, as in '*_HR.png'. '*' takes everything. May repeat.",
+)
+exclude = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help="Leave out the images that match, as in 'LR_*'. May repeat.",
+)

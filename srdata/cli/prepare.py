@@ -33,6 +33,8 @@ _HEADINGS = {
 @click.option(
     "--lr-dir", multiple=True, metavar="PATH", help="LR images that you have, matched by name."
 )
+@options.include
+@options.exclude
 @click.option("--skip-bad", is_flag=True, help="Go on without unusable files, and record them.")
 @options.white_level
 @options.max_pixels

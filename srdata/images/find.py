@@ -3,7 +3,7 @@
 import os
 import unicodedata
 import zipfile
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +23,13 @@ class Found:
     sources: list[Source] = field(default_factory=list)
     passed_over: int = 0
     warnings: list[str] = field(default_factory=list)
+    root_of: dict[Source, int] = field(default_factory=dict)  #: Empty if there is one root.
+
+    def by_root(self) -> list[list[Source]]:
+        groups = defaultdict(list)
+        for source in self.sources:
+            groups[self.root_of.get(source)].append(source)
+        return list(groups.values())
 
 
 def sample_images(split: str) -> Path:
@@ -44,7 +51,8 @@ def find_sources(paths: Paths) -> Found:
     seen: set[tuple[str, int | None]] = set()
     unread: list[str] = []
     repeated: list[str] = []
-    for root in roots:
+    numbers: list[int] = []
+    for number, root in enumerate(roots):
         before = len(found.sources) + len(repeated)
         prefix = f"{Path(os.path.abspath(root)).name}/" if len(roots) > 1 else ""
         for source in _candidates(root, prefix):
@@ -58,6 +66,7 @@ def find_sources(paths: Paths) -> Found:
             else:
                 seen.add((source.path, source.member))
                 found.sources.append(source)
+                numbers.append(number)
         if len(found.sources) + len(repeated) == before:
             hint = f" srdata does not read {few(unread)}: convert to PNG." if unread else ""
             raise SRDataError(
@@ -71,6 +80,8 @@ def find_sources(paths: Paths) -> Found:
     if repeated:
         found.warnings.append(f"Given more than once and used once: {few(repeated)}.")
     found.sources = list(_uniquely_named(found.sources))
+    if len(roots) > 1:
+        found.root_of = dict(zip(found.sources, numbers, strict=True))
     return found
 
 

@@ -7,14 +7,18 @@ from srdata.base.notices import warn
 from srdata.base.wording import bullets, few
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, Decoder
-from srdata.images.find import find_sources
+from srdata.images.find import Found, find_sources
 from srdata.images.picture import Picture
 from srdata.images.source import Source
 
 
 def readable_sources(path: str, decoder: Decoder) -> list[Source]:
-    """Return the images in ``path``, or name every one whose header cannot be read."""
-    found, bad = find_sources(path), []
+    return readable(find_sources(path), path, decoder)
+
+
+def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:
+    """Return the images found in ``path``, or name every one whose header cannot be read."""
+    bad = []
     for source in found.sources:
         try:
             decoder.header(source)

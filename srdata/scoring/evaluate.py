@@ -6,6 +6,7 @@ from typing import Any
 
 from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.base.parallel import Progress
+from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import Decoder
 from srdata.images.find import sample_images
 from srdata.scoring.scorer import Evaluation, Scorer
@@ -18,6 +19,8 @@ def evaluate(
     model: Callable[[Any], Any] | str | None = None,
     *,
     scale: int | Sequence[int] | None = None,
+    include: Patterns | None = None,
+    exclude: Patterns | None = None,
     weights: PathLike | None = None,
     results_dir: PathLike | None = None,
     color: str = "y",
@@ -46,7 +49,7 @@ def evaluate(
         model_for, scales = choice.at, scales or tuple(choice.scales)
     if sets is None and not scales:
         scales = (3,)
-    reading = Reading(Decoder(white_level), keys, value_range)
+    reading = Reading(Decoder(white_level), keys, value_range, Filter.of(include, exclude))
     scorer = Scorer(paths, scales, reading, color, shave)
     return scorer.score(
         model_for, None if results_dir is None else os.fspath(results_dir), progress

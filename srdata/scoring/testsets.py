@@ -11,8 +11,10 @@ import numpy as np
 from srdata.base.notices import warn
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
+from srdata.images.choosing import Filter, ground_truth
 from srdata.images.decode import Decoder
-from srdata.images.reporting import picture_with_warnings, readable_sources
+from srdata.images.find import find_sources
+from srdata.images.reporting import picture_with_warnings, readable
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255, to_depth
@@ -24,11 +26,12 @@ from srdata.store.reader import Run, ValueRange
 
 
 class Reading(NamedTuple):
-    """How images are decoded, and how another tool's file is to be understood."""
+    """How images are chosen and decoded, and how another tool's file is to be understood."""
 
     decoder: Decoder = Decoder()
     keys: Sequence[str] | None = None
     value_range: ValueRange | None = None
+    chosen: Filter = Filter()
 
 
 def recolour(planes: Array, color: str, grey_source: bool) -> Array:
@@ -98,14 +101,21 @@ class Case:
 class FolderSet:
     scales: tuple[int, ...] = ()  #: Any.
 
-    def __init__(self, path: str, decoder: Decoder) -> None:
-        self._sources, self._decoder = readable_sources(path, decoder), decoder
+    def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
+        self._decoder = reading.decoder
+        found = reading.chosen.applied(find_sources(path), path)
+        self._sources = {
+            scale: readable(
+                ground_truth(found, path, reading.chosen, self._decoder, scale), path, self._decoder
+            )
+            for scale in wanted
+        }
 
     def names(self, scale: int) -> list[str]:
-        return [source.name for source in self._sources]
+        return [source.name for source in self._sources[scale]]
 
     def cases(self, scale: int) -> Iterator[Case]:
-        for source in self._sources:
+        for source in self._sources[scale]:
             picture = picture_with_warnings(source, self._decoder)
             yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
 
@@ -119,6 +129,11 @@ class FileSet:
             raise SRDataError(
                 f"{path} holds training patches, not whole images. "
                 "Evaluate on the folder of test images, or run `srdata prepare` with --eval."
+            )
+        if reading.chosen:
+            raise OptionError(
+                f"--include and --exclude choose among images, and {path} is a prepared file. "
+                "Give them to `srdata prepare`, or evaluate on the folder."
             )
         if reader.part and reader.part.count > 1:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
@@ -173,4 +188,4 @@ def open_set(path: str, scales: tuple[int, ...], reading: Reading) -> FolderSet 
         with open(path, "rb") as file:
             if file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5"):
                 return FileSet(path, scales, reading)
-    return FolderSet(path, reading.decoder)
+    return FolderSet(path, scales, reading)

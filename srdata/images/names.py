@@ -1,0 +1,71 @@
+"""What the words in an image's path say about it."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+#: Words for a picture as it was taken, and for one that was made from it.
+TRUTH = frozenset(
+    {"hr", "gt", "hq", "truth", "groundtruth", "gtmod", "high", "highres", "hires"}
+    | {"original", "originals", "orig", "target", "label", "sharp", "clean"}
+)
+LOW = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
+MADE = LOW | frozenset(
+    {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
+    | {"input", "inputs", "output", "outputs", "out", "result", "results", "pred", "degraded"}
+)
+_ROLES = TRUTH | MADE
+
+_SCALE = r"([2-9]|1[0-6])"
+_REWRITES = (
+    (re.compile(r"(?<![A-Za-z])(LR|HR|GT|LQ)(?=[a-z]{2})|(?<=[a-z])(?=[A-Z])"), r"\1 "),
+    (re.compile(r"(?<=\d)H\Z"), " hr"),  # As in 001H and 001L.
+    (re.compile(r"(?<=\d)L\Z"), " low"),
+    (re.compile(rf"(?i)(?<![a-z])(?:srf|scale|sf)[_\- ]?x?{_SCALE}(?!\d)"), r" x\1 "),
+    (re.compile(rf"(?i)(?<![a-z\d]){_SCALE}x(?![a-z\d])"), r" x\1 "),
+)
+_WORD = re.compile(r"x(?:[2-9]|1[0-6])(?!\d)|\d+|[^\W\d_]+?(?=x\d|[\W\d_]|\Z)")
+_SCALE_WORD = re.compile(rf"x{_SCALE}")
+
+
+class Words(NamedTuple):
+    """The words of a path's folders and of its stem, in lower case. A scale is spelt ``x4``."""
+
+    folders: tuple[str, ...]
+    stem: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str) -> "Words":
+        folders, _, file = name.rpartition("/")
+        return cls(_split(folders), _split(file.rpartition(".")[0] or file))
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self.folders + self.stem
+
+    @property
+    def role(self) -> str | None:
+        """The last word that says what the picture is: ``baby_GT_bicubic`` is not the truth."""
+        return next((word for word in reversed(self.all) if word in _ROLES), None)
+
+    @property
+    def scales(self) -> set[int]:
+        return {int(word[1:]) for word in self.all if is_scale(word)}
+
+
+def is_scale(word: str) -> bool:
+    return _SCALE_WORD.fullmatch(word) is not None
+
+
+def is_tag(word: str) -> bool:
+    return word in _ROLES or is_scale(word)
+
+
+def untagged(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(word for word in words if not is_tag(word))
+
+
+def _split(text: str) -> tuple[str, ...]:
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    return tuple(_WORD.findall(unicodedata.normalize("NFC", text).casefold()))
