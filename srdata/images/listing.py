@@ -2,11 +2,10 @@
 
 import json
 import os
+import sys
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from encodings.aliases import aliases
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,7 +13,8 @@ from srdata.errors import SRDataError
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _INVISIBLE = "\ufeff\x1a\u200b\u202a"
-_NAMES_COMPARED = 20
+# How Western and Chinese Windows write a name in a plain text file. Such lists have always opened.
+_WINDOWS_NAMES = ("cp1252", "gb18030")
 
 
 class Listed(NamedTuple):
@@ -29,8 +29,6 @@ def read_list(path: str) -> list[Listed]:
     folder = os.path.dirname(path)
     lines = [line for line in _lines(path) if _bare(line)]
     found = {line: _find(line, folder) for line in lines}
-    if lost := [line for line in lines if not (found[line] or line.isascii() or line[0] == "#")]:
-        found |= _find_by_bytes(lost, path)
     return [
         found[line] or Listed(_bare(line), os.path.join(folder, _bare(line)))
         for line in lines
@@ -75,33 +73,6 @@ def _spellings(line: str) -> Iterator[str]:
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):
         yield unquote(bare.removeprefix("file://"))
-    with suppress(UnicodeError):  # The same bytes, where the system's names are not UTF-8.
-        yield os.fsdecode(bare.encode("utf-8", "surrogateescape"))
-
-
-def _find_by_bytes(lines: list[str], path: str) -> dict[str, Listed | None]:
-    """Find the files whose names these lines spell in a list that is not Unicode.
-
-    A few short names cannot show their encoding, so none is guessed: the files that exist decide.
-    """
-
-    def find(line: str, codec: str) -> Listed | None:
-        try:
-            name = line.encode("utf-8", "surrogateescape").decode(codec)
-        except (UnicodeError, LookupError):
-            return None
-        return None if name.isascii() else _find(name, os.path.dirname(path))
-
-    codecs_by_files = defaultdict(list)
-    for codec in sorted(set(aliases.values())):
-        files = filter(None, (find(line, codec) for line in lines[:_NAMES_COMPARED]))
-        codecs_by_files[frozenset(files)].append(codec)
-    most = max(map(len, codecs_by_files))
-    best, *rivals = (files for files in codecs_by_files if len(files) == most)
-    if not best:
-        return {}
-    if rivals:
-        either = " or ".join(sorted(listed.entry for listed in best ^ rivals[0])[:2])
-        raise SRDataError(f"{path} is not Unicode, and may mean {either}. Save it as UTF-8.")
-    codecs = codecs_by_files[best]
-    return {line: next(filter(None, (find(line, c) for c in codecs)), None) for line in lines}
+    for spelling in (sys.getfilesystemencoding(), *_WINDOWS_NAMES):
+        with suppress(UnicodeError):
+            yield bare.encode("utf-8", "surrogateescape").decode(spelling, "surrogateescape")
