@@ -23,7 +23,7 @@ class EpochSampler(SequentialSampler):
         self._place, self._sampler = place, sampler
 
     def set_epoch(self, epoch: int) -> None:
-        self._place.choose(epoch)
+        self._place.follow_trainer(epoch)
         sampler = self._sampler()
         under_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
         if under_lightning and sampler.rank == 0 and not sampler.shares_are_equal:

@@ -111,7 +111,7 @@ class PatchLoader:
                 )
         seed, epoch = (whole_number(name, state[name], 0) for name in ("seed", "epoch"))
         longest = len(replace(self._sampler(), rank=0))  # The state may be another rank's.
-        self._place.go_to(epoch, whole_number("batches", state["batches"], 0, longest))
+        self._place.load(epoch, whole_number("batches", state["batches"], 0, longest))
         self._order = replace(self._order, seed=seed)
 
     # The rest is what Lightning and Accelerate look for on a DataLoader.

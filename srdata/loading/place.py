@@ -10,6 +10,10 @@ from srdata.loading.epochs import Choice, Epochs
 
 T = TypeVar("T")
 
+# A trainer may go through a short loader several times in one of its epochs. Those passes must not
+# be the ones that its next epochs will ask for.
+_EXTRA_PASS = 1 << 32
+
 
 class Place:
     """The one owner of a loader's epoch.
@@ -22,7 +26,8 @@ class Place:
         self._datasets = datasets
         self._seen: list[Choice | None] = [None] * len(datasets)
         self._epoch = self._served = 0
-        self._begun = self._told = False
+        self._begun = self._told = self._loaded = False
+        self._step = 1
 
     def now(self) -> tuple[int, int]:
         if not self._begun:
@@ -32,21 +37,28 @@ class Place:
     def choose(self, epoch: int) -> None:
         """A loaded place in that same epoch is kept."""
         epoch = whole_number("epoch", epoch, 0)
-        resumes = epoch == self._epoch and not self._begun
-        self.go_to(epoch, self._served if resumes else 0)
-
-    def go_to(self, epoch: int, served: int) -> None:
-        self._epoch, self._served, self._begun, self._told = epoch, served, False, True
+        if not (self._loaded and epoch in (self._epoch, self._epoch % _EXTRA_PASS)):
+            self._epoch, self._served, self._loaded = epoch, 0, False
+        self._begun, self._told = False, True
         self._seen = [dataset.choice for dataset in self._datasets]
+
+    def follow_trainer(self, epoch: int) -> None:
+        """Choose ``epoch`` for a trainer that will go on to choose each of the others."""
+        self._step = _EXTRA_PASS
+        self.choose(epoch)
+
+    def load(self, epoch: int, served: int) -> None:
+        self._epoch, self._served, self._loaded = epoch, served, True
+        self.choose(epoch)
 
     def begin(self) -> tuple[int, int]:
         """Return the epoch and the first batch of a pass that starts now."""
         self._follow_datasets()
         if self._begun:  # The last pass was not read to its end, as under Lightning.
-            self._epoch, self._served = self._epoch + 1, 0
+            self._epoch, self._served = self._epoch + self._step, 0
         elif self._epoch == 0 and not self._told:
             self._notice_new_loaders()
-        self._begun = True
+        self._begun, self._loaded = True, False
         return self._epoch, self._served
 
     def counting(self, batches: Iterator[T], epoch: int, served: int) -> Iterator[T]:
@@ -56,7 +68,7 @@ class Place:
                 self._served = count
             yield batch
         if self._epoch == epoch:
-            self._epoch, self._served, self._begun = epoch + 1, 0, False
+            self._epoch, self._served, self._begun = epoch + self._step, 0, False
 
     def _follow_datasets(self) -> None:
         choices = zip((dataset.choice for dataset in self._datasets), self._seen, strict=True)

@@ -73,6 +73,9 @@ def test_lightnings_ranks_share_out_each_epoch(folder, lightning, name):
         "after validation",
         "set_epoch",
         "set_epoch, each step",
+        "max_steps",
+        "two loaders",
+        "two loaders, each step",
         "DataLoader",
     ],
 )

@@ -12,7 +12,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, Subset
 from torchmetrics import MeanMetric
 
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader
@@ -55,6 +55,11 @@ class SetsOneEpoch(Recording):
         self.dataset.set_epoch(1)
 
 
+class Cycling(Recording):
+    def training_step(self, batch):
+        return super().training_step(batch["short"])
+
+
 class WithDataLoader(Recording):
     """The recipe in docs/frameworks.md."""
 
@@ -67,6 +72,12 @@ class WithDataLoader(Recording):
 
 def patch_loader(model):
     return PatchLoader(model.dataset, 10, shuffle=True)
+
+
+def two_loaders(model):
+    """Lightning goes through the short one three times in each epoch of the long one."""
+    short = PatchLoader(Subset(model.dataset, range(18)), 18 // DEVICES, shuffle=True)
+    return {"long": PatchLoader(H5PatchDataset(PATCHES), 18 // DEVICES), "short": short}
 
 
 def trainer(**options):
@@ -109,6 +120,14 @@ def main():
         "after validation": (Recording, patch_loader, after_scoring, {"validate": True}),
         "set_epoch": (SetsEpoch, patch_loader, {}, {}),
         "set_epoch, each step": (SetsEpoch, patch_loader, each_step, {}),
+        "max_steps": (
+            Recording,
+            patch_loader,
+            each_step,
+            {"max_epochs": -1, "max_steps": 18 // DEVICES},
+        ),
+        "two loaders": (Cycling, two_loaders, {}, {}),
+        "two loaders, each step": (Cycling, two_loaders, each_step, {}),
         "DataLoader": (WithDataLoader, None, {}, reloading),
     }
     found = {
