@@ -10,6 +10,7 @@ _MOVED = {
     "srdata.batches": "srdata.loading.batches",
     "srdata.datasets": "srdata.loading.datasets",
     "srdata.epochs": "srdata.loading.epochs",
+    "srdata.loader": "srdata.loading.loader",
 }
 
 

@@ -1,8 +1,10 @@
 """``PatchLoader``: batches straight from the file, with no worker processes."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -114,19 +116,40 @@ class PatchLoader:
         self._place.load(epoch, whole_number("batches", state["batches"], 0, longest))
         self._order = replace(self._order, seed=seed)
 
-    # The rest is what Lightning and Accelerate look for on a DataLoader.
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has a place of its own, so it cannot keep the samplers that move this one."""
+        ours = (EpochSampler, EpochBatches)
+        state = {name: value for name, value in vars(self).items() if not isinstance(value, ours)}
+        return {**state, "_place": copy.copy(self._place)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_place" not in state:  # Pickled by the first release.
+            options = {
+                name: state[f"_{name}"] for name in ("shuffle", "drop_last", "seed", "device")
+            }
+            PatchLoader.__init__(
+                self, self.dataset, self.batch_size, pin_memory=state["_pin"], **options
+            )
+            place = (
+                (state["_epoch"] + 1, 0) if state["_begun"] else (state["_epoch"], state["_served"])
+            )
+            self._place.load(*place)
+
+    # The rest is what Lightning and Accelerate look for on a DataLoader. A program may set
+    # these itself, so they are not read-only.
 
     prefetch_factor = None
 
-    @property
+    @cached_property
     def sampler(self) -> EpochSampler:
         return EpochSampler(self._place, self._sampler)
 
-    @property
+    @cached_property
     def batch_sampler(self) -> EpochBatches:
         return EpochBatches(self._place, self._sampler, self._fetcher)
 
-    @property
+    @cached_property
     def generator(self) -> torch.Generator:
         """Without one, a DataLoader made from this loader would draw from the global generator."""
         return torch.Generator()

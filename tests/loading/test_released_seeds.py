@@ -1,5 +1,6 @@
 """Seeds, states and pickles from the first release give the same pairs in every later one."""
 
+import copy
 import json
 
 import pytest
@@ -48,3 +49,20 @@ from srdata.datasets import H5PatchDataset
 print(H5PatchDataset is srdata.H5PatchDataset is srdata.datasets.TrainDataset)
 """
     assert python(code) == "True\n"
+
+
+def test_a_pickled_loader_goes_on_where_it_was(monkeypatch):
+    monkeypatch.chdir(DATA / "v1")
+    loader = torch.load(DATA / "released/loader.pt", weights_only=False)
+    assert digest(loader) == SERVED["after state"]
+
+
+def test_a_copy_of_a_loader_has_its_own_place():
+    loader = PatchLoader(H5PatchDataset(PATCHES), 7, True, seed=5)
+    assert len(loader.sampler) == len(loader.dataset)
+    twin = copy.copy(loader)
+    twin.sampler.set_epoch(2)
+    first, second, third = SERVED["runs"]["grid"]
+    assert [digest(loader), digest(twin), digest(loader)] == [first, third, second]
+    loader.sampler = loader.batch_sampler = loader.generator = None
+    assert digest(loader) == third
