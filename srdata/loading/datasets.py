@@ -23,10 +23,8 @@ Self = TypeVar("Self", bound="_PairDataset")
 
 
 class _PairDataset(Dataset[Sample]):
-    _finish = Finish()  # A subclass may set ``transform`` before it calls our ``__init__``.
-
     def __init__(self, h5_file: Paths, finish: Finish, pairs: Pairs) -> None:
-        self.h5_file, self._finish = h5_file, finish
+        self.h5_file, self.transform, self._finish = h5_file, finish.transform, finish
         self._serve(pairs)
 
     def _serve(self, pairs: Pairs) -> None:
@@ -45,14 +43,11 @@ class _PairDataset(Dataset[Sample]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.h5_file!r}, {self._pairs.length:,} pairs)"
 
-    @property
-    def transform(self) -> Transform | None:
-        return self._finish.transform
-
-    @transform.setter
-    def transform(self, transform: Transform | None) -> None:
-        self._finish = dataclasses.replace(self._finish, transform=transform)
-        if hasattr(self, "_pairs"):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """``transform`` is a plain attribute, which programs replace and subclasses declare."""
+        super().__setattr__(name, value)
+        if name == "transform" and "_pairs" in vars(self):
+            self._finish = dataclasses.replace(self._finish, transform=value)
             self._track_epochs()
 
     def split(self: Self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
@@ -80,7 +75,7 @@ def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
     epochs = state["_epochs"] or Epochs()
     if epochs.random:
         epochs.track(len(pairs.reader))
-    finish = Finish(state.pop("transform"))
+    finish = Finish(state["transform"])
     return {**state, "_pairs": pairs, "_epochs": epochs, "_finish": finish}
 
 
@@ -89,7 +84,7 @@ class H5PatchDataset(_PairDataset):
 
     Args:
         h5_file: A compact, classic or Caffe file. A list joins files, or the shards of a build.
-        transform: Called as ``transform(lr, hr)``; its result is the sample. If it has a parameter
+        transform: Called as ``transform(lr, hr)``; its result is the sample. If it requires a
             ``generator``, it gets a ``torch.Generator`` that the seed, epoch and index decide.
         patch_size, stride: Re-cut a compact file, in input pixels, as a rebuild would.
         random_crop: Take each pair from a random place on its plane.

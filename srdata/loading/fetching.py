@@ -100,13 +100,15 @@ class Fetcher:
         return self._deliver(default_collate(samples))  # type: ignore[arg-type]
 
     def _deliver(self, batch: Any) -> Any:
-        return tree_map(self._move, tuple(batch) if type(batch) is list else batch)
+        return tree_map(self._move, batch, is_leaf=lambda value: type(value) is list)
 
     def _move(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             # torch keeps a pinned block out of use until the copy from it has finished.
             value = value.pin_memory() if self._pin and value.is_cpu else value
             return value.to(self._device, non_blocking=self._pin)
+        if type(value) is list:  # default_collate turns tuples into lists.
+            return self._deliver(tuple(value))
         # tree_map opens only the kinds of mapping that torch knows.
         return self._deliver(dict(value)) if isinstance(value, Mapping) else value
 

@@ -14,7 +14,7 @@ from srdata.loading.batches import Batch, Sample
 from srdata.loading.order import Draws, mix, random_bits
 from srdata.pixels.levels import Array
 
-#: Called as ``transform(lr, hr)``, with ``generator=`` as well if it has such a parameter.
+#: Called as ``transform(lr, hr)``, with ``generator=`` as well if it requires that.
 Transform: TypeAlias = Callable[..., Any]
 
 
@@ -33,13 +33,13 @@ class Finish:
 
     @cached_property
     def takes_generator(self) -> bool:
-        """A generator that the user has bound to the transform already is left alone."""
+        """One with a default has its own way to be random, which is left alone."""
         function = getattr(self.transform, "forward", self.transform)
         try:
             parameter = inspect.signature(function).parameters.get("generator")  # type: ignore[arg-type]
         except (TypeError, ValueError):  # No transform, or one written in C.
             return False
-        return parameter is not None and parameter.default in (parameter.empty, None)
+        return parameter is not None and parameter.default is parameter.empty
 
     def samples(self, cut: Sample, indices: Array, seeds: Array | None) -> Sequence[Any]:
         """``seeds`` are needed only if the transform ``takes_generator``."""
@@ -70,5 +70,7 @@ class Finish:
 
 def _with_index(sample: Any, index: int) -> Any:
     if isinstance(sample, Mapping):
+        if "index" in sample:
+            raise OptionError('The transform gives an "index" of its own. Leave out with_index.')
         return {**sample, "index": index}
-    return (*sample, index) if type(sample) in (tuple, list) else (sample, index)
+    return (*sample, index) if isinstance(sample, (tuple, list)) else (sample, index)

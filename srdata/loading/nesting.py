@@ -43,7 +43,7 @@ class Nest:
 
     @cached_property
     def whole_images(self) -> bool:
-        return all(isinstance(leaf, H5EvalDataset) for leaf in self.leaves)
+        return all(map(_holds_test_images, self.leaves))
 
     def only(self) -> Inside | None:
         """Return the one leaf, if whole batches can be cut from it."""
@@ -70,6 +70,14 @@ class Nest:
         repeats = np.empty(self._length, np.int64)
         repeats[order] = np.arange(self._length) - np.searchsorted(ranked, ranked)
         return repeats if repeats.any() else None
+
+
+def _holds_test_images(dataset: Any) -> bool:
+    """A user's wrapper is scored as its dataset is, so its attributes are looked at too."""
+    held = [dataset, *getattr(dataset, "__dict__", {}).values()]
+    while any(isinstance(each, Subset) for each in held):
+        held = [each.dataset if isinstance(each, Subset) else each for each in held]
+    return {isinstance(each, H5EvalDataset) for each in held if inside(each)} == {True}
 
 
 def _reads_as(dataset: Any, kind: Any) -> bool:

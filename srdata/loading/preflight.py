@@ -109,7 +109,10 @@ def _cut_batches(dataset: Any, limit: int, survey: Survey) -> bool:
     """Read many pairs at a time, or return False if ``dataset`` must be asked for each."""
     if not _is_indexed(dataset):
         return False
-    nest = Nest(dataset)
+    try:
+        nest = Nest(dataset)
+    except IndexError:  # Asking for each sample names the ones that a Subset has wrong.
+        return False
     source = nest.only()
     if source is None or source.finish.transform is not None:
         return False

@@ -1,5 +1,7 @@
+from collections import namedtuple
 from functools import partial
 from itertools import islice
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -65,7 +67,7 @@ def draw(lr, hr, generator):
 
 
 class Draw(torch.nn.Module):
-    def forward(self, lr, hr, *, generator=None):
+    def forward(self, lr, hr, *, generator):
         return draw(lr, hr, generator)
 
 
@@ -99,6 +101,27 @@ def test_a_transforms_generator_follows_seed_epoch_and_index(patch_file, transfo
 def test_a_generator_that_the_user_bound_is_kept(patch_file):
     dataset = H5PatchDataset(patch_file, partial(draw, generator=torch.Generator().manual_seed(7)))
     assert dataset[0][1] == draw(None, None, torch.Generator().manual_seed(7))[1]
+
+
+def test_a_generator_with_a_default_is_the_transforms_own_affair(patch_file):
+    assert H5PatchDataset(patch_file, lambda lr, hr, generator=None: generator)[0] is None
+
+
+def test_a_transform_can_be_replaced_where_a_subclass_declares_one(patch_file):
+    class Declared(H5PatchDataset):
+        transform = None
+
+    dataset = Declared(patch_file)
+    with mock.patch.object(dataset, "transform", lambda lr, hr: ((lr, lr), hr)):
+        assert type(next(iter(PatchLoader(dataset, 2)))[0]) is tuple
+    assert same(dataset[0], H5PatchDataset(patch_file)[0])
+
+
+def test_an_indexed_namedtuple_is_still_a_pair_to_check(patch_file):
+    dataset = H5PatchDataset(patch_file, namedtuple("Pair", ["lr", "hr"]), with_index=True)
+    assert srdata.check(dataset).hr_shape == (1, 33, 33)
+    with pytest.raises(SRDataError, match="sample 1 could not be read"):
+        srdata.check(Subset(dataset, [0, 10**6]))
 
 
 def test_a_test_image_gets_the_same_generator_every_time(eval_file):

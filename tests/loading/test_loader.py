@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import everything, hashes, joined, same, torchrun
+from seeded_runs import Wrapper
 from torch.utils.data import ConcatDataset, Subset
 
 import srdata
@@ -200,7 +201,12 @@ def test_ranks_share_out_every_test_image_once(eval_file, world, monkeypatch):
 
     monkeypatch.setenv("WORLD_SIZE", str(world))
     dataset = H5EvalDataset(eval_file)
-    for view in (dataset, Subset(dataset, [3, 0, 1]), dataset + Subset(dataset, [2])):
+    for view in (
+        dataset,
+        Subset(dataset, [3, 0, 1]),
+        dataset + Subset(dataset, [2]),
+        Wrapper(dataset),
+    ):
         every = hashes(view[index][1] for index in range(len(view)))
         assert sorted(chain(*shares(view))) == sorted(every)
         assert list(shares(view, distributed=False)) == [every] * world
