@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from srdata.building.given import picture_fault, size_fault
 from srdata.images.decode import BadSource, Decoder, Header
+from srdata.images.sizes import cut_to
 from srdata.images.source import Source
-from srdata.pixels.alignment import misalignment
 from srdata.pixels.levels import Array
 from srdata.recipes.compat import make_classic_planes
 from srdata.recipes.planes import make_planes
@@ -18,12 +19,17 @@ Built: TypeAlias = tuple[Entry, list[Array]]
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """A source with its header and any given LR image, or the ``cause`` that rules it out."""
+    """A source with its header and any given LR image, or the ``cause`` that rules it out.
+
+    ``multiple`` is what HR is cut to, to fit ``lr``. An ``inferred`` pair must show one picture.
+    """
 
     source: Source
     header: Header | None = None
     lr: Source | None = None
     cause: str | None = None
+    multiple: int = 1
+    inferred: bool = False
 
     @property
     def pixels(self) -> int:
@@ -73,11 +79,17 @@ class Builder:
         if hr.itemsize == 2 and self.recipe.dtype == "uint8":
             notes.append("has more than 8 bits, which --dtype uint8 rounds away.")
         if job.lr and lr is not None:
-            scale = self.recipe.scales[0]
-            if cause := size_mismatch(hr.shape, lr.shape, job.lr, scale):
+            sizes = (lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])
+            if cause := size_fault(*sizes, job.lr.name, self.recipe, job.multiple):
                 return Entry({**record, "cause": cause}), []
+            if job.multiple != self.recipe.scales[0]:
+                height, width = cut_to(sizes[1], job.multiple)
+                hr = hr[:height, :width]
+            fault, another_picture = picture_fault(lr, hr, self.recipe.scales[0])
+            if another_picture and job.inferred:
+                return Entry({**record, "cause": f"its LR image {job.lr.name} {fault}"}), []
             record["lr_name"] = job.lr.name
-            if fault := misalignment(hr, lr, scale):
+            if fault:
                 notes.append(f"its LR image {job.lr.name} {fault}")
         if self.recipe.compat:
             planes = make_classic_planes(hr, self.recipe)
@@ -97,15 +109,3 @@ class Builder:
         except BadSource:
             return False
         return hashes == [record[field] for field in ("sha256", "lr_sha256") if field in record]
-
-
-def size_mismatch(
-    hr: tuple[int, ...], lr: tuple[int, ...], source: Source, scale: int
-) -> str | None:
-    """An HR image may be up to ``scale - 1`` pixels too large; it is cropped."""
-    if (hr[0] // scale, hr[1] // scale) == lr[:2]:
-        return None
-    return (
-        f"is {hr[1]}x{hr[0]}, so at x{scale} its LR image {source.name} should be "
-        f"{hr[1] // scale}x{hr[0] // scale}, not {lr[1]}x{lr[0]}. Check --scale and the pairing."
-    )

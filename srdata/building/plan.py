@@ -8,11 +8,14 @@ import numpy as np
 
 from srdata.base.parallel import map_small, ordered_map
 from srdata.base.wording import bullets, count
-from srdata.building.build import Builder, Job, size_mismatch
+from srdata.building.build import Builder, Job
+from srdata.building.given import fits, size_fault
 from srdata.building.pairing import Gathered
 from srdata.building.shards import set_id, shard_of
 from srdata.errors import SRDataError
-from srdata.images.decode import BadSource, Decoder
+from srdata.images.decode import BadSource, Header
+from srdata.images.sizes import Size, common_multiple, cut_to
+from srdata.recipes.recipe import Recipe
 from srdata.store.schema import Part
 
 # A failed build decodes this much more, so that one run names most of a folder's bad files.
@@ -47,12 +50,12 @@ def make_plan(
     """Read the headers. If ``may_deepen``, one deep source makes the recipe uint16."""
     scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
     if may_deepen:  # Shards must agree on the dtype, so each reads every header.
-        jobs = _read_headers(every, builder.decoder, scale, threads)
+        jobs = _read_headers(every, builder, threads)
         if any(job.header and job.header.deep for job in jobs):
             builder = replace(builder, recipe=replace(builder.recipe, dtype="uint16"))
         jobs = shard_of(jobs, shard)
     else:
-        jobs = _read_headers(shard_of(every, shard), builder.decoder, scale, threads)
+        jobs = _read_headers(shard_of(every, shard), builder, threads)
     unpaired = [f"{source.name}: is an LR image with no HR image of its name." for source in spare]
     return Plan(
         jobs=jobs,
@@ -60,26 +63,49 @@ def make_plan(
         part=Part(*shard, set_id(every, builder)) if shard else None,
         unpaired=unpaired,
         passed_over=gathered.passed_over,
-        warnings=gathered.warnings + unpaired,
+        warnings=gathered.warnings + _about_cuts(jobs, scale) + unpaired,
     )
 
 
-def _read_headers(jobs: list[Job], decoder: Decoder, scale: int, threads: int) -> list[Job]:
-    def read(job: Job) -> Job:
+def _read_headers(jobs: list[Job], builder: Builder, threads: int) -> list[Job]:
+    def read(job: Job) -> tuple[Job, list[Header]]:
         headers = []
         for source in job.files:
             try:
-                headers.append(decoder.header(source))
+                headers.append(builder.decoder.header(source))
             except BadSource as error:
-                return replace(job, cause=job.blame(error, source))
-        cause = job.cause
-        if job.lr:
-            hr, lr = ((header.height, header.width) for header in headers)
-            cause = size_mismatch(hr, lr, job.lr, scale)
-            headers[0] = replace(headers[0], deep=headers[0].deep or headers[1].deep)
-        return Job(job.source, None if cause else headers[0], job.lr, cause)
+                return replace(job, cause=job.blame(error, source)), []
+        return job if job.cause else replace(job, header=headers[0]), headers
 
-    return map_small(read, jobs, threads)
+    read_jobs, recipe = map_small(read, jobs, threads), builder.recipe
+    pairs = [(_size(both[1]), _size(both[0])) for _, both in read_jobs if len(both) == 2]
+    multiple = common_multiple(pairs, recipe.scales[0], fits)
+    return [
+        _fitted(job, headers, recipe, multiple) if len(headers) == 2 else job
+        for job, headers in read_jobs
+    ]
+
+
+def _size(header: Header) -> Size:
+    return header.height, header.width
+
+
+def _fitted(job: Job, headers: list[Header], recipe: Recipe, multiple: int) -> Job:
+    """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
+    hr, lr = headers
+    if cause := size_fault(_size(lr), _size(hr), job.files[1].name, recipe, multiple):
+        return replace(job, header=None, cause=cause)
+    height, width = cut_to(_size(hr), multiple)
+    header = replace(hr, width=width, height=height, deep=hr.deep or lr.deep)
+    return replace(job, header=header, multiple=multiple)
+
+
+def _about_cuts(jobs: list[Job], scale: int) -> list[str]:
+    multiples = {job.multiple for job in jobs if job.lr and not job.cause} - {scale}
+    return [
+        f"The LR images were made from HR cut to a multiple of {multiple}, so HR is cut likewise."
+        for multiple in multiples
+    ]
 
 
 def bad_files_error(

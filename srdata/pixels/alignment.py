@@ -6,6 +6,8 @@ from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resample import imresize
 
+NOT_THE_SAME = "does not look like the same picture"
+
 _WINDOW = 256  # LR pixels a side that are compared.
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
 _LEAST_CORRELATION = 0.7
@@ -27,7 +29,7 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
     fits = [_correlation(*_overlap(given, ours, shift)) for shift in tries]
     best = int(fits[1] > fits[0] + 0.002)
     if fits[best] < _LEAST_CORRELATION:
-        return f"does not look like the same picture (correlation {fits[best]:.2f})."
+        return f"{NOT_THE_SAME} (correlation {fits[best]:.2f})."
     rest, error = _small_shift(*_overlap(given, ours, tries[best]))
     down, right = offset = (np.array(tries[best]) + rest) * scale
     if (np.abs(offset) <= _LEAST_SHIFT + 3 * error * scale).all():

@@ -55,9 +55,9 @@ def make_planes(
             blurred = degradation.before_shrinking(hr, white)
             lr = resize(blurred, Fraction(1, scale), small, white, np.float64, round_passes=rounded)
         else:
-            lr = _given(given_lr, pixels.ndim == 2, recipe.color, white)
+            lr = _given(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
         lr = degradation.after_shrinking(lr, white)
-        if recipe.upsampled:
+        if recipe.upsampled and lr.shape[1:] == small:  # A given LR may be enlarged already.
             lr = resize(lr, scale, size, white, recipe.dtype, round_passes=rounded)
         else:
             lr = to_depth(lr, white, recipe.dtype)

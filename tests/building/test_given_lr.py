@@ -104,3 +104,36 @@ def test_given_lr_is_augmented_only_by_turning():
     assert turned.pairs == 4 * srdata.prepare("hr", **options).pairs
     with pytest.raises(SRDataError, match="--blur"):
         srdata.prepare("hr", blur=1, **options)
+
+
+@pytest.mark.parametrize("size", [(160, 200), (162, 203)])
+def test_lr_that_is_enlarged_already_serves_as_it_is(size):
+    hr = photo(162, 203)
+    enlarged = np.asarray(Image.fromarray(hr).filter(ImageFilter.GaussianBlur(2)))[
+        : size[0], : size[1]
+    ]
+    put_image("hr/a.png", hr), put_image("lr/a.png", enlarged)
+    options = {"lr_dir": "lr", "scale": 4, "color": "rgb", "eval": True}
+    ((lr, _),) = H5EvalDataset(srdata.prepare("hr", **options).path)
+    np.testing.assert_array_equal((lr * 255).round().permute(1, 2, 0), enlarged[:160, :200])
+    with pytest.raises(SRDataError, match=r"already enlarged.*--preset srcnn"):
+        srdata.prepare("hr", preset="edsr", **options)
+    put_image("lr/a.png", np.roll(enlarged, 5, axis=1))
+    with pytest.warns(SRDataWarning, match="shifted"):
+        srdata.prepare("hr", **options)
+
+
+@pytest.mark.parametrize(("scale", "multiple"), [(2, 12), (3, 12), (4, 12), (4, 32)])
+def test_lr_made_from_a_cut_hr_is_paired_with_that_cut(scale, multiple):
+    for number, (height, width) in enumerate([(107, 131), (96, 96), (118, 142)]):
+        hr = photo(height, width, number)
+        cut = hr[: height // multiple * multiple, : width // multiple * multiple]
+        put_image(f"original/{number}.png", hr), put_image(f"cut/{number}.png", cut)
+        put_image(f"lr/{number}.png", imresize(cut, 1 / scale))
+    options = {"lr_dir": "lr", "scale": scale, "preset": "fsrcnn"}
+    with pytest.warns(SRDataWarning, match=f"multiple of {multiple}"):
+        built, dry = (srdata.prepare("original", **options, dry_run=d) for d in (False, True))
+    assert (built.content_id, dry.pairs) == (
+        srdata.prepare("cut", **options).content_id,
+        built.pairs,
+    )

@@ -1,0 +1,43 @@
+"""Checking a given LR image against its HR image: first their sizes, and then their pixels."""
+
+from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged, is_small
+from srdata.pixels.alignment import NOT_THE_SAME, misalignment
+from srdata.pixels.levels import Array
+from srdata.pixels.resample import imresize
+from srdata.recipes.recipe import Recipe
+
+
+def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
+    return is_small(lr, hr, scale, multiple) or is_enlarged(lr, hr, scale, multiple)
+
+
+def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> str | None:
+    """``multiple`` is what the HR images of the set were cut to before LR was made."""
+    scale = recipe.scales[0]
+    if is_small(lr, hr, scale, multiple):
+        return None
+    if is_enlarged(lr, hr, scale, multiple):
+        if recipe.upsampled:
+            return None
+        return (
+            f"its LR image {name} is already enlarged to its size, and --preset {recipe.preset} "
+            "takes small inputs. Use --preset srcnn or vdsr."
+        )
+    height, width = (side // scale for side in cut_to(hr, multiple))
+    own = common_multiple([(lr, hr)], scale, fits)
+    way_out = "Check --scale and the pairing."
+    if fits(lr, hr, scale, own):
+        way_out += f" It would fit if cut to a multiple of {own}, which the other pairs are not."
+    return (
+        f"is {hr[1]}x{hr[0]}, so at x{scale} its LR image {name} should be {width}x{height}, "
+        f"not {lr[1]}x{lr[0]}. {way_out}"
+    )
+
+
+def picture_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
+    """Return what is wrong with ``lr``, if anything, and whether it is another picture."""
+    if lr.shape[0] > hr.shape[0] // scale:
+        height, width = cut_to((hr.shape[0], hr.shape[1]), scale)
+        lr = imresize(lr[:height, :width], 1 / scale)
+    fault = misalignment(hr, lr, scale)
+    return fault, fault is not None and fault.startswith(NOT_THE_SAME)
