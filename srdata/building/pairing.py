@@ -1,20 +1,28 @@
 """From the paths that the user gave to a job for each HR image, with its LR image if any."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from srdata.base.options import Paths
-from srdata.base.wording import few
+from srdata.base.wording import count, few
 from srdata.building.build import Job
 from srdata.errors import SRDataError
 from srdata.images.choosing import Filter, ground_truth
-from srdata.images.decode import Decoder
+from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found, find_sources
-from srdata.images.match import is_for_other_scale, match_names
+from srdata.images.match import infer_matches, is_for_other_scale, match_names
 from srdata.images.source import Source
 from srdata.images.truth import find_truth
+from srdata.pixels.likeness import likeness
 
 _LR_TAG = re.compile(r"(\A|[/_\-. ])(lr|lq)([/_\-. x]|\Z)|x\d\.\w+\Z", re.IGNORECASE)
+_UNMATCHED = (
+    "has no LR image of a matching name, such as NAME.png, NAMEx3.png or NAME_LR.png, or it has "
+    "several. Leave out the wrong ones with --exclude."
+)
 
 
 @dataclass(frozen=True)
@@ -49,22 +57,56 @@ def gather(
     given = Filter(exclude=chosen.exclude).applied(given, "--lr-dir")
     highs, lows = _apart(found, given.sources, decoder, scales[0])
     found = ground_truth(replace(found, sources=highs), where, chosen, decoder, scale)
-    jobs, spare = _pair(found.sources, lows, scales[0])
+    jobs, spare, inferences = _pair(found.sources, lows, decoder, scales[0])
     # The LR images of what the user left out are not missed.
-    warnings = found.warnings + given.warnings
+    warnings = found.warnings + given.warnings + inferences
     return Gathered(jobs, [] if chosen else spare, inputs, found.passed_over, warnings)
 
 
-def _pair(highs: list[Source], lows: list[Source], scale: int) -> tuple[list[Job], list[Source]]:
-    matches = match_names([s.name for s in highs], [s.name for s in lows], scale)
-    unmatched = "has no LR image of a matching name, such as NAME.png, NAMEx3.png or NAME_LR.png."
+def _pair(
+    highs: list[Source], lows: list[Source], decoder: Decoder, scale: int
+) -> tuple[list[Job], list[Source], list[str]]:
+    """Return the jobs, the LR images left over, and what was inferred."""
+    named = _partners(match_names, highs, lows, scale)
+    taken = set(named.values())
+    rest = [s for s in highs if s not in named], [s for s in lows if s not in taken]
+    inferred = _partners(infer_matches, *rest, scale) if all(rest) else {}
+    if not _show_the_same(list(inferred.items()), decoder):
+        inferred = {}
+    partners = named | inferred
     jobs = [
-        Job(source, lr=lows[matches[place]]) if place in matches else Job(source, cause=unmatched)
-        for place, source in enumerate(highs)
+        Job(high, lr=partners[high], inferred=high in inferred)
+        if high in partners
+        else Job(high, cause=_UNMATCHED)
+        for high in highs
     ]
-    used = set(matches.values())
-    spare = (source for place, source in enumerate(lows) if place not in used)
-    return jobs, [source for source in spare if not is_for_other_scale(source.name, scale)]
+    taken = set(partners.values())
+    spare = [s for s in lows if s not in taken and not is_for_other_scale(s.name, scale)]
+    notes = [
+        f"Inferred from their names which LR image goes with {count(len(inferred), 'HR image')}, "
+        f"as {low.name} goes with {high.name}. Sizes and pictures are compared to confirm it."
+        for high, low in islice(inferred.items(), 1)
+    ]
+    return jobs, spare, notes
+
+
+def _partners(
+    match: Callable[[list[str], list[str], int], dict[int, int]],
+    highs: list[Source],
+    lows: list[Source],
+    scale: int,
+) -> dict[Source, Source]:
+    places = match([s.name for s in highs], [s.name for s in lows], scale)
+    return {highs[high]: lows[low] for high, low in sorted(places.items())}
+
+
+def _show_the_same(pairs: list[tuple[Source, Source]], decoder: Decoder) -> bool:
+    """Whether any of a few pairs does. The build goes on to compare every one."""
+    for pair in pairs[:: max(1, len(pairs) // 3)]:
+        with suppress(BadSource):
+            if likeness(*(decoder.picture(source).on_white() for source in pair)).same:
+                return True
+    return False
 
 
 def _apart(

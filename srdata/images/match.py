@@ -1,10 +1,14 @@
 """Matching images with the files that were made from them, by name."""
 
+import operator
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import PurePosixPath
+
+from srdata.images.names import Words, untagged
 
 _TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
 _NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")
@@ -39,7 +43,7 @@ def _scales_in(text: str) -> list[int]:
 
 def is_for_other_scale(name: str, scale: int) -> bool:
     """Whether ``name`` says that it belongs to another scale, as ``X2/0001x2.png`` does."""
-    scales = _scales_in(name.casefold())
+    scales = Words.of(name).scales
     return bool(scales) and scale not in scales
 
 
@@ -66,6 +70,43 @@ def match_names(names: Sequence[str], others: Sequence[str], scale: int) -> dict
         if len(matches) == len(names):
             break
     return matches
+
+
+def infer_matches(names: Sequence[str], others: Sequence[str], scale: int) -> dict[int, int]:
+    """Match as ``match_names`` does, but whatever the tags: they are what all of a side share.
+
+    A tag that varies, as in ``0001_128x128``, may follow what is left of the other name.
+    """
+    usable = [place for place, name in enumerate(others) if not is_for_other_scale(name, scale)]
+    usable = usable or list(range(len(others)))
+    ours, theirs = _own_words(names), _own_words([others[place] for place in usable])
+    times = Counter(ours)
+    owners = {words: place for place, words in enumerate(ours) if times[words] == 1}
+    partners = defaultdict(list)
+    for place, words in zip(usable, theirs, strict=True):
+        starts = (words[:length] for length in range(len(words), -1, -1))
+        start = next((start for start in starts if start in times), None)
+        if start is not None and start in owners:
+            partners[owners[start]].append((len(words), place))
+    matches = {}
+    for owner, found in partners.items():
+        shortest = min(found)[0]
+        closest = [place for length, place in found if length == shortest]
+        if len(closest) == 1:
+            matches[owner] = closest[0]
+    return matches
+
+
+def _own_words(names: Sequence[str]) -> list[tuple[str, ...]]:
+    """Return each name's words, less the tags and those that every name has. 007 counts as 7."""
+    each = [untagged(Words.of(name).all) for name in names]
+    shared = reduce(operator.and_, map(Counter, each)) if each else Counter()
+    own = []
+    for words in map(list, map(reversed, each)):  # Tags mostly come last.
+        for word in shared.elements():
+            words.remove(word)
+        own.append(tuple(word.lstrip("0") for word in reversed(words)))
+    return own
 
 
 def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> list[list[int]]:

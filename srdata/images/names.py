@@ -21,6 +21,7 @@ _REWRITES = (
     (re.compile(r"(?<![A-Za-z])(LR|HR|GT|LQ)(?=[a-z]{2})|(?<=[a-z])(?=[A-Z])"), r"\1 "),
     (re.compile(r"(?<=\d)H\Z"), " hr"),  # As in 001H and 001L.
     (re.compile(r"(?<=\d)L\Z"), " low"),
+    (re.compile(r"(?i)(?<=[_\-.])lr([2348])\Z"), r"lr x\1"),
     (re.compile(rf"(?i)(?<![a-z])(?:srf|scale|sf)[_\- ]?x?{_SCALE}(?!\d)"), r" x\1 "),
     (re.compile(rf"(?i)(?<![a-z\d]){_SCALE}x(?![a-z\d])"), r" x\1 "),
 )

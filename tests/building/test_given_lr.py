@@ -137,3 +137,75 @@ def test_lr_made_from_a_cut_hr_is_paired_with_that_cut(scale, multiple):
         srdata.prepare("cut", **options).content_id,
         built.pairs,
     )
+
+
+def write_pairs(high, low, numbers=(1, 4, 10, 11)):
+    for n in numbers:
+        put_image(high.format(n=n, odd=n % 2), photo(64, 80, n))
+        put_image(low.format(n=n, odd=n % 2), imresize(photo(64, 80, n), 1 / 4))
+
+
+def check_pairs(path, count=4):
+    dataset = H5EvalDataset(path)
+    assert len(dataset) == count
+    for lr, hr in dataset:
+        levels = (hr * 255).round().byte()
+        assert (lr * 255).round().byte().equal(imresize(levels, 1 / 4))
+
+
+@pytest.mark.parametrize(
+    ("high", "low"),
+    [
+        ("hr/im{n}_HR_x4.png", "lr/im{n}_LRBI_x4.png"),
+        ("hr/Canon_{n:03}_HR.png", "lr/Canon_{n:03}_LR4.png"),
+        ("hr/{n:04}.png", "lr/{n:04}x4w1.png"),
+        ("hr/{n}.png", "lr/{n}_bicLRx4.png"),
+        ("hr/{n:03}H.png", "lr/{n:03}L.png"),
+        ("hr/big-{n}.png", "lr/thumb {n:05}.bmp"),
+        ("hr/{n}.png", "lr/{n}_noise{odd}.png"),
+        ("hr/{odd}_hr/{n:03}_hr.png", "lr/{odd}_lr/{n:03}_lr4.png"),
+        ("hr/{n}_sharp/001.png", "lr/X4/{n}_small/001.png"),
+        ("hr/清晰{n}.png", "lr/模糊{n}.png"),
+    ],
+)
+def test_tags_that_nobody_listed_are_inferred_and_said(high, low):
+    write_pairs(high, low)
+    with pytest.warns(SRDataWarning, match="Inferred.* 4 HR images, as .* goes with"):
+        check_pairs(srdata.prepare("hr", lr_dir="lr", scale=4, preset="edsr", eval=True).path)
+
+
+@pytest.mark.filterwarnings("ignore:Inferred", "ignore:Used only the ground truth")
+@pytest.mark.parametrize(
+    ("high", "low", "beside"),
+    [
+        ("d/{n:03}H.png", "d/{n:03}L.png", None),
+        ("d/im{n}_HR_x4.png", "d/im{n}_LRBI_x4.png", None),
+        ("d/4/c_{n}_HR.png", "d/4/c_{n}_LR4.png", "d/2/c_{n}_LR2.png"),
+        ("d/i_{n}_SRF_4_HR.png", "d/i_{n}_SRF_4_LR.png", "d/i_{n}_SRF_4_Kim.png"),
+    ],
+)
+def test_one_folder_can_hold_both_halves(high, low, beside):
+    write_pairs(high, low)
+    for n in (1, 4, 10, 11) if beside else ():
+        put_image(beside.format(n=n), imresize(imresize(photo(64, 80, n), 1 / 2), 2))
+    check_pairs(srdata.prepare("d", lr_dir="d", scale=4, preset="edsr", eval=True).path)
+
+
+def test_an_inference_that_the_pictures_deny_is_refused():
+    write_pairs("hr/a{n}.png", "lr/b{n}.png")
+    put_image("lr/b4.png", imresize(photo(64, 80, 4)[::-1], 1 / 4))
+    with pytest.raises(SRDataError, match=r"1 file cannot.*\n  a4\.png: .*b4\.png does not look"):
+        srdata.prepare("hr", lr_dir="lr", scale=4)
+    for n in (1, 10, 11):
+        put_image(f"lr/b{n}.png", imresize(photo(64, 80, n)[::-1], 1 / 4))
+    with pytest.raises(SRDataError, match=r"a1\.png: has no LR image"):
+        srdata.prepare("hr", lr_dir="lr", scale=4)
+
+
+def test_of_several_lr_images_none_is_picked_until_the_rest_are_excluded():
+    write_pairs("hr/{n}.png", "lr/{n}x4w1.png"), write_pairs("hr/{n}.png", "lr/{n}x4w2.png")
+    options = {"lr_dir": "lr", "scale": 4, "preset": "edsr", "eval": True}
+    with pytest.raises(SRDataError, match=r"several.*--exclude"):
+        srdata.prepare("hr", **options)
+    with pytest.warns(SRDataWarning, match="Inferred"):
+        check_pairs(srdata.prepare("hr", exclude=["*w2.png", "11.png"], **options).path, 3)
