@@ -9,10 +9,11 @@ from itertools import islice
 from srdata.base.options import Paths
 from srdata.base.wording import count, few
 from srdata.building.build import Job
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import Filter, ground_truth
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found, find_sources
+from srdata.images.listed_pairs import hr_first
 from srdata.images.match import infer_matches, is_for_other_scale, match_names
 from srdata.images.source import Source
 from srdata.images.truth import find_truth
@@ -44,9 +45,14 @@ def gather(
     scales: tuple[int, ...],
 ) -> Gathered:
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
-    everything = find_sources(roots)
+    everything = hr_first(find_sources(roots, pairs=True), where, decoder)
     found = chosen.applied(everything, where)
-    inputs = [*roots, *(source.path for source in everything.sources)]
+    inputs = [*roots, *(s.path for s in (*everything.sources, *everything.partners.values()))]
+    if found.partners:
+        if lr_dir is not None:
+            raise OptionError(f"{where} lists the LR images already. Leave out --lr-dir.")
+        jobs = [Job(source, lr=found.partners[source]) for source in found.sources]
+        return Gathered(jobs, [], inputs, found.passed_over, found.warnings)
     if lr_dir is None:
         found = ground_truth(found, where, chosen, decoder, scale)
         return Gathered(

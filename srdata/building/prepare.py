@@ -88,6 +88,9 @@ def prepare(
 
     gathered = gather(roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales)
     require_not_input([output], gathered.inputs)
+    if lr_dir is None and any(job.lr for job in gathered.jobs):  # From a list of pairs.
+        recipe, warnings = make_recipe(preset, scale, options, paired=True)
+        builder = replace(builder, recipe=recipe)
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
     plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen)
     require_replaceable(output, force, plan.part)

@@ -7,13 +7,17 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from srdata.base.lookalikes import lookalike_at
 from srdata.base.options import Paths, as_paths
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
-from srdata.images.listing import read_list
+from srdata.images.listing import Listed, read_list
 from srdata.images.source import UNREAD_SUFFIXES, Source, open_zip
+
+#: A file, two from one line of a list, or None for something that is passed over.
+_Candidate: TypeAlias = Source | tuple[Source, Source] | None
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Found:
     passed_over: int = 0
     warnings: list[str] = field(default_factory=list)
     root_of: dict[Source, int] = field(default_factory=dict)  #: Empty if there is one root.
+    partners: dict[Source, Source] = field(default_factory=dict)  #: From a list of pairs.
 
     def by_root(self) -> list[list[Source]]:
         groups = defaultdict(list)
@@ -44,19 +49,29 @@ def short_name(path: str) -> str:
     return Path(os.path.abspath(path)).name if os.path.isdir(path) else Path(path).stem
 
 
-def find_sources(paths: Paths) -> Found:
-    """Return the images in ``paths``. Each path must hold at least one."""
+def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
+    """Return the images in ``paths``. Each path must hold at least one.
+
+    A list of pairs is refused, unless the caller takes ``pairs``.
+    """
     roots = as_paths(paths, "The images")
     found = Found()
     seen: set[tuple[str, int | None]] = set()
     unread: list[str] = []
     repeated: list[str] = []
     numbers: list[int] = []
+    partners: dict[int, Source] = {}
     for number, root in enumerate(roots):
         before = len(found.sources) + len(repeated)
         prefix = f"{Path(os.path.abspath(root)).name}/" if len(roots) > 1 else ""
         for source in _candidates(root, prefix):
-            if source is not None and UNREAD_SUFFIXES.search(source.name):
+            if isinstance(source, tuple):  # One HR image may be listed with several LR images.
+                if not pairs:
+                    raise SRDataError(f"{root} lists pairs. Here, give one folder or column of it.")
+                partners[len(found.sources)] = source[1]
+                found.sources.append(source[0])
+                numbers.append(number)
+            elif source is not None and UNREAD_SUFFIXES.search(source.name):
                 unread.append(source.name)
                 found.passed_over += 1
             elif source is None or (os.path.exists(source.path) and not source.is_image()):
@@ -79,13 +94,14 @@ def find_sources(paths: Paths) -> Found:
         )
     if repeated:
         found.warnings.append(f"Given more than once and used once: {few(repeated)}.")
-    found.sources = list(_uniquely_named(found.sources))
+    found.sources = list(uniquely_named(found.sources))
+    found.partners = {found.sources[place]: partner for place, partner in partners.items()}
     if len(roots) > 1:
         found.root_of = dict(zip(found.sources, numbers, strict=True))
     return found
 
 
-def _candidates(root: str, prefix: str) -> Iterator[Source | None]:
+def _candidates(root: str, prefix: str) -> Iterator[_Candidate]:
     """Yield each file under ``root``, with None for one that is hidden or not a plain file."""
     try:
         if os.path.isdir(root):
@@ -178,15 +194,20 @@ def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
     yield from _in_order(files)
 
 
-def _in_list(root: str) -> Iterator[Source | None]:
-    entries = read_list(root)
+def _in_list(root: str) -> Iterator[_Candidate]:
+    rows = read_list(root)
+    entries = [listed for row in rows for listed in row]
     if entries and not any(os.path.exists(path) for _, path in entries):
         raise SRDataError(
             f"{root} was read as a list of paths, but none of them exists (the first is "
-            f"{entries[0][0][:200]!r}). Give one path a line, absolute or relative to the list."
+            f"{entries[0][0][:200]!r}). Give one path a line, or an HR and an LR path. If they "
+            "are relative, put the list in the folder that they start from, or run srdata there."
         )
+    if len(entries) > len(rows):
+        yield from _listed_pairs(root, rows)
+        return
     for entry, path in entries:
-        name = os.path.basename(entry) if os.path.isabs(entry) else Path(entry).as_posix()
+        name = _listed_name(entry)
         if os.path.isdir(path):
             yield from _in_folder(path, f"{name}/" if name else "")
         elif _is_hidden(os.path.basename(path)) or (
@@ -197,7 +218,22 @@ def _in_list(root: str) -> Iterator[Source | None]:
             yield _on_disk(name, path)
 
 
-def _uniquely_named(sources: list[Source]) -> Iterator[Source]:
+def _listed_name(entry: str) -> str:
+    return os.path.basename(entry) if os.path.isabs(entry) else Path(entry).as_posix()
+
+
+def _listed_pairs(root: str, rows: list[tuple[Listed, ...]]) -> Iterator[_Candidate]:
+    for row in rows:
+        if len(row) != 2 or any(os.path.isdir(path) for _, path in row):
+            raise SRDataError(
+                f"{root} lists pairs, but the line with {row[0].entry[:200]!r} is not two image "
+                "files. Give an HR and an LR image on every line."
+            )
+        first, second = (_on_disk(_listed_name(entry), path) for entry, path in row)
+        yield first, second
+
+
+def uniquely_named(sources: list[Source]) -> Iterator[Source]:
     uses: Counter[str] = Counter()
     for source in sources:
         name = source.name

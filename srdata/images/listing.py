@@ -2,19 +2,26 @@
 
 import json
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from srdata.errors import SRDataError
+from srdata.images.source import IMAGE_SUFFIXES
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _INVISIBLE = "\ufeff\x1a\u200b\u202a"
 # How Western and Chinese Windows write a name in a plain text file. Such lists have always opened.
 _WINDOWS_NAMES = ("cp1252", "gb18030")
+_SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")
+_NUMBER = re.compile(r"[\s,;]\d+\Z")
+_BETWEEN = re.compile(r"[\s,;|]+")
+_MOST_MARKS = 64
 
 
 class Listed(NamedTuple):
@@ -24,16 +31,56 @@ class Listed(NamedTuple):
     path: str
 
 
-def read_list(path: str) -> list[Listed]:
-    """A relative entry is looked for beside the list, and then in the current folder."""
+def read_list(path: str) -> list[tuple[Listed, ...]]:
+    """Return the one or two entries on each line.
+
+    A relative entry is looked for beside the list, and then in the current folder.
+    """
     folder = os.path.dirname(path)
-    lines = [line for line in _lines(path) if _bare(line)]
-    found = {line: _find(line, folder) for line in lines}
-    return [
-        found[line] or Listed(_bare(line), os.path.join(folder, _bare(line)))
-        for line in lines
-        if found[line] or not line.startswith("#")
-    ]
+    rows: list[tuple[Listed, ...]] = []
+    for line in filter(_bare, _lines(path)):
+        if found := _find(line, folder) or _without_numbers(line, folder):
+            rows.append((found,))
+        elif not line.startswith("#"):
+            rows.append(_pair(line, folder) or (_missing(_SHAPE.sub("", _bare(line)), folder),))
+    if len(rows) > 1 and len(rows[1]) == 2 and _is_heading(rows[0]):
+        del rows[0]
+    return rows
+
+
+def _missing(text: str, folder: str) -> Listed:
+    return Listed(_bare(text), os.path.join(folder, _bare(text)))
+
+
+def _without_numbers(line: str, folder: str) -> Listed | None:
+    """BasicSR follows a path with its shape, and a clip with its number of frames as well."""
+    rest = _SHAPE.sub("", _bare(line))
+    found = _find(rest, folder)
+    # Without a shape, numbers are cut only from an image's name: "clip 2" is not "clip".
+    shorter = _NUMBER.sub("", rest)
+    if not found and (rest != _bare(line) or IMAGE_SUFFIXES.search(_bare(shorter))):
+        found = _find(shorter, folder)
+    return found
+
+
+def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
+    """Paths may hold the marks that part them, so each mark is tried until both sides exist."""
+    half_missing = None
+    for mark in islice(_BETWEEN.finditer(line), _MOST_MARKS):
+        sides = line[: mark.start()], _SHAPE.sub("", line[mark.end() :])
+        if not all(map(_bare, sides)):
+            continue
+        first, second = (_find(side, folder) for side in sides)
+        if first and second:
+            return first, second
+        if all(IMAGE_SUFFIXES.search(_bare(side)) for side in sides):
+            half_missing = first or _missing(sides[0], folder), second or _missing(sides[1], folder)
+    return half_missing
+
+
+def _is_heading(row: tuple[Listed, ...]) -> bool:
+    """Whether a row above pairs only names its columns. ``HR,LR`` may name two folders, too."""
+    return not any(IMAGE_SUFFIXES.search(entry) or os.path.isfile(path) for entry, path in row)
 
 
 def _lines(path: str) -> Iterator[str]:
@@ -59,7 +106,7 @@ def _bare(line: str) -> str:
 
 
 def _find(line: str, folder: str) -> Listed | None:
-    for base in (folder, ""):
+    for base in (folder, "") if _bare(line) else ():
         for entry in _spellings(line):
             path = os.path.join(base, os.path.expanduser(entry))
             if os.path.exists(path):

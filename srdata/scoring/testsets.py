@@ -14,6 +14,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import Filter, ground_truth
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
+from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import picture_with_warnings, readable
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import bicubic
@@ -103,7 +104,9 @@ class FolderSet:
 
     def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
         self._decoder = reading.decoder
-        found = reading.chosen.applied(find_sources(path), path)
+        found = reading.chosen.applied(
+            hr_alone(find_sources(path, pairs=True), path, self._decoder), path
+        )
         self._sources = {
             scale: readable(
                 ground_truth(found, path, reading.chosen, self._decoder, scale), path, self._decoder
