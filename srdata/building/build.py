@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from srdata.building.given import picture_fault, size_fault
+from srdata.building.given import colour_fault, picture_fault, size_fault
 from srdata.images.decode import BadSource, Decoder, Header
 from srdata.images.sizes import cut_to
 from srdata.images.source import Source
@@ -89,7 +89,9 @@ class Builder:
             if another_picture and job.inferred:
                 return Entry({**record, "cause": f"its LR image {job.lr.name} {fault}"}), []
             record["lr_name"] = job.lr.name
-            if fault:
+            if mixup := colour_fault(lr, hr, self.recipe.scales[0]):
+                notes.append(mixup)
+            elif fault:
                 notes.append(f"its LR image {job.lr.name} {fault}")
         if self.recipe.compat:
             planes = make_classic_planes(hr, self.recipe)

@@ -2,9 +2,13 @@
 
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged, is_small
 from srdata.pixels.alignment import NOT_THE_SAME, misalignment
+from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array
+from srdata.pixels.mixups import BLOCKS, SWAPPED, has_red_and_blue_swapped, is_full_range
 from srdata.pixels.resample import imresize
 from srdata.recipes.recipe import Recipe
+
+_COMPARED = 480  # HR pixels a side in which colours are compared.
 
 
 def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
@@ -41,3 +45,31 @@ def picture_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
         lr = imresize(lr[:height, :width], 1 / scale)
     fault = misalignment(hr, lr, scale)
     return fault, fault is not None and fault.startswith(NOT_THE_SAME)
+
+
+def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
+    """The words name no file, so that a folder of such images draws one warning."""
+    if hr.ndim == 2:
+        return None
+    ratio = 1 if lr.shape[0] > hr.shape[0] // scale else scale
+    (top, height), (left, width) = (
+        _middle(hr.shape[axis] // scale * scale // ratio, ratio) for axis in (0, 1)
+    )
+    lr = lr[top : top + height, left : left + width]
+    hr = hr[top * ratio : (top + height) * ratio, left * ratio : (left + width) * ratio]
+    truth = to_channels(hr, "y")[0]
+    if has_red_and_blue_swapped(lr, truth):
+        return f"its LR image has {SWAPPED}. Save the LR images again."
+    if lr.ndim == 2 and is_full_range(lr, truth) is False:
+        return (
+            "its LR image holds Y alone, from 16 to 235, but is read as a grey picture from 0 to "
+            "255, and so comes out too pale. Save LR in colour, or HR as Y too."
+        )
+    return None
+
+
+def _middle(side: int, ratio: int) -> tuple[int, int]:
+    """Return a start and a length in whole blocks, so that LR's and HR's thumbnails line up."""
+    length = min(side, max(_COMPARED // ratio, BLOCKS))
+    length = length // BLOCKS * BLOCKS or length
+    return (side - length) // 2, length

@@ -34,26 +34,26 @@ def likeness(picture: Array, other: Array) -> Likeness:
     ratio = picture.shape[1] / other.shape[1]
     small, large = (picture, other) if ratio <= 1 else (other, picture)
     small, large = max(_alignments(small, large), key=lambda pair: _correlation(*pair))
-    coarse = _distance(block_means(_grey(small)), block_means(_grey(large)))
+    coarse = distance(block_means(_grey(small)), block_means(_grey(large)))
     if _correlation(small, large) < _LEAST_CORRELATION and coarse > _CLOSE / 2:
         return Likeness(False)
     if small.shape[:2] != large.shape[:2]:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
     a, b = (_grey(_middle(image)) * (255 / white_of(image.dtype)) for image in (small, large))
-    redrawn = coarse < _CLOSE and _distance(a, b) > max(1, 2 * coarse)
+    redrawn = coarse < _CLOSE and distance(a, b) > max(1, 2 * coarse)
     soft, sharp = sorted(np.abs(np.diff(plane)).sum() for plane in (a, b))
     return Likeness(True, redrawn=redrawn, sharpness_differs=redrawn and soft < 0.9 * sharp)
 
 
-def block_means(pixels: Array) -> Array:
+def block_means(pixels: Array, blocks: int = _THUMBNAIL) -> Array:
     """Return a thumbnail of ``pixels`` (H, W, ...) in 8-bit levels, by averaging blocks."""
     means = pixels
     for axis in (0, 1):
         side = pixels.shape[axis]
-        starts = np.arange(_THUMBNAIL) * side // _THUMBNAIL
+        starts = np.arange(blocks) * side // blocks
         ends = np.maximum(np.append(starts[1:], side), starts + 1)
-        blocks = (means.swapaxes(0, axis)[a:b] for a, b in zip(starts, ends, strict=True))
-        means = np.stack([block.mean(axis=0) for block in blocks], axis)
+        strips = (means.swapaxes(0, axis)[a:b] for a, b in zip(starts, ends, strict=True))
+        means = np.stack([strip.mean(axis=0) for strip in strips], axis)
     return means * (255 / white_of(pixels.dtype))
 
 
@@ -83,5 +83,5 @@ def _correlation(first: Array, second: Array) -> float:
     return float(((a - a.mean()) * (b - b.mean())).mean() / (a.std() * b.std() + 1e-9))
 
 
-def _distance(a: Array, b: Array) -> float:
+def distance(a: Array, b: Array) -> float:
     return float(np.sqrt(np.square(a - b).mean()))

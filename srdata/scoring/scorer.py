@@ -1,26 +1,22 @@
 """Scoring methods on test sets under the papers' protocol."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from srdata.base.notices import warn
 from srdata.base.options import one_of, whole_number
 from srdata.base.parallel import Progress
-from srdata.base.wording import bullets, few
+from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.images.find import find_sources, short_name
-from srdata.images.match import match_results
-from srdata.images.source import Source
+from srdata.images.find import short_name
 from srdata.pixels.enlarger import Enlarger, with_luma
-from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.metrics import psnr, ssim
 from srdata.recipes.recipe import COLORS
+from srdata.scoring.results import Results
 from srdata.scoring.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
 
 
@@ -90,30 +86,14 @@ class Scorer:
         progress: Progress | None = None,
     ) -> Evaluation:
         models = {scale: model_for(scale) for _, _, scale in self._tasks} if model_for else {}
-        results = [
-            _find_results(results_dir, dataset, images.names(scale), scale) if results_dir else []
-            for dataset, images, scale in self._tasks
-        ]
-        uses = Counter(source for files in results for source in files)
-        if reused := [source.name for source, times in uses.items() if times > 1]:
-            raise SRDataError(
-                f"{few(reused)} in {results_dir} would be scored more than once. Give one set and "
-                "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
-            )
-        total, done = sum(len(images.names(scale)) for _, images, scale in self._tasks), 0
+        results = self._find_results(results_dir) if results_dir else [None] * len(self._tasks)
+        total, done = sum(len(images.sizes(scale)) for _, images, scale in self._tasks), 0
         rows = []
-        for (dataset, images, scale), files in zip(self._tasks, results, strict=True):
+        for (dataset, images, scale), theirs in zip(self._tasks, results, strict=True):
             scores = defaultdict(list)
             for place, case in enumerate(images.cases(scale)):
-                plain, truth = self._bicubic(case)
-                outputs = {"bicubic": plain}
-                if models:
-                    outputs[_unused(models[scale].name, outputs)] = self._run(models[scale], case)
-                if results_dir:
-                    name = _unused(Path(os.path.abspath(results_dir)).name, outputs)
-                    outputs[name] = self._read(files[place], case, truth)
-                for method, output in outputs.items():
-                    scores[method].append(self._compare(case, output, truth))
+                for method, score in self._scores(case, models.get(scale), theirs, place):
+                    scores[method].append(score)
                 done += 1
                 if progress:
                     progress(done, total)
@@ -128,6 +108,34 @@ class Scorer:
         )
         return Evaluation(rows, protocol)
 
+    def _find_results(self, folder: str) -> Sequence[Results | None]:
+        results = [
+            Results(folder, dataset, images.sizes(scale), scale, self._decoder)
+            for dataset, images, scale in self._tasks
+        ]
+        uses = Counter(source for each in results for source in each.sources)
+        if reused := [source.name for source, times in uses.items() if times > 1]:
+            raise SRDataError(
+                f"{few(reused)} in {folder} would be scored more than once. Give one set and "
+                "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
+            )
+        return results
+
+    def _scores(
+        self, case: Case, model: Enlarger | None, results: Results | None, place: int
+    ) -> Iterator[tuple[str, ImageScore]]:
+        if results and results.multiple != case.scale:
+            case = case.cut_to(results.multiple)
+        plain, truth = self._bicubic(case)
+        yield "bicubic", self._compare(case, plain, truth)
+        methods = ["bicubic"]
+        if model:
+            methods.append(_unused(model.name, methods))
+            yield methods[-1], self._compare(case, self._run(model, case), truth)
+        if results:
+            output = results.read(place, case, truth, self._color)
+            yield _unused(results.name, methods), self._compare(case, output, truth)
+
     def _bicubic(self, case: Case) -> tuple[Array, Array]:
         lr, hr = case.pair(self._color, upsampled=True)
         return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
@@ -139,26 +147,6 @@ class Scorer:
             output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], output)
         return recolour(to_depth(output, 255, np.uint8), self._color, case.grey)
 
-    def _read(self, source: Source, case: Case, truth: Array) -> Array:
-        pixels = self._decoder.picture(source).on_white()
-        height, width = truth.shape[1:]
-        spare = pixels.shape[0] - height, pixels.shape[1] - width
-        if min(spare) < 0 or max(spare) >= case.scale:
-            raise SRDataError(
-                f"{source.name} is {pixels.shape[1]}x{pixels.shape[0]}, but {case.name} at "
-                f"x{case.scale} is {width}x{height}. A result must be the LR image enlarged, "
-                "with no border removed."
-            )
-        if any(spare):
-            warn(
-                f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
-                "bottom. If they were stretched to that size, they are misaligned and score low."
-            )
-        if pixels.ndim == 2 and self._color == "rgb" and not case.grey:
-            raise SRDataError(f"{source.name} is grey, so it cannot be scored with --color rgb.")
-        planes = np.moveaxis(np.atleast_3d(pixels)[:height, :width], 2, 0)
-        return recolour(to_depth(planes, white_of(planes.dtype), np.uint8), self._color, case.grey)
-
     def _compare(self, case: Case, output: Array, truth: Array) -> ImageScore:
         shave = case.scale if self._shave is None else self._shave
         try:
@@ -168,22 +156,5 @@ class Scorer:
         return ImageScore(case.name, *values)
 
 
-def _unused(name: str, outputs: dict[str, Array]) -> str:
-    return f"{name} (2)" if name in outputs else name
-
-
-def _find_results(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
-    own = os.path.join(folder, dataset)
-    has_own = os.path.isdir(own) and os.path.basename(dataset) == dataset
-    sources = find_sources(own if has_own else folder).sources
-    matches = match_results(names, [source.name for source in sources], scale)
-    if unclear := [
-        f"{name}: {few([sources[number].name for number in found]) or 'none'}"
-        for name, found in zip(names, matches, strict=True)
-        if len(found) != 1
-    ]:
-        raise SRDataError(
-            f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
-            f"it, as in bird.png or bird_x3.png. These have none or several:{bullets(unclear)}"
-        )
-    return [sources[number] for (number,) in matches]
+def _unused(name: str, taken: list[str]) -> str:
+    return f"{name} (2)" if name in taken else name

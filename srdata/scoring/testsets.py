@@ -16,6 +16,7 @@ from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import picture_with_warnings, readable
+from srdata.images.sizes import Size, cut_to
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255, to_depth
@@ -61,6 +62,19 @@ class Case:
     def native(self) -> str | None:
         """The one colour model that a file offers, or None if both are to be had."""
         return None if self.stored is None else "y" if len(self.stored[1]) == 1 else "rgb"
+
+    def cut_to(self, multiple: int) -> "Case":
+        """Return the case as it would be if HR had been cut to ``multiple`` at its far edges."""
+        if self.stored is None:
+            assert self.picture is not None
+            height, width = cut_to((self.picture.shape[0], self.picture.shape[1]), multiple)
+            return replace(self, picture=self.picture[:height, :width])
+        lr, hr = self.stored
+        height, width = cut_to((hr.shape[1], hr.shape[2]), multiple)
+        ratio = hr.shape[1] // lr.shape[1]
+        return replace(
+            self, stored=(lr[:, : height // ratio, : width // ratio], hr[:, :height, :width])
+        )
 
     def pair(self, color: str, upsampled: bool) -> tuple[Array, Array]:
         """Return LR and HR (C, H, W) as float32 from 0 to 255."""
@@ -114,8 +128,10 @@ class FolderSet:
             for scale in wanted
         }
 
-    def names(self, scale: int) -> list[str]:
-        return [source.name for source in self._sources[scale]]
+    def sizes(self, scale: int) -> list[tuple[str, Size]]:
+        """Return the name and the size of each HR image."""
+        headers = {source.name: self._decoder.header(source) for source in self._sources[scale]}
+        return [(name, (header.height, header.width)) for name, header in headers.items()]
 
     def cases(self, scale: int) -> Iterator[Case]:
         for source in self._sources[scale]:
@@ -175,8 +191,9 @@ class FileSet:
     def _indices(self, scale: int) -> list[int]:
         return [index for index, value in enumerate(self._scale_of) if value == scale]
 
-    def names(self, scale: int) -> list[str]:
-        return [self._names[index] for index in self._indices(scale)]
+    def sizes(self, scale: int) -> list[tuple[str, Size]]:
+        shapes = {index: self._reader.shapes(index)[1] for index in self._indices(scale)}
+        return [(self._names[index], (shape[1], shape[2])) for index, shape in shapes.items()]
 
     def cases(self, scale: int) -> Iterator[Case]:
         recipe = self._reader.recipe

@@ -209,3 +209,23 @@ def test_of_several_lr_images_none_is_picked_until_the_rest_are_excluded():
         srdata.prepare("hr", **options)
     with pytest.warns(SRDataWarning, match="Inferred"):
         check_pairs(srdata.prepare("hr", exclude=["*w2.png", "11.png"], **options).path, 3)
+
+
+@pytest.mark.parametrize("enlarged", [False, True])
+def test_lr_with_red_and_blue_exchanged_draws_one_warning(enlarged):
+    for number in range(3):
+        lr = imresize(photo(121, 150, number)[:120, :148, ::-1], 1 / 4)
+        put_image(f"hr/{number}.png", photo(121, 150, number))
+        put_image(f"lr/{number}.png", imresize(lr, 4) if enlarged else lr)
+    with pytest.warns(
+        SRDataWarning, match=r"0\.png, 1\.png, 2\.png: .*red and blue.*BGR"
+    ) as caught:
+        srdata.prepare("hr", lr_dir="lr", scale=4)
+    assert len(caught) == 1
+
+
+def test_grey_lr_for_colour_hr_warns_only_if_it_holds_y():
+    lr = imresize(HR, 1 / 4)
+    assert not build(np.asarray(Image.fromarray(lr).convert("L"))).warnings
+    with pytest.warns(SRDataWarning, match="holds Y alone"):
+        build(srdata.rgb_to_y(lr))

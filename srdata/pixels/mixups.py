@@ -1,0 +1,37 @@
+"""Colour mistakes that leave a picture recognisable, and so pass unseen while they cost decibels.
+
+Each compares a picture with the Y of its ground truth, from 0 to 255, at the scale of thumbnails.
+"""
+
+import numpy as np
+
+from srdata.pixels.color import rgb_to_y
+from srdata.pixels.levels import Array
+from srdata.pixels.likeness import block_means, distance
+
+BLOCKS = 8  # A side of a thumbnail so coarse that blur and noise do not show in it.
+_NOTICEABLE = 0.75  # 8-bit levels. Rounding and resampling alone stay under this.
+
+SWAPPED = "red and blue exchanged, as when OpenCV's BGR order is saved or read as RGB"
+
+
+def has_red_and_blue_swapped(pixels: Array, truth: Array) -> bool:
+    if pixels.ndim == 2:
+        return False
+    means = block_means(pixels, BLOCKS)
+    as_it_is, swapped = (rgb_to_y(rgb, data_range=255) for rgb in (means, means[..., ::-1]))
+    return _fits_better(swapped, as_it_is, block_means(truth, BLOCKS))
+
+
+def is_full_range(grey: Array, truth: Array) -> bool | None:
+    """Whether ``grey`` runs from 0 to 255, and not from 16 to 235 as Y does. None if in doubt."""
+    as_y, target = block_means(grey, BLOCKS), block_means(truth, BLOCKS)
+    converted = rgb_to_y(np.dstack([as_y] * 3), data_range=255)
+    if _fits_better(converted, as_y, target):
+        return True
+    return False if _fits_better(as_y, converted, target) else None
+
+
+def _fits_better(first: Array, second: Array, target: Array) -> bool:
+    error = distance(second, target)
+    return error > _NOTICEABLE and distance(first, target) < error / 2

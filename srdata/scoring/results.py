@@ -1,0 +1,111 @@
+"""The images that another tool wrote, found and read for scoring."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from srdata.base.notices import warn
+from srdata.base.wording import bullets, few
+from srdata.errors import SRDataError
+from srdata.images.decode import Decoder
+from srdata.images.find import find_sources
+from srdata.images.match import match_results
+from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
+from srdata.images.source import Source
+from srdata.pixels.alignment import misalignment
+from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
+from srdata.pixels.resample import imresize
+from srdata.scoring.testsets import Case, recolour
+
+
+class Results:
+    """One result for each image of a set. ``multiple`` is what their HR images were cut to."""
+
+    def __init__(
+        self,
+        folder: str,
+        dataset: str,
+        sizes: Sequence[tuple[str, Size]],
+        scale: int,
+        decoder: Decoder,
+    ) -> None:
+        self.sources = _find(folder, dataset, [name for name, _ in sizes], scale)
+        self.name = os.path.basename(os.path.abspath(folder))
+        self._folder, self._decoder = folder, decoder
+        headers = map(decoder.header, self.sources)
+        pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
+        self.multiple = common_multiple(pairs, scale, is_enlarged)
+        for source, (name, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
+            if not is_enlarged(size, hr, scale, self.multiple):
+                raise _wrong_size(source, size, name, cut_to(hr, self.multiple), scale)
+        if self.multiple != scale:
+            warn(
+                f"The results in {folder} were made from {dataset} cut to a multiple of "
+                f"{self.multiple}. Every row at x{scale} is scored on that cut, and so differs a "
+                "little from tables that use the whole images."
+            )
+
+    def read(self, place: int, case: Case, truth: Array, color: str) -> Array:
+        """Return a result as 8-bit planes like ``truth``."""
+        source, (height, width) = self.sources[place], truth.shape[1:]
+        pixels = self._decoder.picture(source).on_white()
+        if pixels.shape[:2] != (height, width):
+            warn(
+                f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
+                "bottom. If they were stretched to that size, they are misaligned and score low."
+            )
+        pixels = to_depth(pixels[:height, :width], white_of(pixels.dtype), np.uint8)
+        luma = recolour(truth, "y", case.grey)[0]
+        if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
+            _require_aligned(source, pixels, luma, case.scale)
+        if has_red_and_blue_swapped(pixels, luma):
+            warn(f"Results in {self._folder} have {SWAPPED}, and so score too low.")
+        if pixels.ndim == 2 and not case.grey:
+            pixels = self._grey_for_colour(source, pixels, luma, truth)
+        return recolour(np.moveaxis(np.atleast_3d(pixels), 2, 0), color, case.grey)
+
+    def _grey_for_colour(self, source: Source, grey: Array, luma: Array, truth: Array) -> Array:
+        """One channel is taken as Y, unless it is plainly a grey picture."""
+        if len(truth) == 3 and not (truth == truth[0]).all():
+            raise SRDataError(f"{source.name} is grey, so it cannot be scored with --color rgb.")
+        if len(truth) == 1 and not is_full_range(grey, luma):
+            return grey
+        warn(
+            f"Results in {self._folder} are grey, from 0 to 255, but their ground truth is stored "
+            "as RGB, whose Y runs from 16 to 235. They are scored as three equal channels."
+        )
+        return np.dstack([grey] * 3)
+
+
+def _require_aligned(source: Source, pixels: Array, luma: Array, scale: int) -> None:
+    if misalignment(luma, imresize(pixels, 1 / scale), scale):
+        raise SRDataError(
+            f"{source.name} is smaller than its HR image, and does not start at its top left. "
+            "A result must be the LR image enlarged, with no border removed."
+        )
+
+
+def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> SRDataError:
+    return SRDataError(
+        f"{source.name} is {size[1]}x{size[0]}, but {name} at x{scale} is {hr[1]}x{hr[0]}. "
+        "A result must be the LR image enlarged, with no border removed."
+    )
+
+
+def _find(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
+    own = os.path.join(folder, dataset)
+    has_own = os.path.isdir(own) and os.path.basename(dataset) == dataset
+    sources = find_sources(own if has_own else folder).sources
+    matches = match_results(names, [source.name for source in sources], scale)
+    if unclear := [
+        f"{name}: {few([sources[number].name for number in found]) or 'none'}"
+        for name, found in zip(names, matches, strict=True)
+        if len(found) != 1
+    ]:
+        raise SRDataError(
+            f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
+            f"it, as in bird.png or bird_x3.png. These have none or several:{bullets(unclear)}"
+        )
+    return [sources[number] for (number,) in matches]

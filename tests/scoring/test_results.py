@@ -1,0 +1,86 @@
+"""Other tools' results, saved in the ways that change a score."""
+
+import numpy as np
+import pytest
+from helpers import photo, put_image
+from PIL import Image
+
+import srdata
+from srdata import SRDataError, SRDataWarning, evaluate, imresize
+
+SIZES = [(107, 131), (96, 96), (118, 142)]
+
+
+def write(folder, make):
+    for number, size in enumerate(SIZES):
+        put_image(f"{folder}/{number}.png", np.ascontiguousarray(make(photo(*size, number))))
+
+
+def cut(image, multiple):
+    return image[: len(image) // multiple * multiple, : image.shape[1] // multiple * multiple]
+
+
+def blurred(image, multiple=4):
+    return imresize(imresize(cut(image, multiple), 1 / 4), 4)
+
+
+def grey(image):
+    return np.asarray(Image.fromarray(image).convert("L"))
+
+
+@pytest.fixture(params=["folder", "file"])
+def test_set(request):
+    """Return what writes a set, and gives its folder or a file that holds only its Y."""
+
+    def make(name, change):
+        write(name, change)
+        return name if request.param == "folder" else srdata.prepare(name, scale=4, eval=True).path
+
+    return make
+
+
+def test_results_with_red_and_blue_exchanged_draw_a_warning(test_set):
+    path = test_set("hr", lambda image: image)
+    write("right", blurred), write("wrong", lambda image: blurred(image)[..., ::-1])
+    right = evaluate(path, scale=4, results_dir="right")[1].psnr
+    with pytest.warns(SRDataWarning, match="in wrong have red and blue exchanged"):
+        assert evaluate(path, scale=4, results_dir="wrong")[1].psnr < right
+
+
+def test_a_grey_result_scores_the_same_in_one_channel_as_in_three(test_set):
+    path = test_set("hr", lambda image: np.dstack([grey(image)] * 3))
+    write("one", lambda image: blurred(grey(image)))
+    write("three", lambda image: np.dstack([blurred(grey(image))] * 3))
+    for color in ("y", "rgb") if path == "hr" else ("y",):
+        expected = evaluate(path, scale=4, results_dir="three", color=color)[1].psnr
+        with pytest.warns(SRDataWarning, match="stored as RGB, whose Y runs from 16 to 235"):
+            assert evaluate(path, scale=4, results_dir="one", color=color)[1].psnr == expected
+
+
+def test_results_made_from_a_cut_set_are_scored_on_that_cut(test_set):
+    write("results", lambda image: blurred(image, 12))
+    expected = evaluate(
+        test_set("cut", lambda image: cut(image, 12)), scale=4, results_dir="results"
+    )
+    whole = test_set("whole", lambda image: image)
+    with pytest.warns(SRDataWarning, match="cut to a multiple of 12"):
+        plain, theirs = evaluate(whole, scale=4, results_dir="results")
+    assert (plain.psnr, theirs.psnr) == (
+        pytest.approx(expected[0].psnr, abs=0.02),
+        expected[1].psnr,
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The results")
+def test_a_shaved_border_is_not_taken_for_a_cut():
+    put_image("hr/a.png", photo(128, 128))
+    put_image("results/a.png", blurred(photo(128, 128))[4:-4, 4:-4])
+    with pytest.raises(SRDataError, match="no border removed"):
+        evaluate("hr", scale=4, results_dir="results")
+
+
+def test_rcans_own_results_draw_no_warning(reference):
+    _, theirs = evaluate(
+        reference / "Set5", scale=4, results_dir=reference / "published/RCAN_Set5_x4"
+    )
+    assert theirs.psnr == pytest.approx(32.61, abs=0.005)
