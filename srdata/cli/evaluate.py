@@ -58,7 +58,9 @@ def command(
     with progress_bar("image") as progress:
         result = evaluate(sets or None, **flags, progress=progress)
     if as_json:
-        rows = [{**asdict(row), "protocol": result.protocol} for row in result]
+        rows = [
+            {**asdict(row), "images": row.images, "protocol": result.protocol} for row in result
+        ]
         print_json(
             [{k: v for k, v in row.items() if per_image or k != "per_image"} for row in rows]
         )

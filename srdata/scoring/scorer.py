@@ -38,6 +38,10 @@ class Row:
     ssim: float
     per_image: list[ImageScore]
 
+    @property
+    def images(self) -> int:
+        return len(self.per_image)
+
 
 @dataclass(frozen=True)
 class Evaluation:

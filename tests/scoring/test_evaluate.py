@@ -213,3 +213,14 @@ def test_a_module_that_cannot_change_mode_is_scored(images):
     model = torch.export.export(torch.nn.ReLU(), example, dynamic_shapes=(free,)).module()
     plain, ours = evaluate(images, model, scale=3)
     assert ours.psnr == pytest.approx(plain.psnr, abs=1e-3)
+
+
+def test_every_format_says_how_many_images_a_score_covers(images):
+    def table(*flags):
+        return cli("evaluate", images, images / "img00.png", "--scale", 2, 3, *flags).stdout
+
+    for style in ("text", "markdown", "latex"):
+        assert "4 images of photos. 1 image of img00." in table("--format", style)
+    rows = csv.DictReader(table("--format", "csv").splitlines())
+    assert [int(row["images"]) for row in rows] == [4, 4, 1, 1]
+    assert [row["images"] for row in json.loads(table("--json"))] == [4, 4, 1, 1]
