@@ -20,11 +20,16 @@ from srdata.images.sizes import Size, cut_to
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255, to_depth
+from srdata.pixels.likeness import distance
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
+from srdata.recipes.recipe import Recipe
 from srdata.store.opening import open_reader
-from srdata.store.reader import Run, ValueRange
+from srdata.store.reader import Reader, Run, ValueRange
+
+# In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.
+_ROUNDING = 0.55
 
 
 class Reading(NamedTuple):
@@ -161,7 +166,7 @@ class FileSet:
         if recipe is None or recipe.compat:
             origin = "was built with --compat" if recipe else "looks like a classic script's file"
             warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
-        elif recipe.degraded or recipe.paired or recipe.dtype == "uint8":
+        elif recipe.degraded or not _has_bicubic_lr(reader, recipe):
             warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
         self.scales = recipe.scales if recipe else self._foreign_scale(path, wanted)
         if wanted and not set(wanted) & set(self.scales):
@@ -201,6 +206,21 @@ class FileSet:
         for index in self._indices(scale):
             stored = self._reader.pair(index, 255)
             yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
+
+
+def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
+    """Given LR images count if they are within rounding of ours, as MATLAB's own files are."""
+    if not recipe.paired:  # Only a small Y input loses anything by being stored in 8 bits.
+        return recipe.dtype != "uint8" or recipe.upsampled or recipe.color == "rgb"
+    scale, distances = recipe.scales[0], []
+    for index in range(len(reader)):
+        lr, hr = reader.pair(index, 255)
+        ours = bicubic(hr, 1 / scale).clip(0, 255)
+        ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
+        edge = min(4 * scale if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
+        inner = np.s_[:, edge : -edge or None, edge : -edge or None]  # Tools pad in their own ways.
+        distances.append(distance(lr[inner], ours[inner]))
+    return sum(distances) <= _ROUNDING * len(distances)
 
 
 def open_set(path: str, scales: tuple[int, ...], reading: Reading) -> FolderSet | FileSet:

@@ -2,12 +2,13 @@ import csv
 import json
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import cli, photo, slow_luma, slow_resize
+from helpers import cli, photo, put_image, slow_luma, slow_resize
 from PIL import Image
 
 import srdata
@@ -224,3 +225,25 @@ def test_every_format_says_how_many_images_a_score_covers(images):
     rows = csv.DictReader(table("--format", "csv").splitlines())
     assert [int(row["images"]) for row in rows] == [4, 4, 1, 1]
     assert [row["images"] for row in json.loads(table("--json"))] == [4, 4, 1, 1]
+
+
+@pytest.mark.parametrize("scale", [2, 3, 4])
+@pytest.mark.parametrize("preset", ["srcnn", "fsrcnn", "edsr"])
+def test_matlabs_own_lr_files_score_as_bicubic_with_no_warning(reference, scale, preset):
+    folder = reference / f"matlab/x{scale}"
+    built = srdata.prepare(
+        folder / "HR", lr_dir=folder / "LR", scale=scale, preset=preset, eval=True
+    )
+    assert evaluate(built.path)[0].psnr == pytest.approx(BICUBIC["Set5"][scale][0], abs=0.03)
+
+
+@pytest.mark.parametrize("kernel", ["BICUBIC", "BILINEAR", "LANCZOS", "BOX"])
+def test_given_lr_draws_a_warning_unless_it_is_bicubic(kernel):
+    hr = photo(120, 160)
+    put_image("hr/a.png", hr)
+    put_image(
+        "lr/a.png", np.asarray(Image.fromarray(hr).resize((40, 30), Image.Resampling[kernel]))
+    )
+    path = srdata.prepare("hr", lr_dir="lr", scale=4, eval=True).path
+    with nullcontext() if kernel == "BICUBIC" else pytest.warns(SRDataWarning, match="not exact"):
+        evaluate(path)
