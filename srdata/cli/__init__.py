@@ -52,10 +52,16 @@ class _Commands(click.Group):
             if isinstance(error, KeyboardInterrupt):
                 message, status = "Interrupted.", 143 if isinstance(error, _Terminated) else 130
             elif isinstance(error, MemoryError):
-                message = "Error: out of memory. Lower --jobs or --max-pixels, or close programs."
+                message = f"Error: out of memory. {self._ways_to_save_memory(ctx)}"
             for text in (message, *getattr(error, "__notes__", ())):
                 click.echo(_indented(text), err=True)
             ctx.exit(status)
+
+    def _ways_to_save_memory(self, ctx: click.Context) -> str:
+        command = self.get_command(ctx, ctx.invoked_subcommand or "")
+        flags = {flag for option in command.params for flag in option.opts} if command else set()
+        ways = [f"lower {flag}" for flag in ("--jobs", "--tile", "--batch-size") if flag in flags]
+        return f"Close other programs, or {' or '.join(ways) or 'use smaller images'}."
 
 
 def _indented(message: str) -> str:

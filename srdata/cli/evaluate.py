@@ -42,6 +42,7 @@ from srdata.scoring.tables import FORMATS
 @click.option("--per-image", is_flag=True, help="Add each image's scores.")
 @options.device
 @options.white_level
+@options.max_pixels
 @options.keys
 @options.value_range
 @options.as_json

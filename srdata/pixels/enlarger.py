@@ -7,8 +7,12 @@ import numpy as np
 
 from srdata.errors import SRDataError
 from srdata.pixels.color import RGB_PER_Y
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.resample import imresize
+from srdata.pixels.tiling import tiles
+
+LARGEST_WHOLE = 1 << 19  # Input pixels. The images of Set5, Set14 and BSD100 are smaller.
+_PIECE = 192
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,18 @@ class Enlarger:
         if not np.isfinite(out).all():
             raise SRDataError(f"{self.name} gave NaN or infinite values. Check its weights.")
         return out.astype(np.float64) * 255
+
+    def in_pieces(self, planes: Array, *, rounded: bool = False) -> Array:
+        """Run on a large input a piece at a time, if the halo is known. The result is the same."""
+        _, height, width = planes.shape
+        ratio, halo = (1, self.halo * self.scale) if self.upsampled else (self.scale, self.halo)
+        side = _PIECE if halo and height * width > LARGEST_WHOLE else max(height, width)
+        shape = self.channels, height * ratio, width * ratio
+        out = np.empty(shape, np.uint8 if rounded else np.float64)
+        for tile in tiles(height, width, side, halo):
+            piece = self(planes[tile.window])[tile.inner(ratio)]
+            out[tile.place(ratio)] = to_depth(piece, 255, np.uint8) if rounded else piece
+        return out
 
     def from_small(self, lr: Array) -> Array:
         return self(bicubic(lr, self.scale).clip(0, 255) if self.upsampled else lr)

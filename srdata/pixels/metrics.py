@@ -1,6 +1,8 @@
 """PSNR and SSIM."""
 
 import math
+from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from srdata.pixels.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
 _WINDOW /= _WINDOW.sum()
+_STRIP_VALUES = 1 << 18
 
 
 def psnr(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
@@ -28,7 +31,7 @@ def psnr(image: Any, reference: Any, *, data_range: float | None = None, shave: 
     20.0
     """
     a, b, white = _as_batches(image, reference, data_range, shave, smallest=1)
-    errors = np.square(a - b).mean(axis=(1, 2, 3))
+    errors = [fmean(map(_mean_square, x, y)) for x, y in zip(a, b, strict=True)]
     return float(np.mean([10 * math.log10(white**2 / e) if e else math.inf for e in errors]))
 
 
@@ -39,17 +42,35 @@ def ssim(image: Any, reference: Any, *, data_range: float | None = None, shave: 
     Channels and images are averaged. The arguments are those of ``psnr``.
     """
     a, b, white = _as_batches(image, reference, data_range, shave, smallest=len(_WINDOW))
-    planes = zip(a.reshape(-1, *a.shape[2:]), b.reshape(-1, *b.shape[2:]), strict=True)
-    return float(np.mean([_plane_ssim(x / white, y / white) for x, y in planes]))
+    planes = (pair for x, y in zip(a, b, strict=True) for pair in zip(x, y, strict=True))
+    return fmean(_plane_ssim(x, y, white) for x, y in planes)
 
 
-def _plane_ssim(x: Array, y: Array) -> float:
+def _strips(x: Array, y: Array, overlap: int = 0) -> Iterator[tuple[Array, Array]]:
+    """Yield both planes as float64, a few rows at a time, so that no whole copy is made."""
+    rows = max(_STRIP_VALUES // x.shape[1], 4 * overlap, 1)
+    for top in range(0, len(x) - overlap, rows):
+        strip = slice(top, top + rows + overlap)
+        yield x[strip].astype(np.float64), y[strip].astype(np.float64)
+
+
+def _mean_square(x: Array, y: Array) -> float:
+    return math.fsum(np.square(a - b).sum() for a, b in _strips(x, y)) / x.size
+
+
+def _plane_ssim(x: Array, y: Array, white: float) -> float:
+    overlap = len(_WINDOW) - 1
+    total = math.fsum(_similarity(a / white, b / white).sum() for a, b in _strips(x, y, overlap))
+    return total / ((len(x) - overlap) * (len(x[0]) - overlap))
+
+
+def _similarity(x: Array, y: Array) -> Array:
     mean_x, mean_y = _smooth(x), _smooth(y)
     product, squares = mean_x * mean_y, mean_x**2 + mean_y**2
     covariance, variances = _smooth(x * y) - product, _smooth(x * x + y * y) - squares
     c1, c2 = 0.01**2, 0.03**2
     similarity = (2 * product + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
-    return float(similarity.mean())
+    return np.asarray(similarity)
 
 
 def _smooth(plane: Array) -> Array:
@@ -67,7 +88,7 @@ def _as_batches(
             f"The images have shapes {a.shape} and {b.shape}. They must share one shape: "
             "(H, W), (H, W, C), (C, H, W) or (N, C, H, W)."
         )
-    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+    if not np.isfinite([a.min(), a.max(), b.min(), b.max()]).all():
         raise OptionError("An image holds NaN or infinite values, so it has no score.")
     white = data_range_of(b, data_range)
     if data_range is None and a.dtype.kind == "u" and data_range_of(a, None) != white:
@@ -81,18 +102,17 @@ def _as_batches(
             f"The image reaches {a.max():g} but white is {white:g} in the reference. "
             "Put both on one scale, or pass data_range=."
         )
-    both = np.stack([a, b]).astype(np.float64)
     if _channels_last(image, reference, a.shape, matters=bool(shave) or smallest > 1):
-        both = np.moveaxis(both, -1, -3)
-    both = both.reshape(2, *(1,) * (4 - a.ndim), *both.shape[1:])
-    height, width = both.shape[-2:]
+        a, b = np.moveaxis(a, -1, -3), np.moveaxis(b, -1, -3)
+    height, width = a.shape[-2:]
     if min(height, width) - 2 * whole_number("shave", shave, 0) < smallest:
         raise OptionError(
             f"An image of {width}x{height} less {shave} pixels on each side is too small to score: "
             f"{smallest} pixels must remain."
         )
-    both = both[..., shave : height - shave, shave : width - shave]
-    return both[0], both[1], white
+    a, b = (np.expand_dims(each, tuple(range(4 - each.ndim))) for each in (a, b))
+    rows, columns = slice(shave, height - shave), slice(shave, width - shave)
+    return a[..., rows, columns], b[..., rows, columns], white
 
 
 def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.base.parallel import Progress
 from srdata.images.choosing import Filter, Patterns
-from srdata.images.decode import Decoder
+from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import sample_images
 from srdata.scoring.scorer import Evaluation, Scorer
 from srdata.scoring.testsets import Reading
@@ -27,6 +27,7 @@ def evaluate(
     shave: int | None = None,
     device: str = "auto",
     white_level: float | None = None,
+    max_pixels: int = MAX_PIXELS,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
@@ -49,7 +50,9 @@ def evaluate(
         model_for, scales = choice.at, scales or tuple(choice.scales)
     if sets is None and not scales:
         scales = (3,)
-    reading = Reading(Decoder(white_level), keys, value_range, Filter.of(include, exclude))
+    reading = Reading(
+        Decoder(white_level, max_pixels), keys, value_range, Filter.of(include, exclude)
+    )
     scorer = Scorer(paths, scales, reading, color, shave)
     return scorer.score(
         model_for, None if results_dir is None else os.fspath(results_dir), progress

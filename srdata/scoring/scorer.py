@@ -130,8 +130,9 @@ class Scorer:
     ) -> Iterator[tuple[str, ImageScore]]:
         if results and results.multiple != case.scale:
             case = case.cut_to(results.multiple)
-        plain, truth = self._bicubic(case)
+        plain, truth = case.bicubic(self._color)
         yield "bicubic", self._compare(case, plain, truth)
+        del plain
         methods = ["bicubic"]
         if model:
             methods.append(_unused(model.name, methods))
@@ -140,16 +141,14 @@ class Scorer:
             output = results.read(place, case, truth, self._color)
             yield _unused(results.name, methods), self._compare(case, output, truth)
 
-    def _bicubic(self, case: Case) -> tuple[Array, Array]:
-        lr, hr = case.pair(self._color, upsampled=True)
-        return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
-
     def _run(self, model: Enlarger, case: Case) -> Array:
         color = "rgb" if model.channels == 3 else "y"
-        output = model(case.pair(color, model.upsampled)[0])
         if color == "y" and self._color == "rgb" and not case.grey:
-            output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], output)
-        return recolour(to_depth(output, 255, np.uint8), self._color, case.grey)
+            luma = model.in_pieces(case.pair(color, model.upsampled)[0])
+            output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], luma)
+            return to_depth(output, 255, np.uint8)
+        output = model.in_pieces(case.pair(color, model.upsampled)[0], rounded=True)
+        return recolour(output, self._color, case.grey)
 
     def _compare(self, case: Case, output: Array, truth: Array) -> ImageScore:
         shave = case.scale if self._shave is None else self._shave

@@ -81,11 +81,11 @@ class Case:
             self, stored=(lr[:, : height // ratio, : width // ratio], hr[:, :height, :width])
         )
 
-    def pair(self, color: str, upsampled: bool) -> tuple[Array, Array]:
-        """Return LR and HR (C, H, W) as float32 from 0 to 255."""
+    def pair(self, color: str, upsampled: bool, dtype: str = "float32") -> tuple[Array, Array]:
+        """Return LR and HR (C, H, W) from 0 to 255. What is made anew is ``dtype``."""
         if self.stored is None:
             assert self.picture is not None
-            return self._made_from(self.picture, color, upsampled)
+            return self._made_from(self.picture, color, upsampled, dtype)
         if color == "rgb" and self.native == "y":
             raise SRDataError(
                 f"{self.name} is stored as Y alone, and RGB is needed. "
@@ -94,9 +94,10 @@ class Case:
         lr, hr = self.stored
         stored_upsampled = lr.shape == hr.shape
         if self.plain and (color, upsampled) != (self.native, stored_upsampled):
-            levels = to_depth(hr, 255, np.uint8 if (hr == np.rint(hr)).all() else np.uint16)
+            whole = all((plane == np.rint(plane)).all() for plane in hr)
+            levels = to_depth(hr, 255, np.uint8 if whole else np.uint16)
             picture = levels[0] if self.grey or len(hr) == 1 else np.moveaxis(levels, 0, 2)
-            return self._made_from(picture, color, upsampled)
+            return self._made_from(picture, color, upsampled, dtype)
         if stored_upsampled and not upsampled:
             raise SRDataError(
                 f"{self.name} is stored already upsampled, and the model takes a small input. "
@@ -104,14 +105,21 @@ class Case:
             )
         if upsampled and not stored_upsampled:
             lr = bicubic(lr, self.scale)
-        lr = lr.astype(np.float32).clip(0, 255)
+        lr = lr.astype(np.float32, copy=False).clip(0, 255)
         if color == self.native:
             return lr, hr
         luma = lr.mean(axis=0) if self.grey else rgb_to_y(np.moveaxis(lr, 0, 2), data_range=255)
         return luma[None], to_255(recolour(to_depth(hr, 255, np.uint8), "y", self.grey))
 
-    def _made_from(self, picture: Array, color: str, upsampled: bool) -> tuple[Array, Array]:
-        recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color})
+    def bicubic(self, color: str) -> tuple[Array, Array]:
+        """Return LR enlarged by bicubic, and HR, in 8 bits."""
+        lr, hr = self.pair(color, upsampled=True, dtype="uint8")
+        return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
+
+    def _made_from(
+        self, picture: Array, color: str, upsampled: bool, dtype: str
+    ) -> tuple[Array, Array]:
+        recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color, "dtype": dtype})
         planes, _ = make_planes(picture, replace(recipe, upsampled=upsampled))
         if not planes:
             raise SRDataError(f"{self.name} is smaller than the scale. Remove it from the set.")
@@ -205,6 +213,7 @@ class FileSet:
         plain = recipe is not None and not (recipe.degraded or recipe.paired or recipe.compat)
         for index in self._indices(scale):
             stored = self._reader.pair(index, 255)
+            self._reader.files[0].release()
             yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
 
 

@@ -80,3 +80,13 @@ def test_ambiguous_axes_are_refused_where_they_matter():
             ssim(image + 0.1, image)
     batch = np.full((2, 8, 30, 30), 0.5)
     assert psnr(batch + 0.1, batch, shave=5) == pytest.approx(20)
+
+
+def test_a_large_image_scores_as_the_mean_of_its_parts():
+    clean = np.tile(CLEAN[..., 0], (40, 20))
+    noisy = np.tile(NOISY[..., 0], (40, 20))
+    assert psnr(noisy, clean) == pytest.approx(psnr(NOISY[..., 0], CLEAN[..., 0]), abs=1e-10)
+    # Windows repeat every 30 rows, and 1,180 rows hold 39 periods of them.
+    assert ssim(noisy[:1180], clean[:1180]) == pytest.approx(
+        ssim(noisy[:40], clean[:40]), abs=1e-10
+    )

@@ -1,18 +1,22 @@
 import csv
 import json
 import os
+import re
 import shutil
+import tracemalloc
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from classic_networks import classic_weights
 from helpers import cli, photo, put_image, slow_luma, slow_resize
 from PIL import Image
 
 import srdata
-from srdata import SRDataError, SRDataWarning, evaluate, imresize
+from srdata import SRDataError, SRDataWarning, evaluate, imresize, models
+from srdata.pixels import enlarger
 
 BICUBIC = {
     "Set5": {2: (33.66, 0.9299), 3: (30.39, 0.8682), 4: (28.42, 0.8104)},
@@ -247,3 +251,42 @@ def test_given_lr_draws_a_warning_unless_it_is_bicubic(kernel):
     path = srdata.prepare("hr", lr_dir="lr", scale=4, eval=True).path
     with nullcontext() if kernel == "BICUBIC" else pytest.warns(SRDataWarning, match="not exact"):
         evaluate(path)
+
+
+@pytest.mark.parametrize(("color", "most"), [("y", 20), ("rgb", 28)])
+def test_scoring_takes_few_bytes_for_each_pixel(color, most):
+    put_image("set/a.bmp", np.tile(photo(400, 500), (4, 4, 1)))
+    tracemalloc.start()
+    try:
+        evaluate("set", scale=2, color=color)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < most * 1600 * 2000
+
+
+@pytest.mark.parametrize("arch", ["srcnn-915", "espcn"])
+def test_a_large_image_is_run_in_pieces_with_the_same_score(arch, monkeypatch):
+    torch.save(classic_weights(arch, 2)[0], "a.pth")
+    network = models.load("a.pth", scale=2)
+    put_image("set/a.png", photo(420, 430))
+    whole = evaluate("set", network)[1]
+    monkeypatch.setattr(enlarger, "LARGEST_WHOLE", 0)
+    widths = []
+    network.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[-1]))
+    pieces = evaluate("set", network)[1]
+    assert (pieces.psnr, pieces.ssim) == pytest.approx((whole.psnr, whole.ssim), abs=1e-5)
+    assert max(widths) < 215
+
+
+def test_advice_names_only_flags_that_evaluate_has(images, monkeypatch):
+    def no_memory(*arguments, **options):
+        raise MemoryError
+
+    printed = cli("evaluate", images, "--scale", 2, "--max-pixels", 100).stderr
+    monkeypatch.setattr(Image, "open", no_memory)
+    printed += cli("evaluate", images, "--scale", 2).stderr
+    assert "over the limit of 100" in printed and "out of memory" in printed
+    assert all(
+        flag in cli("evaluate", "--help").stdout for flag in re.findall(r"--[\w-]+", printed)
+    )

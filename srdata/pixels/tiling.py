@@ -1,0 +1,41 @@
+"""Dividing planes (C, H, W) into tiles that each bring a halo of their neighbours' pixels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+Cut: TypeAlias = tuple[slice, slice, slice]
+
+
+class Tile(NamedTuple):
+    """A square of ``side`` at (y, x). One at the far edges may reach past them."""
+
+    y: int
+    x: int
+    side: int
+    halo: int
+
+    @property
+    def window(self) -> Cut:
+        """The tile and its halo, in the input."""
+        rows, columns = (
+            slice(max(0, at - self.halo), at + self.side + self.halo) for at in (self.y, self.x)
+        )
+        return slice(None), rows, columns
+
+    def inner(self, ratio: int) -> Cut:
+        """The tile alone, in its window enlarged by ``ratio``."""
+        return self._at(min(self.y, self.halo), min(self.x, self.halo), ratio)
+
+    def place(self, ratio: int) -> Cut:
+        """The tile, in the whole input enlarged by ``ratio``."""
+        return self._at(self.y, self.x, ratio)
+
+    def _at(self, y: int, x: int, ratio: int) -> Cut:
+        rows, columns = (slice(at * ratio, (at + self.side) * ratio) for at in (y, x))
+        return slice(None), rows, columns
+
+
+def tiles(height: int, width: int, side: int, halo: int) -> Iterator[Tile]:
+    for y in range(0, height, side):
+        for x in range(0, width, side):
+            yield Tile(y, x, side, halo)
