@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,8 @@ from srdata.base.options import PathLike
 from srdata.base.staging import replacing
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.models.networks import Network, build
+from srdata.models.integrity import broken, load_intact, require_form
+from srdata.models.networks import ARCHITECTURES, Network, build
 
 FORMAT, VERSION = "srdata-checkpoint", 1
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
@@ -83,27 +83,32 @@ def read_weights(path: PathLike) -> Weights:
     path = os.path.expanduser(path)
     if not os.path.isfile(path):
         raise SRDataError(f"{path} is not a file. Give a checkpoint, such as last.pt from a run.")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # About the pickle protocol of bad files.
-            loaded = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise SRDataError(
-            f"{path} is damaged, or holds more than plain weights. srdata does not unpickle code: "
-            "save it with torch.save(model.state_dict(), path)."
-        ) from error
+    loaded = load_intact(path)
     fields = {}
     if isinstance(loaded, Mapping):
         if loaded.get("format") == FORMAT:
-            fields = dict(loaded)
-            if fields.get("version") != VERSION:
-                raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
+            fields = _checked_fields(path, dict(loaded))
         loaded = next((loaded[k] for k in _WRAPPERS if isinstance(loaded.get(k), Mapping)), loaded)
     if not isinstance(loaded, Mapping) or not all(map(torch.is_tensor, loaded.values())):
         raise SRDataError(f"{path} holds no state dict. Save model.state_dict() instead.")
     # DataParallel and torch.compile put these in front of every key.
     state = {re.sub(r"\A(module\.|_orig_mod\.)+", "", str(k)): v for k, v in loaded.items()}
     return Weights(path, state, fields)
+
+
+def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
+    require_form(path, fields, {"version": int})
+    if fields["version"] > VERSION:
+        raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
+    require_form(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
+    for key, sound in (
+        ("version", fields["version"] == VERSION),
+        ("arch", fields["arch"] in ARCHITECTURES),
+        ("scales", min(fields["scales"], default=0) >= 2),
+    ):
+        if not sound:
+            raise broken(path, f"{key} cannot be {fields[key]!r}")
+    return fields
 
 
 def load(weights: PathLike, *, scale: int | None = None) -> Network:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_type_hints
 
 import torch
 import torch.distributed as dist
@@ -17,6 +17,7 @@ from srdata.base.staging import replacing
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights, save_checkpoint
+from srdata.models.integrity import require_form
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
@@ -147,6 +148,8 @@ class Trainer:
         saved = read_weights(self.last)
         if "training" not in saved.fields:
             raise SRDataError(f"{self.last} holds weights alone, so a run cannot resume from it.")
+        settings = dict.fromkeys(self._settings, str | int | float)
+        require_form(saved.path, saved.fields, {"training": {"settings": settings}})
         training = saved.fields["training"]
         then = {"arch": saved.fields["arch"], **training["settings"]}
         for name, value in {"arch": self._facts["arch"], **self._settings}.items():
@@ -155,13 +158,32 @@ class Trainer:
                     f"Cannot resume {self.last}: its {name} was {then[name]}, and is now {value}. "
                     "Give the same file and options, or choose another --output-dir."
                 )
+        require_form(saved.path, saved.fields, {"training": self._saved_form()})
         self._loader.load_state_dict(training["loader"])
         saved.load_into(self._average)
-        self._network.load_state_dict(training["weights"])
-        self._optimizer.load_state_dict(training["optimizer"])
+        weights = {name: training["weights"][name] for name in self._network.state_dict()}
+        self._network.load_state_dict(weights)
+        # Adam's options are the same in every run, and the rate is set at each step.
+        adam = self._optimizer.state_dict() | {"state": training["optimizer"]["state"]}
+        self._optimizer.load_state_dict(adam)
         self._losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
-        self.log = [Epoch(**row) for row in training["log"]]
+        self.log = [Epoch(*(row[f.name] for f in fields(Epoch))) for row in training["log"]]
+
+    def _saved_form(self) -> dict[str, Any]:
+        moments = {
+            place: {"step": torch.zeros(()), "exp_avg": weight, "exp_avg_sq": weight}
+            for place, weight in enumerate(self._network.parameters())
+        }
+        return {
+            "weights": self._network.state_dict(),
+            "optimizer": {"state": moments},
+            "loader": {"epoch": int, "batches": int, "seed": int},
+            "steps": int,
+            "losses": int | float,
+            "seconds": int | float,
+            "log": [{name: kind | int for name, kind in get_type_hints(Epoch).items()}],
+        }
 
     def _write_log(self) -> None:
         text = io.StringIO()

@@ -123,3 +123,35 @@ def test_another_tools_cropped_labels_need_their_scale(images):
 def test_joined_files_record_every_scale(images):
     files = [srdata.prepare(images, scale=scale).path for scale in (3, 2)]
     assert torch.load(srdata.train(files, epochs=1).last, weights_only=True)["scales"] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "arch",
+        "training.settings",
+        "training.settings.seed",
+        "training.weights",
+        "training.optimizer",
+        "training.optimizer.state.3",
+        "training.optimizer.state.0.exp_avg",
+        "training.loader",
+        "training.loader.epoch",
+        "training.steps",
+        "training.losses",
+        "training.seconds",
+        "training.log",
+        "training.log.0.psnr",
+    ],
+)
+def test_resume_names_a_missing_or_mistyped_key(small, key):
+    last = srdata.train(small, output_dir="run", minutes=1e-6).last
+    holder = saved = torch.load(last, weights_only=True)
+    *parents, name = (int(part) if part.isdigit() else part for part in key.split("."))
+    for parent in parents:
+        holder = holder[parent]
+    for spoil in (lambda: holder.update({name: torch.ones(2)}), lambda: holder.pop(name)):
+        spoil()
+        torch.save(saved, last)
+        with pytest.raises(SRDataError, match=f"damaged or edited.* {key}"):
+            srdata.train(small, output_dir="run", resume=True)
