@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from srdata.base.wording import few
-from srdata.cli import options
+from srdata.cli import networks, options
 from srdata.cli.printing import print_json, progress_bar
 
 
@@ -17,6 +17,7 @@ from srdata.cli.printing import print_json, progress_bar
 @click.option(
     "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
 )
+@networks.arch
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
 @click.option("--compare", is_flag=True, help="Also write NAME_compare: bicubic beside the model.")
 @click.option(
@@ -32,6 +33,7 @@ def command(as_json: bool, **flags: Any) -> None:
     """Enlarge photographs with a trained network."""
     from srdata.models.upscale import upscale  # It imports torch, which --help can do without.
 
+    networks.say_assumed(flags["weights"], flags["arch"])
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)
     if as_json:

@@ -1,6 +1,6 @@
 """Three small super-resolution networks, and loading their weights."""
 
-from srdata.models.checkpoint import load
 from srdata.models.networks import ESPCN, FSRCNN, SRCNN
+from srdata.models.recognition import load
 
 __all__ = ["ESPCN", "FSRCNN", "SRCNN", "load"]

@@ -1,4 +1,4 @@
-"""Saving weights, and loading ours or the classic scripts' bare state dicts."""
+"""Saving our checkpoints, and reading the tensors in ours or anyone's."""
 
 import math
 import os
@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 
-from srdata.base.notices import warn
 from srdata.base.options import PathLike
 from srdata.base.staging import replacing
-from srdata.base.wording import few
-from srdata.errors import OptionError, SRDataError
+from srdata.errors import SRDataError
 from srdata.models.integrity import broken, load_intact, require_form
-from srdata.models.networks import ARCHITECTURES, Network, build
+from srdata.models.networks import ARCHITECTURES
+from srdata.models.shapes import State
 
 FORMAT, VERSION = "srdata-checkpoint", 1
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
@@ -23,37 +22,25 @@ _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
 
 @dataclass(frozen=True)
 class Weights:
-    """A file's tensors. ``fields`` is the whole checkpoint if it is ours, and otherwise empty."""
+    """A file's state dict, and the tensors ``beside`` it under other keys.
+
+    ``fields`` is the whole checkpoint if it is ours, and otherwise empty.
+    """
 
     path: str
-    state: dict[str, torch.Tensor]
+    state: State
     fields: dict[str, Any]
+    beside: State
 
     @property
     def scales(self) -> list[int]:
-        """The scales that the weights are known to be for."""
+        """The scales that the file records, or that the layers of a classic ESPCN show."""
         if self.fields:
             return list(self.fields["scales"])
         shuffled = self.state.get("last_part.0.weight"), self.state.get("first_part.0.weight")
         if shuffled[0] is not None and shuffled[1] is not None and shuffled[1].ndim == 4:
             return [math.isqrt(len(shuffled[0]) // shuffled[1].shape[1])]
         return []
-
-    def network(self, scale: int | None) -> Network:
-        arch, first = self._recognise()
-        known = self.scales
-        if scale is None and not known and arch == "fsrcnn":
-            raise OptionError(f"{self.path} does not record its scale. Give it with --scale.")
-        if scale is not None and known and scale not in known:
-            if not arch.startswith("srcnn"):
-                raise SRDataError(
-                    f"{self.path} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}."
-                )
-            warn(f"{self.path} was trained at scale {few(known)}, so it will do badly at {scale}.")
-        with torch.random.fork_rng(devices=[]):
-            network = build(arch, scale or next(iter(known), None), first.shape[1])
-        self.load_into(network)
-        return network.eval()
 
     def load_into(self, module: torch.nn.Module) -> None:
         try:
@@ -64,36 +51,35 @@ class Weights:
                 f"give --model package.module:factory. {' '.join(str(error).split())[:400]}"
             ) from error
 
-    def _recognise(self) -> tuple[str, torch.Tensor]:
-        state = self.state
-        first = state.get("conv1.weight", state.get("first_part.0.weight"))
-        if first is not None and first.ndim == 4:
-            if self.fields:
-                return self.fields["arch"], first
-            if "conv2.weight" in state:
-                return "srcnn-915" if state["conv2.weight"].shape[-1] == 1 else "srcnn", first
-            return "fsrcnn" if "mid_part.0.weight" in state else "espcn", first
-        raise SRDataError(
-            f"{self.path} is not SRCNN, FSRCNN or ESPCN: its keys are {few(list(state))}. "
-            "For a network of your own, give --model package.module:factory."
-        )
-
 
 def read_weights(path: PathLike) -> Weights:
     path = os.path.expanduser(path)
     if not os.path.isfile(path):
         raise SRDataError(f"{path} is not a file. Give a checkpoint, such as last.pt from a run.")
     loaded = load_intact(path)
-    fields = {}
-    if isinstance(loaded, Mapping):
-        if loaded.get("format") == FORMAT:
-            fields = _checked_fields(path, dict(loaded))
-        loaded = next((loaded[k] for k in _WRAPPERS if isinstance(loaded.get(k), Mapping)), loaded)
-    if not isinstance(loaded, Mapping) or not all(map(torch.is_tensor, loaded.values())):
+    content = dict(loaded) if isinstance(loaded, Mapping) else {}
+    fields = _checked_fields(path, dict(content)) if content.get("format") == FORMAT else {}
+    wrapper = next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
+    state = _tensors(content.pop(wrapper) if wrapper else content)
+    if fields and not state:
+        raise broken(path, "state_dict holds no tensors")
+    if not state:
         raise SRDataError(f"{path} holds no state dict. Save model.state_dict() instead.")
     # DataParallel and torch.compile put these in front of every key.
-    state = {re.sub(r"\A(module\.|_orig_mod\.)+", "", str(k)): v for k, v in loaded.items()}
-    return Weights(path, state, fields)
+    plain = {re.sub(r"\A(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
+    beside = _tensors(content) if wrapper and not fields else {}
+    return Weights(path, plain if len(plain) == len(state) else state, fields, beside)
+
+
+def _tensors(content: Mapping[Any, Any], depth: int = 3) -> State:
+    """Return the tensors in nested dicts, with the keys that lead to each joined by dots."""
+    found = {}
+    for key, value in content.items():
+        if isinstance(value, torch.Tensor):
+            found[str(key)] = value
+        elif isinstance(value, Mapping) and depth:
+            found |= {f"{key}.{name}": item for name, item in _tensors(value, depth - 1).items()}
+    return found
 
 
 def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -109,14 +95,6 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
         if not sound:
             raise broken(path, f"{key} cannot be {fields[key]!r}")
     return fields
-
-
-def load(weights: PathLike, *, scale: int | None = None) -> Network:
-    """Return the network in a checkpoint or a classic state dict, on the CPU and in eval mode.
-
-    A bare FSRCNN state dict needs ``scale``: its shapes are the same at every scale.
-    """
-    return read_weights(weights).network(scale)
 
 
 def save_checkpoint(path: PathLike, fields: dict[str, Any]) -> None:

@@ -11,15 +11,23 @@ from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
 from srdata.models.factory import from_factory
 from srdata.models.needs import needs_of
+from srdata.models.recognition import recognise
 from srdata.models.running import as_enlarger, choose_device
 from srdata.pixels.enlarger import Enlarger
 
 
 class ModelChoice:
-    """A callable, a factory's name, weights, or a factory's name with weights."""
+    """A callable, a factory's name, weights, or a factory's name with weights.
+
+    Weights alone must hold one of our networks, and ``arch`` says which.
+    """
 
     def __init__(
-        self, model: Callable[[Any], Any] | str | None, weights: PathLike | None, device: str
+        self,
+        model: Callable[[Any], Any] | str | None,
+        weights: PathLike | None,
+        device: str,
+        arch: str | None = None,
     ) -> None:
         if model is not None and not (isinstance(model, str) or callable(model)):
             raise OptionError(
@@ -29,8 +37,11 @@ class ModelChoice:
             raise OptionError(
                 "Give a callable model or weights, not both. Load them into it first."
             )
+        if arch is not None and (weights is None or model is not None):
+            raise OptionError("--arch names the network in --weights. Give those, and no --model.")
         self._model, self._device = model, device
         self._weights = None if weights is None else read_weights(weights)
+        self._ours = recognise(self._weights, arch) if self._weights and not model else None
 
     @property
     def name(self) -> str:
@@ -43,16 +54,16 @@ class ModelChoice:
     @property
     def scales(self) -> list[int]:
         """The scales that it is known to be for."""
-        if self._weights:
-            return self._weights.scales
+        if known := self._ours or self._weights:
+            return known.scales
         scale = needs_of(self._model).scale
         return [scale] if scale else []
 
     def at(self, scale: int) -> Enlarger:
         if callable(self._model):  # It stays on its own device.
             return as_enlarger(self._model, self.name, scale)
-        if self._weights and not self._model:
-            built = self._weights.network(scale)
+        if self._ours:
+            built = self._ours.network(scale)
         else:
             built = from_factory(str(self._model), scale, self._weights)
         if isinstance(built, torch.nn.Module):

@@ -47,6 +47,7 @@ def upscale(
     output_path: PathLike,
     *,
     weights: PathLike,
+    arch: str | None = None,
     scale: int | None = None,
     compare: bool = False,
     tile: int | None = None,
@@ -57,10 +58,11 @@ def upscale(
 ) -> Upscaled:
     """Enlarge an image into a file, or a folder of them into a folder, with ``weights``.
 
+    ``arch`` names their network, where the shapes do not show it.
     ``tile`` is the side of the input pieces that the network sees; 0 is the whole image.
     ``compare`` also writes NAME_compare, with bicubic on the left and the network on the right.
     """
-    choice, decoder = ModelChoice(None, weights, device), Decoder(white_level, max_pixels)
+    choice, decoder = ModelChoice(None, weights, device, arch), Decoder(white_level, max_pixels)
     if scale is None and len(choice.scales) != 1:
         raise OptionError(f"{weights} does not record one scale. Give it with --scale.")
     model = choice.at(choice.scales[0] if scale is None else as_scale(scale))

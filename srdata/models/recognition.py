@@ -1,0 +1,133 @@
+"""Deciding which of our networks a file holds, and saying what that assumes."""
+
+from dataclasses import dataclass
+
+import torch
+
+from srdata.base.notices import warn
+from srdata.base.options import PathLike, one_of
+from srdata.base.wording import count, few
+from srdata.errors import OptionError, SRDataError
+from srdata.models.checkpoint import Weights, read_weights
+from srdata.models.integrity import broken
+from srdata.models.networks import ARCHITECTURES, Network, build
+from srdata.models.shapes import Match, find_networks
+
+_ACTIVATIONS = {"srcnn": "ReLU", "srcnn-915": "ReLU", "fsrcnn": "PReLU", "espcn": "tanh"}
+_IF_RELU = "If it was trained with ReLU, give --arch espcn-relu."
+_OWN_NETWORK = "For a network of your own, give --model package.module:factory."
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """``warning`` is given when the network is built. ``note`` is only for the command line."""
+
+    path: str
+    arch: str
+    scales: list[int]
+    match: Match
+    warning: str = ""
+    note: str = ""
+
+    def network(self, scale: int | None) -> Network:
+        known = self.scales
+        if scale is None and not known and self.arch == "fsrcnn":
+            raise OptionError(f"{self.path} does not record its scale. Give it with --scale.")
+        if scale is not None and known and scale not in known:
+            if not self.arch.startswith("srcnn"):
+                raise SRDataError(
+                    f"{self.path} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}."
+                )
+            warn(f"{self.path} was trained at scale {few(known)}, so it will do badly at {scale}.")
+        if self.warning:
+            warn(self.warning)
+        with torch.random.fork_rng(devices=[]):
+            network = build(self.arch, scale or next(iter(known), None), self.match.channels)
+        network.load_state_dict(self.match.state)
+        return network.eval()
+
+
+def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None) -> Network:
+    """Return the network in a checkpoint or a state dict, on the CPU and in eval mode.
+
+    It is recognised by the shapes of its layers, and a warning says what that assumes. A bare
+    FSRCNN needs ``scale``: its shapes are the same at every scale. ``arch`` names the network, as
+    for ``train``; an ESPCN that was trained with ReLU needs ``arch="espcn-relu"``.
+    """
+    return recognise(read_weights(weights), arch).network(scale)
+
+
+def recognise(weights: Weights, arch: str | None) -> Recognised:
+    if arch is not None:
+        one_of("--arch", arch, ARCHITECTURES)
+    if weights.fields:
+        return _from_our_checkpoint(weights, arch)
+    path, match = weights.path, _only_match(weights, arch)
+    renamed = match.keys != list(match.state)
+    remarks = [_assumed(match)] if renamed and arch is None else []
+    remarks += _left_out(weights, match)
+    note = ""
+    if match.arch == "espcn" and arch is None and not renamed:
+        note = f"{path} does not record its activation, so tanh is assumed. {_IF_RELU}"
+    warning = f"{path}: {' '.join(remarks)}" if remarks else ""
+    scales = [match.scale] if match.scale else []
+    return Recognised(path, arch or match.arch, scales, match, warning, note)
+
+
+def _from_our_checkpoint(weights: Weights, arch: str | None) -> Recognised:
+    path, recorded, scales = weights.path, weights.fields["arch"], weights.scales
+    found = [match for match in find_networks(weights.state) if _fits(recorded, match)]
+    if not found or any(found[0].scale not in (None, scale) for scale in scales):
+        raise broken(path, f"its state_dict does not fit {recorded} at scale {few(scales)}")
+    if arch in (None, recorded):
+        return Recognised(path, recorded, scales, found[0])
+    warning = f"{path} was trained as {recorded}, so it will do badly as {arch}. Leave out --arch."
+    return Recognised(path, str(arch), scales, _only_match(weights, arch), warning)
+
+
+def _fits(arch: str, match: Match) -> bool:
+    return arch.removesuffix("-relu") == match.arch
+
+
+def _only_match(weights: Weights, arch: str | None) -> Match:
+    path, found = weights.path, find_networks(weights.state)
+    if not found:
+        raise SRDataError(
+            f"{path} does not fit SRCNN, FSRCNN or ESPCN: its keys are "
+            f"{few(list(weights.state))}. {_OWN_NETWORK}"
+        )
+    fitting = [match for match in found if arch is None or _fits(arch, match)]
+    if not fitting:
+        raise SRDataError(
+            f"{path} does not fit --arch {arch}: it holds {_listed(found)}. Leave out --arch."
+        )
+    if len(fitting) > 1:
+        differ = len({match.arch for match in fitting}) > 1
+        raise SRDataError(
+            f"{path} holds {len(fitting)} networks: {_listed(fitting)}. "
+            f"{'Choose with --arch, or save' if differ else 'Save'} the one that you mean alone, "
+            "with torch.save(network.state_dict(), path)."
+        )
+    return fitting[0]
+
+
+def _listed(matches: list[Match]) -> str:
+    return few([f"{match.arch} from {match.layers[0]} to {match.layers[-1]}" for match in matches])
+
+
+def _assumed(match: Match) -> str:
+    colour = {1: "Y", 3: "RGB"}.get(match.channels, "input")
+    return (
+        f"By their shapes, the layers {few(match.layers, 15)} are taken as {match.arch}. That "
+        f"assumes {_ACTIVATIONS[match.arch]} between them, zero padding, and {colour} from 0 to 1. "
+        + (_IF_RELU if match.arch == "espcn" else f"Give --arch {match.arch} to confirm it.")
+    )
+
+
+def _left_out(weights: Weights, match: Match) -> list[str]:
+    remarks = []
+    if unused := [key for key in weights.state if key not in match.keys]:
+        remarks.append(f"Left out {count(len(unused), 'other tensor')}: {few(unused, 3)}.")
+    if rivals := [other for other in find_networks(weights.beside) if not other.equals(match)]:
+        remarks.append(f"Left out {_listed(rivals)}. To use that, save it alone.")
+    return remarks
