@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -102,6 +103,15 @@ def require_plain_file(output: Path) -> None:
     if os.path.exists(output) and not os.path.isfile(output):
         kind = "a folder" if os.path.isdir(output) else "a device or a pipe"
         raise SRDataError(f"Cannot write {output}: it is {kind}. Give the path of a file.")
+
+
+def require_unprotected(output: str | os.PathLike[str], force: bool) -> None:
+    """Refuse a write-protected ``output`` without ``force``. Renaming over it would succeed."""
+    # Root may write anything, so go by the mode and not by os.access.
+    if not force and os.path.exists(output) and not os.stat(output).st_mode & stat.S_IWUSR:
+        raise SRDataError(
+            f"{output} is write-protected. Choose another path, or pass --force to replace it."
+        )
 
 
 def reserve(file: BinaryIO, size: int) -> None:

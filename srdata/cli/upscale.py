@@ -21,6 +21,11 @@ from srdata.cli.printing import print_json, progress_bar
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
 @click.option("--compare", is_flag=True, help="Also write NAME_compare: bicubic beside the model.")
 @click.option(
+    "--force",
+    is_flag=True,
+    help="Replace files that are not earlier results, or are write-protected.",
+)
+@click.option(
     "--tile",
     type=int,
     help="Side of a tile in input pixels; 0 for none.  [default: fits the model]",

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from classic_networks import classic_weights
-from helpers import cli, photo
+from helpers import cli, photo, write_images
 from PIL import Image, ImageCms
 
 import srdata
@@ -90,3 +90,40 @@ def test_colours_hidden_by_transparency_leave_no_fringe(identity):
     srdata.upscale("a.png", "out.png", tile=8, **identity)
     out = pixels("out.png")
     assert out[out[..., 3] > 0, :3].min() == 255
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
+@pytest.mark.parametrize("name", ["out", "out_compare"])
+def test_only_unchanged_results_are_replaced_without_force(identity, suffix, name):
+    def run(**options):
+        return srdata.upscale("in.png", f"out.{suffix}", compare=True, **identity, **options)
+
+    path = Path(f"{name}.{suffix}")
+    Image.fromarray(photo(20, 20)).save("in.png")
+    Image.fromarray(photo(20, 20, 1)).save(path)
+    before = path.read_bytes()
+    with pytest.raises(SRDataError, match=f"overwrite {path}.*--force"):
+        run()
+    assert (path.read_bytes(), len(os.listdir())) == (before, 3)
+    run(force=True)
+    run()
+    assert np.abs(pixels(f"out.{suffix}") - imresize(photo(20, 20), 3)).mean() < 2
+    edited = bytearray(path.read_bytes())  # As by an editor that keeps the metadata.
+    edited[len(edited) // 2] ^= 1
+    path.write_bytes(edited)
+    with pytest.raises(SRDataError, match="--force"):
+        run()
+
+
+def test_a_folder_is_checked_before_any_work_and_protected_files_need_force(identity):
+    line = ["upscale", write_images("in", [(20, 20)] * 2), "-o", "out", "--scale", 2]
+    line += ["--weights", "identity.pth"]
+    os.mkdir("out")
+    Path("out/img01.png").touch()
+    assert cli(*line).exit_code == 0
+    os.remove("out/img00.png")
+    os.chmod("out/img01.png", 0o444)
+    assert "img01.png is write-protected" in cli(*line).stderr
+    assert os.listdir("out") == ["img01.png"]
+    assert cli(*line, "--force").exit_code == 0
+    assert "also an input" in cli(*line, "--force", "-o", "in").stderr

@@ -1,0 +1,85 @@
+"""The files that ``upscale`` writes: their names, their formats and what they may replace."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from srdata.base.notices import warn
+from srdata.base.staging import (
+    replacing,
+    require_not_input,
+    require_plain_file,
+    require_unprotected,
+)
+from srdata.base.wording import few
+from srdata.errors import OptionError, SRDataError
+from srdata.images.marks import blank_mark, is_our_result, seal
+from srdata.images.picture import Picture
+from srdata.images.save import safe_stems, save_image, stem_of
+from srdata.images.source import Source
+from srdata.pixels.levels import to_depth
+
+_FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
+    ".png": ("PNG", {"compress_level": 3}),
+    ".jpg": ("JPEG", {"quality": 95, "subsampling": 0}),
+    ".jpeg": ("JPEG", {"quality": 95, "subsampling": 0}),
+    ".tif": ("TIFF", {}),
+    ".tiff": ("TIFF", {}),
+    ".webp": ("WEBP", {"lossless": True}),
+    ".bmp": ("BMP", {}),
+}
+
+
+def plan_outputs(sources: list[Source], images: str, output_path: str) -> list[Path]:
+    output = Path(output_path).expanduser()
+    single = len(sources) == 1 and sources[0].member is None and not os.path.isdir(images)
+    if single and output.suffix and not output.is_dir() and not output_path.endswith(("/", os.sep)):
+        if output.suffix.lower() not in _FORMATS:
+            raise OptionError(f"{output.name} must end in one of {', '.join(_FORMATS)}.")
+        return [output]
+    if output.suffix.lower() in _FORMATS and not output.is_dir():
+        raise OptionError(f"{images} is not a single image, so the output must be a folder.")
+    stems = safe_stems(stem_of(source.name) for source in sources)
+    return [output / f"{stem}.png" for stem in stems]
+
+
+def require_replaceable(outputs: list[Path], sources: list[Source], force: bool) -> None:
+    for path in outputs:
+        require_plain_file(path)
+    require_not_input(outputs, (source.path for source in sources))
+    if force:
+        return
+    # An empty file, as from mktemp, has nothing to lose.
+    filled = [path for path in outputs if os.path.exists(path) and os.path.getsize(path)]
+    if others := [path for path in filled if not is_our_result(path)]:
+        raise SRDataError(
+            f"This would overwrite {few(others)}, which upscale did not write or which changed "
+            "since. Choose another output path, or pass --force."
+        )
+    for path in outputs:
+        require_unprotected(path, force)
+
+
+def save_result(path: Path, picture: Picture) -> None:
+    kind, options = _FORMATS[path.suffix.lower()]
+    pixels = np.atleast_3d(picture.pixels)
+    if picture.alpha is not None:
+        if kind in ("JPEG", "BMP"):
+            warn(f"{path.name}: {kind} has no transparency, so it is on white. PNG would keep it.")
+            pixels = np.atleast_3d(picture.on_white())
+        else:
+            pixels = np.dstack([pixels, picture.alpha])
+    if pixels.itemsize == 2 and (pixels.shape[2] > 1 or kind not in ("PNG", "TIFF")):
+        warn(f"{path.name} is saved with 8 bits. Only plain grey PNG and TIFF keep 16.")
+        pixels = to_depth(pixels, 65535, np.uint8)
+    if picture.profile and kind == "BMP":
+        warn(f"{path.name}: BMP drops the colour profile. PNG would keep it.")
+    options = options | blank_mark(kind)
+    with replacing(path) as file:
+        try:
+            save_image(file, pixels, kind, icc_profile=picture.profile, **options)
+        except ValueError as error:
+            raise SRDataError(f"Cannot write {path} as {kind} ({error}). Use .png.") from error
+        seal(file, kind)
