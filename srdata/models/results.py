@@ -30,6 +30,10 @@ _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
     ".webp": ("WEBP", {"lossless": True}),
     ".bmp": ("BMP", {}),
 }
+_MAX_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
+# BMP and TIFF count bytes in 32 bits, and a pixel takes up to three and four.
+_MAX_AREAS = {"BMP": 1_400_000_000, "TIFF": 1_000_000_000}
+_MAX_AREA = 4_000_000_000
 
 
 def plan_outputs(sources: list[Source], images: str, output_path: str) -> list[Path]:
@@ -43,6 +47,24 @@ def plan_outputs(sources: list[Source], images: str, output_path: str) -> list[P
         raise OptionError(f"{images} is not a single image, so the output must be a folder.")
     stems = safe_stems(stem_of(source.name) for source in sources)
     return [output / f"{stem}.png" for stem in stems]
+
+
+def require_holdable(path: Path, width: int, height: int) -> None:
+    """Refuse a result that is too large for its format, or for any."""
+    kind, size = _FORMATS[path.suffix.lower()][0], f"{path} would be {width:,}x{height:,} pixels"
+    if width * height > _MAX_AREA:
+        raise SRDataError(
+            f"{size}, over the limit of {_MAX_AREA:,} in all. "
+            "Use weights for a lower --scale, or cut the image into pieces."
+        )
+    if kind in _MAX_SIDES and max(width, height) > _MAX_SIDES[kind]:
+        raise SRDataError(
+            f"{size}, and {kind} holds at most {_MAX_SIDES[kind]:,} a side. Use .png."
+        )
+    if kind in _MAX_AREAS and width * height > _MAX_AREAS[kind]:
+        raise SRDataError(
+            f"{size}, and the limit for {kind} is {_MAX_AREAS[kind]:,} in all. Use .png."
+        )
 
 
 def require_replaceable(outputs: list[Path], sources: list[Source], force: bool) -> None:

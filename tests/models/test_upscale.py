@@ -127,3 +127,28 @@ def test_a_folder_is_checked_before_any_work_and_protected_files_need_force(iden
     assert os.listdir("out") == ["img01.png"]
     assert cli(*line, "--force").exit_code == 0
     assert "also an input" in cli(*line, "--force", "-o", "in").stderr
+
+
+@pytest.mark.parametrize(
+    ("size", "flags", "message"),
+    [
+        ((32751, 1), "-o a.jpg --scale 2", "65,502x2 pixels, and JPEG holds at most 65,500"),
+        ((1, 32751), "-o a.jpg --scale 2", "2x65,502 pixels"),
+        ((8192, 1), "-o a.webp --scale 2", "at most 16,383"),
+        ((4096, 1), "-o a.webp --scale 2 --compare", "a_compare.webp would be 16,384x2"),
+        ((400, 400), "-o a.bmp --scale 100", "limit for BMP"),
+        ((400, 400), "-o a.tif --scale 100", "limit for TIFF"),
+        ((700, 700), "-o a.png --scale 100", "lower --scale"),
+        ((20, 20), "-o a.png --scale 1000", "a factor, not a size"),
+    ],
+)
+def test_a_result_that_is_too_large_is_refused_before_the_work(identity, size, flags, message):
+    Image.new("RGB", size).save("in.png")
+    assert message in cli("upscale", "in.png", "--weights", "identity.pth", *flags.split()).stderr
+    assert sorted(os.listdir()) == ["identity.pth", "in.png"]
+
+
+def test_the_widest_jpeg_is_written(identity):
+    Image.new("L", (32750, 1)).save("in.png")
+    srdata.upscale("in.png", "a.jpg", weights="identity.pth", scale=2)
+    assert pixels("a.jpg").shape == (2, 65500)
