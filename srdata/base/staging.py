@@ -7,7 +7,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -85,8 +85,28 @@ def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[
             + "".join(f" {note}" for note in getattr(error, "__notes__", ()))
         ) from error
     finally:
-        with suppress(OSError):  # Fails, rightly, if it holds kept work or another run's lock.
-            stage.folder.rmdir()
+        _remove_if_empty(stage.folder)
+
+
+@contextmanager
+def holding(folder: Path, *, resume: bool) -> Iterator[None]:
+    """Keep other runs out of ``folder`` during the block. The lock ends with its process."""
+    stage = Stage(folder, Path(os.path.realpath(folder)) / ".run.partial")
+    with ExitStack() as stack:
+        stack.callback(_remove_if_empty, stage.folder)
+        try:
+            stack.enter_context(_locked(stage, resume))
+        except OSError as error:
+            raise SRDataError(
+                f"Cannot write in {folder}: {error.strerror or error}. Choose another folder."
+            ) from error
+        stack.callback((stage.folder / "lock").unlink, missing_ok=True)
+        yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):  # Fails, rightly, if it holds kept work or another run's lock.
+        folder.rmdir()
 
 
 @contextmanager

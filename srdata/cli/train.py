@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 )
 @options.device
 @click.option("--resume", is_flag=True, help="Go on from last.pt in the output folder.")
-@click.option("--force", is_flag=True, help="Replace an earlier run in the output folder.")
+@click.option("--force", is_flag=True, help="Replace an earlier run, or write-protected files.")
 @options.keys
 @options.value_range
 @options.as_json

@@ -5,12 +5,11 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from srdata.base.options import PathLike
-from srdata.base.staging import replacing
 from srdata.errors import SRDataError
 from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
@@ -97,10 +96,10 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def save_checkpoint(path: PathLike, fields: dict[str, Any]) -> None:
+def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> None:
     """``fields`` holds only tensors and plain values, so that ``weights_only=True`` loads it."""
-    with replacing(path) as file:
-        try:
-            torch.save({"format": FORMAT, "version": VERSION, **fields}, file)
-        except RuntimeError as error:  # How torch reports a full disk.
-            raise SRDataError(f"Cannot write {path} ({error}). Free some disk space.") from error
+    try:
+        torch.save({"format": FORMAT, "version": VERSION, **fields}, file)
+    except RuntimeError as error:  # How torch reports a full disk.
+        raise SRDataError(f"Cannot write {path} ({error}). Free some disk space.") from error
+    file.flush()

@@ -1,11 +1,14 @@
 """Training in several processes at once, under ``torchrun``."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
+
+from srdata.errors import SRDataError
 
 
 def agree(stop: bool, device: torch.device) -> bool:
@@ -15,6 +18,23 @@ def agree(stop: bool, device: torch.device) -> bool:
     flag = torch.tensor([int(stop)], device=device)
     dist.all_reduce(flag)
     return bool(flag.item())
+
+
+def leader_decides(decide: Callable[[], bool]) -> bool:
+    """Call ``decide`` on rank 0. Every rank gets its answer, or stops with its error."""
+    if not dist.is_available() or not dist.is_initialized():
+        return decide()
+    outcome: bool | Exception = False
+    if dist.get_rank() == 0:
+        try:
+            outcome = decide()
+        except (SRDataError, OSError) as error:
+            outcome = error
+    outcomes: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(outcomes, outcome)
+    if isinstance(outcomes[0], Exception):
+        raise outcomes[0]
+    return bool(outcomes[0])
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from srdata.base.notices import add_note, warn
+from srdata.base.notices import add_note
 from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
 from srdata.base.parallel import Progress
+from srdata.base.staging import holding
 from srdata.errors import SRDataError
 from srdata.loading.datasets import H5PatchDataset, reader_of
 from srdata.loading.loader import PatchLoader
@@ -24,7 +25,8 @@ from srdata.scoring.scorer import Scorer
 from srdata.scoring.testsets import Reading
 from srdata.store.reader import Reader, ValueRange
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
-from srdata.training.ranks import agree, process_group
+from srdata.training.folder import RunFolder
+from srdata.training.ranks import agree, leader_decides, process_group
 from srdata.training.trainer import Epoch, Score, Trainer
 
 _DEFAULT_EPOCHS = 10
@@ -80,7 +82,7 @@ def train(
     require_fit(network, dataset, reader)
     score = None if eval_file is None else _scoring(eval_file, scales, arch, network)
 
-    folder = Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser()
+    folder = RunFolder(Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser())
     settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
     with process_group(target):
         loader = PatchLoader(dataset, batch_size, shuffle=True, seed=seed, device=target)
@@ -88,11 +90,12 @@ def train(
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
         facts = _checkpoint_facts(arch, scales, reader)
         trainer = Trainer(network.to(target), loader, folder, facts, settings)
-        _resume_or_start(trainer, folder, resume, force)
-        with _advising_resume(trainer):
+        with _holding(folder, resume, force) as resumes, _advising_resume(folder, trainer.leads):
+            if resumes:
+                trainer.resume()
             _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
-    best = str(trainer.best) if score and trainer.best.exists() else None
-    return Trained(arch, str(trainer.last), best, trainer.log)
+    best = str(folder.best) if score and folder.best.exists() else None
+    return Trained(arch, str(folder.last), best, trainer.log)
 
 
 def _limits(epochs: int | None, minutes: float | None) -> tuple[int, float]:
@@ -123,25 +126,25 @@ def _checkpoint_facts(arch: str, scales: tuple[int, ...], reader: Reader) -> dic
     return {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recipe}
 
 
-def _resume_or_start(trainer: Trainer, folder: Path, resume: bool, force: bool) -> None:
-    if resume and trainer.last.exists():
-        trainer.resume()
-    elif trainer.would_overwrite() and not force:
-        raise SRDataError(
-            f"{folder} holds an earlier run. Go on from its last.pt with --resume, replace it "
-            "with --force, or choose another --output-dir."
-        )
-    elif resume:
-        warn(f"There is no {trainer.last} to resume from, so training starts afresh.")
+@contextmanager
+def _holding(folder: RunFolder, resume: bool, force: bool) -> Iterator[bool]:
+    """Hold the folder on rank 0, which alone writes, and yield whether the run resumes."""
+
+    def claim() -> bool:
+        stack.enter_context(holding(folder.path, resume=resume))
+        return folder.choose_to_resume(resume, force)
+
+    with ExitStack() as stack:
+        yield leader_decides(claim)
 
 
 @contextmanager
-def _advising_resume(trainer: Trainer) -> Iterator[None]:
+def _advising_resume(folder: RunFolder, leads: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as error:
-        saved = f"Add --resume to go on from {trainer.last}."
-        add_note(error, saved if trainer.last.exists() else "No checkpoint was saved yet.")
+        if leads:
+            add_note(error, folder.after_interruption())
         raise
 
 

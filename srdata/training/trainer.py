@@ -7,17 +7,17 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
-from pathlib import Path
+from operator import attrgetter
 from typing import Any, TypeAlias, get_type_hints
 
 import torch
 import torch.distributed as dist
 
-from srdata.base.staging import replacing
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
-from srdata.models.checkpoint import read_weights, save_checkpoint
+from srdata.models.checkpoint import read_weights
 from srdata.models.integrity import require_form
+from srdata.training.folder import RunFolder
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
@@ -55,7 +55,7 @@ class Trainer:
         self,
         network: torch.nn.Module,
         loader: PatchLoader,
-        folder: Path,
+        folder: RunFolder,
         facts: dict[str, Any],
         settings: dict[str, Any],
     ) -> None:
@@ -66,23 +66,17 @@ class Trainer:
         shared = dist.is_available() and dist.is_initialized()
         self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
         self.leads = not shared or dist.get_rank() == 0
-        self.last, self.best, self._csv = folder / "last.pt", folder / "best.pt", folder / "log.csv"
+        self._folder = folder
         self.steps = 0
         self.log: list[Epoch] = []
         self._losses = torch.zeros((), device=next(network.parameters()).device)
         self._seconds = self._began = 0.0
 
-    def would_overwrite(self) -> bool:
-        logged = self._csv.exists() and len(self._csv.read_bytes().splitlines()) > 1
-        return logged or self.last.exists() or self.best.exists()
-
     def begin(self) -> None:
-        """Start the clock, and find out now if the folder cannot be written."""
+        """Start the clock, and write what an interruption after last.pt left unwritten."""
         self._began = time.monotonic() - self._seconds
-        if self.leads:
-            self._write_log()
-            if not self.steps:
-                self.best.unlink(missing_ok=True)
+        if self.leads and not self._folder.holds_other_run:
+            self._save_best_and_log()
 
     def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
         self.steps += 1
@@ -104,15 +98,12 @@ class Trainer:
         loss = self._losses.item() / (self.steps - (self.log[-1].steps if self.log else 0))
         self._require_finite()
         psnr, bicubic = score(self._average) if score and self.leads else (None, None)
-        earlier = max((row.psnr for row in self.log if row.psnr is not None), default=-math.inf)
         seconds = round(time.monotonic() - self._began, 1)
         row = Epoch(
             round(self.steps / len(self._loader), 3), self.steps, seconds, loss, psnr, bicubic
         )
         self.log.append(row)
         self._losses.zero_()
-        if psnr is not None and psnr > earlier:
-            save_checkpoint(self.best, self._result())
         self.save()
         return row
 
@@ -141,13 +132,13 @@ class Trainer:
             "seconds": time.monotonic() - self._began,
             "log": [asdict(row) for row in self.log],
         }
-        save_checkpoint(self.last, {**self._result(), "training": training})
-        self._write_log()
+        self._folder.save_last({**self._result(), "training": training})
+        self._save_best_and_log()
 
     def resume(self) -> None:
-        saved = read_weights(self.last)
+        saved = read_weights(self._folder.last)
         if "training" not in saved.fields:
-            raise SRDataError(f"{self.last} holds weights alone, so a run cannot resume from it.")
+            raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
         settings = dict.fromkeys(self._settings, str | int | float)
         require_form(saved.path, saved.fields, {"training": {"settings": settings}})
         training = saved.fields["training"]
@@ -155,7 +146,7 @@ class Trainer:
         for name, value in {"arch": self._facts["arch"], **self._settings}.items():
             if then[name] != value:
                 raise SRDataError(
-                    f"Cannot resume {self.last}: its {name} was {then[name]}, and is now {value}. "
+                    f"Cannot resume {saved.path}: its {name} was {then[name]}, and is now {value}. "
                     "Give the same file and options, or choose another --output-dir."
                 )
         require_form(saved.path, saved.fields, {"training": self._saved_form()})
@@ -185,8 +176,10 @@ class Trainer:
             "log": [{name: kind | int for name, kind in get_type_hints(Epoch).items()}],
         }
 
-    def _write_log(self) -> None:
+    def _save_best_and_log(self) -> None:
+        scored = [row for row in self.log if row.psnr is not None]
+        if scored and max(scored, key=attrgetter("psnr")).steps == self.steps:
+            self._folder.save_best(self._result())
         text = io.StringIO()
         csv.writer(text).writerows([[f.name for f in fields(Epoch)], *map(astuple, self.log)])
-        with replacing(self._csv) as file:
-            file.write(text.getvalue().encode())
+        self._folder.save_log(text.getvalue())

@@ -1,0 +1,70 @@
+"""A run's output folder, which holds the files of one run at every moment."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from srdata.base.notices import warn
+from srdata.base.staging import replacing, require_plain_file, require_unprotected
+from srdata.errors import SRDataError
+from srdata.models.checkpoint import write_checkpoint
+
+
+class RunFolder:
+    """last.pt is always written first, since the other two files can be made again from it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
+        self.holds_other_run = False  #: One that goes when this run first saves.
+        self._first_saved: os.stat_result | None = None
+
+    def choose_to_resume(self, resume: bool, force: bool) -> bool:
+        """Return whether to go on from last.pt, or refuse to touch what is here."""
+        files = (self.last, self.best, self.csv)
+        for file in files:
+            require_plain_file(file)
+        resumes = resume and self.last.exists()
+        logged = self.csv.exists() and len(self.csv.read_bytes().splitlines()) > 1
+        self.holds_other_run = not resumes and (logged or self.last.exists() or self.best.exists())
+        if self.holds_other_run and not force:
+            first = "Go on from its last.pt with --resume, replace it"
+            if not self.last.exists():
+                first = "It has no last.pt to go on from. Replace it"
+            raise SRDataError(
+                f"{self.path} holds an earlier run. {first} with --force, or choose another "
+                "--output-dir."
+            )
+        for file in files:
+            require_unprotected(file, force)
+        if resume and not resumes and not self.holds_other_run:
+            warn(f"There is no {self.last} to resume from, so training starts afresh.")
+        return resumes
+
+    def save_last(self, fields: dict[str, Any]) -> None:
+        with replacing(self.last) as file:
+            write_checkpoint(file, self.last, fields)
+            if self.holds_other_run:
+                os.fsync(file.fileno())  # A full disk must show before anything is removed.
+                self.csv.unlink(missing_ok=True)
+                self.best.unlink(missing_ok=True)
+                self._first_saved = os.fstat(file.fileno())
+        self.holds_other_run = False
+
+    def save_best(self, fields: dict[str, Any]) -> None:
+        with replacing(self.best) as file:
+            write_checkpoint(file, self.best, fields)
+
+    def save_log(self, text: str) -> None:
+        with replacing(self.csv) as file:
+            file.write(text.encode())
+
+    def after_interruption(self) -> str:
+        # It may have come just after the first last.pt took its place.
+        saved = self._first_saved
+        placed = saved and self.last.exists() and os.path.samestat(saved, self.last.stat())
+        if self.holds_other_run and not placed:
+            return f"No checkpoint was saved yet, so {self.path} still holds the earlier run."
+        if self.last.exists():
+            return f"Add --resume to go on from {self.last}."
+        return "No checkpoint was saved yet."

@@ -1,0 +1,121 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import cli, command, same, torchrun, wait_until
+
+import srdata
+from srdata import SRDataError
+
+FILES = ["best.pt", "last.pt", "log.csv"]
+EACH_RANK = """
+import os, sys, srdata
+try:
+    srdata.train(sys.argv[1], output_dir="run", force=True, device="cpu")
+except srdata.SRDataError as error:
+    with open("rank" + os.environ["RANK"], "w") as file:
+        file.write(str(error))
+"""
+
+
+@pytest.fixture(scope="module")
+def pairs(images):
+    return srdata.prepare(images, images.parent / "few.h5", preset="espcn").path
+
+
+@pytest.fixture
+def train(pairs, images):
+    def run(**options):
+        defaults = {"eval_file": images, "output_dir": "run", "epochs": 1}
+        return srdata.train(pairs, **defaults | options)
+
+    return run
+
+
+def contents():
+    return {name: Path("run", name).read_bytes() for name in FILES if Path("run", name).exists()}
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"].values()
+
+
+def test_a_live_run_holds_its_folder_and_a_killed_one_does_not(pairs, train):
+    Path("ranks.py").write_text(EACH_RANK)
+    line = command("train", pairs, "-o", "run", "--minutes", 10, "--device", "cpu")
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as first:
+        try:
+            wait_until(Path("run/last.pt").exists, 300)
+            for flag in ("--force", "--resume"):
+                assert "Another run is writing" in cli("train", pairs, "-o", "run", flag).stderr
+            torchrun("ranks.py", pairs)
+        finally:
+            first.kill()
+    assert all("Another run" in Path(f"rank{rank}").read_text() for rank in (0, 1))
+    train(force=True)
+    assert sorted(os.listdir("run")) == FILES
+
+
+def test_a_run_in_the_same_process_is_kept_out_by_any_path(train):
+    def second(row):
+        os.symlink("run", "link")
+        with pytest.raises(SRDataError, match="Another run"):
+            train(output_dir="link", force=True)
+
+    train(on_epoch=second)
+
+
+def test_force_keeps_the_earlier_run_until_it_saves_and_never_mixes_them(train, monkeypatch):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    def watched(*paths, replace=os.replace):
+        replace(*paths)
+        seen.append({old[name] == now for name, now in contents().items()})
+
+    train()
+    old, seen = contents(), []
+    with pytest.raises(KeyboardInterrupt) as caught:
+        train(force=True, seed=1, progress=interrupt)
+    assert "still holds the earlier run" in caught.value.__notes__[0]
+    assert contents() == old
+    monkeypatch.setattr(os, "replace", watched)
+    train(force=True, seed=1)
+    assert seen == [{False}] * 3
+    train(force=True, eval_file=None)
+    assert not os.path.exists("run/best.pt")
+
+
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("name", ["last.pt", "best.pt"])
+def test_resume_finishes_a_run_stopped_between_its_first_files(train, monkeypatch, name, force):
+    def interrupted(source, target, replace=os.replace):
+        replace(source, target)
+        if Path(target).name == name:
+            raise KeyboardInterrupt
+
+    straight = train(output_dir="straight")
+    if force:
+        train(seed=1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
+        patch.setattr(os, "replace", interrupted)
+        train(force=force)
+    assert "Add --resume" in caught.value.__notes__[0]
+    assert same(weights(train(resume=True).best), weights(straight.best))
+    assert len(Path("run/log.csv").read_text().splitlines()) == 2
+
+
+def test_resume_is_not_advised_without_a_last_checkpoint(train):
+    os.remove(train().last)
+    with pytest.raises(SRDataError, match=r"no last\.pt.*--force") as caught:
+        train(resume=True)
+    assert "--resume" not in str(caught.value)
+
+
+def test_a_write_protected_file_needs_force(train):
+    os.chmod(train().best, 0o444)
+    with pytest.raises(SRDataError, match=r"best\.pt is write-protected"):
+        train(resume=True, epochs=2)
+    assert len(train(resume=True, epochs=2, force=True).log) == 2
