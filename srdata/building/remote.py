@@ -10,18 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.base.extras import import_extra
 from srdata.building.build import Builder, Built, Job
-from srdata.errors import OptionError, SRDataError
+from srdata.building.cluster import WorkerError as WorkerError
+from srdata.building.cluster import connected
+from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.store import schema
 from srdata.store.compact.writer import Entry
 
 _TASKS = 64
 _TASK_PIXELS = 100_000_000
-
-
-class WorkerError(SRDataError):
-    """The cluster failed, not the data, so the finished work is worth keeping."""
 
 
 def choose_workers(
@@ -30,28 +27,7 @@ def choose_workers(
     """Return what connects to the workers when it is entered. None stands for local threads."""
     if scheduler is not None and executor is not None:
         raise OptionError("Give scheduler or executor, not both.")
-    return nullcontext(executor) if scheduler is None else _dask_executor(scheduler)
-
-
-@contextmanager
-def _dask_executor(address: str) -> Iterator[Executor]:
-    distributed = import_extra("distributed", "dask", "--scheduler")
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise SRDataError(
-            f"Cannot reach a Dask scheduler at {address} ({error}). "
-            "Start one with `dask scheduler` and give the address that it prints."
-        ) from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=600)
-        except TimeoutError as error:
-            raise SRDataError(
-                f"No worker joined the Dask scheduler at {address} in ten minutes. "
-                f"Start some with `dask worker {address}`."
-            ) from error
-        yield client.get_executor(pure=False)
+    return nullcontext(executor) if scheduler is None else connected(scheduler)
 
 
 def build_remotely(
@@ -71,6 +47,8 @@ def build_remotely(
         for path, future in tasks:
             if future is not None:
                 with _blame_workers():
+                    if hasattr(executor, "wait_for"):
+                        executor.wait_for(future)
                     future.result()
             yield from _read_part(path, builder)
             path.unlink()
@@ -86,7 +64,7 @@ def _blame_workers() -> Iterator[None]:
     try:
         yield
     except (Exception, CancelledError) as error:
-        if isinstance(error, SRDataError):
+        if isinstance(error, (SRDataError, SRDataWarning)):
             raise
         raise WorkerError(
             f"A worker failed ({type(error).__name__}: {error}). Check that every worker has "

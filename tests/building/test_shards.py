@@ -12,9 +12,11 @@ from helpers import DATA, SAMPLES, cli, everything, same, write_images
 
 import srdata
 from srdata import H5PatchDataset, SRDataError, SRDataWarning
+from srdata.building import cluster as waits
 from srdata.recipes.presets import make_recipe
 from srdata.store.compact.writer import CompactWriter, Entry
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 RECIPE = {
     "with_aug": True,
     "blur": "0.5:2",
@@ -122,15 +124,57 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
     for number in range(40):
         os.symlink(SAMPLES / "train/camera.png", f"in/{number}.png")
     srdata.prepare("in", "whole.h5", **RECIPE)
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
         Client(cluster) as client,
     ):
         client.run(die_on_one_source, os.path.abspath("died"))
         srdata.prepare("in", "dask.h5", scheduler=cluster.scheduler_address, **RECIPE)
     assert os.path.exists("died")
     assert Path("dask.h5").read_bytes() == Path("whole.h5").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cluster_that_loses_every_worker_stops_and_keeps_its_work(images, monkeypatch):
+    def stall_on_one_source():
+        import time
+
+        from srdata.building.build import Builder
+
+        def build_or_stall(builder, job, build=Builder.__call__):
+            time.sleep(600 if job.source.name == "img03.png" else 0)
+            return build(builder, job)
+
+        Builder.__call__ = build_or_stall
+
+    def leave(done, total):
+        if done == 3:
+            cluster.sync(cluster.workers[0].close, timeout=1)
+
+    monkeypatch.setattr(waits, "SECONDS_BEFORE_WARNING", 0.1)
+    monkeypatch.setattr(waits, "SECONDS_WITHOUT_WORKERS", 0.1)
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK) as cluster,
+        Client(cluster) as client,
+        pytest.warns(SRDataWarning, match="Every worker has left.*will wait"),
+        pytest.raises(SRDataError, match=r"Every worker has left.*none came") as caught,
+    ):
+        client.run(stall_on_one_source)
+        srdata.prepare(images, "a.h5", scheduler=cluster.scheduler_address, progress=leave)
+    assert "--resume" in caught.value.__notes__[0]
+    resumed = srdata.prepare(images, "a.h5", resume=True)
+    assert (resumed.resumed, resumed.content_id) == (3, srdata.prepare(images).content_id)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scheduler_that_no_worker_joins_is_named(images, monkeypatch):
+    monkeypatch.setattr(waits, "SECONDS_BEFORE_WARNING", 0.1)
+    monkeypatch.setattr(waits, "SECONDS_WITHOUT_WORKERS", 0.1)
+    with LocalCluster(n_workers=0, **LOOPBACK) as cluster:
+        result = cli("prepare", "--images-dir", images, "--scheduler", cluster.scheduler_address)
+    assert result.exit_code == 1
+    assert "Warning: No worker has joined" in result.stderr
+    assert "Error: No worker has joined" in result.stderr
 
 
 def test_offsets_past_four_gigabytes_and_counts_past_two_billion(monkeypatch):
