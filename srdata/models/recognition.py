@@ -15,7 +15,7 @@ from srdata.models.shapes import Match, find_networks
 
 _ACTIVATIONS = {"srcnn": "ReLU", "srcnn-915": "ReLU", "fsrcnn": "PReLU", "espcn": "tanh"}
 _IF_RELU = "If it was trained with ReLU, give --arch espcn-relu."
-_OWN_NETWORK = "For a network of your own, give --model package.module:factory."
+_OWN_NETWORK = "To score a network of your own, use `evaluate --model package.module:factory`."
 
 
 @dataclass(frozen=True)
