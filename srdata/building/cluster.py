@@ -32,8 +32,13 @@ class Cluster(Executor):
 
     def wait_for(self, future: Future[Any]) -> None:
         while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
-            if not self._client.nthreads():
-                self.require_workers("Every worker has left")
+            try:
+                if not self._client.nthreads():
+                    self.require_workers("Every worker has left")
+            except OSError as error:
+                raise WorkerError(
+                    f"Lost the Dask scheduler at {self._address} ({error}). Start it again."
+                ) from error
 
     def require_workers(self, trouble: str) -> None:
         if self._worker_joins(SECONDS_BEFORE_WARNING):
