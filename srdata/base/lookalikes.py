@@ -3,32 +3,33 @@
 import os
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_AS_IMAGES = "save its images as PNG or TIFF with Pillow"
 
 
-def lookalike(start: bytes, name: str = "") -> str | None:
-    """Return what a file is and the way out, from its first 128 bytes and its name, or None."""
+def lookalike(start: bytes, name: str = "", convert: str = _AS_IMAGES) -> str | None:
+    """Return what a file is and the way out, from its first 128 bytes and its name, or None.
+
+    ``convert`` says what to do with the arrays of a MATLAB or NumPy file.
+    """
     if start.removeprefix(b"\xef\xbb\xbf").startswith(_LFS_POINTER):
         return (
             "is a Git LFS pointer, not the file itself. Run `git lfs install` and `git lfs pull` "
             "in its repository, or download the real file."
         )
     if start.startswith(b"MATLAB "):
-        return (
-            "is a MATLAB .mat file, which srdata does not read. Save its images as PNG or TIFF, "
-            "with imwrite in MATLAB, or with scipy.io.loadmat and Pillow."
-        )
-    if start.startswith(b"\x93NUMPY") or (start[:2] == b"PK" and name.lower().endswith(".npz")):
-        kind = ".npz archive" if start[:2] == b"PK" else ".npy array"
-        return (
-            f"is a NumPy {kind}, which srdata does not read. Save its images as PNG or TIFF, "
-            "with numpy.load and Pillow."
-        )
-    return None
+        kind, load = "MATLAB .mat file", "scipy.io.loadmat"
+    elif start.startswith(b"\x93NUMPY"):
+        kind, load = "NumPy .npy array", "numpy.load"
+    elif start.startswith(b"PK") and name.lower().endswith(".npz"):
+        kind, load = "NumPy .npz archive", "numpy.load"
+    else:
+        return None
+    return f"is a {kind}, which srdata does not read. Open it with {load}, and {convert}."
 
 
-def lookalike_at(path: str | os.PathLike[str]) -> str | None:
+def lookalike_at(path: str | os.PathLike[str], convert: str = _AS_IMAGES) -> str | None:
     try:
         with open(path, "rb") as file:
-            return lookalike(file.read(128), os.fspath(path))
+            return lookalike(file.read(128), os.fspath(path), convert)
     except OSError:
         return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from srdata.cli import options
+from srdata.cli import networks, options
 from srdata.cli.printing import print_json, progress_bar
 from srdata.recipes.recipe import COLORS
 from srdata.scoring.evaluate import evaluate
@@ -23,6 +23,7 @@ from srdata.scoring.tables import FORMATS
 @options.include
 @options.exclude
 @click.option("--weights", metavar="FILE", help="A checkpoint, or a classic script's state dict.")
+@networks.arch
 @click.option(
     "--model", metavar="MODULE:FACTORY", help="Your own network; --weights are loaded into it."
 )
@@ -56,6 +57,7 @@ def command(
     """
     if not sets:
         click.echo("No SET given, so using the bundled sample images.", err=True)
+    networks.say_assumed(flags["weights"], flags["arch"], flags["model"])
     with progress_bar("image") as progress:
         result = evaluate(sets or None, **flags, progress=progress)
     if as_json:

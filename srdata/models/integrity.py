@@ -45,16 +45,11 @@ def _zip_damage(path: str) -> str | None:
 
 
 def _why_unreadable(path: str) -> str:
-    found = lookalike_at(path)
-    if found is None:
-        return (
-            "is damaged, or holds more than plain weights. srdata does not unpickle code: "
-            f"save it with {_SAVE_WEIGHTS}."
-        )
-    what, _, way_out = found.partition(". ")
-    if "images" in way_out:
-        way_out = f"Copy its arrays into a torch network, and save that with {_SAVE_WEIGHTS}."
-    return f"{what}. {way_out}"
+    convert = f"copy its arrays into a torch network, to save with {_SAVE_WEIGHTS}"
+    return lookalike_at(path, convert) or (
+        "is damaged, or holds more than plain weights. srdata does not unpickle code: "
+        f"save it with {_SAVE_WEIGHTS}."
+    )
 
 
 def require_form(path: str, value: object, form: Any, key: str = "") -> None:

@@ -22,6 +22,7 @@ def evaluate(
     include: Patterns | None = None,
     exclude: Patterns | None = None,
     weights: PathLike | None = None,
+    arch: str | None = None,
     results_dir: PathLike | None = None,
     color: str = "y",
     shave: int | None = None,
@@ -43,10 +44,10 @@ def evaluate(
     given = [] if scale is None else as_list(scale)
     scales = tuple(dict.fromkeys(map(as_scale, given)))
     model_for = None
-    if model is not None or weights is not None:
+    if any(given is not None for given in (model, weights, arch)):
         from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.
 
-        choice = ModelChoice(model, weights, device)
+        choice = ModelChoice(model, weights, device, arch)
         model_for, scales = choice.at, scales or tuple(choice.scales)
     if sets is None and not scales:
         scales = (3,)

@@ -16,6 +16,7 @@ from PIL import Image
 
 import srdata
 from srdata import SRDataError, SRDataWarning, evaluate, imresize, models
+from srdata.models.start import start_as_bicubic
 from srdata.pixels import enlarger
 
 BICUBIC = {
@@ -290,3 +291,16 @@ def test_advice_names_only_flags_that_evaluate_has(images, monkeypatch):
     assert all(
         flag in cli("evaluate", "--help").stdout for flag in re.findall(r"--[\w-]+", printed)
     )
+
+
+def test_a_bare_espcn_says_what_is_assumed_and_arch_overrides_it(images):
+    network = models.ESPCN(3, activation="relu")
+    start_as_bicubic(network)
+    torch.save(network.state_dict(), "a.pth")
+    assumed, told = (
+        cli("evaluate", images, "--weights", "a.pth", "--json", *flags)
+        for flags in ([], ["--arch", "espcn-relu"])
+    )
+    assert ("tanh is assumed" in assumed.stderr, told.stderr) == (True, "")
+    wrong, right = (json.loads(result.stdout)[1]["psnr"] for result in (assumed, told))
+    assert wrong < right == evaluate(images, network)[1].psnr
