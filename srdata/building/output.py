@@ -5,7 +5,7 @@ from pathlib import Path
 
 from srdata.base.options import PathLike, as_paths, one_of
 from srdata.base.parallel import Progress
-from srdata.base.staging import Stage, require_plain_file, reserve
+from srdata.base.staging import Stage, require_plain_file, require_unprotected, reserve
 from srdata.errors import OptionError, SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store.classic.writer import ClassicWriter
@@ -18,6 +18,7 @@ LAYOUTS = ("compact", "classic")
 
 def require_replaceable(output: Path, force: bool, part: Part | None = None) -> None:
     require_plain_file(output)
+    require_unprotected(output, force)
     if force or not os.path.exists(output) or os.path.getsize(output) == 0:
         return
     if not holds_pairs(output):

@@ -90,7 +90,9 @@ value_range = click.option(
     callback=_range,
     help="In another tool's file, the value of white, such as 1 or 255.",
 )
-force = click.option("--force", is_flag=True, help="Replace an output that is not a dataset.")
+force = click.option(
+    "--force", is_flag=True, help="Replace an output that is not a dataset, or is write-protected."
+)
 jobs = click.option("--jobs", "-j", type=int, help="Threads.  [default: all usable cores]")
 white_level = click.option(
     "--white-level",

@@ -18,7 +18,11 @@ from srdata.inspection.preview import preview
 @click.option("--count", type=int, default=12, show_default=True, help="How many pairs to show.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides which pairs.")
 @click.option("--dropped", is_flag=True, help="Show the pairs that --min-std dropped.")
-@click.option("--force", is_flag=True, help="Replace a picture that is not an earlier sheet.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace a picture that is not an earlier sheet, or is write-protected.",
+)
 @options.keys
 @options.value_range
 @options.as_json

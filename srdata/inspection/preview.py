@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from srdata.base.options import PathLike, whole_number
-from srdata.base.staging import replacing, require_not_input
+from srdata.base.staging import replacing, require_not_input, require_unprotected
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.opening import open_reader
@@ -50,6 +50,7 @@ def preview(
     count, seed = whole_number("--count", count, 1, 400), whole_number("--seed", seed, 0)
     reader = open_reader(h5_file, keys, value_range)
     require_not_input([output], [reader.path])
+    require_unprotected(output, force)
     if not force and output.is_file() and output.stat().st_size and not _is_sheet(output):
         raise SRDataError(
             f"{output} is not an earlier sheet. Choose another name, or pass --force."

@@ -215,3 +215,20 @@ def test_a_fresh_build_clears_what_an_interrupted_one_left(images):
     interrupt(images, 2)
     assert srdata.prepare(images, "out.h5", scale=2).resumed == 0
     assert os.listdir() == ["out.h5"]
+
+
+def test_a_write_protected_output_needs_force(images, patch_file):
+    shard = srdata.prepare(images, shard="0/1").path
+    for line in (
+        ["prepare", "--images-dir", images, "-o", "out.h5"],
+        ["merge", shard, "-o", "out.h5"],
+        ["export", patch_file, "-o", "out.h5"],
+        ["preview", patch_file, "-o", "out.png"],
+    ):
+        assert cli(*line).exit_code == 0
+        os.chmod(line[-1], 0o444)
+        before = os.stat(line[-1]).st_ino
+        assert "write-protected" in cli(*line).stderr
+        assert os.stat(line[-1]).st_ino == before
+        assert cli(*line, "--force").exit_code == 0
+        os.remove(line[-1])
