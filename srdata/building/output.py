@@ -1,6 +1,7 @@
 """Where a dataset is written, in which layout, and what it may replace."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from srdata.base.options import PathLike, as_paths, one_of
@@ -37,6 +38,19 @@ def require_replaceable(output: Path, force: bool, part: Part | None = None) -> 
             f"{output} holds shard {there.index}/{there.count} of this build. "
             "Give each shard its own output path, or pass --force to replace it."
         )
+
+
+def other_recipe_in(output: Path, recipe: Recipe) -> str | None:
+    """Describe the dataset at ``output``, if there is one and ``recipe`` did not build it."""
+    if not os.path.isfile(output) or not holds_pairs(output):
+        return None
+    earlier = None
+    with suppress(SRDataError):
+        earlier = open_reader(output).recipe
+    if earlier is None:
+        return "a dataset that another tool or release wrote"
+    differences = earlier.differences(recipe)
+    return f"a dataset of a different recipe: {differences} now" if differences else None
 
 
 def write_cut(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:

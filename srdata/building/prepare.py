@@ -16,7 +16,13 @@ from srdata.base.wording import bullets, count, few
 from srdata.building.assemble import Assembly
 from srdata.building.build import Builder
 from srdata.building.estimate import Estimate, estimate, foresee
-from srdata.building.output import choose_layout, choose_path, require_replaceable, write_cut
+from srdata.building.output import (
+    choose_layout,
+    choose_path,
+    other_recipe_in,
+    require_replaceable,
+    write_cut,
+)
 from srdata.building.pairing import gather
 from srdata.building.plan import Plan, make_plan
 from srdata.building.remote import choose_workers
@@ -42,12 +48,14 @@ class Prepared(Info):
 
     ``passed_over`` counts hidden files and non-images, and ``resumed`` the sources that an earlier
     run had finished. After a dry run, ``size`` is an estimate and ``content_id`` is None.
+    ``replaced`` describes the file that was there, if it had another recipe.
     """
 
     passed_over: int = 0
     resumed: int = 0
     dry_run: bool = False
     warnings: list[str] = field(default_factory=list)
+    replaced: str | None = None
 
 
 def prepare(
@@ -94,6 +102,7 @@ def prepare(
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
     plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen)
     require_replaceable(output, force, plan.part)
+    replaced = other_recipe_in(output, plan.builder.recipe)
     if not skip_bad:
         plan.require_usable(threads, look_ahead=not (dry_run or recipe.paired))
     expected = estimate(plan.jobs, plan.builder.recipe)
@@ -114,7 +123,8 @@ def prepare(
             finished, summary = _in_layout(compact, layout, plan, stage, progress)
             require_replaceable(output, force, plan.part)
             stage.publish(finished)
-    return _report(replace(summary, path=str(output)), plan, assembly, warnings, dry_run)
+    result = _report(summary, plan, assembly, warnings)
+    return replace(result, path=str(output), dry_run=dry_run, replaced=replaced)
 
 
 def _choose_images(images_dir: Paths | None, recipe: Recipe) -> tuple[list[str], str]:
@@ -152,9 +162,7 @@ def _in_layout(
     return classic, replace(cut, too_small=summary.too_small, dropped=summary.dropped)
 
 
-def _report(
-    summary: Info, plan: Plan, assembly: Assembly, about_options: list[str], dry_run: bool
-) -> Prepared:
+def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[str]) -> Prepared:
     warnings = about_options + plan.warnings
     if plan.builder.recipe.compat:
         warnings.append(f"--compat: {NOT_COMPARABLE}")
@@ -166,7 +174,6 @@ def _report(
         **vars(summary),
         passed_over=plan.passed_over,
         resumed=assembly.resumed,
-        dry_run=dry_run,
         warnings=warnings,
     )
 

@@ -116,6 +116,7 @@ def command(as_json: bool, **flags: Any) -> None:
     facts = file_facts(result)
     facts["passed over"] = result.passed_over and count(result.passed_over, "hidden or other file")
     facts["resumed"] = result.resumed and f"{count(result.resumed, 'image')} already done"
+    facts["would replace" if result.dry_run else "replaced"] = result.replaced
     if result.dry_run:
         facts["size"] = f"about {facts['size']}"
         if given["min_std"]:

@@ -12,6 +12,7 @@ import click
 
 from srdata.base.parallel import Progress
 from srdata.base.wording import count, few, format_bytes, printable
+from srdata.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
     from srdata.inspection.info import Info
@@ -71,6 +72,7 @@ def file_facts(info: "Info") -> dict[str, object]:
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
     skipped = [item["name"] for item in info.skipped]
     return {
+        "recipe": info.recipe and _recipe_in_words(Recipe.from_dict(info.recipe)),
         "pairs": f"{info.pairs:,}{' whole images' * (info.kind == 'images')}{sources}",
         "shapes": shapes,
         "size": f"{format_bytes(info.size)}, {info.layout} layout, {info.dtype}",
@@ -91,3 +93,22 @@ def print_loading(info: "Info") -> None:
     else:
         name = "H5EvalDataset" if info.kind == "images" else "H5PatchDataset"
         click.echo(f"Load it with:\n  from srdata import {name}; dataset = {name}({info.path!r})")
+
+
+def _recipe_in_words(recipe: Recipe) -> str:
+    words = [
+        f"{recipe.preset} x{few(recipe.scales, 99)}",
+        recipe.color.upper(),
+        "classic protocol" if recipe.compat else "paper protocol",
+        not recipe.eval and f"stride {recipe.stride}",
+        recipe.label_border and f"label border {recipe.label_border}",
+        recipe.factors != (1,) and f"factors {few([f'{f:g}' for f in recipe.factors], 99)}",
+        recipe.rotations != (0,) and f"rotations {few(recipe.rotations)}",
+        recipe.flip and "flips",
+        recipe.paired and "given LR images",
+        *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
+        recipe.degraded and f"seed {recipe.seed}",
+        recipe.min_std and f"min std {recipe.min_std:g}",
+        recipe.white_level and f"white level {recipe.white_level:g}",
+    ]
+    return "; ".join(word for word in words if isinstance(word, str))

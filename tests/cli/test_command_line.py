@@ -2,6 +2,7 @@ import fcntl
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
 import termios
@@ -92,3 +93,15 @@ print("loaded:", {"torch", "numba"} & set(sys.modules))
 def test_a_stray_path_is_told_its_option(line, flag):
     result = cli(*line.split())
     assert (result.exit_code, f"Put {flag} before" in result.stderr) == (2, True)
+
+
+def test_the_summary_says_the_recipe_and_what_it_replaced(images):
+    def summary(*flags):
+        return cli("prepare", "--images-dir", images, "-o", "a.h5", *flags).stdout
+
+    for printed in (summary(), summary()):
+        assert ("srcnn x3" in printed, "replace" in printed) == (True, False)
+    assert "would replace" in summary("--scale", 2, "--dry-run")
+    printed = summary("--scale", 2, "--preset", "espcn")
+    assert "espcn x2" in printed
+    assert re.search(r"replaced .*different recipe.*scales \[3\] against \[2\]", printed)
