@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -185,12 +186,24 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
     if summary.dropped:
         cause = f"--min-std {recipe.min_std:g} dropped all {summary.dropped:,} as flat. Lower it."
     elif summary.too_small:
-        side = recipe.scales[0] if recipe.eval else recipe.patch_size * recipe.grid.ratio
         cause = (
-            f"every usable image is too small ({few(summary.too_small)}). A pair needs {side}x"
-            f"{side} pixels after cropping to the scale. Use larger images or lower --patch-size."
+            f"every usable image is too small ({few(summary.too_small)}). {_room_needed(recipe)}"
         )
     else:
         causes = bullets(f"{item['name']}: {item['cause']}" for item in summary.skipped)
         cause = f"all {count(len(summary.skipped), 'image')} had to be skipped.{causes}"
     raise SRDataError(f"No pairs to write: {cause}")
+
+
+def _room_needed(recipe: Recipe) -> str:
+    scale, patch = recipe.scales[0], 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
+    side = math.ceil(patch / scale) * scale
+    flags = []
+    if side == scale or not recipe.upsampled:
+        flags.append("--scale")
+    if side > scale:
+        flags.append("--patch-size")
+    return (
+        f"At x{scale} a pair needs {side:,}x{side:,} pixels. "
+        f"Lower {' or '.join(flags)}, or use larger images."
+    )

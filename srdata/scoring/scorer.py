@@ -155,7 +155,8 @@ class Scorer:
         try:
             values = [f(output[None], truth[None], shave=shave) for f in (psnr, ssim)]
         except OptionError as error:
-            raise SRDataError(f"{case.name}: {error} Remove it, or lower --shave.") from error
+            flag = "--scale or --shave" if self._shave is None else "--shave"
+            raise SRDataError(f"{case.name}: {error} Lower {flag}, or remove it.") from error
         return ImageScore(case.name, *values)
 
 

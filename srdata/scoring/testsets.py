@@ -122,7 +122,9 @@ class Case:
         recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color, "dtype": dtype})
         planes, _ = make_planes(picture, replace(recipe, upsampled=upsampled))
         if not planes:
-            raise SRDataError(f"{self.name} is smaller than the scale. Remove it from the set.")
+            raise SRDataError(
+                f"{self.name} is smaller than x{self.scale}. Lower --scale, or remove it."
+            )
         return planes[0].lr, planes[0].hr
 
 

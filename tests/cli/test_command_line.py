@@ -105,3 +105,21 @@ def test_the_summary_says_the_recipe_and_what_it_replaced(images):
     printed = summary("--scale", 2, "--preset", "espcn")
     assert "espcn x2" in printed
     assert re.search(r"replaced .*different recipe.*scales \[3\] against \[2\]", printed)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("prepare --scale 1000", "needs 1,000x1,000 pixels. Lower --scale, or"),
+        ("prepare --scale 1000 --eval", "Lower --scale, or"),
+        (
+            "prepare --scale 1000 --preset espcn",
+            "17,000x17,000 pixels. Lower --scale or --patch-size",
+        ),
+        ("prepare --patch-size 1000", "needs 1,002x1,002 pixels. Lower --patch-size, or"),
+        ("evaluate --scale 1000", "Lower --scale"),
+        ("evaluate --scale 200", "Lower --scale"),
+    ],
+)
+def test_images_that_are_too_small_name_the_option_to_lower(line, advice):
+    assert advice in cli(*line.split()).stderr
