@@ -15,6 +15,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from srdata.base.lookalikes import lookalike_at
 from srdata.base.options import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
@@ -86,6 +87,8 @@ class MappedFile:
             return h5py.File(_MapCursor(self._map), "r")
         except OSError as error:
             if "signature" in str(error):
+                if mistaken := lookalike_at(self.path):
+                    raise SRDataError(f"{self.path} {mistaken}") from error
                 raise SRDataError(
                     f"{self.path} is not an HDF5 file, or was never finished. "
                     "Give a file that `srdata prepare` or a classic script wrote."
@@ -134,11 +137,25 @@ class MappedFile:
         if not whole:
             raise self.damaged(f"part of `{dataset.name[1:]}` was never written")
         offset = dataset.id.get_offset()
-        if offset is None or dataset.chunks:
+        self._require_filters(dataset)
+        # A type with a bit offset or padding has NumPy's size, but only HDF5 can read its bits.
+        plain = dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype))
+        if offset is None or dataset.chunks or not plain:
             return None
         if offset + dataset.nbytes > self.size:
             raise self.damaged("it is truncated")
         return np.frombuffer(self._map, dataset.dtype, dataset.size, offset).reshape(dataset.shape)
+
+    def _require_filters(self, dataset: Any) -> None:
+        pipeline = dataset.id.get_create_plist()
+        for number, _, _, name in map(pipeline.get_filter, range(pipeline.get_nfilters())):
+            if not h5py.h5z.filter_avail(number):
+                label = name.decode(errors="replace").partition(";")[0][:40] or "unnamed"
+                raise SRDataError(
+                    f"{self.path} is compressed with HDF5 filter {number} ({label}), which needs a "
+                    "plugin. Run `pip install hdf5plugin`, and `import hdf5plugin` before opening "
+                    "it; for a command, set HDF5_PLUGIN_PATH to `hdf5plugin.PLUGIN_PATH`."
+                )
 
     def release(self) -> None:
         """Give back the pages read so far, so that one pass over a large file stays small."""

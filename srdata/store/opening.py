@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
+from srdata.base.lookalikes import lookalike_at
+from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
 from srdata.store.classic.guess import KNOWN_KEYS
@@ -34,7 +37,19 @@ def open_reader(
             )
         if "pixels" in root and "planes" in root:
             raise file.damaged("its `format` attribute is wrong")
+        # MATLAB's -v7.3 files are HDF5, and open if they hold arrays that are known or named.
+        if keys is None and not any(set(known) <= set(root) for known in KNOWN_KEYS):
+            _refuse_matlab(file, root)
         return ClassicReader(file, root, keys, value_range)
+
+
+def _refuse_matlab(file: MappedFile, root: Any) -> None:
+    if lookalike_at(file.path):
+        raise SRDataError(
+            f"{file.path} is a MATLAB .mat file with the variables {few(list(root), 20)}. If two "
+            "of them are arrays of patches, name them with --keys. Otherwise save its images as "
+            "PNG with imwrite, and run `srdata prepare`."
+        )
 
 
 def holds_pairs(path: str | os.PathLike[str]) -> bool:

@@ -25,7 +25,9 @@ def files(in_scratch_folder):
 
 
 @pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("line", ["prepare --images-dir {}", "evaluate {} --scale 2"])
+@pytest.mark.parametrize(
+    "line", ["prepare --images-dir {}", "evaluate {} --scale 2", "info {}", "train {}"]
+)
 def test_a_file_that_is_something_else_is_named_with_the_way_out(name, line):
     result = cli(*line.format(name).split())
     assert result.exit_code == 1

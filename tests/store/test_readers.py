@@ -206,3 +206,41 @@ def test_compressed_images_are_not_kept_once_read():
     finally:
         tracemalloc.stop()
     assert kept < 4 * image.nbytes
+
+
+@pytest.mark.parametrize(("precision", "offset"), [(12, 4), (12, 0), (16, 0)])
+def test_integers_with_a_bit_offset_or_padding_read_as_their_values(precision, offset):
+    values, kind = (UNIT * 4095).astype("u2"), h5py.h5t.STD_U16LE.copy()
+    kind.set_precision(precision)
+    kind.set_offset(offset)
+    with h5py.File("a.h5", "w") as file:
+        for key in (b"lr", b"hr"):
+            dataset = h5py.h5d.create(file.id, key, kind, h5py.h5s.create_simple(values.shape))
+            h5py.Dataset(dataset)[...] = values
+    read = everything(H5PatchDataset("a.h5", value_range=4095))[0]
+    np.testing.assert_allclose(read * 4095, values, atol=0.01)
+
+
+def test_a_missing_filter_plugin_is_named_and_not_called_damage():
+    with h5py.File("a.h5", "w") as file:
+        for key in ("lr", "hr"):
+            blosc = {"compression": 32001, "allow_unknown_filter": True, "chunks": UNIT.shape}
+            dataset = file.create_dataset(key, UNIT.shape, "f4", **blosc)
+            dataset.id.write_direct_chunk((0, 0, 0, 0), b"packed")
+    for line in (["info", "a.h5"], ["verify", "a.h5"]):
+        printed = cli(*line).output
+        assert ("filter 32001" in printed, "hdf5plugin" in printed, "damaged" in printed) == (
+            True,
+            True,
+            False,
+        )
+
+
+def test_a_matlab_hdf5_file_is_named_and_opens_with_keys():
+    with h5py.File("a.mat", "w", userblock_size=512) as file:
+        file["x"] = file["y"] = UNIT
+    with open("a.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+    with pytest.raises(SRDataError, match=r"MATLAB \.mat file with the variables x, y.*--keys"):
+        H5PatchDataset("a.mat")
+    np.testing.assert_array_equal(everything(H5PatchDataset("a.mat", keys=("x", "y")))[0], UNIT)
