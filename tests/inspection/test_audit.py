@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import random
@@ -6,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, cli
+from helpers import SAMPLES, cli, photo
 from PIL import Image
 
 import srdata
@@ -34,8 +35,7 @@ def test_disguised_copies_of_set14_are_found_in_t91_with_no_false_leak(reference
             planted.add((name, str(source)))
     result = srdata.audit([reference / "T91", "planted"], against=reference / "Set14")
     found = {(leak.image, leak.against) for leak in result.leaks}
-    assert found <= planted
-    assert len(found) >= 0.95 * len(planted)
+    assert found == planted
 
 
 def test_every_kind_of_finding_is_reported():
@@ -109,3 +109,38 @@ def test_a_test_image_cropped_to_a_multiple_of_the_scale_is_a_leak():
     assert [leak.against for leak in srdata.audit("train.jpg", against="test.png").leaks] == [
         "test.png"
     ]
+
+
+def write_frames(folder, frames):
+    os.mkdir(folder)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame.clip(0, 255).astype(np.uint8)).save(f"{folder}/{number:04d}.bmp")
+
+
+def test_long_clips_are_one_group_each_though_their_frames_are_mixed():
+    rng = np.random.default_rng(0)
+    scenes = [photo(160, 160, number)[::4, ::4, 1] for number in (0, 1, 2)]
+    clips = [0, 1, 2, *rng.integers(3, size=1200)]
+    write_frames("in", (rng.normal(scenes[clip], 1) for clip in clips))
+    assert sorted(srdata.audit("in").near_duplicates) == [
+        [f"{number:04d}.bmp" for number, clip in enumerate(clips) if clip == wanted]
+        for wanted in range(3)
+    ]
+
+
+def test_copies_are_found_among_many_skies_that_share_a_hash_with_progress_to_the_end():
+    rng = np.random.default_rng(0)
+    clouds = Image.fromarray(rng.uniform(60, 200, (6, 6)).astype(np.float32)).resize((32, 32))
+    write_frames("test", (rng.normal(np.asarray(clouds), 4) for _ in range(1100)))
+    write_frames("train", (rng.normal(np.asarray(clouds), 4) for _ in range(300)))
+    planted = {f"copy{number:04d}.jpg": f"test/{number:04d}.bmp" for number in range(0, 1100, 55)}
+    for (copy, original), turn in zip(planted.items(), itertools.cycle(Image.Transpose)):
+        with Image.open(original) as image:
+            image.resize((96, 96), Image.LANCZOS).transpose(turn).save(f"train/{copy}", quality=90)
+    calls = []
+    result = srdata.audit("train", against="test", progress=lambda *call: calls.append(call))
+    assert {leak.image: leak.against for leak in result.leaks} == planted
+    assert result.near_duplicates == []
+    assert [total for done, total in calls if done == total] == [1420, 320, 320]
+    leak_search = [done for done, _ in calls[1420 : calls.index((320, 320)) + 1]]
+    assert 0 <= min(np.diff([0, *leak_search])) <= max(np.diff([0, *leak_search])) <= 32
