@@ -1,12 +1,13 @@
 """Finding the picture that each image is a copy of, with a bounded amount of work for each."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from srdata.base.parallel import Progress
-from srdata.inspection.fingerprint import Fingerprint, fine_detail
+from srdata.inspection.fingerprint import Fingerprint, details
 from srdata.pixels.grid import orient
 from srdata.pixels.levels import Array
 
@@ -44,7 +45,7 @@ def best_matches(
         for rows, columns in cells:
             allowed = columns < (rows[:, None] if earlier_only else len(originals))
             ours, theirs = [images[i] for i in rows], [originals[i] for i in columns]
-            for row, column, way, similarity in _compare(ours, theirs, allowed):
+            for row, column, similarity, way in _compare(ours, theirs, allowed):
                 place = int(rows[row])
                 if place not in best or similarity > best[place].similarity:
                     best[place] = Match(int(columns[column]), way, similarity)
@@ -99,8 +100,8 @@ def _leaves(
 
 def _compare(
     images: list[Fingerprint], originals: list[Fingerprint], allowed: Array
-) -> Iterator[tuple[int, int, int, float]]:
-    """Yield (image, original, orientation, similarity) for the best match in each orientation."""
+) -> Iterator[tuple[int, int, float, int]]:
+    """Yield (image, original, similarity, orientation) for the best match in each orientation."""
     ours = np.array([item.hashes[0] for item in images], np.float32) * 2 - 1
     theirs = np.array([item.hashes for item in originals], np.float32) * 2 - 1
     # For bits of +1 and -1, a dot product is 64 less twice the Hamming distance.
@@ -108,11 +109,12 @@ def _compare(
     rows, columns = (np.flatnonzero(nominated.any(axis=(0, axis))) for axis in (2, 1))
     if not len(rows):
         return
-    our_detail = fine_detail(np.array([images[i].thumbnail for i in rows])).reshape(len(rows), -1)
-    their_detail = fine_detail(np.array([originals[i].thumbnail for i in columns]))
+    our_detail = details([images[i] for i in rows]).reshape(len(rows), -1)
+    their_detail = details([originals[i] for i in columns])
     for way in np.flatnonzero(nominated.any(axis=(1, 2))).tolist():
         scores = our_detail @ orient(their_detail, way).reshape(len(columns), -1).T
         scores *= nominated[way][rows][:, columns]
-        for row in np.flatnonzero(scores.max(axis=1) >= _LEAST_SIMILARITY):
-            column = scores[row].argmax()
-            yield int(rows[row]), int(columns[column]), way, float(scores[row, column])
+        best, similarity = scores.argmax(axis=1), scores.max(axis=1)
+        alike = similarity >= _LEAST_SIMILARITY
+        found = rows[alike].tolist(), columns[best[alike]].tolist(), similarity[alike].tolist()
+        yield from zip(*found, repeat(way))
