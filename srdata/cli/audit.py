@@ -24,7 +24,7 @@ from srdata.inspection.audit import audit
 @options.jobs
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Find bad images, duplicates, and copies of test images.
+    """Find bad, enlarged and blocky images, duplicates, and copies of test images.
 
     Exits with 1 if a test image has leaked into DIR, or a file cannot be read.
     """
@@ -36,6 +36,8 @@ def command(as_json: bool, **flags: Any) -> None:
         sections = {
             "Unreadable": [f"{item['name']}: {item['cause']}" for item in result.unreadable],
             f"Smaller than {flags['min_size']} pixels": result.too_small,
+            "Enlarged from smaller images": result.enlarged,
+            "Blocky from JPEG compression": result.blocky,
             "Exact duplicates": [" = ".join(group) for group in result.exact_duplicates],
             "Near duplicates": [" ~ ".join(group) for group in result.near_duplicates],
         }

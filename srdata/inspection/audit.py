@@ -1,7 +1,7 @@
-"""Finding unreadable and small images, duplicates, and copies of test images."""
+"""Finding unreadable, small and flawed images, duplicates, and copies of test images."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from srdata.base.extras import import_extra
@@ -14,6 +14,7 @@ from srdata.images.reporting import summarise_notes
 from srdata.images.source import Source
 from srdata.inspection.copies import best_matches
 from srdata.inspection.fingerprint import Fingerprint, fingerprint
+from srdata.inspection.flaws import Flaws, find_flaws
 
 _TRIMS = (1, 4, 12)  # Test sets often go round cropped to a multiple of their scales.
 _TURNS = ("", "rotated 90", "rotated 180", "rotated 270")
@@ -32,7 +33,11 @@ class Leak:
 
 @dataclass(frozen=True)
 class Audited:
-    """``ok`` is False if there is a leak or an unreadable file. Duplicates come in groups."""
+    """``ok`` is False if there is a leak or an unreadable file. Duplicates come in groups.
+
+    ``enlarged`` names the images that were made from smaller ones, and ``blocky`` those that show
+    JPEG's blocks.
+    """
 
     ok: bool
     images: int
@@ -41,6 +46,8 @@ class Audited:
     exact_duplicates: list[list[str]]
     near_duplicates: list[list[str]]
     leaks: list[Leak]
+    enlarged: list[str] = field(default_factory=list)
+    blocky: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -72,7 +79,8 @@ def audit(
         sources += [Source(inside + s.name, s.path, s.member) for s in more.sources]
         warnings += more.warnings
     notes: list[tuple[str, str]] = []
-
+    flaws: dict[Source, Flaws] = {}
+    train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])
 
     def examine(source: Source) -> list[Fingerprint] | BadSource:
@@ -82,6 +90,8 @@ def audit(
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
         notes.extend((source.name, note) for note in picture.notes)
         pixels = picture.on_white()
+        if source in train_sources:
+            flaws[source] = find_flaws(pixels)
         height, width = pixels.shape[:2]
         steps = _TRIMS if source in test_sources else (1,)
         sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
@@ -111,6 +121,8 @@ def audit(
         exact_duplicates=[[i.name for i in same] for same in identical.values() if len(same) > 1],
         near_duplicates=_near_groups([same[0] for same in identical.values()], progress),
         leaks=leaks,
+        enlarged=[s.name for s in found.sources if s in flaws and flaws[s].enlarged],
+        blocky=[s.name for s in found.sources if s in flaws and flaws[s].blocky],
     )
 
 
