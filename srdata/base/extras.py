@@ -7,10 +7,15 @@ from srdata.errors import MissingExtraError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """Import ``module``, or say which extra provides it."""
+    """Import ``module``, or say which extra provides it, or why the installed copy fails."""
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except Exception as error:  # A library built for another NumPy raises almost anything.
+        if not (isinstance(error, ModuleNotFoundError) and error.name == module):
+            raise MissingExtraError(
+                f"{purpose} needs {module}, which is installed but fails to import "
+                f"({type(error).__name__}: {error}). Repair or upgrade the package at fault."
+            ) from error
         from importlib.metadata import distributions
 
         # By name, pip adds the extra to the copy that is installed, wherever that came from.
