@@ -133,8 +133,6 @@ def _blame(source: Source) -> Iterator[None]:
     except Exception as error:  # Decoders raise almost anything on damaged input.
         if isinstance(error, OSError) and error.strerror:
             cause = f"cannot be opened ({error.strerror}). Check its path and permissions."
-        elif "encrypted" in str(error):
-            cause = "is encrypted. Unpack the zip with its password first."
         else:
             detail = str(error) or type(error).__name__
             cause = f"is damaged or truncated ({detail}). Copy or download it again."

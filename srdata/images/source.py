@@ -3,9 +3,12 @@
 import os
 import re
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO
+
+from srdata.images.zips import PIECE, open_member
 
 #: Files with these endings must decode. Others count as images only if their content says so.
 IMAGE_SUFFIXES = re.compile(
@@ -37,10 +40,16 @@ class Source:
     def open(self) -> IO[bytes]:
         if self.member is None:
             return open(self.path, "rb")
-        archive = open_zip(self.path)
-        return archive.open(archive.infolist()[self.member])
+        return open_member(self.path, open_zip(self.path).infolist()[self.member])
+
+    def pieces(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while piece := file.read(PIECE):
+                yield piece
 
     def read(self) -> bytes:
+        if self.member is not None:  # One whole read unpacks up to 1 GB past the stated size.
+            return b"".join(self.pieces())
         with self.open() as file:
             return file.read()
 
@@ -61,11 +70,12 @@ class Source:
 
 
 def open_zip(path: str) -> zipfile.ZipFile:
-    """Return a shared handle, since opening a zip reads its whole directory."""
+    """Return the zip's directory, read once. It is closed: ``Source.open`` reads the members."""
     status = os.stat(path)
-    return _open_zip(path, (os.getpid(), status.st_size, status.st_ctime_ns))
+    return _open_zip(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=4)
 def _open_zip(path: str, version: tuple[int, int, int]) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
+    with zipfile.ZipFile(path) as archive:
+        return archive
