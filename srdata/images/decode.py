@@ -12,8 +12,9 @@ from srdata.base.options import as_white_level, whole_number
 from srdata.base.wording import format_bytes
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.images.damage import signs_of_damage
+from srdata.images.libraries import strict_and_quiet
 from srdata.images.picture import Picture, to_picture
-from srdata.images.pillow import open_image, open_pillow, strict_pillow
+from srdata.images.pillow import open_image, open_pillow
 from srdata.images.raster import Opened, Unreadable
 from srdata.images.source import Source
 from srdata.pixels.levels import to_depth
@@ -124,7 +125,7 @@ class Decoder:
 @contextmanager
 def _blame(source: Source) -> Iterator[None]:
     try:
-        with strict_pillow():
+        with strict_and_quiet():
             yield
     except (BadSource, MemoryError):
         raise

@@ -2,14 +2,11 @@
 
 import re
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
@@ -20,25 +17,6 @@ from srdata.pixels.levels import Array
 _FORMATS = ("PNG", "BMP", "JPEG", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "QOI", "PCX")
 _ORIENTATION = 0x0112
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 254, 258, 262, 277, 284, 339
-
-_settings_lock = threading.Lock()
-_saved_settings: list[tuple[int | None, bool]] = []
-
-
-@contextmanager
-def strict_pillow() -> Iterator[None]:
-    """Lift Pillow's pixel limit, as we have our own, and make it refuse truncated files.
-
-    Both are globals that the calling program may have set, so the last thread out restores them.
-    """
-    with _settings_lock:
-        _saved_settings.append((Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES))
-        Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = None, False
-    try:
-        yield
-    finally:
-        with _settings_lock:
-            Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = _saved_settings.pop()
 
 
 def open_pillow(file: IO[bytes]) -> Any:
