@@ -6,6 +6,7 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
+from srdata.images.tiff_pages import has_further_frames
 
 _TIFF_MODELS: dict[int, tuple[Literal["grey", "rgb", "cmyk"], int]] = {
     0: ("grey", 1),
@@ -56,7 +57,7 @@ def open_tiff(file: IO[bytes]) -> Opened:
             inverted=page.photometric == 0,
             orientation=orientation,
             profile=page.tags.valueof(34675),
-            animated=len(tiff.pages) > 1,
+            animated=has_further_frames(file),
         )
 
     unscaled = page.dtype.name if kind == "i" or (kind == "u" and bits in (32, 64)) else None

@@ -10,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
+from srdata.images.tiff_pages import has_further_frames
 from srdata.pixels.levels import Array
 
 # Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
@@ -79,6 +80,7 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
             samples=raster.samples.astype(unscaled) if unscaled else raster.samples,
             white=4095 if bits == 12 else None,
             inverted=photometric == 0 and bits > 8,  # Pillow inverts up to 8 bits itself.
+            animated=raster.animated and has_further_frames(file),
         )
 
     return Opened(image.width, image.height, bits > 8 or signed, read, unscaled)

@@ -302,3 +302,21 @@ def test_damage_that_still_decodes_draws_a_warning(kind, damage):
     Path("a.jpg").write_bytes(damage(whole.getvalue()))
     with pytest.warns(SRDataWarning, match="may be damaged"):
         srdata.prepare("a.jpg")
+
+
+def notes_on(path):
+    return Decoder().picture(Source(path, path)).notes
+
+
+@pytest.mark.parametrize("layout", [{}, {"bigtiff": True}, {"byteorder": ">"}])
+@pytest.mark.parametrize("values", [RGB, np.float32(RGB / 255)], ids=["pillow", "tifffile"])
+@pytest.mark.parametrize("second_picture", [False, True])
+def test_overviews_and_masks_are_not_frames_but_pages_are(layout, values, second_picture):
+    with tifffile.TiffWriter("a.tif", **layout) as tiff:
+        tiff.write(values, photometric="rgb")
+        tiff.write(np.ones((24, 36), bool), photometric="mask", subfiletype=4)
+        tiff.write(values[::2, ::2], photometric="rgb", subfiletype=1)
+        if second_picture:
+            tiff.write(values[::2, ::2], photometric="rgb", subfiletype=2)
+    close(read("a.tif"), RGB)
+    assert notes_on("a.tif") == ["holds several frames; only the first is used."] * second_picture
