@@ -32,7 +32,6 @@ def open_tiff(file: IO[bytes]) -> Opened:
         not channels
         or page.dtype is None
         or page.dtype.kind not in "buif"
-        or (model == "grey" and page.samplesperpixel > 1 + alpha)
         or page.imagedepth > 1
         or page.is_reduced
     ):
@@ -58,6 +57,7 @@ def open_tiff(file: IO[bytes]) -> Opened:
             orientation=orientation,
             profile=page.tags.valueof(34675),
             animated=has_further_frames(file),
+            bands=page.samplesperpixel,
         )
 
     unscaled = page.dtype.name if kind == "i" or (kind == "u" and bits in (32, 64)) else None

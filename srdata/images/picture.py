@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
+from srdata.images.bands import band_notes
 from srdata.images.raster import Raster, Unreadable
 from srdata.pixels.levels import Array, to_depth, white_of
 
@@ -70,6 +71,7 @@ def to_picture(raster: Raster, deep: bool, white_level: float | None) -> Picture
             notes.append("is wholly transparent, so it reads as plain white.")
         if raster.premultiplied:
             pixels = to_depth(pixels / np.maximum(alpha, 1)[..., None], 1, dtype)
+    notes += band_notes(raster, pixels, alpha)
     if raster.model == "cmyk":
         return Picture(_cmyk_to_rgb(pixels, raster.profile), alpha, None, notes)
     return Picture(pixels[..., 0] if channels == 1 else pixels, alpha, raster.profile, notes)

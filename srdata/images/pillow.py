@@ -81,6 +81,7 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
             white=4095 if bits == 12 else None,
             inverted=photometric == 0 and bits > 8,  # Pillow inverts up to 8 bits itself.
             animated=raster.animated and has_further_frames(file),
+            bands=tags.get(_SAMPLES, 1),
         )
 
     return Opened(image.width, image.height, bits > 8 or signed, read, unscaled)

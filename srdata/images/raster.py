@@ -23,6 +23,7 @@ class Raster:
     orientation: int = 1  #: The EXIF turn that is still to be applied.
     profile: bytes | None = None
     animated: bool = False
+    bands: int = 0  #: How many the file holds, where that may be more than ``samples`` has.
 
 
 @dataclass(frozen=True)

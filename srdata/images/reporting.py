@@ -38,6 +38,33 @@ def picture_with_warnings(source: Source, decoder: Decoder) -> Picture:
     return picture
 
 
+class Notes:
+    """Gathers what is odd about many sources, to warn once of each thing when the block ends.
+
+    >>> with Notes() as notes:
+    ...     pictures = [notes.picture(source, decoder) for source in sources]
+    """
+
+    def __init__(self) -> None:
+        self._told: dict[tuple[str, str], bool] = {}
+
+    def picture(self, source: Source, decoder: Decoder) -> Picture:
+        picture = decoder.picture(source)
+        for note in picture.notes:
+            self._told.setdefault((source.name, note), False)
+        return picture
+
+    def __enter__(self) -> "Notes":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """A source that is read again in a later block, at another scale say, is not repeated."""
+        fresh = [item for item, told in self._told.items() if not told]
+        self._told = dict.fromkeys(self._told, True)
+        for message in summarise_notes(fresh):
+            warn(message)
+
+
 def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
     """Turn (source, note) into one warning for each different note."""
     names = defaultdict(list)
