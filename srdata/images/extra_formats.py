@@ -85,7 +85,9 @@ def open_heif(file: IO[bytes]) -> Opened:
     return Opened(heif.size[0], heif.size[1], bits > 8, read)
 
 
-def open_deep(file: IO[bytes], kind: str, size: tuple[int, int], orientation: int) -> Opened | None:
+def open_deep(
+    file: IO[bytes], kind: str, size: tuple[int, int], orientation: int, cmyk: bool
+) -> Opened | None:
     """Open an AVIF or JPEG 2000 of more than 8 bits, which Pillow would cut down. Else None."""
     file.seek(0)
     bits, signed = _declared_depth(file.read(1 << 20), kind)
@@ -100,7 +102,8 @@ def open_deep(file: IO[bytes], kind: str, size: tuple[int, int], orientation: in
         animated = samples.ndim == 4 or (samples.ndim == 3 and samples.shape[2] > 4)
         samples = np.atleast_3d(samples[0] if animated else samples)
         white = None if signed or bits == 16 else 2**bits - 1
-        return Raster(samples, model_of(samples), white, orientation=orientation, animated=animated)
+        model: Literal["grey", "rgb", "cmyk"] = "cmyk" if cmyk else model_of(samples)
+        return Raster(samples, model, white, orientation=orientation, animated=animated)
 
     return Opened(*size, True, read, f"int{bits}" if signed else None)
 

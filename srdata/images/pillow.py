@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
+from srdata.images.colour_tags import has_cmyk_profile, refuse_hdr
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.tiff_pages import has_further_frames
 from srdata.pixels.levels import Array
@@ -28,10 +29,14 @@ def open_pillow(file: IO[bytes]) -> Any:
 
 def open_image(file: IO[bytes]) -> Opened:
     """Read the header of ``file`` with Pillow, or with the library that reads it rightly."""
-    head = file.read(64)
+    head = file.read(4096)
     if not head:
         raise Unreadable("the file is empty. Copy or download it again.")
-    if re.match(rb"....ftyp(hei|hev|m[is]f1)", head, re.DOTALL) and b"avif" not in head:
+    if head[4:8] in (b"ftyp", b"jP  "):
+        head += file.read(1 << 20)
+    if head[4:8] == b"ftyp" or head.startswith(b"\x89PNG"):
+        refuse_hdr(head)
+    if re.match(rb"....ftyp(hei|hev|m[is]f1)", head, re.DOTALL) and b"avif" not in head[:64]:
         return extra_formats.open_heif(file)
     try:
         image = open_pillow(file)
@@ -48,7 +53,13 @@ def open_image(file: IO[bytes]) -> Opened:
         return _open_tiff(file, image)
     size = upright_size(image.width, image.height, _orientation(image))
     if image.format in ("AVIF", "JPEG2000"):
-        deep = extra_formats.open_deep(file, image.format, size, _orientation(image))
+        if image.mode != "CMYK" and has_cmyk_profile(head):
+            raise Unreadable(
+                "is a JPEG 2000 with a CMYK profile, which srdata does not read. Convert it to "
+                "RGB in an image editor."
+            )
+        cmyk = image.mode == "CMYK"
+        deep = extra_formats.open_deep(file, image.format, size, _orientation(image), cmyk)
         if deep is not None:
             return deep
     if image.format == "PPM" and _netpbm_white(image) > 255:

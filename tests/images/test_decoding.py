@@ -12,7 +12,7 @@ import pillow_heif
 import pytest
 import tifffile
 from helpers import DATA, photo
-from PIL import Image, ImageCms, ImageFile
+from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
 import srdata
 from srdata import H5EvalDataset, SRDataError, SRDataWarning
@@ -320,3 +320,52 @@ def test_overviews_and_masks_are_not_frames_but_pages_are(layout, values, second
             tiff.write(values[::2, ::2], photometric="rgb", subfiletype=2)
     close(read("a.tif"), RGB)
     assert notes_on("a.tif") == ["holds several frames; only the first is used."] * second_picture
+
+
+@pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(257)])
+def test_cmyk_jpeg_2000_is_ink_and_not_transparency(gain):
+    inks = np.dstack([255 - RGB, np.full((24, 36), 51, np.uint8)]) * gain
+    data = imagecodecs.jpeg2k_encode(inks, level=0, codecformat="jp2", mct=False)
+    at = data.index(b"colr") + 4
+    Path("a.jp2").write_bytes(data[:at] + b"\1\0\0\0\0\0\x0c" + data[at + 7 :])
+    close(read("a.jp2"), RGB * 0.8, 0.5)
+
+    colour = b"\3\0\0" + grey_press_profile()
+    data = bytearray(data[:at] + colour + data[at + 7 :])
+    for box in (at - 8, data.index(b"jp2h") - 4):
+        (size,) = struct.unpack_from(">I", data, box)
+        struct.pack_into(">I", data, box, size + len(colour) - 7)
+    Path("b.jp2").write_bytes(data)
+    with pytest.raises(SRDataError, match="CMYK profile"):
+        read("b.jp2")
+
+
+@pytest.mark.parametrize(("curve", "name"), [(16, "PQ"), (18, "HLG"), (13, None)])
+def test_hdr_is_refused_by_the_name_of_its_curve(curve, name):
+    tags = {"primaries": 9, "transfer": curve}
+    Path("8.avif").write_bytes(imagecodecs.avif_encode(RGB, **tags))
+    Path("10.avif").write_bytes(imagecodecs.avif_encode(DEEP >> 6, bitspersample=10, **tags))
+    heif = pillow_heif.from_bytes("RGB;16", (36, 24), DEEP.tobytes())
+    heif.save("a.heic", color_primaries=9, transfer_characteristics=curve)
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"cICP", bytes([9, curve, 0, 1]))
+    Image.fromarray(RGB).save("a.png", pnginfo=chunks)
+    for path in ("8.avif", "10.avif", "a.heic", "a.png"):
+        with pytest.raises(SRDataError, match=f"HDR.*{name}") if name else nullcontext():
+            read(path)
+
+
+@pytest.mark.parametrize("main", [0, 1])
+def test_only_the_main_picture_of_a_heic_decides_whether_it_is_hdr(main):
+    heif = pillow_heif.from_pillow(Image.fromarray(photo(64, 64)))
+    heif.add_from_pillow(Image.fromarray(photo(64, 64, 1)))
+    for image, curve in zip(heif, (16, 13), strict=True):
+        image.info["nclx_profile"] = {
+            "color_primaries": 1,
+            "transfer_characteristics": curve,
+            "matrix_coefficients": 6,
+            "full_range_flag": 1,
+        }
+    heif.save("a.heic", primary_index=main)
+    with nullcontext() if main else pytest.raises(SRDataError, match="HDR"):
+        read("a.heic")
