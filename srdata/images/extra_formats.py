@@ -5,6 +5,7 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.images.orientation import xmp_orientation
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.tiff_pages import has_further_frames
 
@@ -39,7 +40,7 @@ def open_tiff(file: IO[bytes]) -> Opened:
             f"a TIFF of {page.samplesperpixel} {page.dtype} samples a pixel that is not a plain "
             "grey, RGB or CMYK picture. Export the bands that you want as grey or RGB."
         )
-    orientation = int(page.tags.valueof(274, 1))
+    orientation = int(page.tags.valueof(274) or xmp_orientation(page.tags.valueof(700, b"")))
     kind, bits = page.dtype.kind, page.bitspersample
 
     def read() -> Raster:

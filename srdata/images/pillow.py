@@ -10,6 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
 from srdata.images.colour_tags import has_cmyk_profile, refuse_hdr
+from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.tiff_pages import has_further_frames
 from srdata.pixels.levels import Array
@@ -17,7 +18,7 @@ from srdata.pixels.levels import Array
 # Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
 # come first because trying any other imports every plugin.
 _FORMATS = ("PNG", "BMP", "JPEG", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "QOI", "PCX")
-_ORIENTATION = 0x0112
+_WIDTH, _HEIGHT = 256, 257
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 254, 258, 262, 277, 284, 339
 
 
@@ -51,7 +52,9 @@ def open_image(file: IO[bytes]) -> Opened:
         ) from None
     if image.format == "TIFF":
         return _open_tiff(file, image)
-    size = upright_size(image.width, image.height, _orientation(image))
+    if image.format == "PNG":
+        add_late_metadata(file, image)
+    size = upright_size(image.width, image.height, orientation_of(image))
     if image.format in ("AVIF", "JPEG2000"):
         if image.mode != "CMYK" and has_cmyk_profile(head):
             raise Unreadable(
@@ -59,7 +62,7 @@ def open_image(file: IO[bytes]) -> Opened:
                 "RGB in an image editor."
             )
         cmyk = image.mode == "CMYK"
-        deep = extra_formats.open_deep(file, image.format, size, _orientation(image), cmyk)
+        deep = extra_formats.open_deep(file, image.format, size, orientation_of(image), cmyk)
         if deep is not None:
             return deep
     if image.format == "PPM" and _netpbm_white(image) > 255:
@@ -95,18 +98,9 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
             bands=tags.get(_SAMPLES, 1),
         )
 
-    return Opened(image.width, image.height, bits > 8 or signed, read, unscaled)
-
-
-def _orientation(image: Any) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return 1
-    try:
-        # PNG's own getexif decodes all the pixels first.
-        value = Image.Image.getexif(image).get(_ORIENTATION, 1)
-    except Exception:  # Viewers, too, show a picture with damaged EXIF as it is stored.
-        return 1
-    return int(value) if value in range(1, 9) else 1
+    # Pillow turns the pixels by EXIF or XMP, but its size allows only for EXIF.
+    size = upright_size(tags[_WIDTH], tags[_HEIGHT], orientation_of(image))
+    return Opened(*size, bits > 8 or signed, read, unscaled)
 
 
 def _rawmode(image: Any) -> str:
@@ -136,7 +130,7 @@ def _read(file: IO[bytes], image: Any) -> Raster:
         samples,
         "cmyk" if image.mode == "CMYK" else model_of(samples),
         premultiplied=image.mode in ("La", "RGBa"),
-        orientation=_orientation(image),
+        orientation=1 if image.format == "TIFF" else orientation_of(image),  # Pillow turns TIFFs.
         profile=image.info.get("icc_profile"),
         animated=animated,
     )

@@ -37,6 +37,10 @@ def close(actual, expected, levels=0.004):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=levels)
 
 
+def png_chunk(body):
+    return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+
 @pytest.fixture
 def no_extra(monkeypatch):
     for module in ("tifffile", "imagecodecs", "pillow_heif"):
@@ -184,12 +188,9 @@ def test_transparency_of_every_kind_is_composited_on_white():
 
 
 def test_a_key_in_a_two_bit_png_is_transparent():
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
     header = b"IHDR" + struct.pack(">IIBBBBB", 4, 1, 2, 0, 0, 0, 0)
     chunks = [header, b"tRNS\0\1", b"IDAT" + zlib.compress(b"\0\x1b"), b"IEND"]
-    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(png_chunk, chunks)))
     assert read("a.png").tolist() == [[0, 255, 170, 255]]
 
 
@@ -369,3 +370,37 @@ def test_only_the_main_picture_of_a_heic_decides_whether_it_is_hdr(main):
     heif.save("a.heic", primary_index=main)
     with nullcontext() if main else pytest.raises(SRDataError, match="HDR"):
         read("a.heic")
+
+
+XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+@pytest.mark.parametrize("packing", [None, "zlib"])
+@pytest.mark.parametrize("values", [RGB, RGB * np.uint16(257), np.float32(RGB / 255)])
+def test_a_tiff_is_turned_by_its_xmp(values, packing):
+    tags = [(700, "B", len(XMP), XMP)]
+    tifffile.imwrite(
+        "a.tif", np.rot90(values), photometric="rgb", compression=packing, extratags=tags
+    )
+    close(read("a.tif"), RGB)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.webp", "a.avif"])
+def test_other_formats_are_turned_by_their_xmp(name):
+    Image.fromarray(np.rot90(RGB)).save(name, xmp=XMP, quality=95)
+    assert np.abs(read(name) - RGB).mean() < 4
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"iTXtXML:com.adobe.xmp\0\0\0\0\0" + XMP,
+        b"eXIfII*\0" + struct.pack("<IHHHIII", 8, 1, 274, 3, 1, 6, 0),
+    ],
+    ids=["xmp", "exif"],
+)
+@pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
+def test_a_png_is_turned_wherever_its_orientation_is(body, place):
+    data = imagecodecs.png_encode(np.rot90(RGB).copy())
+    Path("a.png").write_bytes(data[:place] + png_chunk(body) + data[place:])
+    close(read("a.png"), RGB)
