@@ -15,7 +15,7 @@ from srdata.images.damage import signs_of_damage
 from srdata.images.libraries import strict_and_quiet
 from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow
-from srdata.images.raster import Opened, Unreadable
+from srdata.images.raster import METADATA_BYTES, Opened, Unreadable
 from srdata.images.source import Source
 from srdata.pixels.levels import to_depth
 
@@ -134,6 +134,11 @@ def _blame(source: Source) -> Iterator[None]:
     except Exception as error:  # Decoders raise almost anything on damaged input.
         if isinstance(error, OSError) and error.strerror:
             cause = f"cannot be opened ({error.strerror}). Check its path and permissions."
+        elif "MAX_TEXT" in str(error):  # Pillow's name for the limit that we set.
+            cause = (
+                f"holds over {format_bytes(METADATA_BYTES)} of text or colour profile. "
+                "Save it again without its metadata."
+            )
         else:
             detail = str(error) or type(error).__name__
             cause = f"is damaged or truncated ({detail}). Copy or download it again."

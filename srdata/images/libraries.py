@@ -11,13 +11,17 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
+
+from srdata.images.raster import METADATA_BYTES
 
 _LOGGERS = ("PIL.Image", "PIL.PngImagePlugin", "PIL.TiffImagePlugin", "tifffile", "imagecodecs")
 _PILLOW_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 _SETTINGS = (
     (Image, "MAX_IMAGE_PIXELS", None),  # We have a limit of our own.
     (ImageFile, "LOAD_TRUNCATED_IMAGES", False),
+    (PngImagePlugin, "MAX_TEXT_CHUNK", METADATA_BYTES),
+    (PngImagePlugin, "MAX_TEXT_MEMORY", METADATA_BYTES),
 )
 
 _decoding = ContextVar("decoding", default=False)

@@ -10,9 +10,11 @@ from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
 from srdata.images.colour_tags import has_cmyk_profile, refuse_hdr
+from srdata.images.netpbm import netpbm_white, open_colour_pfm, read_netpbm
 from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.tiff_pages import has_further_frames
+from srdata.images.unopened import why_unopened
 from srdata.pixels.levels import Array
 
 # Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
@@ -39,17 +41,16 @@ def open_image(file: IO[bytes]) -> Opened:
         refuse_hdr(head)
     if re.match(rb"....ftyp(hei|hev|m[is]f1)", head, re.DOTALL) and b"avif" not in head[:64]:
         return extra_formats.open_heif(file)
+    if pfm := open_colour_pfm(file, head):
+        return pfm
     try:
         image = open_pillow(file)
-    except (UnidentifiedImageError, ValueError):
+    except (UnidentifiedImageError, ValueError) as error:
+        if "MAX_TEXT" in str(error):
+            raise
         if head[:2] in (b"II", b"MM"):
             return extra_formats.open_tiff(file)
-        what = (
-            "a web page" if head.lstrip().startswith(b"<") else "damaged, or in an unknown format"
-        )
-        raise Unreadable(
-            f"not an image: it is {what}. Download it again, or convert it to PNG."
-        ) from None
+        raise Unreadable(why_unopened(file, head)) from None
     if image.format == "TIFF":
         return _open_tiff(file, image)
     if image.format == "PNG":
@@ -65,8 +66,8 @@ def open_image(file: IO[bytes]) -> Opened:
         deep = extra_formats.open_deep(file, image.format, size, orientation_of(image), cmyk)
         if deep is not None:
             return deep
-    if image.format == "PPM" and _netpbm_white(image) > 255:
-        return Opened(*size, True, lambda: _read_netpbm(file, image))
+    if image.format == "PPM" and netpbm_white(image) > 255:
+        return Opened(*size, True, lambda: read_netpbm(file, image))
     deep_grey = image.mode == "F" or image.mode.startswith("I")
     return Opened(*size, deep_grey or _is_16_bit_colour(image), lambda: _read(file, image))
 
@@ -177,28 +178,3 @@ def _read_16_bit_colour(file: IO[bytes], image: Any, rawmode: str) -> Array:
     samples <<= 8
     samples |= unpack(open_pillow(file), rawmode[:-1] + ("B" if little else "L"))
     return samples
-
-
-def _netpbm_white(image: Any) -> int:
-    codec, _, _, arguments = image.tile[0]
-    if codec.startswith("ppm") and image.mode != "1":
-        return int(arguments[1])
-    return 65535 if image.mode == "I" else 0
-
-
-def _read_netpbm(file: IO[bytes], image: Any) -> Raster:
-    codec, _, offset, _ = image.tile[0]
-    shape = (image.height, image.width, 3 if image.mode == "RGB" else 1)
-    size = shape[0] * shape[1] * shape[2]
-    file.seek(offset)
-    if codec == "ppm_plain":
-        samples = np.array(re.sub(rb"#[^\n]*", b"", file.read()).split()[:size]).astype(np.int64)
-    else:
-        samples = np.frombuffer(file.read(2 * size), ">u2")
-    if samples.size < size:
-        raise OSError("image file is truncated")
-    samples, white = samples.reshape(shape), _netpbm_white(image)
-    if not 0 <= samples.min() <= samples.max() <= white:
-        raise OSError(f"values beyond its own maximum of {white}")
-    # Most programs write 65535 whatever the data's depth, so it says no more than the type does.
-    return Raster(samples.astype(np.uint16), model_of(samples), None if white == 65535 else white)

@@ -6,6 +6,9 @@ from typing import Literal
 
 from srdata.pixels.levels import Array
 
+#: The most text, profiles and other metadata that is read with one image.
+METADATA_BYTES = 64 << 20
+
 
 class Unreadable(Exception):
     """The cause and the way out, for a file that the caller will name."""

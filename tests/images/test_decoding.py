@@ -404,3 +404,52 @@ def test_a_png_is_turned_wherever_its_orientation_is(body, place):
     data = imagecodecs.png_encode(np.rot90(RGB).copy())
     Path("a.png").write_bytes(data[:place] + png_chunk(body) + data[place:])
     close(read("a.png"), RGB)
+
+
+@pytest.mark.parametrize("start", [b"zTXtnote\0\0", b"iTXtnote\0\1\0\0\0", b"iCCPname\0\0"])
+@pytest.mark.parametrize("place", [33, -12])
+def test_a_png_may_hold_megabytes_of_metadata_up_to_a_limit(start, place):
+    data = imagecodecs.png_encode(RGB)
+    for name, size in (("a.png", 3 << 20), ("b.png", 65 << 20)):
+        chunk = png_chunk(start + zlib.compress(b"a" * size, 1))
+        Path(name).write_bytes(data[:place] + chunk + data[place:])
+    close(read("a.png"), RGB)
+    with pytest.raises(SRDataError, match=r"over 67\.1 MB of text or colour profile"):
+        read("b.png")
+    assert PngImagePlugin.MAX_TEXT_CHUNK == 1 << 20
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [("-1.0", "<f4"), ("1.000000", ">f4")])
+@pytest.mark.parametrize(("magic", "values"), [("PF", DEEP), ("Pf", DEEP[..., 0])])
+def test_pfm_is_read_from_the_bottom_row_up(magic, values, scale, dtype, no_extra):
+    data = f"{magic}\n36 24\n{scale}\n".encode() + (values[::-1] / 65535).astype(dtype).tobytes()
+    Path("a.pfm").write_bytes(data)
+    close(read("a.pfm"), values / 257)
+    Path("a.pfm").write_bytes(data[:-8])
+    with pytest.raises(SRDataError, match="truncated"):
+        read("a.pfm")
+
+
+def saved(save):
+    file = io.BytesIO()
+    save(file, RGB)
+    return file.getvalue()
+
+
+NOT_READ = {
+    "12-bit JPEG": lambda: imagecodecs.jpeg8_encode(DEEP >> 4, bitspersample=12),
+    "of 6 bands": lambda: imagecodecs.jpeg2k_encode(np.dstack([DEEP, DEEP]), planar=False),
+    "JPEG XL": lambda: imagecodecs.jpegxl_encode(RGB),
+    "Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "MATLAB .mat": lambda: b"MATLAB 5.0 MAT-file".ljust(200),
+    "NumPy .npy": lambda: saved(np.save),
+    "NumPy .npz": lambda: saved(np.savez),
+}
+
+
+@pytest.mark.parametrize("cause", NOT_READ)
+def test_a_sound_file_that_is_not_read_is_not_called_damaged(cause):
+    Path("a.jpg").write_bytes(NOT_READ[cause]())
+    with pytest.raises(SRDataError, match=rf"a\.jpg: is .*{cause}") as caught:
+        srdata.prepare("a.jpg")
+    assert "damaged" not in str(caught.value)
