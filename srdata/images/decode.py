@@ -1,5 +1,6 @@
 """Reading a source's header or pixels, with every failure turned into a ``BadSource``."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from srdata.images.libraries import strict_and_quiet
 from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow
 from srdata.images.raster import METADATA_BYTES, Opened, Unreadable
+from srdata.images.ration import BYTES_A_PIXEL, OverRation, ration, rationed
 from srdata.images.source import Source
 from srdata.pixels.levels import to_depth
 
@@ -51,27 +53,44 @@ class Decoder:
         as_white_level(self.white_level)
 
     def header(self, source: Source) -> Header:
-        with _blame(source), source.open() as file:
-            opened = self._open(source, file)
+        with _blame(source), self._opened(source) as (opened, _):
             return Header(opened.width, opened.height, opened.deep)
 
     def contents(self, source: Source) -> bytes:
+        """Return the whole file. One that is far larger than its picture is refused."""
         with _blame(source):
-            self._check_size(source)
+            if not self._fits_in_memory(source):
+                raise Unreadable(
+                    f"at {format_bytes(source.size())} it is too large for its picture to be held "
+                    "whole. Save the picture again on its own."
+                )
             return source.read()
+
+    def hashed(self, source: Source) -> tuple[str, bytes | None]:
+        """Return the whole file's SHA-256, and its contents unless they dwarf the picture."""
+        with _blame(source):
+            contents = source.read() if self._fits_in_memory(source) else None
+            digest = hashlib.sha256()
+            for piece in source.pieces() if contents is None else [contents]:
+                digest.update(piece)
+            return digest.hexdigest(), contents
 
     def picture(self, source: Source, contents: bytes | None = None) -> Picture:
         """Decode ``source``, from its ``contents`` if the caller has them already."""
         with _blame(source):
-            contents = contents or self.contents(source)
-            opened = self._open(source, io.BytesIO(contents))
-            raster, deep = opened.read(), opened.deep
+            if contents is None and self._fits_in_memory(source):
+                contents = source.read()
+            with self._opened(source, contents) as (opened, file):
+                raster, deep = opened.read(), opened.deep
+                if contents is None:
+                    file.seek(0)
+                    contents = file.read(_in_proportion(opened.width * opened.height))
             del opened  # Frees the decoder's own copy of the pixels.
             picture = to_picture(raster, deep, self.white_level)
             picture.notes.extend(signs_of_damage(contents, picture.pixels))
             return picture
 
-    def classic_picture(self, source: Source, contents: bytes) -> Picture:
+    def classic_picture(self, source: Source, contents: bytes | None) -> Picture:
         """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""
         picture = self.picture(source, contents)
         right = picture.on_white()
@@ -81,10 +100,10 @@ class Decoder:
         if deep and (grey or self.white_level):
             note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
             return Picture(right, notes=[*picture.notes, note])
-        with _blame(source):
+        with _blame(source), self._opened(source, contents) as (_, file):
             try:
-                image = open_pillow(io.BytesIO(contents))
-            except OSError:  # The scripts cannot open it at all, so there is nothing to match.
+                image = open_pillow(file)
+            except (OSError, OverRation):  # Pillow cannot open it, so there is nothing to match.
                 return Picture(right, notes=picture.notes)
             image.load()
             image.info.pop("transparency", None)
@@ -97,16 +116,35 @@ class Decoder:
         )
         return Picture(theirs, notes=[*picture.notes, note])
 
-    def _check_size(self, source: Source) -> None:
+    def _fits_in_memory(self, source: Source) -> bool:
+        size = source.size()
+        if size <= _in_proportion(0):
+            return True
+        with self._opened(source) as (opened, _):
+            return size <= _in_proportion(opened.width * opened.height)
+
+    @contextmanager
+    def _opened(
+        self, source: Source, contents: bytes | None = None
+    ) -> Iterator[tuple[Opened, IO[bytes]]]:
+        """Yield the image and its file, which is rationed if it is large."""
+        size = source.size() if contents is None else len(contents)
         # No image within the limit is this large, and a small zip can claim any size.
-        if source.size() > 32 * self.max_pixels + (64 << 20):
+        if size > ration(self.max_pixels):
             raise Unreadable(
-                f"at {format_bytes(source.size())} it is too large for an image within the limit "
+                f"at {format_bytes(size)} it is too large for an image within the limit "
                 f"of {self.max_pixels:,} pixels. Raise --max-pixels if you trust it."
             )
+        with source.open() if contents is None else io.BytesIO(contents) as file:
+            if contents is not None or size <= _in_proportion(0):
+                yield self._open(file), file
+                return
+            with rationed(file, size, self.max_pixels) as (view, allow):
+                opened = self._open(view)
+                allow(opened.width * opened.height)
+                yield opened, view
 
-    def _open(self, source: Source, file: IO[bytes]) -> Opened:
-        self._check_size(source)
+    def _open(self, file: IO[bytes]) -> Opened:
         opened = open_image(file)
         if opened.width * opened.height > self.max_pixels:
             raise Unreadable(
@@ -120,6 +158,11 @@ class Decoder:
                 "negative, pass --white-level; otherwise convert it to unsigned 16-bit."
             )
         return opened
+
+
+def _in_proportion(pixels: int) -> int:
+    """Return the size up to which a file is simply read whole."""
+    return (8 << 20) + BYTES_A_PIXEL * pixels
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What Pillow cannot read in full, through the libraries of the ``formats`` extra."""
 
+import math
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from srdata.base.extras import import_extra
 from srdata.images.orientation import xmp_orientation
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
+from srdata.images.ration import require_modest_blocks
 from srdata.images.tiff_pages import has_further_frames
 
 _TIFF_MODELS: dict[int, tuple[Literal["grey", "rgb", "cmyk"], int]] = {
@@ -40,6 +42,8 @@ def open_tiff(file: IO[bytes]) -> Opened:
             f"a TIFF of {page.samplesperpixel} {page.dtype} samples a pixel that is not a plain "
             "grey, RGB or CMYK picture. Export the bands that you want as grey or RGB."
         )
+    block = max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize)
+    require_modest_blocks(block, page.imagewidth * page.imagelength)
     orientation = int(page.tags.valueof(274) or xmp_orientation(page.tags.valueof(700, b"")))
     kind, bits = page.dtype.kind, page.bitspersample
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from PIL import Image, ImageFile, PngImagePlugin
+from PIL import Image, ImageFile, PngImagePlugin, _imaging
 
 from srdata.images.raster import METADATA_BYTES
 
@@ -72,7 +72,7 @@ def _discard(items: list[Any], item: object) -> None:
 def _libtiff_handler_setter() -> Any:
     """Pillow's libtiff prints its errors, and libjpeg's. Redirecting stderr would hide ours too."""
     try:
-        setter = ctypes.PyDLL(Image.core.__file__).TIFFSetErrorHandler
+        setter = ctypes.PyDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):  # It is absent, or linked in with its names hidden.
         return None
     setter.argtypes, setter.restype = [ctypes.c_void_p], ctypes.c_void_p

@@ -7,6 +7,8 @@ from typing import IO, Any
 
 from PIL import Image, PngImagePlugin
 
+from srdata.images.ration import OverRation
+
 _ORIENTATION = 0x0112
 _PNG_KEYS = (b"eXIf", b"XML:com.adobe.xmp", b"Raw profile type exif")
 _TAIL = 1 << 16
@@ -17,6 +19,8 @@ def orientation_of(image: Any) -> int:
     try:
         # PNG's own getexif decodes all the pixels first.
         value = Image.Image.getexif(image).get(_ORIENTATION, 1)
+    except OverRation:
+        raise
     except Exception:  # Viewers, too, show a picture with damaged EXIF as it is stored.
         return 1
     return int(value) if value in range(1, 9) else 1

@@ -13,6 +13,7 @@ from srdata.images.colour_tags import has_cmyk_profile, refuse_hdr
 from srdata.images.netpbm import netpbm_white, open_colour_pfm, read_netpbm
 from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
+from srdata.images.ration import OverRation, require_modest_blocks
 from srdata.images.tiff_pages import has_further_frames
 from srdata.images.unopened import why_unopened
 from srdata.pixels.levels import Array
@@ -20,7 +21,7 @@ from srdata.pixels.levels import Array
 # Pillow also "opens" HDF5, MPEG and PostScript, the last by running Ghostscript. Common formats
 # come first because trying any other imports every plugin.
 _FORMATS = ("PNG", "BMP", "JPEG", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "QOI", "PCX")
-_WIDTH, _HEIGHT = 256, 257
+_WIDTH, _HEIGHT, _TILE_WIDTH, _TILE_HEIGHT = 256, 257, 322, 323
 _SUBFILE_TYPE, _BITS, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 254, 258, 262, 277, 284, 339
 
 
@@ -45,14 +46,14 @@ def open_image(file: IO[bytes]) -> Opened:
         return pfm
     try:
         image = open_pillow(file)
-    except (UnidentifiedImageError, ValueError) as error:
-        if "MAX_TEXT" in str(error):
-            raise
-        if head[:2] in (b"II", b"MM"):
+        if image.format == "TIFF":
+            return _open_tiff(file, image)
+    except (UnidentifiedImageError, ValueError, OverRation) as error:
+        if head[:2] in (b"II", b"MM"):  # Unlike Pillow, tifffile leaves large tags unread.
             return extra_formats.open_tiff(file)
+        if isinstance(error, OverRation) or "MAX_TEXT" in str(error):
+            raise
         raise Unreadable(why_unopened(file, head)) from None
-    if image.format == "TIFF":
-        return _open_tiff(file, image)
     if image.format == "PNG":
         add_late_metadata(file, image)
     size = upright_size(image.width, image.height, orientation_of(image))
@@ -86,6 +87,8 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
         or compression == "webp"
     ):  # Pillow takes all these, and returns noise or 8 bits.
         return extra_formats.open_tiff(file)
+    tile = tags.get(_TILE_WIDTH, 0) * tags.get(_TILE_HEIGHT, 0)
+    require_modest_blocks(tile * tags.get(_SAMPLES, 1) * bits // 8, image.width * image.height)
     unscaled = f"{'' if signed else 'u'}int{bits}" if signed or image.mode == "I" else None
 
     def read() -> Raster:
