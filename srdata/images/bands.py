@@ -42,12 +42,13 @@ def _is_a_picture(alpha: Array, pixels: Array) -> bool:
     band = alpha[::step]
     partial = (band > 0) & (band < 0.98 * white)
     inside = partial[:, 1:] & partial[:, :-1]  # Leaves out the soft edges of shapes.
-    if inside.sum() <= max(0.2 * band.size, (band >= 0.98 * white).sum()):
+    if inside.sum() <= max(0.2 * band.size, 2 * (band >= 0.98 * white).sum()):
         return False
     slopes = np.diff(band.astype(np.float32), axis=1)[inside]
-    rising = slopes[slopes != 0] > 0
-    turns = np.count_nonzero(rising[1:] != rising[:-1])
-    if turns < max(0.03 * slopes.size, 3 * len(band)):  # A fade or a shadow turns twice a row.
+    gaps = np.cumsum(~inside, axis=1) + np.arange(len(band))[:, None] * band.size
+    rising, stretch = slopes[slopes != 0] > 0, gaps[inside][slopes != 0]
+    turns = np.count_nonzero((rising[1:] != rising[:-1]) & (stretch[1:] == stretch[:-1]))
+    if turns < max(0.03 * slopes.size, 3 * len(band)):  # A fade or a shadow turns once a row.
         return False
     colour_slopes = np.diff(pixels[::step].astype(np.float32), axis=1)[inside]
     if colour_slopes.any(axis=1).mean() < 0.2:  # Smoke or lettering, in flat colours.

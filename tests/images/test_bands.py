@@ -58,6 +58,7 @@ def transparencies():
         "vignette": soft,
         "shadow": np.maximum(shape, np.roll(soft, 9, (0, 1)) // 2),
         "fade": fade,
+        "soft stripes": np.tile([0, 60, 120, 180, 255, 180, 120, 60], (96, 16)),
         "dithered fade": fade + np.random.default_rng(0).integers(-1, 2, fade.shape),
     }
 
