@@ -33,7 +33,7 @@ def open_pillow(file: IO[bytes]) -> Any:
 
 def open_image(file: IO[bytes]) -> Opened:
     """Read the header of ``file`` with Pillow, or with the library that reads it rightly."""
-    head = file.read(4096)
+    head = file.read(4000)  # Within zipfile's buffer, so going back unpacks nothing twice.
     if not head:
         raise Unreadable("the file is empty. Copy or download it again.")
     if head[4:8] in (b"ftyp", b"jP  "):
