@@ -135,7 +135,8 @@ class Decoder:
                 f"at {format_bytes(size)} it is too large for an image within the limit "
                 f"of {self.max_pixels:,} pixels. Raise --max-pixels if you trust it."
             )
-        with source.open() if contents is None else io.BytesIO(contents) as file:
+        file = source.open() if contents is None else io.BytesIO(contents)
+        with file, strict_and_quiet:
             if contents is not None or size <= _in_proportion(0):
                 yield self._open(file), file
                 return
@@ -168,8 +169,7 @@ def _in_proportion(pixels: int) -> int:
 @contextmanager
 def _blame(source: Source) -> Iterator[None]:
     try:
-        with strict_and_quiet():
-            yield
+        yield
     except (BadSource, MemoryError):
         raise
     except (Unreadable, MissingExtraError) as error:

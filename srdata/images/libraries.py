@@ -5,11 +5,8 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from PIL import Image, ImageFile, PngImagePlugin, _imaging
 
@@ -24,48 +21,44 @@ _SETTINGS = (
     (PngImagePlugin, "MAX_TEXT_MEMORY", METADATA_BYTES),
 )
 
-_decoding = ContextVar("decoding", default=False)
-_lock = threading.Lock()
-_users = 0
-_undo = ExitStack()
+_this_thread = threading.local()
 
 
-@contextmanager
-def strict_and_quiet() -> Iterator[None]:
-    """Make the libraries refuse truncated files and say nothing. Their lines name no file.
+class _StrictAndQuiet:
+    """Makes the libraries refuse truncated files and say nothing. Their lines name no file.
 
     The first thread in changes the settings, and the last one out restores them.
     """
-    global _users
-    with _lock:
-        if not _users:
-            _change_settings()
-        _users += 1
-    token = _decoding.set(True)
-    try:
-        yield
-    finally:
-        _decoding.reset(token)
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        _this_thread.decoding = True
+        with self._lock:
+            if not self._users:
+                self._saved = [getattr(module, name) for module, name, _ in _SETTINGS]
+                for module, name, value in _SETTINGS:
+                    setattr(module, name, value)
+                self._handler = _libtiff_handler_setter()(None)
+                # catch_warnings would undo other threads' changes too.
+                self._filters = cast(list[Any], warnings.filters)
+                self._filters.insert(0, _PILLOW_WARNINGS)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        _this_thread.decoding = False
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for (module, name, _), value in zip(_SETTINGS, self._saved, strict=True):
+                    setattr(module, name, value)
+                _libtiff_handler_setter()(self._handler)
+                if _PILLOW_WARNINGS in self._filters:
+                    self._filters.remove(_PILLOW_WARNINGS)
 
 
-def _change_settings() -> None:
-    for module, name, value in _SETTINGS:
-        _undo.callback(setattr, module, name, getattr(module, name))
-        setattr(module, name, value)
-    filters: Any = warnings.filters  # catch_warnings would undo other threads' changes too.
-    filters.insert(0, _PILLOW_WARNINGS)
-    _undo.callback(_discard, filters, _PILLOW_WARNINGS)
-    if set_handler := _libtiff_handler_setter():
-        _undo.callback(set_handler, set_handler(None))
-
-
-def _discard(items: list[Any], item: object) -> None:
-    with suppress(ValueError):
-        items.remove(item)
+strict_and_quiet = _StrictAndQuiet()
 
 
 @cache
@@ -74,10 +67,10 @@ def _libtiff_handler_setter() -> Any:
     try:
         setter = ctypes.PyDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):  # It is absent, or linked in with its names hidden.
-        return None
+        return lambda handler: None
     setter.argtypes, setter.restype = [ctypes.c_void_p], ctypes.c_void_p
     return setter
 
 
 for _name in _LOGGERS:
-    logging.getLogger(_name).addFilter(lambda record: not _decoding.get())
+    logging.getLogger(_name).addFilter(lambda record: not getattr(_this_thread, "decoding", False))

@@ -40,7 +40,9 @@ def add_late_metadata(file: IO[bytes], image: Any) -> None:
         return
     file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL))
     tail = file.read(_TAIL)
-    if not any(key in tail for key in _PNG_KEYS):
+    last = tail.rfind(b"IDAT")  # Pixels are slow to search, and usually run up to IEND.
+    after = last + 8 + int.from_bytes(tail[last - 4 : last], "big") if last >= 4 else 0
+    if not any(tail.find(key, after if after < len(tail) else 0) >= 0 for key in _PNG_KEYS):
         return
     file.seek(8)
     chunks = PngImagePlugin.PngStream(file)

@@ -34,7 +34,7 @@ def open_member(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
     method = member.compress_type
     plain = method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     with ExitStack() as on_failure:
-        file: Any = io.BufferedReader(io.FileIO(path)) if plain else _Sipped(path, method)
+        file: Any = io.FileIO(path) if plain else _Sipped(path, method)
         on_failure.callback(file.close)
         file.seek(member.header_offset)
         signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
