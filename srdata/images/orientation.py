@@ -38,12 +38,11 @@ def add_late_metadata(file: IO[bytes], image: Any) -> None:
         file.fileno()
     except OSError:  # In memory it is about to be decoded, and a zip would unpack all of it.
         return
-    file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL))
-    tail = file.read(_TAIL)
-    last = tail.rfind(b"IDAT")  # Pixels are slow to search, and usually run up to IEND.
-    after = last + 8 + int.from_bytes(tail[last - 4 : last], "big") if last >= 4 else 0
-    if not any(tail.find(key, after if after < len(tail) else 0) >= 0 for key in _PNG_KEYS):
-        return
+    if file.seek(0, io.SEEK_END) > 8 * _TAIL:  # Stepping through its chunks would read most of it.
+        file.seek(-_TAIL, io.SEEK_END)
+        tail = file.read(_TAIL)
+        if not any(key in tail for key in _PNG_KEYS):
+            return
     file.seek(8)
     chunks = PngImagePlugin.PngStream(file)
     with suppress(Exception):  # Decoding reports any damage.

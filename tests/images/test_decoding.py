@@ -400,10 +400,11 @@ def test_other_formats_are_turned_by_their_xmp(name):
     ids=["xmp", "exif"],
 )
 @pytest.mark.parametrize("place", [33, -12], ids=["before the pixels", "after them"])
-def test_a_png_is_turned_wherever_its_orientation_is(body, place):
-    data = imagecodecs.png_encode(np.rot90(RGB).copy())
+@pytest.mark.parametrize("upright", [RGB, photo(400, 500)], ids=["small", "large"])
+def test_a_png_is_turned_wherever_its_orientation_is(body, place, upright):
+    data = imagecodecs.png_encode(np.rot90(upright).copy(), level=0)
     Path("a.png").write_bytes(data[:place] + png_chunk(body) + data[place:])
-    close(read("a.png"), RGB)
+    close(read("a.png"), upright)
 
 
 @pytest.mark.parametrize("start", [b"zTXtnote\0\0", b"iTXtnote\0\1\0\0\0", b"iCCPname\0\0"])
