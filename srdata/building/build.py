@@ -12,7 +12,6 @@ from srdata.recipes.compat import make_classic_planes
 from srdata.recipes.planes import make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact.writer import Entry, describe_planes
-from srdata.store.schema import sha256
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 
@@ -66,8 +65,7 @@ class Builder:
         pictures, notes = [], []
         for source, field in zip(job.files, ("sha256", "lr_sha256"), strict=False):
             try:
-                contents = self.decoder.contents(source)
-                record[field] = sha256([contents])
+                record[field], contents = self.decoder.hashed(source)
                 picture = read(source, contents)
             except BadSource as error:
                 return Entry({**record, "cause": job.blame(error, source)}), []
@@ -107,7 +105,7 @@ class Builder:
         if job.cause or "cause" in record:
             return self(job)[0].record == record
         try:
-            hashes = [sha256([self.decoder.contents(source)]) for source in job.files]
+            hashes = [self.decoder.hashed(source)[0] for source in job.files]
         except BadSource:
             return False
         return hashes == [record[field] for field in ("sha256", "lr_sha256") if field in record]

@@ -32,7 +32,7 @@ def set_id(jobs: list[Job], builder: Builder) -> str:
 
     def facts(source: Source, read: bool) -> tuple[object, ...]:
         try:
-            digest = schema.sha256([builder.decoder.contents(source)]) if read else None
+            digest = builder.decoder.hashed(source)[0] if read else None
             return source.name, source.size(), digest
         except (BadSource, OSError):
             return (source.name,)
