@@ -5,6 +5,8 @@ import numpy as np
 from srdata.images.raster import Raster
 from srdata.pixels.levels import Array, white_of
 
+DOUBTFUL_ALPHA = "is taken for transparency, but looks like a picture of its own"
+
 _NAMES = {"grey": "grey", "rgb": "red, green and blue", "cmyk": "CMYK"}
 _ROWS = 48  # Enough to judge by, at a cost that does not grow with the height.
 
@@ -22,9 +24,8 @@ def band_notes(raster: Raster, pixels: Array, alpha: Array | None) -> list[str]:
         )
     if alpha is not None and _is_a_picture(alpha, pixels):
         notes.append(
-            f"band {used} is taken for transparency, but looks like a picture of its own, such as "
-            f"near infrared. If it is, the colours come out wrong: export {_span(1, colours)} "
-            "without it."
+            f"band {used} {DOUBTFUL_ALPHA}, such as near infrared. If it is, the colours come out "
+            f"wrong: export {_span(1, colours)} without it."
         )
     return notes
 

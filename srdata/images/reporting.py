@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from srdata.base.notices import warn
 from srdata.base.wording import bullets, few
 from srdata.errors import SRDataError
+from srdata.images.bands import DOUBTFUL_ALPHA
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found, find_sources
 from srdata.images.picture import Picture
@@ -31,27 +32,21 @@ def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:
     return found.sources
 
 
-def picture_with_warnings(source: Source, decoder: Decoder) -> Picture:
-    picture = decoder.picture(source)
-    for note in picture.notes:
-        warn(f"{source.name}: {note}")
-    return picture
-
-
 class Notes:
     """Gathers what is odd about many sources, to warn once of each thing when the block ends.
 
-    >>> with Notes() as notes:
-    ...     pictures = [notes.picture(source, decoder) for source in sources]
+    A caller that ``keeps_alpha`` as a band spoils no colours with it, whatever it holds.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_alpha: bool = False) -> None:
+        self._keeps_alpha = keeps_alpha
         self._told: dict[tuple[str, str], bool] = {}
 
     def picture(self, source: Source, decoder: Decoder) -> Picture:
         picture = decoder.picture(source)
         for note in picture.notes:
-            self._told.setdefault((source.name, note), False)
+            if not (self._keeps_alpha and DOUBTFUL_ALPHA in note):
+                self._told.setdefault((source.name, note), False)
         return picture
 
     def __enter__(self) -> "Notes":

@@ -12,7 +12,7 @@ from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.picture import Picture
-from srdata.images.reporting import picture_with_warnings, readable_sources
+from srdata.images.reporting import Notes, readable_sources
 from srdata.models.choice import ModelChoice
 from srdata.models.results import plan_outputs, require_holdable, require_replaceable, save_result
 from srdata.models.tiles import enlarge
@@ -70,17 +70,18 @@ def upscale(
         require_holdable(outputs[place], width, height)
         if compare:
             require_holdable(sides[place], 2 * width, height)
-    for place, source in enumerate(sources):
-        try:
-            picture = picture_with_warnings(source, decoder)
-            _write(picture, model, tile, outputs[place], sides[place] if compare else None)
-        except MemoryError as error:
-            raise SRDataError(
-                f"There is not enough memory to enlarge {source.name} by {model.scale}. "
-                "Lower --tile, or cut the image into pieces."
-            ) from error
-        if progress:
-            progress(place + 1, len(sources))
+    with Notes(keeps_alpha=True) as notes:
+        for place, source in enumerate(sources):
+            try:
+                picture = notes.picture(source, decoder)
+                _write(picture, model, tile, outputs[place], sides[place] if compare else None)
+            except MemoryError as error:
+                raise SRDataError(
+                    f"There is not enough memory to enlarge {source.name} by {model.scale}. "
+                    "Lower --tile, or cut the image into pieces."
+                ) from error
+            if progress:
+                progress(place + 1, len(sources))
     return Upscaled(model.scale, list(map(str, outputs)), list(map(str, sides)))
 
 

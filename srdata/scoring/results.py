@@ -11,6 +11,7 @@ from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.match import match_results
+from srdata.images.reporting import Notes
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
 from srdata.images.source import Source
 from srdata.pixels.alignment import misalignment
@@ -33,6 +34,7 @@ class Results:
     ) -> None:
         self.sources = _find(folder, dataset, [name for name, _ in sizes], scale)
         self.name = os.path.basename(os.path.abspath(folder))
+        self.notes = Notes()
         self._folder, self._decoder = folder, decoder
         headers = map(decoder.header, self.sources)
         pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
@@ -50,7 +52,7 @@ class Results:
     def read(self, place: int, case: Case, truth: Array, color: str) -> Array:
         """Return a result as 8-bit planes like ``truth``."""
         source, (height, width) = self.sources[place], truth.shape[1:]
-        pixels = self._decoder.picture(source).on_white()
+        pixels = self.notes.picture(source, self._decoder).on_white()
         if pixels.shape[:2] != (height, width):
             warn(
                 f"Results larger than their cropped HR at x{case.scale} were cut at the right and "

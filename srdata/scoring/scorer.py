@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -95,12 +96,13 @@ class Scorer:
         rows = []
         for (dataset, images, scale), theirs in zip(self._tasks, results, strict=True):
             scores = defaultdict(list)
-            for place, case in enumerate(images.cases(scale)):
-                for method, score in self._scores(case, models.get(scale), theirs, place):
-                    scores[method].append(score)
-                done += 1
-                if progress:
-                    progress(done, total)
+            with theirs.notes if theirs else nullcontext():
+                for place, case in enumerate(images.cases(scale)):
+                    for method, score in self._scores(case, models.get(scale), theirs, place):
+                        scores[method].append(score)
+                    done += 1
+                    if progress:
+                        progress(done, total)
             for method, each in scores.items():
                 means = fmean(s.psnr for s in each), fmean(s.ssim for s in each)
                 rows.append(Row(dataset, scale, method, *means, each))

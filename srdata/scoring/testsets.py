@@ -15,7 +15,7 @@ from srdata.images.choosing import Filter, ground_truth
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.listed_pairs import hr_alone
-from srdata.images.reporting import picture_with_warnings, readable
+from srdata.images.reporting import Notes, readable
 from srdata.images.sizes import Size, cut_to
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import bicubic
@@ -132,7 +132,7 @@ class FolderSet:
     scales: tuple[int, ...] = ()  #: Any.
 
     def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
-        self._decoder = reading.decoder
+        self._decoder, self._notes = reading.decoder, Notes()
         found = reading.chosen.applied(
             hr_alone(find_sources(path, pairs=True), path, self._decoder), path
         )
@@ -149,9 +149,10 @@ class FolderSet:
         return [(name, (header.height, header.width)) for name, header in headers.items()]
 
     def cases(self, scale: int) -> Iterator[Case]:
-        for source in self._sources[scale]:
-            picture = picture_with_warnings(source, self._decoder)
-            yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
+        with self._notes:
+            for source in self._sources[scale]:
+                picture = self._notes.picture(source, self._decoder)
+                yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
 
 
 class FileSet:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from classic_networks import classic_weights
-from helpers import cli, photo, write_images
+from helpers import cli, photo, put_image, write_images
 from PIL import Image, ImageCms
 
 import srdata
@@ -152,3 +152,11 @@ def test_the_widest_jpeg_is_written(identity):
     Image.new("L", (32750, 1)).save("in.png")
     srdata.upscale("in.png", "a.jpg", weights="identity.pth", scale=2)
     assert pixels("a.jpg").shape == (2, 65500)
+
+
+def test_what_is_odd_about_a_whole_folder_is_said_once(identity):
+    for name in "abc":
+        put_image(f"in/{name}.png", photo(20, 20)[..., 0].astype(np.uint16) * 16)
+    with pytest.warns(SRDataWarning, match=r"a\.png, b\.png, c\.png: is 16-bit") as caught:
+        srdata.upscale("in", "out", **identity)
+    assert len(caught) == 1

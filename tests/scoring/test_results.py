@@ -84,3 +84,17 @@ def test_rcans_own_results_draw_no_warning(reference):
         reference / "Set5", scale=4, results_dir=reference / "published/RCAN_Set5_x4"
     )
     assert theirs.psnr == pytest.approx(32.61, abs=0.005)
+
+
+def test_what_is_odd_about_a_whole_folder_is_said_once():
+    def with_infrared(image):
+        return np.dstack([cut(image, 4), 40 + cut(image, 4)[..., 1] // 2])
+
+    write("hr", with_infrared), write("plain", lambda image: cut(image, 4))
+    for run in (
+        lambda: evaluate("hr", scale=[2, 4]),
+        lambda: evaluate("plain", scale=4, results_dir="hr"),
+    ):
+        with pytest.warns(SRDataWarning, match=r"0\.png, 1\.png, 2\.png: .*band 4") as caught:
+            run()
+        assert len(caught) == 1
