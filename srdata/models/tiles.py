@@ -6,6 +6,7 @@ from srdata.images.picture import Picture
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.levels import Array, store_levels, white_of
+from srdata.pixels.tiling import tiles
 
 _BLEED = 4
 
@@ -18,17 +19,12 @@ def enlarge(picture: Picture, model: Enlarger, tile: int) -> Array:
     source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
     tile, halo = tile or max(height, width), model.halo + 2  # Bicubic reaches two pixels.
     halo += 0 if alpha is None else _BLEED
-    for y in range(0, height, tile):
-        for x in range(0, width, tile):
-            top, left = max(0, y - halo), max(0, x - halo)
-            rows, columns = slice(top, y + tile + halo), slice(left, x + tile + halo)
-            window = source[:, rows, columns] * (255 / white_of(pixels.dtype))
-            if alpha is not None:
-                _bleed(window, alpha[rows, columns] > 0)
-            values = _enlarge_window(window, model)
-            part = target[:, y * scale : (y + tile) * scale, x * scale : (x + tile) * scale]
-            values = values[:, (y - top) * scale :, (x - left) * scale :]
-            store_levels(values[:, : part.shape[1], : part.shape[2]], 255, part)
+    for piece in tiles(height, width, tile, halo):
+        window = source[piece.window] * (255 / white_of(pixels.dtype))
+        if alpha is not None:
+            _bleed(window, alpha[piece.window[1:]] > 0)
+        values = _enlarge_window(window, model)
+        store_levels(values[piece.inner(scale)], 255, target[piece.place(scale)])
     return out
 
 
