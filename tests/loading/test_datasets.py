@@ -3,11 +3,12 @@ import os
 import pickle
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import everything, joined, photo, same, slow_luma, write_images
+from helpers import everything, joined, photo, python, same, slow_luma, write_images
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -293,3 +294,21 @@ def test_a_saved_sample_loads_with_torchs_defaults(eval_file, patch_file):
     for sample in (images[0], unbatched, H5PatchDataset(patch_file)[0]):
         torch.save(sample, "sample.pt")
         assert same(torch.load("sample.pt", weights_only=True), sample)
+
+
+def test_a_truncated_numba_cache_is_built_again(patch_file, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", os.path.abspath("cache"))
+    code = """
+import sys, warnings
+from srdata.store.compact import kernel
+from srdata.store.opening import open_reader
+warnings.simplefilter("error")
+open_reader(sys.argv[1]).accelerate()
+print(len(kernel.gather.signatures), sum(kernel.gather.stats.cache_hits.values()))
+"""
+    assert python(code, patch_file) == "1 0\n"
+    for ending in ("nbi", "nbc"):
+        for path in Path("cache").rglob(f"*.{ending}"):
+            os.truncate(path, path.stat().st_size // 2)
+        assert python(code, patch_file) == "1 0\n"
+    assert python(code, patch_file) == "1 1\n"

@@ -34,14 +34,21 @@ class Gatherer:
         """Switch to the numba kernel, if it is installed, and load it before any worker forks."""
         if len(self.index) and not os.environ.get("SRDATA_NO_NUMBA"):
             try:
-                from srdata.store.compact.kernel import gather
-
-                self._kernel = gather
-                self(np.zeros(1, np.int64))
+                self._load_kernel()
             except Exception as error:  # Such as a numba that does not fit this NumPy.
                 self._kernel = None
                 if not (isinstance(error, ImportError) and find_spec("numba") is None):
                     warn(f"numba is installed but fails ({error}), so batches are cut more slowly.")
+
+    def _load_kernel(self) -> None:
+        from srdata.store.compact.kernel import forget_cache, gather
+
+        self._kernel, first = gather, np.zeros(1, np.int64)
+        try:
+            self(first)
+        except Exception:  # A full disk or a kill can leave half a cache, which fails in many ways.
+            forget_cache()
+            self(first)
 
     def __call__(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
         if self._kernel is None or white != 1:

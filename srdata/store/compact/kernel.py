@@ -38,6 +38,12 @@ def _compiled(function: F) -> F:
         return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
 
 
+def forget_cache() -> None:
+    """Empty the cache of each function here. numba never replaces one that it cannot read."""
+    for function in (_last_at_most, _set_bit, _moved, _cut, gather):
+        cast(Any, function).recompile()
+
+
 @_compiled
 def _last_at_most(values: Array, target: int) -> int:
     low, length = 0, len(values)
