@@ -79,6 +79,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
                 with open(folder / f"{stem}.png", "xb") as file:
                     save_image(file, _as_levels(plane, stem), compress_level=3)
                     size += file.tell()
+            reader.files[0].release()
             if progress:
                 progress(index + 1, len(stems))
         for folder in folders:

@@ -20,6 +20,7 @@ from srdata.base.options import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.store import schema
+from srdata.store.truncation import Guard
 
 _REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
 
@@ -66,6 +67,7 @@ class MappedFile:
             if not self.size:
                 raise self.damaged("it is empty")
             self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+            self._guard = Guard(self._map, self._descriptor)
         except OSError as error:
             raise SRDataError(
                 f"Cannot open {path}: {error.strerror}. Check its permissions and your limits."
@@ -77,7 +79,15 @@ class MappedFile:
 
     def changed(self) -> bool:
         """Whether it was written over in place. A new file renamed onto its path is no change."""
-        return self._stamp() != self.stamp
+        return self._stamp() != self.stamp or self._guard.tripped
+
+    def require_uncut(self) -> None:
+        """Call after a read, which gives zeros if the file was cut short meanwhile."""
+        if self._guard.tripped:
+            raise SRDataError(
+                f"{self.path} was rebuilt or changed while it was being read. Start again, and "
+                "copy new data to another name."
+            )
 
     def damaged(self, cause: str) -> SRDataError:
         return SRDataError(f"{self.path} is damaged or incomplete: {cause}. {_REMEDY}")
@@ -101,12 +111,15 @@ class MappedFile:
         try:
             yield
         except SRDataError as error:
+            self.require_uncut()
             if self.path in str(error):
                 raise
             raise self.damaged(str(error).rstrip(".")) from error
         except Exception as error:
+            self.require_uncut()
             cause = "it is truncated" if "truncated" in str(error) else repr(error)
             raise self.damaged(cause) from error
+        self.require_uncut()
 
     def member(self, group: Any, key: str) -> Any:
         """Return ``group[key]``, unless its data would come from some other file."""
@@ -159,6 +172,7 @@ class MappedFile:
 
     def release(self) -> None:
         """Give back the pages read so far, so that one pass over a large file stays small."""
+        self.require_uncut()
         if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
 

@@ -129,6 +129,7 @@ class ClassicReader(Reader):
             values -= black
         if top - black != white:
             values /= (top - black) / white
+        self.files[0].require_uncut()
         return values.astype(np.float32, copy=False)
 
     def pair(self, index: int, white: int = 1) -> Pair:

@@ -73,12 +73,15 @@ class CompactReader(Reader):
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
             lr, hr = map(to_unit if white == 1 else to_255, self.planes.pair(index))
+            self.planes.file.require_uncut()
             return lr, hr
-        lr, hr = self._gather(np.array([index], np.int64), None, white)
+        lr, hr = self.batch(np.array([index], np.int64), None, white)
         return lr[0], hr[0]
 
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        return self._gather(indices, jitter, white)
+        batch = self._gather(indices, jitter, white)
+        self.planes.file.require_uncut()
+        return batch
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         places = self._index.find(indices, jitter)
