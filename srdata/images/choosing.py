@@ -95,7 +95,8 @@ def ground_truth(
         raise SRDataError(
             f"{where} holds several versions of its pictures, such as {first} and {second}, and "
             "it is not plain which is the ground truth. Give the folder that holds it alone, or "
-            f"choose with a pattern, as in --include '{_pattern_for(first, second)}'. {_TAKE_ALL}."
+            f"choose in prepare or evaluate, as in --include '{_pattern_for(first, second)}'. "
+            f"{_TAKE_ALL}."
         )
     if not made:
         return found
@@ -103,7 +104,8 @@ def ground_truth(
     note = (
         f"Used only the ground truth in {where}: {count(len(kept), 'image')}, such as "
         f"{kept[0].name}. Left out {count(len(made), 'LR image')} or other versions: "
-        f"{few(made, 3)}. To choose, use --include or --exclude; {_TAKE_ALL}."
+        f"{few(made, 3)}. "
+        f"In prepare and evaluate, --include and --exclude choose; {_TAKE_ALL}."
     )
     return replace(found, sources=kept, warnings=[*found.warnings, note])
 

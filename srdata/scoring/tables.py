@@ -61,8 +61,8 @@ def _coverage(result: Evaluation, escape: Callable[[str], str]) -> str:
         amounts = [f"{count(images, 'image')} at x{scale}" for scale, images in by_scale.items()]
         if len(set(by_scale.values())) == 1:
             amounts = [count(max(by_scale.values()), "image")]
-        sentences.append(f"{', '.join(amounts)} of {escape(printable(dataset))}.")
-    return " ".join(sentences)
+        sentences.append(f"{escape(printable(dataset))}: {', '.join(amounts)}.")
+    return " ".join(["Scored", *sentences])
 
 
 def _text(result: Evaluation, per_image: bool) -> str:

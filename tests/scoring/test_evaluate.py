@@ -226,7 +226,7 @@ def test_every_format_says_how_many_images_a_score_covers(images):
         return cli("evaluate", images, images / "img00.png", "--scale", 2, 3, *flags).stdout
 
     for style in ("text", "markdown", "latex"):
-        assert "4 images of photos. 1 image of img00." in table("--format", style)
+        assert "Scored photos: 4 images. img00: 1 image." in table("--format", style)
     rows = csv.DictReader(table("--format", "csv").splitlines())
     assert [int(row["images"]) for row in rows] == [4, 4, 1, 1]
     assert [row["images"] for row in json.loads(table("--json"))] == [4, 4, 1, 1]
