@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 
@@ -50,6 +51,7 @@ def command(as_json: bool, **flags: Any) -> None:
         line = f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
         if row.psnr is not None:
             line += f"  PSNR {row.psnr:.2f} dB (bicubic {row.bicubic_psnr:.2f})"
+            line += f" on {count(row.images or 0, 'image')}"
         click.echo(line, err=as_json)
 
     with progress_bar("step") as progress:

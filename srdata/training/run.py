@@ -111,11 +111,11 @@ def _scoring(
 ) -> Score:
     scorer = Scorer([os.fspath(eval_file)], scales, Reading())
 
-    def score(model: torch.nn.Module) -> tuple[float, float]:
+    def score(model: torch.nn.Module) -> tuple[float, float, int]:
         rows = scorer.score(partial(as_enlarger, model, arch))
         ours = fmean(row.psnr for row in rows if row.method == arch)
         bicubic = fmean(row.psnr for row in rows if row.method == "bicubic")
-        return ours, bicubic
+        return ours, bicubic, max(row.images for row in rows)
 
     score(network)  # An eval file that does not fit should fail now, not after an epoch.
     return score

@@ -6,7 +6,7 @@ import io
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, TypeAlias, get_type_hints
 
@@ -23,8 +23,8 @@ _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
 _AVERAGE_EVERY = 8
 
-#: Gives a network's PSNR on the eval file, and bicubic's.
-Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float]]
+#: Gives a network's PSNR on the eval file, bicubic's, and the number of images.
+Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float, int]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,14 @@ class Epoch:
     loss: float
     psnr: float | None
     bicubic_psnr: float | None
+    images: int | None = field(default=None, compare=False)  #: Scored just now. It is not logged.
+
+
+_LOGGED = [column.name for column in fields(Epoch) if column.compare]
+
+
+def _logged(row: Epoch) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in _LOGGED}
 
 
 def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
@@ -97,10 +105,16 @@ class Trainer:
     def close_epoch(self, score: Score | None) -> Epoch:
         loss = self._losses.item() / (self.steps - (self.log[-1].steps if self.log else 0))
         self._require_finite()
-        psnr, bicubic = score(self._average) if score and self.leads else (None, None)
+        psnr, bicubic, images = score(self._average) if score and self.leads else (None, None, None)
         seconds = round(time.monotonic() - self._began, 1)
         row = Epoch(
-            round(self.steps / len(self._loader), 3), self.steps, seconds, loss, psnr, bicubic
+            round(self.steps / len(self._loader), 3),
+            self.steps,
+            seconds,
+            loss,
+            psnr,
+            bicubic,
+            images,
         )
         self.log.append(row)
         self._losses.zero_()
@@ -130,7 +144,7 @@ class Trainer:
             "steps": self.steps,
             "losses": self._losses.item(),
             "seconds": time.monotonic() - self._began,
-            "log": [asdict(row) for row in self.log],
+            "log": [_logged(row) for row in self.log],
         }
         self._folder.save_last({**self._result(), "training": training})
         self._save_best_and_log()
@@ -159,7 +173,7 @@ class Trainer:
         self._optimizer.load_state_dict(adam)
         self._losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
-        self.log = [Epoch(*(row[f.name] for f in fields(Epoch))) for row in training["log"]]
+        self.log = [Epoch(*(row[name] for name in _LOGGED)) for row in training["log"]]
 
     def _saved_form(self) -> dict[str, Any]:
         moments = {
@@ -173,7 +187,7 @@ class Trainer:
             "steps": int,
             "losses": int | float,
             "seconds": int | float,
-            "log": [{name: kind | int for name, kind in get_type_hints(Epoch).items()}],
+            "log": [{name: get_type_hints(Epoch)[name] | int for name in _LOGGED}],
         }
 
     def _save_best_and_log(self) -> None:
@@ -181,5 +195,5 @@ class Trainer:
         if scored and max(scored, key=attrgetter("psnr")).steps == self.steps:
             self._folder.save_best(self._result())
         text = io.StringIO()
-        csv.writer(text).writerows([[f.name for f in fields(Epoch)], *map(astuple, self.log)])
+        csv.writer(text).writerows([_LOGGED, *(_logged(row).values() for row in self.log)])
         self._folder.save_log(text.getvalue())

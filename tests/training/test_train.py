@@ -155,3 +155,11 @@ def test_resume_names_a_missing_or_mistyped_key(small, key):
         torch.save(saved, last)
         with pytest.raises(SRDataError, match=f"damaged or edited.* {key}"):
             srdata.train(small, output_dir="run", resume=True)
+
+
+def test_each_epochs_score_says_how_many_images_it_covers(small, images):
+    printed = cli("train", small, "--eval-file", images, "--epochs", 1, "-o", "run").stdout
+    assert printed.splitlines()[0].endswith(") on 4 images")
+    assert (
+        Path("run/log.csv").read_text().startswith("epoch,steps,seconds,loss,psnr,bicubic_psnr\n")
+    )
