@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
@@ -84,6 +85,7 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
                 numbers.append(number)
         if len(found.sources) + len(repeated) == before:
             hint = f" srdata does not read {few(unread)}: convert to PNG." if unread else ""
+            hint = hint or _first_lookalike(root)
             raise SRDataError(
                 f"No images found in {root} ({count(found.passed_over, 'other file')} passed "
                 f"over). Give a folder, zip or list that holds images such as PNG or JPEG.{hint}"
@@ -99,6 +101,14 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
     if len(roots) > 1:
         found.root_of = dict(zip(found.sources, numbers, strict=True))
     return found
+
+
+def _first_lookalike(root: str) -> str:
+    """Say what a folder with no images holds, if that is arrays."""
+    for source in islice(_in_folder(root, "") if os.path.isdir(root) else (), 100):
+        if source and (mistaken := lookalike_at(source.path)):
+            return f" {source.name} {mistaken}"
+    return ""
 
 
 def _candidates(root: str, prefix: str) -> Iterator[_Candidate]:

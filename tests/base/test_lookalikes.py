@@ -32,3 +32,8 @@ def test_a_file_that_is_something_else_is_named_with_the_way_out(name, line):
     result = cli(*line.format(name).split())
     assert result.exit_code == 1
     assert re.search(f"{name} is a {KINDS[name]}", result.stderr)
+
+
+def test_a_folder_of_arrays_says_what_it_holds():
+    assert "No images found" in (printed := cli("prepare", "--images-dir", ".").stderr)
+    assert "image.npy is a NumPy .npy array" in printed
