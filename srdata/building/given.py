@@ -69,7 +69,6 @@ def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
 
 
 def _middle(side: int, ratio: int) -> tuple[int, int]:
-    """Return a start and a length in whole blocks, so that LR's and HR's thumbnails line up."""
+    """Return the start and the length of the part of an LR side that is compared."""
     length = min(side, max(_COMPARED // ratio, BLOCKS))
-    length = length // BLOCKS * BLOCKS or length
     return (side - length) // 2, length

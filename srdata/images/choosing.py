@@ -1,10 +1,12 @@
 """Choosing the images to use: by the user's patterns, or else by finding the ground truth."""
 
 import fnmatch
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import TypeAlias
 
 from srdata.base.options import as_list
@@ -112,8 +114,9 @@ def ground_truth(
 
 def _pattern_for(name: str, other: str) -> str:
     """Return a pattern that is likely to take the images like ``name`` and none like ``other``."""
-    (folder, _, file), (other_folder, _, other_file) = name.rpartition("/"), other.rpartition("/")
-    if folder and folder != other_folder:
-        return f"{folder}/*"
-    shared = next((n for n, (a, b) in enumerate(zip(file, other_file, strict=False)) if a != b), 0)
-    return f"*{file[max(0, shared - 1) :]}"
+    (*folders, file), (*other_folders, other_file) = name.split("/"), other.split("/")
+    if own := [folder for folder in folders if folder not in other_folders]:
+        return f"{own[0]}/*"
+    pieces, other_pieces = (re.split(r"(?=[_\-. ])", name) for name in (file, other_file))
+    shared = sum(1 for _ in takewhile(bool, map(operator.eq, pieces, other_pieces)))
+    return "*" + "".join(pieces[shared:]) if shared else file

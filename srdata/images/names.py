@@ -2,31 +2,36 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
 #: Words for a picture as it was taken, and for one that was made from it.
-TRUTH = frozenset(
-    {"hr", "gt", "hq", "truth", "groundtruth", "gtmod", "high", "highres", "hires"}
+HIGH = frozenset({"hr", "gt", "hq", "gtmod"})
+TRUTH = HIGH | frozenset(
+    {"truth", "groundtruth", "high", "highres", "hires"}
     | {"original", "originals", "orig", "target", "label", "sharp", "clean"}
 )
 LOW = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
 MADE = LOW | frozenset(
     {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
     | {"input", "inputs", "output", "outputs", "out", "result", "results", "pred", "degraded"}
+    | {"downsampled", "downscaled", "upscaled"}
 )
 _ROLES = TRUTH | MADE
 
 _SCALE = r"([2-9]|1[0-6])"
 _REWRITES = (
     (re.compile(r"(?<![A-Za-z])(LR|HR|GT|LQ)(?=[a-z]{2})|(?<=[a-z])(?=[A-Z])"), r"\1 "),
+    (re.compile(r"(?<=[a-z]{3})([hl]r)\Z|\A([hl]r)(?=[a-z]{3})"), r" \1\2 "),
     (re.compile(r"(?<=\d)H\Z"), " hr"),  # As in 001H and 001L.
     (re.compile(r"(?<=\d)L\Z"), " low"),
     (re.compile(r"(?i)(?<=[_\-.])lr([2348])\Z"), r"lr x\1"),
     (re.compile(rf"(?i)(?<![a-z])(?:srf|scale|sf)[_\- ]?x?{_SCALE}(?!\d)"), r" x\1 "),
     (re.compile(rf"(?i)(?<![a-z\d]){_SCALE}x(?![a-z\d])"), r" x\1 "),
 )
-_WORD = re.compile(r"x(?:[2-9]|1[0-6])(?!\d)|\d+|[^\W\d_]+?(?=x\d|[\W\d_]|\Z)")
-_SCALE_WORD = re.compile(rf"x{_SCALE}")
+_WORD = re.compile(r"x(?:[2-9]|1[0-6])(?!\d|[_\-]?y\d)|\d+|[^\W\d_]+?(?=x\d|[\W\d_]|\Z)")
+_SCALE_WORDS = frozenset(f"x{scale}" for scale in range(2, 17))
+_METHOD = re.compile(r".*(gan|cnn|sr)|net|swin|swinir|rcan|rdn|espcn|ours")
 
 
 class Words(NamedTuple):
@@ -55,17 +60,23 @@ class Words(NamedTuple):
 
 
 def is_scale(word: str) -> bool:
-    return _SCALE_WORD.fullmatch(word) is not None
+    return word in _SCALE_WORDS
 
 
 def is_tag(word: str) -> bool:
-    return word in _ROLES or is_scale(word)
+    return word in _ROLES or word in _SCALE_WORDS
+
+
+def is_method(word: str) -> bool:
+    """Whether ``word`` looks like a network's name. It may be an ordinary word, too."""
+    return _METHOD.fullmatch(word) is not None
 
 
 def untagged(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(word for word in words if not is_tag(word))
 
 
+@lru_cache(maxsize=1024)  # Thousands of images share a folder, or a name.
 def _split(text: str) -> tuple[str, ...]:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

@@ -4,25 +4,32 @@ Names nominate: they put images in families, and rank the members. Pixels then c
 images of each kind, so that different pictures with similar names are never parted.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import takewhile
+from typing import NamedTuple, TypeAlias
 
 from srdata.images.decode import BadSource, Decoder
-from srdata.images.names import LOW, MADE, TRUTH, Words, is_scale, is_tag, untagged
+from srdata.images.names import HIGH, LOW, MADE, TRUTH, Words, is_method, is_scale, is_tag, untagged
 from srdata.images.source import Source
 from srdata.pixels.levels import Array
 from srdata.pixels.likeness import Likeness, could_be_same, likeness
 
 _SAMPLES = 3  # Images of each kind that are compared.
-_MOST_UNTAGGED_KINDS = 8  # Clips and classes repeat their file names in thousands of folders.
+# Clips and classes repeat their file names in thousands of folders, so the search gives up after
+# this many kinds in a row have shown nothing.
+_PATIENCE = 12
+_MOST_VERSIONS = 12  # More images with one beginning are a series.
+_ENDING = re.compile(r"(.+)[_\-. ]([^_\-. ]+)")
 
 
 @dataclass
 class Verdict:
-    """``made`` come from images that stay. Of each pair in ``rivals``, either may be the truth."""
+    """``made`` come from images that stay. Of two ``rivals``, the first is the likelier truth."""
 
     made: set[Source] = field(default_factory=set)
     rivals: list[tuple[Source, Source]] = field(default_factory=list)
@@ -32,6 +39,10 @@ class _Member(NamedTuple):
     source: Source
     words: Words
     rank: tuple[int, bool, int]  #: The lowest in a family is the likeliest ground truth.
+
+    @property
+    def for_other_scale(self) -> bool:
+        return self.rank[1]
 
 
 class _Kind(NamedTuple):
@@ -43,58 +54,85 @@ class _Kind(NamedTuple):
 
     @property
     def tagged(self) -> bool:
-        return any(map(is_tag, self.own | self.originals))
+        return self.called_made or any(map(is_tag, self.own | self.originals))
+
+    @property
+    def called_made(self) -> bool:
+        """Photographers write LR for Lightroom, so that and "low" say too little by themselves."""
+        plain = (
+            word in MADE or is_scale(word) or is_method(word) for word in self.own - {"lr", "low"}
+        )
+        return any(plain)
+
+
+_Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may be made from.
 
 
 def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> Verdict:
     """Where a set has its ground truth once for each scale, that for ``scale`` is preferred."""
-    words = [Words.of(source.name) for source in sources]
-    verdict = Verdict(_in_lr_folders(sources, words))
-    families = _families(sources, words)
-    kinds: defaultdict[_Kind, list[tuple[_Member, _Member]]] = defaultdict(list)
-    for family in families:
+    paths = _paths(sources)
+    words = list(map(Words.of, paths))
+    families = _families(paths, words)
+    kinds: defaultdict[_Kind, list[_Pair]] = defaultdict(list)
+    for family in (places for places in families if len(places) > 1):
         members = [_ranked(sources[place], words[place], scale) for place in family]
-        for member, original in _with_originals(members):
-            if member.source not in verdict.made:
-                kinds[_kind(member, original)].append((member, original))
-    untagged_kinds = sorted(
-        (k for k in kinds if not k.tagged and len(kinds[k]) >= min(3, len(families) / 2)),
-        key=lambda kind: -len(kinds[kind]),
+        for pair in _with_originals(members):
+            kinds[_kind(*pair)].append(pair)
+    verdict, judge = Verdict(), _Judge(decoder)
+    # Beside a folder that is called HR, one that is called LR needs no comparison.
+    made_folders = set(LOW) if any(HIGH.intersection(each.folders) for each in words) else set()
+    for group in _worth_comparing(kinds, len(families)):
+        for kind, rivals in judge.findings(group, kinds):
+            if rivals:
+                verdict.rivals.append(rivals)
+            else:
+                verdict.made.update(member.source for member, _ in kinds[kind])
+                made_folders |= kind.own & MADE
+    verdict.made.update(
+        source
+        for source, each in zip(sources, words, strict=True)
+        if made_folders.intersection(each.folders) and each.role in MADE
     )
-    judge = _Judge(decoder)
-    for kind in [*(k for k in kinds if k.tagged), *untagged_kinds[:_MOST_UNTAGGED_KINDS]]:
-        finding = judge.by_majority(kind, kinds[kind])
-        if finding == "made":
-            verdict.made.update(member.source for member, _ in kinds[kind])
-        elif finding == "rivals":
-            member, original = kinds[kind][0]
-            verdict.rivals.append((original.source, member.source))
     verdict.rivals = [pair for pair in verdict.rivals if not verdict.made.intersection(pair)]
     return verdict
 
 
-def _in_lr_folders(sources: Sequence[Source], words: list[Words]) -> set[Source]:
-    """Beside images that are called HR, a folder called LR needs no comparison."""
-    if not any(each.role in ("hr", "gt", "gtmod", "hq") for each in words):
-        return set()
-    return {
-        source
-        for source, each in zip(sources, words, strict=True)
-        if each.role in MADE and LOW.intersection(each.folders)
-    }
+def _worth_comparing(kinds: Mapping[_Kind, list[_Pair]], families: int) -> list[list[_Kind]]:
+    """Return the kinds whose own names are suspect, and then the others, the commonest first."""
+    suspect, others = [], []
+    for kind in sorted(kinds, key=lambda kind: -len(kinds[kind])):
+        if kind.called_made or kind.own & LOW:
+            suspect.append(kind)
+        elif kind.tagged or len(kinds[kind]) >= min(3, families / 2):
+            others.append(kind)
+    return [suspect, others]
 
 
-def _families(sources: Sequence[Source], words: list[Words]) -> list[list[int]]:
+def _paths(sources: Sequence[Source]) -> list[str]:
+    """The names from a list of absolute paths have lost their folders, so put those back."""
+    folders = {os.path.dirname(source.path) for source in sources}
+    if len(folders) < 2 or any("/" in source.name for source in sources):
+        return [source.name for source in sources]
+    paths = [source.path.split(os.sep) for source in sources]
+    shared = sum(
+        1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    )
+    return ["/".join(path[shared:]) for path in paths]
+
+
+def _families(paths: list[str], words: list[Words]) -> list[list[int]]:
     """Group the images whose stems, less their tags, are the same or extend another's."""
-    folders = [source.name.rpartition("/")[0] for source in sources]
+    folders = [path.rpartition("/")[0] for path in paths]
     # An image that is called just HR.png goes by its folder.
     cores = [untagged(each.stem) or (f"{at}/",) for each, at in zip(words, folders, strict=True)]
-    known = set(cores)
+    known, beginnings = set(cores), _beginnings(paths)
     families = defaultdict(list)
     for place, (core, folder) in enumerate(zip(cores, folders, strict=True)):
-        tagged = len(core) < len(words[place].stem)
-        parts = [(f"{folder}/",), *_shorter(core, tagged)]
-        families[next((part for part in parts if part in known), core)].append(place)
+        tagged = any(map(is_tag, words[place].all))
+        parts = (part for part in [(f"{folder}/",), *_shorter(core, tagged)] if part in known)
+        # Where a stem has tags, they are the ending that sets it apart.
+        beginning = beginnings.get(place) if core == words[place].stem else None
+        families[next(parts, beginning or core)].append(place)
     return list(families.values())
 
 
@@ -103,6 +141,21 @@ def _shorter(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
         for part, rest in ((core[:length], core[length:]), (core[-length:], core[:-length])):
             if tagged or not all(map(str.isdigit, rest)):  # cat_2 is just another cat.
                 yield part
+
+
+def _beginnings(paths: list[str]) -> dict[int, tuple[str, ...]]:
+    """Return what is left of the stems that come with several endings, as in _big and _small."""
+    stems = (os.path.splitext(path.rpartition("/")[2])[0] for path in paths)
+    parts = {
+        n: found.groups() for n, stem in enumerate(stems) if (found := _ENDING.fullmatch(stem))
+    }
+    different = set(parts.values())
+    versions, uses = Counter(b for b, _ in different), Counter(e for _, e in different)
+    return {
+        place: untagged(Words.of(f"{beginning}.").stem)
+        for place, (beginning, ending) in parts.items()
+        if 1 < versions[beginning] <= _MOST_VERSIONS and uses[ending] > 1
+    }
 
 
 def _ranked(source: Source, words: Words, scale: int | None) -> _Member:
@@ -120,14 +173,17 @@ def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
         for key in _folder_keys(member) if member.rank == top else ():
             best.setdefault(key, member)
     for member in family:
-        near = (best[key] for key in _folder_keys(member) if key in best)
-        if original := next((each for each in near if each is not member), None):
-            yield member, original
+        near = (best.get(key) for key in _folder_keys(member))
+        if others := [each for each in near if each and each is not member]:
+            own = set(member.words.folders)
+            yield member, max(others, key=lambda each: len(own.intersection(each.words.folders)))
 
 
 def _folder_keys(member: _Member) -> list[tuple[str, ...]]:
+    """A clip's name may come before the word for its kind, or after it."""
     folders = untagged(member.words.folders)
-    return [folders[start:] for start in range(len(folders) + 1)]
+    lengths = range(len(folders), 0, -1)
+    return [*(part for n in lengths for part in (folders[:n], folders[-n:])), ()]
 
 
 def _kind(member: _Member, original: _Member) -> _Kind:
@@ -147,27 +203,32 @@ class _Judge:
     def _decode(self, source: Source) -> Array:
         return self._decoder.picture(source).on_white()
 
-    def by_majority(self, kind: _Kind, pairs: list[tuple[_Member, _Member]]) -> str | None:
-        findings: list[str | None] = []
+    def findings(
+        self, order: list[_Kind], kinds: Mapping[_Kind, list[_Pair]]
+    ) -> Iterator[tuple[_Kind, tuple[Source, Source] | None]]:
+        """Yield each kind that is made from its originals, or is their rival, with an example."""
+        fruitless = 0
+        for kind in order:
+            finding, example = self._by_majority(kind, kinds[kind])
+            fruitless = 0 if finding else fruitless + 1
+            if finding:
+                yield kind, example if finding == "rivals" else None
+            elif fruitless == _PATIENCE:
+                return
+
+    def _by_majority(
+        self, kind: _Kind, pairs: list[_Pair]
+    ) -> tuple[str | None, tuple[Source, Source]]:
+        findings, examples = [], {}
         for member, original in pairs[:: -(-len(pairs) // _SAMPLES)]:
-            findings.append(self._finding(kind, member, original))
+            like = self._compare(kind, member.source, original.source)
+            findings.append(_finding(kind, member, original, like))
+            both = original.source, member.source
+            examples[findings[-1]] = (both[1], both[0]) if like.larger or like.sharper else both
             if findings.count(findings[-1]) > _SAMPLES // 2:
                 break
-        return max(findings, key=findings.count)
-
-    def _finding(self, kind: _Kind, member: _Member, original: _Member) -> str | None:
-        like = self._compare(kind, member.source, original.source)
-        if not like.same:
-            return None
-        resized = like.smaller or like.larger
-        if kind.tied:
-            return "rivals" if kind.tagged or resized or like.sharpness_differs else None
-        if original.words.role in TRUTH:
-            return "made" if kind.tagged or like.smaller or like.redrawn else None
-        if not (resized or like.redrawn):
-            return None  # A copy, or an edit of a photograph.
-        itself_made = original.words.role in MADE or any(map(is_scale, kind.originals))
-        return "rivals" if like.larger or itself_made else "made"
+        usual = max(findings, key=findings.count)
+        return usual, examples[usual]
 
     def _compare(self, kind: _Kind, source: Source, original: Source) -> Likeness:
         try:
@@ -179,3 +240,21 @@ class _Judge:
             return likeness(self._pixels(source), self._pixels(original))
         except BadSource:  # Whoever goes on to read it reports it.
             return Likeness(False)
+
+
+def _finding(kind: _Kind, member: _Member, original: _Member, like: Likeness) -> str | None:
+    """Return "made", "rivals", or None for a picture of its own, a copy or an edit."""
+    if not like.same:
+        return None
+    resized = like.smaller or like.larger
+    if kind.tied:
+        refocused = like.same_tones and (like.softer or like.sharper)
+        return "rivals" if kind.tagged or resized or refocused else None
+    if original.words.role in TRUTH:
+        if like.larger and not member.for_other_scale:
+            return "rivals"
+        return "made" if kind.tagged or like.smaller or like.softer else None
+    if not (resized or like.softer or kind.called_made):
+        return None
+    itself_made = original.words.role in MADE or any(map(is_scale, kind.originals))
+    return "rivals" if like.larger or itself_made else "made"

@@ -1,6 +1,7 @@
 """Whether two pictures of any sizes show the same thing, and how they then differ."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from srdata.pixels.levels import Array, white_of
 _THUMBNAIL = 24
 _WINDOW = 256  # Pixels a side in which fine detail is compared.
 _LEAST_CORRELATION = 0.95
-_CLOSE = 2.5  # 8-bit levels between thumbnails that differ by no more than resampling.
+_SOFTER = 0.9
+_CLOSE = 4  # 8-bit levels between thumbnails that differ by no more than resampling.
 
 
 class Likeness(NamedTuple):
@@ -20,8 +22,9 @@ class Likeness(NamedTuple):
     same: bool
     smaller: bool = False
     larger: bool = False
-    redrawn: bool = False  #: It has the same size and tones, and other fine detail.
-    sharpness_differs: bool = False
+    softer: bool = False  #: This and the next two are for pictures of one size.
+    sharper: bool = False
+    same_tones: bool = False
 
 
 def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -30,31 +33,52 @@ def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 def likeness(picture: Array, other: Array) -> Likeness:
-    """Compare two upright pictures, grey (H, W) or RGB (H, W, 3)."""
+    """Compare two upright pictures, grey (H, W) or RGB (H, W, 3). Blank ones are like nothing."""
     ratio = picture.shape[1] / other.shape[1]
-    small, large = (picture, other) if ratio <= 1 else (other, picture)
-    small, large = max(_alignments(small, large), key=lambda pair: _correlation(*pair))
-    coarse = distance(block_means(_grey(small)), block_means(_grey(large)))
-    if _correlation(small, large) < _LEAST_CORRELATION and coarse > _CLOSE / 2:
+    small, large = map(_grey, (picture, other) if ratio <= 1 else (other, picture))
+    small, large = max(
+        _alignments(small, large), key=lambda pair: _correlation(*_thumbnails(*pair))
+    )
+    thumbnails = _thumbnails(small, large)
+    if _correlation(*thumbnails) < _LEAST_CORRELATION:
         return Likeness(False)
-    if small.shape[:2] != large.shape[:2]:
+    if small.shape != large.shape:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
-    a, b = (_grey(_middle(image)) * (255 / white_of(image.dtype)) for image in (small, large))
-    redrawn = coarse < _CLOSE and distance(a, b) > max(1, 2 * coarse)
-    soft, sharp = sorted(np.abs(np.diff(plane)).sum() for plane in (a, b))
-    return Likeness(True, redrawn=redrawn, sharpness_differs=redrawn and soft < 0.9 * sharp)
+    ours, theirs = map(_detail, (small, large) if ratio <= 1 else (large, small))
+    return Likeness(
+        True,
+        softer=ours < _SOFTER * theirs,
+        sharper=theirs < _SOFTER * ours,
+        same_tones=distance(*thumbnails) < _CLOSE,
+    )
 
 
-def block_means(pixels: Array, blocks: int = _THUMBNAIL) -> Array:
-    """Return a thumbnail of ``pixels`` (H, W, ...) in 8-bit levels, by averaging blocks."""
+def block_means(pixels: Array, blocks: int) -> Array:
+    """Return a thumbnail of ``pixels`` (H, W, ...) in 8-bit levels, by averaging equal areas."""
     means = pixels
     for axis in (0, 1):
-        side = pixels.shape[axis]
-        starts = np.arange(blocks) * side // blocks
-        ends = np.maximum(np.append(starts[1:], side), starts + 1)
-        strips = (means.swapaxes(0, axis)[a:b] for a, b in zip(starts, ends, strict=True))
-        means = np.stack([strip.mean(axis=0) for strip in strips], axis)
+        edges = np.linspace(0, pixels.shape[axis], blocks + 1).tolist()
+        rows = means.swapaxes(0, axis)
+        means = np.stack([_mean_between(rows, *ends) for ends in pairwise(edges)], axis)
     return means * (255 / white_of(pixels.dtype))
+
+
+def _mean_between(rows: Array, start: float, stop: float) -> Array:
+    first, last = math.floor(start), math.ceil(stop)
+    total = rows[first:last].sum(axis=0, dtype=np.float64)
+    total -= (start - first) * rows[first] + (last - stop) * rows[last - 1]
+    return np.asarray(total / (stop - start))
+
+
+def _thumbnails(small: Array, large: Array) -> tuple[Array, Array]:
+    blocks = max(4, min(_THUMBNAIL, min(small.shape) // 2))
+    return block_means(small, blocks), block_means(large, blocks)
+
+
+def _detail(plane: Array) -> float:
+    """Return the differences between neighbours in the middle, as a share of the contrast there."""
+    middle = _middle(plane).astype(np.float64)
+    return float(np.abs(np.diff(middle)).sum() / (middle.std() + 1e-9))
 
 
 def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
@@ -78,8 +102,7 @@ def _middle(pixels: Array) -> Array:
     return pixels[top : top + _WINDOW, left : left + _WINDOW]
 
 
-def _correlation(first: Array, second: Array) -> float:
-    a, b = (block_means(_grey(pixels)) for pixels in (first, second))
+def _correlation(a: Array, b: Array) -> float:
     return float(((a - a.mean()) * (b - b.mean())).mean() / (a.std() * b.std() + 1e-9))
 
 

@@ -1,6 +1,7 @@
 """Benchmark folders as they are published, and ordinary folders that only look like them."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -9,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, cli
-from PIL import Image, ImageEnhance
+from helpers import SAMPLES, cli, put_image
+from PIL import Image, ImageEnhance, ImageFilter
 
 import srdata
 from srdata import SRDataError, SRDataWarning
+from srdata.images.decode import Decoder
 
 NAMES = ("astronaut", "chelsea", "coffee")
 
@@ -49,6 +51,10 @@ def grey_result(image):
 
 def shaved_result(image):
     return result(image).crop((4, 4, 196, 184))
+
+
+def brighter(image):
+    return ImageEnhance.Brightness(image).enhance(1.05)
 
 
 def write(layout, folder="set", count=3):
@@ -112,6 +118,26 @@ PLAIN = {
     },
     "results folder": {"ground truth/{name}.png": whole, "RCAN/{name}.png": result},
     "scale alone": {"{name}.png": whole, "4x/{name}.png": small(4)},
+    "UDM10": {"{n:03}/truth/0000.png": whole, "{n:03}/blur4/0000.png": small(4)},
+    "GoPro": {"GOPR{n}/sharp/01.png": whole, "GOPR{n}/blur_gamma/01.png": result},
+    "splits": {"{name}/hr_128/1.png": whole, "{name}/sr_16_128/1.png": result},
+    "Kaggle": {"high res/{n}.png": whole, "low res/{n}_4.png": result},
+    "Vimeo": {
+        "target/{n}/im4.png": whole,
+        "low_resolution/{n}/im4.png": small(4),
+        "low_resolution/{n}/im1.png": small(4),
+    },
+    "changed tones": {
+        "{name}.png": whole,
+        "{name}_SRGAN.png": brighter,
+        "{name}_x3.png": grey_result,
+    },
+    "tiny": {"{name}.png": whole, "{name}_x8.png": small(11)},
+    "glued": {"{name}hr.png": whole, "{name}lr.png": small(2)},
+    "many methods": {
+        "{name}.png": whole,
+        **{f"{{name}}_{letter}.png": result for letter in "abcdefghijklmnop"},
+    },
     "unpaired": {
         "HR/{name}.png": whole,
         "LR/phone{n}.png": lambda image: small(2)(image).rotate(90),
@@ -135,9 +161,12 @@ def test_plain_ground_truth_is_used_alone_and_the_rest_is_named(name):
 NOT_PLAIN = {
     "two truths": {"GTmod12/{name}.png": lambda i: cut(i, 12), "original/{name}.png": whole},
     "LR alone": {"X2/{name}x2.png": small(2), "X4/{name}x4.png": small(4)},
-    "no truth": {"LR/{name}.png": small(4), "SR/{name}.png": result},
-    "larger result": {"{name}.png": small(4), "{name}_rlt.png": result},
+    "no truth": {"SR/{name}.png": result, "LR/{name}.png": small(4)},
+    "larger result": {"{name}_rlt.png": result, "{name}.png": small(4)},
     "unknown sizes": {"a/{name}.png": whole, "b/{name}.png": small(2)},
+    "larger than the original": {"x4/{name}.png": whole, "original/{name}.png": small(4)},
+    "unknown endings": {"{name}_full.png": whole, "{name}_half.png": small(2)},
+    "numbers": {"{name}_256.png": whole, "{name}_128.png": small(2)},
     "unknown methods": {"one/{name}.png": whole, "two/{name}.png": result},
     "other scales": {
         "{name}_HR_x2.png": lambda i: cut(i, 2),
@@ -154,16 +183,20 @@ def test_where_the_ground_truth_is_not_plain_it_stops_and_says_how_to_choose(nam
         assert (stopped.exit_code, "not plain which" in stopped.stderr) == (1, True)
     assert os.listdir() == ["set"]
     advice = shlex.split(re.search(r"as in (--include '.*?')", stopped.stderr)[1])
-    chosen = scored("set", include=advice[1]) if name != "larger result" else NAMES
-    assert len(chosen) == 3
+    likelier = next(iter(NOT_PLAIN[name]))
+    assert scored("set", include=advice[1]) == [likelier.format(name=each) for each in NAMES]
 
 
 def another(image):
     return image.transpose(Image.Transpose.ROTATE_180)
 
 
-def noisy(image):
-    noise = np.random.default_rng(0).normal(0, 2, (image.height, image.width, 3))
+def dim(image):
+    return Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 2 + 20_000)
+
+
+def noisy(image, seed=0):
+    noise = np.random.default_rng(seed).normal(0, 2, (image.height, image.width, 3))
     return Image.fromarray((np.asarray(image) + noise).round().clip(0, 255).astype(np.uint8))
 
 
@@ -184,6 +217,14 @@ ORDINARY = {
         "{name}_low.png": another,
         "{name}_GT_4x4.png": lambda i: i.rotate(90),
     },
+    "bursts": {"IMG_{n}.png": noisy, "IMG_{n}_BURST1.png": lambda image: noisy(noisy(image), 1)},
+    "sharpened": {
+        "IMG_{n}.png": whole,
+        "IMG_{n}-edited.png": lambda i: i.filter(ImageFilter.SHARPEN),
+    },
+    "dim": {"control/{n}.png": dim, "high_dose/{n}.png": lambda image: dim(another(image))},
+    "tiles": {"{name}_x2_y0.png": whole, "{name}_x4_y0.png": noisy},
+    "Lightroom": {"cars/Mustang GT {n}.png": whole, "LR exports/beach{n}.png": another},
     "multiscale": {"{n}T0.png": whole, "{n}T1.png": small(2)},
 }
 
@@ -197,6 +238,28 @@ def test_ordinary_folders_keep_every_image_in_silence(name):
 def test_folders_that_are_given_apart_are_not_compared():
     write(NOT_PLAIN["unknown sizes"])
     assert srdata.prepare(["set/a", "set/b"]).sources == 6
+
+
+def test_a_list_of_absolute_paths_is_sorted_out_by_their_folders():
+    write(PLAIN["results folder"])
+    Path("list.txt").write_text(
+        "\n".join(str(path.resolve()) for path in Path("set").rglob("*.png"))
+    )
+    with pytest.warns(SRDataWarning, match="Left out 3"):
+        (row,) = srdata.evaluate("list.txt", scale=4)
+    assert row.psnr == pytest.approx(srdata.evaluate("set/ground truth", scale=4)[0].psnr)
+
+
+def test_hundreds_of_named_clips_cost_few_comparisons(monkeypatch):
+    clips = ["high_jump", *map("".join, itertools.product("abcdefghij", repeat=2))]
+    for number, clip in enumerate(clips):
+        put_image(
+            f"set/{clip}/01.png", np.random.default_rng(number).integers(0, 256, (40, 40), "u1")
+        )
+    decoded, decode = [], Decoder.picture
+    monkeypatch.setattr(Decoder, "picture", lambda *call: decoded.append(call) or decode(*call))
+    assert srdata.prepare("set", dry_run=True).sources == 101
+    assert len(decoded) < 30
 
 
 def test_a_zip_is_sorted_out_as_its_folder_is():
