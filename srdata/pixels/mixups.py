@@ -20,7 +20,10 @@ def has_red_and_blue_swapped(pixels: Array, truth: Array) -> bool:
         return False
     means = block_means(pixels, BLOCKS)
     as_it_is, swapped = (rgb_to_y(rgb, data_range=255) for rgb in (means, means[..., ::-1]))
-    return _fits_better(swapped, as_it_is, block_means(truth, BLOCKS))
+    target = block_means(truth, BLOCKS)
+    # A picture that is merely brighter can be nearer when swapped, but fits no better in shape.
+    in_shape = _unexplained(swapped, target) < 0.7 * _unexplained(as_it_is, target)
+    return in_shape and _fits_better(swapped, as_it_is, target)
 
 
 def is_full_range(grey: Array, truth: Array) -> bool | None:
@@ -35,3 +38,9 @@ def is_full_range(grey: Array, truth: Array) -> bool | None:
 def _fits_better(first: Array, second: Array, target: Array) -> bool:
     error = distance(second, target)
     return error > _NOTICEABLE and distance(first, target) < error / 2
+
+
+def _unexplained(values: Array, target: Array) -> float:
+    """Return the distance that is left after the best gain and offset."""
+    ours, theirs = values - values.mean(), target - target.mean()
+    return distance(ours * (ours * theirs).sum() / (np.square(ours).sum() + 1e-9), theirs)

@@ -64,7 +64,10 @@ class Results:
             _require_aligned(source, pixels, luma, case.scale)
         if has_red_and_blue_swapped(pixels, luma):
             warn(f"Results in {self._folder} have {SWAPPED}, and so score too low.")
-        if pixels.ndim == 2 and not case.grey:
+        if len(truth) == 1 and not case.grey and _is_y_three_times(pixels, luma):
+            warn(f"Results in {self._folder} hold Y in three equal channels, and are scored as Y.")
+            pixels = pixels[..., 0]
+        elif pixels.ndim == 2 and not case.grey:
             pixels = self._grey_for_colour(source, pixels, luma, truth)
         return recolour(np.moveaxis(np.atleast_3d(pixels), 2, 0), color, case.grey)
 
@@ -79,6 +82,12 @@ class Results:
             "as RGB, whose Y runs from 16 to 235. They are scored as three equal channels."
         )
         return np.dstack([grey] * 3)
+
+
+def _is_y_three_times(pixels: Array, luma: Array) -> bool:
+    if pixels.ndim == 2 or (pixels != pixels[..., :1]).any():
+        return False
+    return is_full_range(pixels[..., 0], luma) is False
 
 
 def _require_aligned(source: Source, pixels: Array, luma: Array, scale: int) -> None:

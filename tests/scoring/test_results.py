@@ -98,3 +98,21 @@ def test_what_is_odd_about_a_whole_folder_is_said_once():
         with pytest.warns(SRDataWarning, match=r"0\.png, 1\.png, 2\.png: .*band 4") as caught:
             run()
         assert len(caught) == 1
+
+
+def test_y_saved_in_three_channels_is_scored_as_y(test_set):
+    path = test_set("hr", lambda image: image)
+    write("one", lambda image: blurred(srdata.rgb_to_y(image)))
+    write("three", lambda image: np.dstack([blurred(srdata.rgb_to_y(image))] * 3))
+    expected = evaluate(path, scale=4, results_dir="one")[1].psnr
+    with pytest.warns(SRDataWarning, match="Y in three equal channels"):
+        assert evaluate(path, scale=4, results_dir="three")[1].psnr == expected
+
+
+@pytest.mark.parametrize("gain", [0.9, 1.05, 1.1, 1.2])
+def test_brighter_or_darker_results_are_not_called_swapped(reference, gain):
+    for path in (reference / "Set14").iterdir():
+        with Image.open(path) as image:
+            brighter = (cut(np.asarray(image), 4) * gain).clip(0, 255).astype(np.uint8)
+        put_image(f"results/{path.stem}.bmp", brighter)
+    assert evaluate(reference / "Set14", scale=4, results_dir="results")[1].psnr < 45
