@@ -118,9 +118,9 @@ def _as_batches(
 def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:
     if len(shape) == 2:
         return False
-    answers = {channels_come_last(shape[-3:], is_tensor(each)) for each in (image, reference)}
-    if len(shape) == 4 and answers == {None}:
-        return False  # A batch is (N, C, H, W), unless its shape says otherwise.
+    # A batch of arrays is (N, C, H, W), as a batch of tensors is.
+    first = (len(shape) == 4 or is_tensor(each) for each in (image, reference))
+    answers = {channels_come_last(shape[-3:], tensor) for tensor in first}
     answers.discard(None)
     if len(answers) != 1 and matters:
         raise OptionError(

@@ -78,8 +78,11 @@ def test_ambiguous_axes_are_refused_where_they_matter():
             psnr(image + 0.1, image, shave=2)
         with pytest.raises(SRDataError, match="which axis"):
             ssim(image + 0.1, image)
-    batch = np.full((2, 8, 30, 30), 0.5)
-    assert psnr(batch + 0.1, batch, shave=5) == pytest.approx(20)
+    batch = np.full((2, 31, 16, 16), 0.5)
+    framed = np.pad(batch[..., 1:-1, 1:-1] + 0.1, ((0, 0), (0, 0), (1, 1), (1, 1)))
+    assert psnr(framed, batch, shave=1) == pytest.approx(20)
+    with pytest.raises(SRDataError, match="which axis"):
+        psnr(*np.full((2, 2, 30, 30, 8), 0.5), shave=1)
 
 
 def test_a_large_image_scores_as_the_mean_of_its_parts():
