@@ -20,6 +20,7 @@ _INVISIBLE = "\ufeff\x1a\u200b\u202a"
 _WINDOWS_NAMES = ("cp1252", "gb18030")
 _SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")
 _NUMBER = re.compile(r"[\s,;]\d+\Z")
+_INDEX = re.compile(r"\A\d+[,;\t]")
 _BETWEEN = re.compile(r"[\s,;|]+")
 _MOST_MARKS = 64
 
@@ -42,7 +43,8 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
         if found := _find(line, folder) or _without_numbers(line, folder):
             rows.append((found,))
         elif not line.startswith("#"):
-            rows.append(_pair(line, folder) or (_missing(_SHAPE.sub("", _bare(line)), folder),))
+            pair = _pair(_NUMBER.sub("", _INDEX.sub("", line)), folder)
+            rows.append(pair or (_missing(_SHAPE.sub("", _bare(line)), folder),))
     if len(rows) > 1 and len(rows[1]) == 2 and _is_heading(rows[0]):
         del rows[0]
     return rows
@@ -67,7 +69,7 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
     """Paths may hold the marks that part them, so each mark is tried until both sides exist."""
     half_missing = None
     for mark in islice(_BETWEEN.finditer(line), _MOST_MARKS):
-        sides = line[: mark.start()], _SHAPE.sub("", line[mark.end() :])
+        sides = _SHAPE.sub("", line[: mark.start()]), _SHAPE.sub("", line[mark.end() :])
         if not all(map(_bare, sides)):
             continue
         first, second = (_find(side, folder) for side in sides)

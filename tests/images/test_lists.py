@@ -49,6 +49,9 @@ def test_a_list_of_clips_gives_their_frames(after):
     [
         ("one/{0}.png, two/{0}.png", ""),
         ("two/{0}.png one/{0}.png", ""),
+        ("two/{0}.png one/{0}.png 4", ""),
+        ("7,two/{0}.png,one/{0}.png", ",lr,hr\n"),
+        ("two/{0}.png (16,20,3) one/{0}.png (64,80,3)", ""),
         ("two/{0}.png\tone/{0}.png", "lq_path\tgt_path\n"),
         ('"one/{0}.png";"two/{0}.png"', "one;two\n"),
         ("{root}/two/{0}.png,{root}/one/{0}.png,", "# LR, HR\n"),
