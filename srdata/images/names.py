@@ -15,7 +15,7 @@ LOW = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"
 MADE = LOW | frozenset(
     {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
     | {"input", "inputs", "output", "outputs", "out", "result", "results", "pred", "degraded"}
-    | {"downsampled", "downscaled", "upscaled"}
+    | {"downsampled", "downscaled", "upscaled", "small", "thumb", "thumbs", "thumbnails"}
 )
 _ROLES = TRUTH | MADE
 

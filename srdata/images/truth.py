@@ -54,7 +54,7 @@ class _Kind(NamedTuple):
 
     @property
     def tagged(self) -> bool:
-        return self.called_made or any(map(is_tag, self.own | self.originals))
+        return any(is_tag(word) or is_method(word) for word in self.own | self.originals)
 
     @property
     def called_made(self) -> bool:
@@ -224,7 +224,8 @@ class _Judge:
             like = self._compare(kind, member.source, original.source)
             findings.append(_finding(kind, member, original, like))
             both = original.source, member.source
-            examples[findings[-1]] = (both[1], both[0]) if like.larger or like.sharper else both
+            reverse = like.larger or like.sharper or any(map(is_method, kind.originals))
+            examples[findings[-1]] = (both[1], both[0]) if reverse else both
             if findings.count(findings[-1]) > _SAMPLES // 2:
                 break
         usual = max(findings, key=findings.count)

@@ -166,6 +166,10 @@ NOT_PLAIN = {
     "unknown sizes": {"a/{name}.png": whole, "b/{name}.png": small(2)},
     "larger than the original": {"x4/{name}.png": whole, "original/{name}.png": small(4)},
     "unknown endings": {"{name}_full.png": whole, "{name}_half.png": small(2)},
+    "a sharp method": {
+        "Set5/{name}.png": whole,
+        "EDSR/{name}.png": lambda i: ImageEnhance.Sharpness(i).enhance(0.9),
+    },
     "numbers": {"{name}_256.png": whole, "{name}_128.png": small(2)},
     "unknown methods": {"one/{name}.png": whole, "two/{name}.png": result},
     "other scales": {
