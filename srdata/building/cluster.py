@@ -1,6 +1,5 @@
 """Connecting to a Dask scheduler, and noticing when it has no workers."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from srdata.errors import SRDataError
 SECONDS_WITHOUT_WORKERS = 600
 SECONDS_BEFORE_WARNING = 10  # Long enough for Dask to restart a worker.
 _SECONDS_BETWEEN_LOOKS = 1
-_TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # Two classes before Python 3.11.
 
 
 class WorkerError(SRDataError):
@@ -53,7 +51,7 @@ class Cluster(Executor):
     def _worker_joins(self, seconds: float) -> bool:
         try:
             self._client.wait_for_workers(1, timeout=seconds)
-        except _TIMEOUTS:
+        except _timeouts():
             return False
         return True
 
@@ -61,9 +59,10 @@ class Cluster(Executor):
 @contextmanager
 def connected(address: str) -> Iterator[Cluster]:
     distributed = import_extra("distributed", "dask", "--scheduler")
+    unreachable = (OSError, ValueError, TypeError)
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError, TypeError, *_TIMEOUTS) as error:
+    except unreachable + _timeouts() as error:
         raise SRDataError(
             f"Cannot reach a Dask scheduler at {address} ({error}). "
             "Start one with `dask scheduler` and give the address that it prints."
@@ -72,3 +71,9 @@ def connected(address: str) -> Iterator[Cluster]:
         cluster = Cluster(client, address)
         cluster.require_workers("No worker has joined")
         yield cluster
+
+
+def _timeouts() -> tuple[type[Exception], ...]:
+    import asyncio  # At the top, it would add a tenth to the time of a small local build.
+
+    return TimeoutError, asyncio.TimeoutError  # Two classes before Python 3.11.

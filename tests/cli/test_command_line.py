@@ -82,7 +82,7 @@ import sys
 from srdata.cli import main
 for line in ("--help", "prepare -o a.h5", "info a.h5", "verify a.h5", "evaluate --scale 2"):
     main(line.split(), standalone_mode=False)
-print("loaded:", {"torch", "numba"} & set(sys.modules))
+print("loaded:", {"torch", "numba", "asyncio"} & set(sys.modules))
 """
     assert python(code).endswith("loaded: set()\n")
 
