@@ -4,16 +4,14 @@ Names nominate: they put images in families, and rank the members. Pixels then c
 images of each kind, so that different pictures with similar names are never parted.
 """
 
-import os
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from srdata.images.decode import BadSource, Decoder
+from srdata.images.families import group_families, telling_paths
 from srdata.images.names import HIGH, LOW, MADE, TRUTH, Words, is_method, is_scale, is_tag, untagged
 from srdata.images.source import Source
 from srdata.pixels.levels import Array
@@ -23,8 +21,6 @@ _SAMPLES = 3  # Images of each kind that are compared.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after
 # this many kinds in a row have shown nothing.
 _PATIENCE = 12
-_MOST_VERSIONS = 12  # More images with one beginning are a series.
-_ENDING = re.compile(r"(.+)[_\-. ]([^_\-. ]+)")
 
 
 @dataclass
@@ -70,9 +66,9 @@ _Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may
 
 def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> Verdict:
     """Where a set has its ground truth once for each scale, that for ``scale`` is preferred."""
-    paths = _paths(sources)
+    paths = telling_paths(sources)
     words = list(map(Words.of, paths))
-    families = _families(paths, words)
+    families = group_families(paths, words)
     kinds: defaultdict[_Kind, list[_Pair]] = defaultdict(list)
     for family in (places for places in families if len(places) > 1):
         members = [_ranked(sources[place], words[place], scale) for place in family]
@@ -106,56 +102,6 @@ def _worth_comparing(kinds: Mapping[_Kind, list[_Pair]], families: int) -> list[
         elif kind.tagged or len(kinds[kind]) >= min(3, families / 2):
             others.append(kind)
     return [suspect, others]
-
-
-def _paths(sources: Sequence[Source]) -> list[str]:
-    """The names from a list of absolute paths have lost their folders, so put those back."""
-    folders = {os.path.dirname(source.path) for source in sources}
-    if len(folders) < 2 or any("/" in source.name for source in sources):
-        return [source.name for source in sources]
-    paths = [source.path.split(os.sep) for source in sources]
-    shared = sum(
-        1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
-    )
-    return ["/".join(path[shared:]) for path in paths]
-
-
-def _families(paths: list[str], words: list[Words]) -> list[list[int]]:
-    """Group the images whose stems, less their tags, are the same or extend another's."""
-    folders = [path.rpartition("/")[0] for path in paths]
-    # An image that is called just HR.png goes by its folder.
-    cores = [untagged(each.stem) or (f"{at}/",) for each, at in zip(words, folders, strict=True)]
-    known, beginnings = set(cores), _beginnings(paths)
-    families = defaultdict(list)
-    for place, (core, folder) in enumerate(zip(cores, folders, strict=True)):
-        tagged = any(map(is_tag, words[place].all))
-        parts = (part for part in [(f"{folder}/",), *_shorter(core, tagged)] if part in known)
-        # Where a stem has tags, they are the ending that sets it apart.
-        beginning = beginnings.get(place) if core == words[place].stem else None
-        families[next(parts, beginning or core)].append(place)
-    return list(families.values())
-
-
-def _shorter(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
-    for length in range(1, len(core)):
-        for part, rest in ((core[:length], core[length:]), (core[-length:], core[:-length])):
-            if tagged or not all(map(str.isdigit, rest)):  # cat_2 is just another cat.
-                yield part
-
-
-def _beginnings(paths: list[str]) -> dict[int, tuple[str, ...]]:
-    """Return what is left of the stems that come with several endings, as in _big and _small."""
-    stems = (os.path.splitext(path.rpartition("/")[2])[0] for path in paths)
-    parts = {
-        n: found.groups() for n, stem in enumerate(stems) if (found := _ENDING.fullmatch(stem))
-    }
-    different = set(parts.values())
-    versions, uses = Counter(b for b, _ in different), Counter(e for _, e in different)
-    return {
-        place: untagged(Words.of(f"{beginning}.").stem)
-        for place, (beginning, ending) in parts.items()
-        if 1 < versions[beginning] <= _MOST_VERSIONS and uses[ending] > 1
-    }
 
 
 def _ranked(source: Source, words: Words, scale: int | None) -> _Member:

@@ -18,7 +18,7 @@ from srdata.pixels.alignment import misalignment
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
 from srdata.pixels.resample import imresize
-from srdata.scoring.testsets import Case, recolour
+from srdata.scoring.case import Case, recolour
 
 
 class Results:

@@ -17,8 +17,9 @@ from srdata.pixels.enlarger import Enlarger, with_luma
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.metrics import psnr, ssim
 from srdata.recipes.recipe import COLORS
+from srdata.scoring.case import Case, recolour
 from srdata.scoring.results import Results
-from srdata.scoring.testsets import Case, FileSet, FolderSet, Reading, open_set, recolour
+from srdata.scoring.testsets import FileSet, FolderSet, Reading, open_set
 
 
 @dataclass(frozen=True)

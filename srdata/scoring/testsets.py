@@ -1,8 +1,7 @@
-"""Test images, from a folder or an eval file, in the forms that methods take."""
+"""Test sets: a folder of images, or an eval file."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,15 +15,12 @@ from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import Notes, readable
-from srdata.images.sizes import Size, cut_to
-from srdata.pixels.color import rgb_to_y
+from srdata.images.sizes import Size
 from srdata.pixels.enlarger import bicubic
-from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.pixels.likeness import distance
 from srdata.recipes.compat import NOT_COMPARABLE
-from srdata.recipes.planes import make_planes
-from srdata.recipes.presets import make_recipe
 from srdata.recipes.recipe import Recipe
+from srdata.scoring.case import Case
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, Run, ValueRange
 
@@ -39,93 +35,6 @@ class Reading(NamedTuple):
     keys: Sequence[str] | None = None
     value_range: ValueRange | None = None
     chosen: Filter = Filter()
-
-
-def recolour(planes: Array, color: str, grey_source: bool) -> Array:
-    """Return 8-bit ``planes`` (C, H, W) as Y or RGB. A grey source's pixels are its Y."""
-    if color == "rgb":
-        return np.broadcast_to(planes, (3, *planes.shape[1:]))
-    if len(planes) == 1:
-        return planes
-    if grey_source:
-        return to_depth(planes.mean(axis=0, keepdims=True), 255, np.uint8)
-    return rgb_to_y(np.moveaxis(planes, 0, 2))[None]
-
-
-@dataclass(frozen=True)
-class Case:
-    """One test image at one scale: a ``picture``, or the ``stored`` LR and HR of a file."""
-
-    name: str
-    scale: int
-    grey: bool
-    picture: Array | None = None
-    stored: tuple[Array, Array] | None = None
-    plain: bool = False  #: The stored LR is just our bicubic of the stored HR.
-
-    @property
-    def native(self) -> str | None:
-        """The one colour model that a file offers, or None if both are to be had."""
-        return None if self.stored is None else "y" if len(self.stored[1]) == 1 else "rgb"
-
-    def cut_to(self, multiple: int) -> "Case":
-        """Return the case as it would be if HR had been cut to ``multiple`` at its far edges."""
-        if self.stored is None:
-            assert self.picture is not None
-            height, width = cut_to((self.picture.shape[0], self.picture.shape[1]), multiple)
-            return replace(self, picture=self.picture[:height, :width])
-        lr, hr = self.stored
-        height, width = cut_to((hr.shape[1], hr.shape[2]), multiple)
-        ratio = hr.shape[1] // lr.shape[1]
-        return replace(
-            self, stored=(lr[:, : height // ratio, : width // ratio], hr[:, :height, :width])
-        )
-
-    def pair(self, color: str, upsampled: bool, dtype: str = "float32") -> tuple[Array, Array]:
-        """Return LR and HR (C, H, W) from 0 to 255. What is made anew is ``dtype``."""
-        if self.stored is None:
-            assert self.picture is not None
-            return self._made_from(self.picture, color, upsampled, dtype)
-        if color == "rgb" and self.native == "y":
-            raise SRDataError(
-                f"{self.name} is stored as Y alone, and RGB is needed. "
-                "Evaluate on the folder of images, or prepare the file with --color rgb."
-            )
-        lr, hr = self.stored
-        stored_upsampled = lr.shape == hr.shape
-        if self.plain and (color, upsampled) != (self.native, stored_upsampled):
-            whole = all((plane == np.rint(plane)).all() for plane in hr)
-            levels = to_depth(hr, 255, np.uint8 if whole else np.uint16)
-            picture = levels[0] if self.grey or len(hr) == 1 else np.moveaxis(levels, 0, 2)
-            return self._made_from(picture, color, upsampled, dtype)
-        if stored_upsampled and not upsampled:
-            raise SRDataError(
-                f"{self.name} is stored already upsampled, and the model takes a small input. "
-                "Prepare the eval file with the model's own --preset."
-            )
-        if upsampled and not stored_upsampled:
-            lr = bicubic(lr, self.scale)
-        lr = lr.astype(np.float32, copy=False).clip(0, 255)
-        if color == self.native:
-            return lr, hr
-        luma = lr.mean(axis=0) if self.grey else rgb_to_y(np.moveaxis(lr, 0, 2), data_range=255)
-        return luma[None], to_255(recolour(to_depth(hr, 255, np.uint8), "y", self.grey))
-
-    def bicubic(self, color: str) -> tuple[Array, Array]:
-        """Return LR enlarged by bicubic, and HR, in 8 bits."""
-        lr, hr = self.pair(color, upsampled=True, dtype="uint8")
-        return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
-
-    def _made_from(
-        self, picture: Array, color: str, upsampled: bool, dtype: str
-    ) -> tuple[Array, Array]:
-        recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color, "dtype": dtype})
-        planes, _ = make_planes(picture, replace(recipe, upsampled=upsampled))
-        if not planes:
-            raise SRDataError(
-                f"{self.name} is smaller than x{self.scale}. Lower --scale, or remove it."
-            )
-        return planes[0].lr, planes[0].hr
 
 
 class FolderSet:
