@@ -13,9 +13,10 @@ from srdata.base.notices import add_note
 from srdata.base.parallel import Progress, ordered_map
 from srdata.base.staging import Stage, reserve
 from srdata.building.build import Builder, Job
+from srdata.building.cluster import WorkerError
 from srdata.building.journal import Journal
 from srdata.building.plan import bad_files_error
-from srdata.building.remote import WorkerError, build_remotely
+from srdata.building.remote import build_remotely
 from srdata.errors import SRDataError
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.opening import open_reader

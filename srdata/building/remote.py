@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from srdata.building.build import Builder, Built, Job
-from srdata.building.cluster import WorkerError as WorkerError
-from srdata.building.cluster import connected
+from srdata.building.cluster import WorkerError, connected
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.store import schema
 from srdata.store.compact.writer import Entry

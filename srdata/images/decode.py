@@ -56,16 +56,6 @@ class Decoder:
         with _blame(source), self._opened(source) as (opened, _):
             return Header(opened.width, opened.height, opened.deep)
 
-    def contents(self, source: Source) -> bytes:
-        """Return the whole file. One that is far larger than its picture is refused."""
-        with _blame(source):
-            if not self._fits_in_memory(source):
-                raise Unreadable(
-                    f"at {format_bytes(source.size())} it is too large for its picture to be held "
-                    "whole. Save the picture again on its own."
-                )
-            return source.read()
-
     def hashed(self, source: Source) -> tuple[str, bytes | None]:
         """Return the whole file's SHA-256, and its contents unless they dwarf the picture."""
         with _blame(source):

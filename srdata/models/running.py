@@ -14,9 +14,9 @@ from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.needs import needs_of
+from srdata.pixels.axes import as_array
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
-from srdata.pixels.metrics import as_array
 
 _PROBE = 48
 

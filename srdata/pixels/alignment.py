@@ -4,6 +4,7 @@ import numpy as np
 
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
+from srdata.pixels.likeness import correlation
 from srdata.pixels.resample import imresize
 
 NOT_THE_SAME = "does not look like the same picture"
@@ -26,7 +27,7 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
     if ours.std() < _FLAT and given.std() < 30:  # A flat picture, perhaps under noise.
         return None
     tries = [(0, 0), _whole_shift(given, ours)]
-    fits = [_correlation(*_overlap(given, ours, shift)) for shift in tries]
+    fits = [correlation(*_overlap(given, ours, shift)) for shift in tries]
     best = int(fits[1] > fits[0] + 0.002)
     if fits[best] < _LEAST_CORRELATION:
         return f"{NOT_THE_SAME} (correlation {fits[best]:.2f})."
@@ -67,10 +68,6 @@ def _overlap(moved: Array, fixed: Array, shift: tuple[int, int]) -> tuple[Array,
     here = tuple(slice(max(by, 0) + 1, side + min(by, 0) - 1) for by, side in spans)
     there = tuple(slice(max(-by, 0) + 1, side + min(-by, 0) - 1) for by, side in spans)
     return _smooth(moved[here]), _smooth(fixed[there])
-
-
-def _correlation(a: Array, b: Array) -> float:
-    return float(((a - a.mean()) * (b - b.mean())).mean() / (a.std() * b.std() + 1e-9))
 
 
 def _small_shift(moved: Array, fixed: Array) -> tuple[Array, Array]:

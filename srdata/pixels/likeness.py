@@ -36,11 +36,9 @@ def likeness(picture: Array, other: Array) -> Likeness:
     """Compare two upright pictures, grey (H, W) or RGB (H, W, 3). Blank ones are like nothing."""
     ratio = picture.shape[1] / other.shape[1]
     small, large = map(_grey, (picture, other) if ratio <= 1 else (other, picture))
-    small, large = max(
-        _alignments(small, large), key=lambda pair: _correlation(*_thumbnails(*pair))
-    )
+    small, large = max(_alignments(small, large), key=lambda pair: correlation(*_thumbnails(*pair)))
     thumbnails = _thumbnails(small, large)
-    if _correlation(*thumbnails) < _LEAST_CORRELATION:
+    if correlation(*thumbnails) < _LEAST_CORRELATION:
         return Likeness(False)
     if small.shape != large.shape:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
@@ -102,7 +100,7 @@ def _middle(pixels: Array) -> Array:
     return pixels[top : top + _WINDOW, left : left + _WINDOW]
 
 
-def _correlation(a: Array, b: Array) -> float:
+def correlation(a: Array, b: Array) -> float:
     return float(((a - a.mean()) * (b - b.mean())).mean() / (a.std() * b.std() + 1e-9))
 
 
