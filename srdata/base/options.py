@@ -51,7 +51,7 @@ def as_paths(paths: Paths, name: str) -> list[str]:
 
 
 def as_scale(value: object) -> int:
-    return whole_number("--scale", value, 2, 10_000)
+    return whole_number("--scale", value, 1, 10_000)
 
 
 def as_white_level(value: object) -> float | None:

@@ -35,7 +35,7 @@ from srdata.images.find import sample_images, short_name
 from srdata.images.reporting import summarise_notes
 from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
-from srdata.recipes.presets import RecipeOptions, make_recipe
+from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
 from srdata.recipes.recipe import Recipe
 from srdata.store.opening import open_reader
 
@@ -100,6 +100,7 @@ def prepare(
     if lr_dir is None and any(job.lr for job in gathered.jobs):  # From a list of pairs.
         recipe, warnings = make_recipe(preset, scale, options, paired=True)
         builder = replace(builder, recipe=recipe)
+    require_something_to_learn(recipe)
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
     plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen)
     require_replaceable(output, force, plan.part)

@@ -61,7 +61,7 @@ _HEADINGS = {
     multiple=True,
     default=[3],
     show_default=True,
-    help="From 2 up. vdsr takes several.",
+    help="1 keeps the size, as for denoising. vdsr takes several.",
 )
 @click.option(
     "--preset",

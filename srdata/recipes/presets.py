@@ -119,6 +119,14 @@ def make_recipe(
     return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
 
 
+def require_something_to_learn(recipe: Recipe) -> None:
+    if 1 in recipe.scales and not (recipe.degraded or recipe.paired):
+        raise OptionError(
+            "At --scale 1 each input would equal its label. Add a degradation, such as "
+            "--degrade denoise, or give your own inputs with --lr-dir."
+        )
+
+
 def _flags(names: Sequence[str]) -> str:
     return ", ".join("--" + name.replace("_", "-") for name in names)
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.levels import Array
+from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"
-VERSION = 1
+VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
 
 #: The datasets that ``metadata_sha256`` covers, in order.
 METADATA = ("planes", "kept", "sources", "manifest")
@@ -28,6 +29,10 @@ class Part:
     index: int
     count: int
     set_id: str
+
+
+def version_for(recipe: Recipe | None) -> int:
+    return 2 if recipe and 1 in recipe.scales else 1
 
 
 def encode(value: Any) -> bytes:

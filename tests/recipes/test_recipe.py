@@ -53,3 +53,12 @@ def test_numbers_of_any_type_give_the_same_recipe(images):
 
 def test_a_seed_or_a_span_that_does_nothing_is_not_recorded(images):
     assert srdata.prepare(images, seed=5, noise=0).content_id == srdata.prepare(images).content_id
+
+
+def test_scale_one_needs_inputs_that_differ_from_their_labels(images):
+    with pytest.raises(srdata.SRDataError, match="each input would equal its label"):
+        srdata.prepare(images, "same.h5", scale=1)
+    noisy = srdata.prepare(images, "noisy.h5", scale=1, preset="edsr", noise=25)
+    assert noisy.lr_shape == noisy.hr_shape == (3, 48, 48)
+    assert noisy.format_version == 2
+    assert srdata.prepare(images, "x2.h5", scale=2, noise=25).format_version == 1

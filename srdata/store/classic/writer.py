@@ -27,7 +27,7 @@ class ClassicWriter:
         self._keys, self._white = _LAYOUTS[layout]
         self._runs = reader.runs() or [Run("", "", len(reader))]
         self._note: dict[str, Any] = {
-            "format_version": schema.VERSION,
+            "format_version": schema.version_for(reader.recipe),
             "keys": self._keys,
             "white": self._white,
             "content_id": reader.content_id(),

@@ -122,7 +122,7 @@ class CompactReader(Reader):
 
     def details(self) -> dict[str, Any]:
         return {
-            "format_version": schema.VERSION,
+            "format_version": schema.version_for(self.planes.recipe),
             "dtype": self.recipe.dtype,
             "sources": self.planes.source_count,
             "too_small": self._too_small(),

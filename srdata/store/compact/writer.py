@@ -96,7 +96,7 @@ class CompactWriter:
                 for name, values in zip(schema.METADATA, arrays, strict=True)
             ]
             skeleton.set_attribute("format", schema.FORMAT)
-            skeleton.set_attribute("format_version", schema.VERSION)
+            skeleton.set_attribute("format_version", schema.version_for(self._recipe))
             skeleton.set_attribute("content_id", identity)
             skeleton.set_attribute("metadata_sha256", schema.sha256([identity.encode(), *arrays]))
         self._file.truncate(self.position)  # Whatever follows must start out as zeros.
