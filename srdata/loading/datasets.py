@@ -9,11 +9,11 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset
 
 from srdata.base.options import Paths, as_paths, whole_number
+from srdata.base.randomness import Draws
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
 from srdata.loading.epochs import Epochs
 from srdata.loading.finishing import Finish, Transform
-from srdata.loading.order import Draws
 from srdata.loading.pairs import Pairs
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from srdata.loading.order import Draws
+from srdata.base.randomness import Draws
 from srdata.loading.ranks import rank_and_world
 from srdata.pixels.levels import Array
 

@@ -10,12 +10,12 @@ import torch
 from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
+from srdata.base.randomness import Draws
 from srdata.loading.batches import explained
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.nesting import Nest
-from srdata.loading.order import Draws
 from srdata.loading.sampler import Picks
 from srdata.pixels.levels import Array
 

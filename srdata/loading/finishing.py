@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from srdata.base.randomness import Draws, mix, random_bits
 from srdata.errors import OptionError
 from srdata.loading.batches import Batch, Sample
-from srdata.loading.order import Draws, mix, random_bits
 from srdata.pixels.levels import Array
 
 #: Called as ``transform(lr, hr)``, with ``generator=`` as well if it requires that.

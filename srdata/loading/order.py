@@ -1,48 +1,14 @@
-"""Randomness as a pure function of seed, epoch and index: shuffles and per-pair draws."""
+"""Shuffles, as a pure function of seed and epoch."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from srdata.base.randomness import Draws, mix, random_bits
 from srdata.pixels.levels import Array
 
 # Up to here a whole permutation is quicker, and takes 32 MB at most.
 _LISTED = 1 << 22
-_FAR_APART = np.uint64(0xD1342543DE82EF95)  # No small multiple of it is near zero, modulo 2**64.
-
-
-class Draws(NamedTuple):
-    """Which random draw each pair of a batch gets. A field is one number, or one for each pair.
-
-    ``repeat`` tells apart the times that a pair comes within one epoch.
-    """
-
-    epoch: int | Array
-    repeat: int | Array = 0
-
-
-def mix(values: Array) -> Array:
-    """Scramble uint64 ``values`` with the SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values ^= values >> np.uint64(shift)
-        values *= np.uint64(factor)
-    values ^= values >> np.uint64(31)
-    return values
-
-
-@lru_cache(maxsize=16)
-def _seed_key(seed: int) -> Array:
-    return mix(np.array([seed], np.uint64))
-
-
-def random_bits(seed: int, draws: Draws, indices: Array) -> Array:
-    """Return 63 bits, as int64, for each index."""
-    key = mix(_seed_key(seed) + np.asarray(draws.epoch).astype(np.uint64))
-    key = key + np.array(draws.repeat, np.uint64, ndmin=1) * _FAR_APART
-    return (mix(key + indices.astype(np.uint64)) >> np.uint64(1)).view(np.int64)
 
 
 def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable[[Array], Array]:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from srdata.base.options import real_number, whole_number
+from srdata.base.randomness import Draws, random_bits
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample
-from srdata.loading.order import Draws, random_bits
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle

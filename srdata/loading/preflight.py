@@ -12,13 +12,13 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from srdata.base.options import whole_number
+from srdata.base.randomness import Draws
 from srdata.base.wording import bullets
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
 from srdata.loading.model_check import model_problems
 from srdata.loading.nesting import Nest
-from srdata.loading.order import Draws
 from srdata.loading.survey import Survey
 from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array

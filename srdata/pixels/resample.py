@@ -107,9 +107,21 @@ def resize(
     return out
 
 
+def resize_to(planes: Array, shape: tuple[int, int], white: int) -> Array:
+    """Return ``planes`` (C, H, W) resized edge to edge, as float64."""
+    down, across = map(Fraction, shape, planes.shape[1:])
+    if down == across:
+        return resize(planes, down, shape, white, np.float64)
+    return np.stack([resize_by_taps(plane, None, shape, white, False) for plane in planes])
+
+
+def gaussian_radius(sigma: float) -> int:
+    return math.ceil(4 * sigma)
+
+
 def blur(planes: Array, sigma: float, white: int) -> Array:
     """Return ``planes`` (C, H, W) under a Gaussian of ``sigma`` pixels, as float64."""
-    radius = math.ceil(4 * sigma)
+    radius = gaussian_radius(sigma)
     offsets = np.arange(-radius, radius + 1)
     kernel = _exact_weights(np.exp(-0.5 * (offsets[None] / sigma) ** 2))
     size = 16
@@ -135,11 +147,16 @@ def _taps(ratio: Fraction, outputs: int, exact: bool) -> tuple[Array, Array]:
     squeeze = min(scale, 1.0)
     centres = (np.arange(outputs)[:, None] + 0.5) / scale - 0.5
     positions = np.floor(centres - 2 / squeeze) + 1 + np.arange(math.ceil(4 / squeeze))
-    x = np.abs(centres - positions) * squeeze
-    inner, outer = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
-    weights = np.where(x <= 1, inner, np.where(x < 2, outer, 0))
+    weights = cubic(np.abs(centres - positions) * squeeze)
     weights = _exact_weights(weights) if exact else weights / weights.sum(axis=1, keepdims=True)
     return positions.astype(np.int64), weights
+
+
+def cubic(x: Array, a: float = -0.5) -> Array:
+    """Return Keys' kernel at the distances ``x``."""
+    inner = ((a + 2) * x - (a + 3)) * x * x + 1
+    outer = ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    return np.where(x <= 1, inner, np.where(x < 2, outer, 0))
 
 
 def _exact_weights(weights: Array) -> Array:
@@ -159,7 +176,8 @@ def _band(ratio: Fraction) -> _Band:
     return _Band(weights, weights.T.copy(), first, periods * ratio.denominator)
 
 
-def _mirrored(positions: Array, size: int) -> Array:
+def mirrored(positions: Array, size: int | Array) -> Array:
+    """Fold ``positions`` into a side of ``size``, whose edge pixels are repeated."""
     folded = positions % (2 * size)
     return np.where(folded < size, folded, 2 * size - 1 - folded)
 
@@ -186,16 +204,25 @@ def _finish(values: Array, white: int, round_passes: bool, out: Array) -> None:
 
 
 def resize_by_taps(
-    plane: Array, ratio: Fraction, shape: tuple[int, int], white: int | None, round_passes: bool
+    plane: Array,
+    ratio: Fraction | None,
+    shape: tuple[int, int],
+    white: int | None,
+    round_passes: bool,
 ) -> Array:
-    """Resize one tap at a time. With no ``white``, weights and values keep all their bits."""
+    """Resize one tap at a time.
+
+    With no ``ratio``, each side has its own. With no ``white``, no weight or value loses any bits.
+    """
     values = plane.astype(np.float64)
     for outputs in shape:
         if white is not None:
             _limit_bits(values, white)
-        positions, weights = _taps(ratio, outputs, exact=white is not None)
+        positions, weights = _taps(
+            ratio or Fraction(outputs, len(values)), outputs, exact=white is not None
+        )
         total = np.zeros((outputs, values.shape[1]))
-        for rows, weight in zip(_mirrored(positions, len(values)).T, weights.T, strict=True):
+        for rows, weight in zip(mirrored(positions, len(values)).T, weights.T, strict=True):
             total += values[rows] * weight[:, None]
         if white is not None and round_passes:
             _round(total, white)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 from srdata.base.options import as_list, as_scale, one_of
-from srdata.degradations.per_source import Span
+from srdata.degradations.spans import Span
 from srdata.errors import OptionError
 from srdata.recipes.recipe import Recipe
 

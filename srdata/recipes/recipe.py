@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from srdata.base.options import as_scale, as_white_level, one_of, real_number, whole_number
-from srdata.degradations.per_source import SPAN_LIMITS, Span
+from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.pixels.grid import Grid
 from srdata.pixels.levels import WHITE
