@@ -1,1 +1,1 @@
-"""Blur, noise and JPEG artefacts, and the random draws that decide them."""
+"""Blur, resizing, noise and JPEG artefacts: chains of them, their draws, and running them."""

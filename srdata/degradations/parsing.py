@@ -1,0 +1,102 @@
+"""From a chain as it was written to its steps, or to an error that says where it is wrong."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from srdata.degradations.vocabulary import GROUPS, STEPS, Chance, Step
+from srdata.degradations.written import Written
+
+MOST_STEPS, DEEPEST_GROUP = 100, 5
+_EXAMPLE = "`- blur: {sigma: [0.2, 3]}`"
+_ROUNDING = 1e-3  # Probabilities typed as 0.3334 may add up to a little over one.
+
+
+def parse(chain: Written) -> tuple[Step, ...]:
+    steps = _steps(chain, exclusive=False, depth=0)
+    if (total := sum(1 for _ in walk(steps))) > MOST_STEPS:
+        raise chain.error(f"a chain may have {MOST_STEPS} steps, and this has {total}. Shorten it.")
+    return steps
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield every step, those in groups too."""
+    for step in steps:
+        yield step
+        yield from walk(step.members)
+
+
+def _steps(listed: Written, exclusive: bool, depth: int) -> tuple[Step, ...]:
+    if not isinstance(listed.value, list) or not listed.value:
+        raise listed.error(f"expected a list of steps such as {_EXAMPLE}, not {listed}.")
+    if depth > DEEPEST_GROUP:
+        raise listed.error(f"groups may nest {DEEPEST_GROUP} deep. Flatten this one.")
+    read = [
+        _step(item, depth, first=not (place or depth)) for place, item in enumerate(listed.items)
+    ]
+    chances = [chance for _, chance in read]
+    usual = _equal_share(listed, chances) if exclusive else 1.0
+    return tuple(replace(step, p=usual if chance is None else chance) for step, chance in read)
+
+
+def _equal_share(listed: Written, chances: list[float | None]) -> float:
+    """Return the probability of each member of a ``one_of`` that states none."""
+    stated = sum(chance or 0 for chance in chances)
+    if stated > 1 + _ROUNDING:
+        raise listed.error(f"the p in one_of add up to {stated:g}. Make them 1 or less.")
+    return max(0, 1 - stated) / max(1, chances.count(None))
+
+
+def _step(item: Written, depth: int, first: bool) -> tuple[Step, float | None]:
+    """Return a step, and its probability if it states one."""
+    fields = (
+        dict(item.value) if isinstance(item.value, dict) else {str(item): Written({}, item.place)}
+    )
+    chance = fields.pop("p", None)
+    if len(fields) != 1:
+        raise item.error(
+            f"a step has one name, and this has {', '.join(fields) or 'none'}. "
+            f"Write each as {_EXAMPLE}, or indent its options further than its name."
+        )
+    ((name, body),) = fields.items()
+    _require_known(name, body, "step", [*STEPS, *GROUPS])
+    if name == "sharpen" and not first:
+        raise body.error("sharpen changes the label too, so it must be the chain's first step.")
+    if name in GROUPS:
+        step = Step(name, members=_steps(body, name == "one_of", depth + 1))
+    else:
+        given = _given(name, body)
+        if chance and "p" in given:
+            raise chance.error(f"{name} has two p. Keep one.")
+        chance = given.pop("p", chance)
+        step = Step(name, options=_options(name, given, body))
+    return step, Chance().read(f"{name}'s p", chance) if chance else None
+
+
+def _given(name: str, body: Written) -> dict[str, Written]:
+    if body.is_empty:
+        return {}
+    if not isinstance(body.value, dict):
+        example = f"{name}: {{{next(iter(STEPS[name]))}: {body}}}"
+        raise body.error(f"{name} takes its options by name, as in `{example}`.")
+    for key, value in body.value.items():
+        _require_known(key, value, f"option of {name}", [*STEPS[name], "p"])
+    return dict(body.value)
+
+
+def _options(name: str, given: dict[str, Written], body: Written) -> tuple[tuple[str, Any], ...]:
+    options = []
+    for key, kind in STEPS[name].items():
+        if key in given:
+            value: Any = kind.read(f"{name}'s {key}", given[key])
+            if kind.plain(value) != kind.default:
+                options.append((key, value))
+        elif kind.default is None:
+            raise body.error(f"{name} needs a {key}. Add it, as a number or as [low, high].")
+    return tuple(options)
+
+
+def _require_known(word: str, at: Written, what: str, choices: Collection[str]) -> None:
+    if word not in choices:
+        hint = " Put a space after each colon." * (":" in word)
+        raise at.error(f"`{word}` is no {what}. The choices are {', '.join(choices)}.{hint}")
