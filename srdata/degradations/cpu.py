@@ -1,0 +1,143 @@
+"""Running a program on one picture, with OpenCV. It lets go of the GIL, so threads share the work.
+
+A picture here is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from srdata.base.extras import import_extra
+from srdata.degradations.drawing import Drawn
+from srdata.degradations.kernels import UNSHARP, is_separable, kernel_of
+from srdata.degradations.noises import BRIGHTNESS, gaussian_table, poisson_table, random_words
+from srdata.degradations.program import Program
+from srdata.errors import SRDataError
+from srdata.pixels.levels import Array, to_255
+from srdata.pixels.resample import resize_to
+
+# Past this, filter2D turns to a transform in doubles, which is four times slower than in floats.
+_WIDEST_DIRECT_KERNEL = 11
+_LONGEST_JPEG_SIDE = 65_500
+
+
+@cache
+def opencv() -> Any:
+    return import_extra("cv2", "degrade", "A chain of degradations")
+
+
+def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
+    """Return the input that ``program`` makes of the plane ``hr``, and the label if that changed.
+
+    Both are float32 (C, H, W), from 0 to 255.
+    """
+    picture, label = to_255(np.atleast_3d(opencv().merge(list(hr)))), None
+    for step in program:
+        picture = np.atleast_3d(_STEPS[step.name](picture, step))
+        if step.name == "sharpen":
+            label = picture.transpose(2, 0, 1).copy()
+    return _clipped(picture).transpose(2, 0, 1), label
+
+
+def _clipped(picture: Array) -> Array:
+    return picture.clip(0, 255, out=picture)
+
+
+def _bytes(picture: Array) -> Array:
+    return np.atleast_3d(opencv().convertScaleAbs(picture.clip(0, 255)))
+
+
+def _filter(picture: Array, step: Drawn) -> Any:
+    cv2, kernel = opencv(), kernel_of(step)
+    if is_separable(step):
+        taps = kernel.sum(axis=0)
+        return cv2.sepFilter2D(picture, -1, taps, taps, borderType=cv2.BORDER_REFLECT)
+    if len(kernel) <= _WIDEST_DIRECT_KERNEL:
+        return cv2.filter2D(picture, -1, kernel, borderType=cv2.BORDER_REFLECT)
+    return _filter_by_transform(picture, kernel)
+
+
+def _filter_by_transform(picture: Array, kernel: Array) -> Any:
+    cv2, side = opencv(), len(kernel)
+    height, width, radius = *picture.shape[:2], side // 2
+    tall, wide = (cv2.getOptimalDFTSize(length + 2 * radius) for length in (height, width))
+    borders = radius, tall - height - radius, radius, wide - width - radius
+    weights = np.zeros((tall, wide), np.float32)
+    weights[:side, :side] = kernel / (tall * wide)
+    response, planes = cv2.dft(weights, nonzeroRows=side), []
+    for plane in cv2.split(cv2.copyMakeBorder(picture, *borders, cv2.BORDER_REFLECT)):
+        spectrum = cv2.mulSpectrums(cv2.dft(plane), response, 0, conjB=True)
+        planes.append(cv2.idft(spectrum, flags=cv2.DFT_REAL_OUTPUT)[:height, :width])
+    return cv2.merge(planes)
+
+
+def _resize(picture: Array, step: Drawn) -> Any:
+    cv2, (height, width), method = opencv(), step.values["size"], step.values["method"]
+    if method == "matlab":
+        planes = resize_to(picture.transpose(2, 0, 1), (height, width), 255)
+        return planes.transpose(1, 2, 0).astype(np.float32, order="C")
+    flag = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+    return cv2.resize(picture, (width, height), interpolation=flag[method])
+
+
+def _noise(picture: Array, step: Drawn) -> Array:
+    shape = (*picture.shape[:2], 1) if step.values["grey"] else picture.shape
+    return _add(picture, gaussian_table(), random_words(step.seed, shape), step.values["sigma"])
+
+
+def _poisson(picture: Array, step: Drawn) -> Array:
+    light = picture
+    if step.values["grey"] and picture.shape[2] == 3:
+        light = opencv().transform(picture, np.array([BRIGHTNESS]))
+    levels = _bytes(light)
+    words = random_words(step.seed, levels.shape) >> 8
+    words |= np.left_shift(levels, 8, dtype=np.uint16)
+    return _add(picture, poisson_table(), words, step.values["strength"])
+
+
+def _add(picture: Array, table: Array, words: Array, strength: float) -> Array:
+    cv2, noise = opencv(), table.take(words, mode="wrap")  # The quickest mode; none needs it.
+    if noise.shape != picture.shape:
+        noise = cv2.merge([noise] * picture.shape[2])
+    return _clipped(cv2.scaleAdd(noise, strength, picture))
+
+
+def _jpeg(picture: Array, step: Drawn) -> Array:
+    cv2, (top, left), colour = opencv(), step.values["offset"], picture.shape[2] == 3
+    pixels = cv2.copyMakeBorder(_bytes(picture), top, 0, left, 0, cv2.BORDER_REFLECT)
+    if max(pixels.shape) > _LONGEST_JPEG_SIDE:
+        raise SRDataError(
+            f"A JPEG has at most {_LONGEST_JPEG_SIDE:,} pixels a side, and the chain reaches "
+            f"{max(pixels.shape):,}. Crop the image, or leave out the jpeg step."
+        )
+    pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if colour else pixels
+    _, encoded = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, step.values["quality"]])
+    pixels = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
+    pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if colour else pixels
+    return to_255(pixels[top:, left:])
+
+
+def _round(picture: Array, step: Drawn) -> Array:
+    level = np.float32(255 / (2 ** step.values["bits"] - 1))
+    return np.asarray(np.rint(_clipped(picture) / level) * level)
+
+
+def _sharpen(picture: Array, step: Drawn) -> Array:
+    detail = picture - np.atleast_3d(_filter(picture, UNSHARP))
+    edges = (np.abs(detail) > step.values["threshold"]).astype(np.float32)
+    sharp = _clipped(picture + np.float32(step.values["amount"]) * detail)
+    return _clipped(picture + np.atleast_3d(_filter(edges, UNSHARP)) * (sharp - picture))
+
+
+_STEPS: dict[str, Callable[[Array, Drawn], Any]] = {
+    "blur": _filter,
+    "sinc": _filter,
+    "resize": _resize,
+    "noise": _noise,
+    "poisson": _poisson,
+    "jpeg": _jpeg,
+    "round": _round,
+    "sharpen": _sharpen,
+}
