@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from srdata.building.export import export
     from srdata.building.merge import merge
     from srdata.building.prepare import prepare
+    from srdata.degradations.degradation import Degradation
     from srdata.inspection.audit import audit
     from srdata.inspection.info import info
     from srdata.inspection.preview import preview
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from srdata.training.run import train
 
 __all__ = [
+    "Degradation",
     "EvalDataset",
     "H5EvalDataset",
     "H5PatchDataset",
@@ -57,6 +59,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Degradation": "degradations.degradation",
     "EvalDataset": "loading.datasets",
     "H5EvalDataset": "loading.datasets",
     "H5PatchDataset": "loading.datasets",

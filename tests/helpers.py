@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from click.testing import CliRunner
 from PIL import Image
@@ -144,3 +145,14 @@ def put_image(path, pixels):
 def hashes(patches):
     """A short name for the pixels of each patch."""
     return [hashlib.sha256(patch.numpy().tobytes()).hexdigest()[:16] for patch in patches]
+
+
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+
+#: For ``parametrize``: where torch code that is meant for a GPU can run.
+TORCH_DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
+
+
+def decibels(first, second):
+    """The PSNR of two arrays or tensors in [0, 1]."""
+    return -10 * math.log10(float(((first - second) ** 2).mean()) + 1e-20)

@@ -1,0 +1,191 @@
+"""``Degradation``: a chain, loaded by name or from a file, and run on whole images."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from srdata.base.options import PathLike, as_scale, whole_number
+from srdata.base.parallel import ordered_map, usable_cores
+from srdata.base.randomness import Draws, random_bits
+from srdata.degradations import cpu, realesrgan_options
+from srdata.degradations.drawing import Drawn, draw
+from srdata.degradations.parsing import parse
+from srdata.degradations.program import Program, make_program, with_ending
+from srdata.degradations.vocabulary import GROUPS
+from srdata.degradations.written import Written, from_file, from_python
+from srdata.errors import MissingExtraError, OptionError
+from srdata.pixels.axes import as_array, is_tensor
+from srdata.pixels.levels import Array
+
+Images = TypeVar("Images")
+
+BUILT_IN = ("realesrgan", "mild", "denoise", "jpeg")
+_OVERSHOOT = 0.25  # An image that was itself resized may lie this far outside [0, 1].
+
+
+class Degradation:
+    """A chain of steps that turn HR into LR, with their parameters drawn afresh for each sample.
+
+    Args:
+        steps: The list that a chain's YAML file holds. ``str`` gives that file back.
+
+    >>> chain = Degradation([{"blur": {"sigma": [0.2, 3]}}, {"jpeg": {"quality": 60}}])
+    >>> chain(np.zeros((2, 3, 64, 64), np.float32), scale=4, seed=0).shape
+    (2, 3, 16, 16)
+    """
+
+    def __init__(self, steps: Sequence[Mapping[str, Any]]) -> None:
+        self._steps = parse(steps if isinstance(steps, Written) else from_python(steps))
+
+    @classmethod
+    def load(cls, chain: "ChainLike") -> "Degradation":
+        """Return a built-in chain, or the one in a YAML file or a Real-ESRGAN options file.
+
+        The built-in chains are "realesrgan", "mild", "denoise" and "jpeg".
+        """
+        if isinstance(chain, Degradation):
+            return chain
+        if not isinstance(chain, (str, os.PathLike)):
+            return cls(chain)
+        written: Any = from_file(_path_of(chain))
+        if realesrgan_options.is_options_file(written):
+            written = realesrgan_options.chain_of(written)
+        return cls(written)
+
+    def __call__(self, hr: Images, scale: int, seed: int = 0) -> Images:
+        """Return the LR of ``hr``, a tensor on any device or an array.
+
+        Args:
+            hr: Floats in [0, 1], as (N, C, H, W) or (C, H, W), with one channel or three.
+            scale: How many times smaller LR is. It must divide H and W.
+            seed: With an image's place in the batch, decides its draws. Change it at each step.
+        """
+        lr: Images = self._run(hr, as_scale(scale), seed, label=False)
+        return lr
+
+    def label(self, hr: Images, seed: int = 0) -> Images:
+        """Return what to train against: ``hr`` itself, unless the chain begins with ``sharpen``."""
+        return self._run(hr, 1, seed, label=True) if self._steps[0].name == "sharpen" else hr
+
+    def draws(self, seed: int = 0, index: int = 0) -> list[dict[str, dict[str, Any]]]:
+        """Return the steps that a call with ``seed`` runs on image ``index``, with their values."""
+        return [step.plain() for step in self._draw(seed, whole_number("index", index, 0))]
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """Return the steps as plain lists and dicts, which the constructor takes."""
+        return [step.plain() for step in self._steps]
+
+    def __str__(self) -> str:
+        return "\n".join(_yaml_lines(self.to_list()))
+
+    def __repr__(self) -> str:
+        return f"Degradation({', '.join(step.name for step in self._steps)})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Degradation) and self._steps == other._steps
+
+    def __hash__(self) -> int:
+        return hash(self._steps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Degradation, (self.to_list(),)
+
+    def _draw(self, seed: int, index: int) -> list[Drawn]:
+        bits = random_bits(whole_number("seed", seed, 0), Draws(0), np.array([index]))
+        return draw(self._steps, int(bits[0]))
+
+    def _run(self, hr: Any, scale: int, seed: int, label: bool) -> Any:
+        batch = _as_batch(hr, scale)
+        size, programs = (batch.shape[2], batch.shape[3]), []
+        for index in range(len(batch)):
+            steps = self._draw(seed, index)
+            steps = [step for step in steps if step.name == "sharpen"] if label else steps
+            ended = with_ending(steps, upsampled=False)
+            programs.append(make_program(ended, size, scale, shift_blocks=False))
+        shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
+        lr: Any
+        if is_tensor(batch) and not batch.is_cpu:
+            from srdata.degradations.on_device.running import degrade_images
+
+            lr = degrade_images(batch, programs, shape)
+        else:
+            values = _on_cpu(as_array(batch), programs, shape)
+            lr = batch.new_tensor(values) if is_tensor(batch) else values.astype(batch.dtype)
+        return lr if hr.ndim == 4 else lr[0]
+
+
+#: A built-in chain's name, a file's path, a list of steps, or a chain itself.
+ChainLike: TypeAlias = PathLike | Sequence[Mapping[str, Any]] | Degradation
+
+
+def draw_from(chain: Degradation, seed: int) -> list[Drawn]:
+    return draw(chain._steps, seed)
+
+
+def built_in_name(chain: Degradation) -> str | None:
+    """Files record steps alone, so that a copy of a chain builds the same bytes as the original."""
+    with suppress(MissingExtraError):
+        return next((name for name in BUILT_IN if Degradation.load(name) == chain), None)
+    return None
+
+
+def _path_of(chain: PathLike) -> Path:
+    """A built-in name means the same in every folder. A file of that name is ``./name``."""
+    if chain in BUILT_IN:
+        return Path(__file__).parent / "chains" / f"{chain}.yaml"
+    if not os.path.lexists(path := os.path.expanduser(chain)):
+        raise OptionError(
+            f"{os.fspath(chain)!r} is neither a file nor a built-in chain. Give the path of a "
+            f"YAML file, or one of {', '.join(BUILT_IN)}."
+        )
+    return Path(path)
+
+
+def _as_batch(hr: Any, scale: int) -> Any:
+    shape = tuple(getattr(hr, "shape", ()))
+    if len(shape) not in (3, 4) or shape[-3] not in (1, 3) or 0 in shape[-2:]:
+        raise OptionError(
+            "A chain takes a tensor or an array (N, C, H, W) or (C, H, W), with 1 or 3 channels, "
+            f"not {shape or type(hr).__name__}. Put the channels before the height and width."
+        )
+    if shape[-2] % scale or shape[-1] % scale:
+        height, width = (side // scale * scale for side in shape[-2:])
+        raise OptionError(
+            f"HR is {shape[-2]} high and {shape[-1]} wide, which scale {scale} does not divide, so "
+            f"LR could not line up with it. Crop it with hr[..., :{height}, :{width}]."
+        )
+    if not (hr.is_floating_point() if is_tensor(hr) else hr.dtype.kind == "f"):
+        raise OptionError(f"A chain takes floats in [0, 1], not {hr.dtype}. Divide HR by white.")
+    hr = hr.detach() if is_tensor(hr) else hr
+    if len(hr) and not float(abs(hr - 0.5).max()) <= 0.5 + _OVERSHOOT:
+        raise OptionError(
+            f"A chain takes values in [0, 1], and these run from {float(hr.min()):g} to "
+            f"{float(hr.max()):g}. Rescale HR, and normalise after degrading."
+        )
+    return hr if len(shape) == 4 else hr[None]
+
+
+def _on_cpu(batch: Array, programs: list[Program], shape: tuple[int, ...]) -> Array:
+    lr = np.empty(shape, np.float32)
+
+    def fill(index: int) -> None:
+        levels = np.multiply(batch[index], 255, dtype=np.float32)
+        lr[index] = cpu.run(levels, programs[index])[0] / np.float32(255)
+
+    list(ordered_map(fill, range(len(batch)), max(1, min(len(batch), usable_cores()))))
+    return lr
+
+
+def _yaml_lines(steps: list[dict[str, Any]], indent: str = "") -> Iterator[str]:
+    for step in steps:
+        name, body = next(iter(step.items()))
+        if name in GROUPS:
+            yield f"{indent}- {name}:"
+            yield from _yaml_lines(body, indent + "    ")
+            yield from [f"{indent}  p: {step['p']}"] if "p" in step else []
+        else:
+            yield f"{indent}- {name}: {body}".replace("'", "")
