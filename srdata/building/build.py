@@ -54,7 +54,8 @@ class Builder:
         area = sum(factor**2 for factor in recipe.factors) * copies * recipe.channels
         stored = area * (1 + recipe.upsampled) * {"uint8": 1, "uint16": 2}.get(recipe.dtype, 4)
         decoded = 24 if job.header and job.header.deep else 10
-        return int(job.pixels * (decoded + stored + 16 * recipe.channels * recipe.degraded) / 12)
+        working = 16 * bool(recipe.spans) + 40 * bool(recipe.chain and not recipe.live)
+        return int(job.pixels * (decoded + stored + working * recipe.channels) / 12)
 
     def __call__(self, job: Job) -> Built:
         """A source that cannot be read gives an entry with a cause, and no pixels."""

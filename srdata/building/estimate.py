@@ -38,7 +38,8 @@ def estimate(jobs: list[Job], recipe: Recipe) -> Estimate:
     owners, heights, widths = np.array(rows, np.int64).reshape(-1, 3).T
     cells = np.ones_like(owners) if recipe.eval else grid.cells(heights, widths)
     pairs = int(cells.sum()) * copies * len(recipe.orientations)
-    values = int((heights * widths).sum()) * (1 + grid.ratio**2) * channels * copies
+    inputs, labels = recipe.stored_channels
+    values = int((heights * widths).sum()) * (inputs + labels * grid.ratio**2) * copies
     shapes: tuple[Shape | None, Shape | None]
     if recipe.eval:
         lr = common_shape([(channels, height, width) for _, height, width in rows])

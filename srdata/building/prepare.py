@@ -168,6 +168,10 @@ def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[s
     warnings = about_options + plan.warnings
     if plan.builder.recipe.compat:
         warnings.append(f"--compat: {NOT_COMPARABLE}")
+    if plan.builder.recipe.live and summary.layout != "compact":
+        warnings.append(
+            "--layout classic stores one draw of each pair, so epochs get no fresh ones."
+        )
     warnings += summarise_notes(assembly.notes)
     warnings += [f"Skipped {item['name']}: {item['cause']}" for item in summary.skipped]
     for message in warnings:

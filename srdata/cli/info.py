@@ -6,6 +6,7 @@ import click
 
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json
+from srdata.degradations.degradation import Degradation
 from srdata.inspection.info import info
 
 
@@ -27,4 +28,7 @@ def command(as_json: bool, **flags: Any) -> None:
             f"input `{result.keys[0]}`, label `{result.keys[1]}`, {result.axes}, "
             f"values {black:g}-{white:g} (override with --keys, --value-range)"
         )
-    print_facts(result.path, {**facts, "content_id": result.content_id})
+    facts["content_id"] = result.content_id
+    if steps := (result.recipe or {}).get("chain"):
+        facts["steps"] = str(Degradation(steps)).splitlines()
+    print_facts(result.path, facts)

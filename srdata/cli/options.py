@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from srdata.degradations.degradation import BUILT_IN
 from srdata.images.decode import MAX_PIXELS
 
 _NUMBERS = re.compile(r"\.?\d[\d.,]*")
@@ -120,4 +121,9 @@ exclude = click.option(
     multiple=True,
     metavar="PATTERN",
     help="Leave out the images that match, as in 'LR_*'. May repeat.",
+)
+degrade = click.option(
+    "--degrade",
+    metavar="CHAIN",
+    help=f"A YAML file of steps, a Real-ESRGAN options file, or one of {', '.join(BUILT_IN)}.",
 )

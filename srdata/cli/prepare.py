@@ -18,7 +18,8 @@ _HEADINGS = {
     "output_path": "Output",
     "scale": "Pairs",
     "with_aug": "Augmentation",
-    "blur": "Degradation (a value or LOW:HIGH, drawn for each source)",
+    "degrade": "Degradation, drawn for each sample as it is read",
+    "blur": "Degradation, drawn once for each source (a value or LOW:HIGH)",
     "jobs": "Running",
 }
 
@@ -74,7 +75,9 @@ _HEADINGS = {
 @click.option("--patch-size", type=int, help="In input pixels.  [default: the preset's]")
 @click.option("--stride", type=int, help="In input pixels.  [default: the preset's]")
 @click.option(
-    "--color", type=click.Choice(COLORS), help="Luma or colour.  [default: y; rgb for edsr]"
+    "--color",
+    type=click.Choice(COLORS),
+    help="Luma or colour.  [default: y; rgb for edsr, realesrgan]",
 )
 @click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
 @click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
@@ -93,6 +96,7 @@ _HEADINGS = {
     "--aug-rotations", type=int, multiple=True, metavar="LIST", help="Other rotations, as in 0,180."
 )
 @click.option("--aug-flip", is_flag=True, help="Add the mirror image of each pair.")
+@options.degrade
 @click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
 @click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
 @click.option("--jpeg", metavar="QUALITY", help="JPEG compression of LR, from 1 to 100.")

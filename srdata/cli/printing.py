@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from srdata.base.options import as_list
 from srdata.base.parallel import Progress
 from srdata.base.wording import count, few, format_bytes, printable
+from srdata.degradations.degradation import built_in_name
 from srdata.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -60,19 +62,22 @@ def _plain(value: Any) -> Any:
 
 
 def print_facts(title: str, facts: dict[str, object]) -> None:
+    """A fact that is a list takes a line for each item."""
     click.echo(printable(title))
     width = max(map(len, facts))
     for name, value in facts.items():
-        if value:
-            click.echo(f"  {name:<{width}}  {printable(value)}")
+        for place, line in enumerate(as_list(value or [])):
+            click.echo(f"  {'' if place else name:<{width}}  {printable(line)}")
 
 
 def file_facts(info: "Info") -> dict[str, object]:
+    recipe = Recipe.from_dict(info.recipe) if info.recipe else None
     sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
     skipped = [item["name"] for item in info.skipped]
     return {
-        "recipe": info.recipe and _recipe_in_words(Recipe.from_dict(info.recipe)),
+        "recipe": recipe and _recipe_in_words(recipe),
+        "chain": recipe and _chain_in_words(recipe, info.layout),
         "pairs": f"{info.pairs:,}{' whole images' * (info.kind == 'images')}{sources}",
         "shapes": shapes,
         "size": f"{format_bytes(info.size)}, {info.layout} layout, {info.dtype}",
@@ -105,6 +110,7 @@ def _recipe_in_words(recipe: Recipe) -> str:
         recipe.factors != (1,) and f"factors {few([f'{f:g}' for f in recipe.factors], 99)}",
         recipe.rotations != (0,) and f"rotations {few(recipe.rotations)}",
         recipe.flip and "flips",
+        recipe.random_crop and "random crops",
         recipe.paired and "given LR images",
         *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
         recipe.degraded and f"seed {recipe.seed}",
@@ -112,3 +118,11 @@ def _recipe_in_words(recipe: Recipe) -> str:
         recipe.white_level and f"white level {recipe.white_level:g}",
     ]
     return "; ".join(word for word in words if isinstance(word, str))
+
+
+def _chain_in_words(recipe: Recipe, layout: str) -> str | None:
+    if recipe.chain is None:
+        return None
+    name = built_in_name(recipe.chain) or count(len(recipe.chain.to_list()), "step")
+    live = recipe.live and layout == "compact"
+    return f"{name}, {'drawn afresh for each sample' if live else 'with its draws frozen'}"

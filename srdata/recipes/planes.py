@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from srdata.degradations import cpu
+from srdata.degradations.degradation import draw_from
 from srdata.degradations.per_source import SourceDraw
+from srdata.degradations.program import make_program, with_ending
+from srdata.degradations.spans import digest_of
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.resample import resize
@@ -14,7 +18,10 @@ from srdata.recipes.recipe import Recipe
 
 
 class Planes(NamedTuple):
-    """A stored LR and HR plane (C, H, W). ``factor`` is a place in the recipe's factors."""
+    """A stored LR and HR plane (C, H, W). ``factor`` is a place in the recipe's factors.
+
+    Under a live recipe LR has a height and a width, but no channels.
+    """
 
     scale: int
     factor: int
@@ -37,12 +44,13 @@ def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int
 
 def make_planes(
     pixels: Array, recipe: Recipe, given_lr: Array | None = None
-) -> tuple[list[Planes], dict[str, float]]:
+) -> tuple[list[Planes], dict[str, Any]]:
     """Return the planes of an upright picture, and the degradations that were drawn for it."""
     image = to_channels(pixels, recipe.color)
     white = white_of(image.dtype)
     rounded = recipe.color == "rgb"  # MATLAB resizes RGB as integers, and Y as doubles.
     degradation = SourceDraw(recipe.spans, recipe.seed, image)
+    drawn: dict[str, Any] = dict(degradation.drawn)
     planes = []
     for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
         factor, size = recipe.factors[place], (height, width)
@@ -51,18 +59,44 @@ def make_planes(
         else:
             hr = resize(image, factor, size, white, image.dtype, round_passes=rounded)
         small = (height // scale, width // scale)
-        if given_lr is None:
+        if recipe.live:
+            lr = np.empty((0, *(size if recipe.upsampled else small)), recipe.dtype)
+        elif recipe.chain:
+            lr, hr, draws = frozen_pair(hr, scale, recipe)
+            drawn.setdefault("draws", []).append(draws)
+        elif given_lr is None:
             blurred = degradation.before_shrinking(hr, white)
             lr = resize(blurred, Fraction(1, scale), small, white, np.float64, round_passes=rounded)
+            lr = _as_input(degradation.after_shrinking(lr, white), white, scale, size, recipe)
         else:
             lr = _given(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
-        lr = degradation.after_shrinking(lr, white)
-        if recipe.upsampled and lr.shape[1:] == small:  # A given LR may be enlarged already.
-            lr = resize(lr, scale, size, white, recipe.dtype, round_passes=rounded)
-        else:
-            lr = to_depth(lr, white, recipe.dtype)
+            lr = _as_input(degradation.after_shrinking(lr, white), white, scale, size, recipe)
         planes.append(Planes(scale, place, lr, to_depth(hr, white, recipe.dtype)))
-    return planes, degradation.drawn
+    return planes, drawn
+
+
+def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, list[Any]]:
+    """Run the recipe's chain once on a whole plane, with draws that its pixels and the seed fix.
+
+    Returns LR in the recipe's type, HR in its own, and the draws.
+    """
+    assert recipe.chain is not None
+    steps = draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
+    ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
+    lr, label = cpu.run(hr, make_program(ended, size, scale, shift_blocks=False))
+    lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As MATLAB rounds.
+    return (
+        to_depth(lr, white_of(lr.dtype), recipe.dtype),
+        hr if label is None else to_depth(label, 255, hr.dtype),
+        [step.plain() for step in steps],
+    )
+
+
+def _as_input(lr: Array, white: int, scale: int, hr: tuple[int, int], recipe: Recipe) -> Array:
+    is_small = lr.shape[1:] == (hr[0] // scale, hr[1] // scale)  # A given LR may be enlarged.
+    if recipe.upsampled and is_small:
+        return resize(lr, scale, hr, white, recipe.dtype, round_passes=recipe.color == "rgb")
+    return to_depth(lr, white, recipe.dtype)
 
 
 def _given(lr: Array, grey_hr: bool, color: str, white: int) -> Array:

@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 from srdata.base.options import as_list, as_scale, one_of
-from srdata.degradations.spans import Span
+from srdata.degradations.degradation import ChainLike, Degradation
+from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.recipes.recipe import Recipe
 
 #: A value, a (low, high) pair or "LOW:HIGH".
 SpanLike: TypeAlias = float | str | Sequence[float]
 
-PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr")
+PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr", "realesrgan")
 AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
 AUG_ROTATIONS = (0, 90, 180, 270)
 
@@ -32,6 +33,7 @@ class RecipeOptions(TypedDict, total=False):
     aug_factors: Sequence[float] | None
     aug_rotations: Sequence[int] | None
     aug_flip: bool
+    degrade: ChainLike | None
     blur: SpanLike | None
     noise: SpanLike | None
     jpeg: SpanLike | None
@@ -46,11 +48,13 @@ class _Preset(NamedTuple):
     upsampled: bool
     patch_size: int
     stride: int
+    chain: str | None = None
+    random_crop: bool = False
 
 
 _AUGMENTATION = ("with_aug", "aug_factors", "aug_rotations", "aug_flip")
 _PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATION)
-_NOT_CLASSIC = ("label_border", "aug_flip", "blur", "noise", "jpeg", "min_std")
+_NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", "min_std")
 
 
 def _preset(name: str, scale: int) -> _Preset:
@@ -60,6 +64,7 @@ def _preset(name: str, scale: int) -> _Preset:
         "espcn": _Preset("y", False, 17, 13),
         "vdsr": _Preset("y", True, 41, 41),
         "edsr": _Preset("rgb", False, 48, 48),
+        "realesrgan": _Preset("rgb", False, 64, 64, chain="realesrgan", random_crop=True),
     }[one_of("--preset", name, PRESETS)]
 
 
@@ -114,6 +119,8 @@ def make_recipe(
         white_level=given.get("white_level"),
         paired=paired,
         compat=compat,
+        chain=_chain(given, base, paired),
+        random_crop=base.random_crop and not whole_images,
     )
     # A seed that decides nothing must not change the content_id.
     return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
@@ -129,6 +136,23 @@ def require_something_to_learn(recipe: Recipe) -> None:
 
 def _flags(names: Sequence[str]) -> str:
     return ", ".join("--" + name.replace("_", "-") for name in names)
+
+
+def _chain(given: dict[str, Any], base: _Preset, paired: bool) -> Degradation | None:
+    chain = given.get("degrade", None if paired else base.chain)
+    if chain is None:
+        return None
+    if paired:
+        raise OptionError(
+            "--degrade makes LR images from HR, so it would throw yours away. "
+            "Leave out either --degrade or --lr-dir."
+        )
+    if stored := [name for name in SPAN_LIMITS if name in given]:
+        raise OptionError(
+            f"A chain makes the whole of LR, so {_flags(stored)} cannot be added to it. "
+            "Write them as steps of a chain, and give that to --degrade."
+        )
+    return Degradation.load(chain)
 
 
 def _check_compat(preset: str, given: dict[str, Any], paired: bool) -> None:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
 from srdata.base.options import as_scale, as_white_level, one_of, real_number, whole_number
+from srdata.degradations.degradation import Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.pixels.grid import Grid
@@ -64,6 +65,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "seed": partial(whole_number, "--seed", low=0),
     "min_std": partial(real_number, "--min-std", low=0, high=255),
     "white_level": as_white_level,
+    "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
 }
 
@@ -92,6 +94,8 @@ class Recipe:
     white_level: float | None = None
     paired: bool = False
     compat: bool = False
+    chain: Degradation | None = None
+    random_crop: bool = False
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
@@ -128,7 +132,17 @@ class Recipe:
 
     @property
     def degraded(self) -> bool:
-        return bool(self.spans)
+        return bool(self.spans or self.chain)
+
+    @property
+    def live(self) -> bool:
+        """Whether inputs are made as they are read."""
+        return self.chain is not None and not self.eval
+
+    @property
+    def stored_channels(self) -> tuple[int, int]:
+        """The channels of an LR and of an HR plane. A live recipe stores no LR."""
+        return 0 if self.live else self.channels, self.channels
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON that a file stores. A later field is left out while at its default."""
@@ -137,7 +151,7 @@ class Recipe:
             for field in fields(self)
             if field.name in _ALWAYS_STORED or getattr(self, field.name) != field.default
         }
-        return dict(json.loads(json.dumps(stored)))
+        return dict(json.loads(json.dumps(stored, default=Degradation.to_list)))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
@@ -145,6 +159,8 @@ class Recipe:
 
     def differences(self, other: "Recipe") -> str:
         """Describe each field that differs, this recipe's value first."""
-        mine, theirs = (json.loads(json.dumps(asdict(recipe))) for recipe in (self, other))
+        mine, theirs = (json.loads(json.dumps(vars(r), default=repr)) for r in (self, other))
+        if self.chain != other.chain and mine["chain"] == theirs["chain"]:
+            theirs["chain"] = "one with other values"
         names = [name for name in mine if mine[name] != theirs[name]]
         return ", ".join(f"{name} {mine[name]} against {theirs[name]}" for name in names)

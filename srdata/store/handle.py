@@ -7,7 +7,9 @@ from typing import Any
 
 from srdata.base.notices import warn
 from srdata.base.wording import count, few
+from srdata.degradations.degradation import Degradation
 from srdata.errors import SRDataError
+from srdata.store.compact.live import with_chain
 from srdata.store.joined import JoinedReader
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -23,6 +25,7 @@ class Request:
     value_range: ValueRange | None = None
     patch_size: int | None = None
     stride: int | None = None
+    chain: Degradation | None = None
 
     def open(self) -> Reader:
         readers = [self._open_one(path) for path in self.paths]
@@ -40,6 +43,8 @@ class Request:
                 f"{path} holds training patches, not whole images. Open it with "
                 "H5PatchDataset, or run `srdata prepare` with --eval."
             )
+        if self.chain is not None:
+            reader = with_chain(reader, self.chain)
         if self.patch_size is None and self.stride is None:
             return reader
         return reader.recut(self.patch_size, self.stride)

@@ -85,6 +85,7 @@ class JoinedReader(Reader):
         self.whole_images, self.recipe = first.whole_images, first.recipe
         alike = all((r.lr_shape, r.hr_shape) == (first.lr_shape, first.hr_shape) for r in readers)
         self.lr_shape, self.hr_shape = (first.lr_shape, first.hr_shape) if alike else (None, None)
+        self.live = any(reader.live for reader in readers)
         self.identity = " ".join(reader.identity for reader in readers)
         self.starts = running_total(np.array([len(reader) for reader in readers]))
 
@@ -108,8 +109,7 @@ class JoinedReader(Reader):
         owners = np.searchsorted(self.starts, indices, side="right") - 1
         for owner in set(owners.tolist()):
             places = np.flatnonzero(owners == owner)
-            share = None if jitter is None else jitter._replace(bits=jitter.bits[places])
-            yield owner, places, indices[places] - self.starts[owner], share
+            yield owner, places, indices[places] - self.starts[owner], jitter and jitter.of(places)
 
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
         lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in self.shapes(0))

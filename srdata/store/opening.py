@@ -10,6 +10,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
 from srdata.store.classic.guess import KNOWN_KEYS
 from srdata.store.classic.reader import ClassicReader
+from srdata.store.compact.live import LiveReader
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.reader import CompactReader
 from srdata.store.mapped import MappedFile, text_attribute
@@ -30,7 +31,9 @@ def open_reader(
     with file.parsing(), file.open_hdf5() as root:
         if text_attribute(root, "format") == schema.FORMAT:
             if (keys is None and value_range is None) or among_others:
-                return CompactReader.as_built(StoredPlanes(file, root))
+                planes = StoredPlanes(file, root)
+                kind = LiveReader if planes.recipe.live else CompactReader
+                return kind(planes, planes.recipe, planes.kept)
             raise OptionError(
                 f"{file.path} is a compact file, which describes itself. "
                 "Leave out keys and value_range."

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from srdata.base.wording import bullets
+from srdata.degradations.window import Window
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
@@ -35,11 +36,17 @@ class Run(NamedTuple):
 
 
 class Jitter(NamedTuple):
-    """63 random bits for each pair of a batch, and what they are to decide."""
+    """63 random bits for each pair of a batch, and what they are to decide.
+
+    Whatever else they decide, they are the seed of a live chain.
+    """
 
     bits: Array
     crop: bool
     flips: bool
+
+    def of(self, rows: slice | Array) -> "Jitter":
+        return Jitter(self.bits[rows], self.crop, self.flips)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,13 @@ class Location:
     flipped: bool
 
 
+@dataclass(frozen=True)
+class DegradedLocation(Location):
+    """``draws`` are the steps of the chain that ran on the pair, with the values that they drew."""
+
+    draws: list[dict[str, dict[str, Any]]] = field(hash=False)
+
+
 class Reader(ABC):
     """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
 
@@ -78,6 +92,7 @@ class Reader(ABC):
     part: Part | None = None
     planes: StoredPlanes | None = None
     has_checksums = True
+    live = False  #: Whether a chain makes any of its inputs as they are read.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -121,6 +136,14 @@ class Reader(ABC):
         A row is the patch's first pixel, and then its steps by channel, row and column.
         """
         raise self.needs_planes("cutting on a device")
+
+    def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
+        """Return, from a ``live`` file, all that is needed to make each pair elsewhere."""
+        raise self.needs_planes("a chain")
+
+    def whole_pair(self, row: int) -> Pair:
+        """Return the LR and HR of one row of ``planes``, in their stored type."""
+        raise self.needs_planes("whole images")
 
     def dropped_pairs(self) -> "Reader | None":
         """Return the pairs that ``--min-std`` left out, if the file still holds any."""

@@ -32,7 +32,7 @@ class Part:
 
 
 def version_for(recipe: Recipe | None) -> int:
-    return 2 if recipe and 1 in recipe.scales else 1
+    return 2 if recipe and (1 in recipe.scales or recipe.chain or recipe.random_crop) else 1
 
 
 def encode(value: Any) -> bytes:

@@ -71,9 +71,10 @@ class StoredPlanes:
         lr_sides, hr_sides = table[:, [LR_HEIGHT, LR_WIDTH]], table[:, [HR_HEIGHT, HR_WIDTH]]
         sides = np.stack([lr_sides, hr_sides], axis=1)
         # Floats first: integer products of forged sides could wrap round to a plausible total.
-        if (sides < 1).any() or sides.prod(2, float).sum() * recipe.channels != len(self.pixels):
+        channels = np.array(recipe.stored_channels)
+        if (sides < 1).any() or (sides.prod(2, float) * channels).sum() != len(self.pixels):
             raise damaged("the planes in its index do not add up to its pixels")
-        offsets = running_total(sides.prod(axis=2).reshape(-1) * recipe.channels)
+        offsets = running_total((sides.prod(axis=2) * channels).reshape(-1))
         owners, factors = table[:, schema.SOURCE], table[:, schema.FACTOR]
         if (
             (table[:, [LR_OFFSET, HR_OFFSET]].reshape(-1) != offsets[:-1]).any()
@@ -103,13 +104,22 @@ class StoredPlanes:
         return sources
 
     def pair(self, row: int) -> tuple[Array, Array]:
-        """Return read-only views of one row's LR and HR planes."""
-        values, channels = self.table[row].tolist(), self.recipe.channels
-        lr, hr = (
-            self.pixels[offset : offset + channels * height * width].reshape(-1, height, width)
-            for offset, height, width in (values[LR_OFFSET:HR_OFFSET], values[HR_OFFSET:])
+        """Return read-only views of one row's LR and HR planes. A live file's LR is empty."""
+        values, (inputs, labels) = self.table[row].tolist(), self.recipe.stored_channels
+        return self._plane(inputs, *values[LR_OFFSET:HR_OFFSET]), self._plane(
+            labels, *values[HR_OFFSET:]
         )
-        return lr, hr
+
+    def _plane(self, channels: int, offset: int, height: int, width: int) -> Array:
+        return self.pixels[offset : offset + channels * height * width].reshape(
+            channels, height, width
+        )
+
+    def frozen_draws(self, row: int) -> list[Any]:
+        """Return what the chain of an eval file drew for one row."""
+        source = self.table[row, schema.SOURCE]
+        with self.file.parsing():
+            return list(self.sources[source]["draws"][row - self.first_rows[source]])
 
     def origin(self, row: int) -> tuple[str, int, float]:
         """Return the source's name, the scale and the factor of one row."""

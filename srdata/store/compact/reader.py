@@ -13,7 +13,16 @@ from srdata.store import schema
 from srdata.store.compact.gather import Gatherer
 from srdata.store.compact.index import PatchIndex
 from srdata.store.compact.planes import StoredPlanes
-from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape, common_shape
+from srdata.store.reader import (
+    DegradedLocation,
+    Jitter,
+    Location,
+    Pair,
+    Reader,
+    Run,
+    Shape,
+    common_shape,
+)
 
 
 class CompactReader(Reader):
@@ -36,10 +45,6 @@ class CompactReader(Reader):
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
 
-    @classmethod
-    def as_built(cls, planes: StoredPlanes) -> "CompactReader":
-        return cls(planes, planes.recipe, planes.kept)
-
     def recut(self, patch_size: int | None, stride: int | None) -> Reader:
         recipe = replace(
             self.recipe,
@@ -56,7 +61,7 @@ class CompactReader(Reader):
         labels = (self.planes.pair(row)[1] for row in rows)
         masks = (recipe.grid.detailed(hr, recipe.min_std) != flat for hr in labels)
         kept = np.frombuffer(b"".join(map(schema.pack_mask, masks)), np.uint8)
-        return CompactReader(self.planes, recipe, kept)
+        return type(self)(self.planes, recipe, kept)
 
     def __len__(self) -> int:
         return len(self.planes) if self.whole_images else len(self._index)
@@ -87,6 +92,9 @@ class CompactReader(Reader):
         places = self._index.find(indices, jitter)
         return self._index.walks(places, label=False), self._index.walks(places, label=True)
 
+    def whole_pair(self, row: int) -> Pair:
+        return self.planes.pair(row)
+
     def accelerate(self) -> None:
         if not self.whole_images:
             self._gather.compile()
@@ -98,7 +106,7 @@ class CompactReader(Reader):
             row, y, x, orientation = (int(values[0]) for values in places)
         source, scale, factor = self.planes.origin(row)
         grid = self.recipe.grid
-        return Location(
+        location = Location(
             source=source,
             y=y * grid.ratio + grid.border,
             x=x * grid.ratio + grid.border,
@@ -107,6 +115,12 @@ class CompactReader(Reader):
             rotation=orientation % 4 * 90,
             flipped=orientation >= 4,
         )
+        if self.recipe.chain is None:
+            return location
+        return DegradedLocation(**vars(location), draws=self._draws(index, jitter))
+
+    def _draws(self, index: int, jitter: Jitter | None) -> list[Any]:
+        return self.planes.frozen_draws(index)
 
     def runs(self) -> list[Run]:
         rows = self.planes.first_rows

@@ -28,8 +28,9 @@ class Entry:
         return "cause" in self.record
 
     def byte_count(self, recipe: Recipe) -> int:
-        values = sum(row[2] * row[3] + row[4] * row[5] for row in self.planes)
-        return values * recipe.channels * np.dtype(recipe.dtype).itemsize
+        lr, hr = recipe.stored_channels
+        values = sum(lr * row[2] * row[3] + hr * row[4] * row[5] for row in self.planes)
+        return values * np.dtype(recipe.dtype).itemsize
 
 
 def describe_planes(
@@ -67,9 +68,10 @@ class CompactWriter:
             return
         for scale, factor, *sides in entry.planes:
             self._planes.extend((self._source_count, scale, factor))
-            for height, width in (sides[:2], sides[2:]):
+            sizes = zip(self._recipe.stored_channels, (sides[:2], sides[2:]), strict=True)
+            for channels, (height, width) in sizes:
                 self._planes.extend((self._values, height, width))
-                self._values += self._recipe.channels * height * width
+                self._values += channels * height * width
         self._kept += bytes.fromhex(entry.kept)
         self._sources += b"," * bool(self._source_count) + schema.encode(entry.record)
         self._checksums += entry.record["checksum"].encode()

@@ -1,0 +1,67 @@
+"""A patch with the surroundings that its draws need, so that its border is like its middle."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from srdata.degradations import cpu
+from srdata.degradations.drawing import Drawn
+from srdata.degradations.program import Program, make_program, margin_for, with_ending
+from srdata.pixels.grid import Grid, orient
+from srdata.pixels.levels import Array, to_depth
+
+
+class Window(NamedTuple):
+    """A square of an HR plane, upright, and how to make a pair of it.
+
+    ``input_at`` is the top left of the input on the program's result, and ``label_at`` that of the
+    label on ``pixels``. Both are cut out and then turned to ``orientation``.
+    """
+
+    pixels: Array
+    program: Program
+    input_at: tuple[int, int]
+    label_at: tuple[int, int]
+    orientation: int
+
+    @classmethod
+    def around(
+        cls, hr: Array, place: Sequence[int], grid: Grid, scale: int, drawn: Sequence[Drawn]
+    ) -> "Window":
+        """``place`` is the top and left of a patch on ``grid``, and its orientation."""
+        *corner, orientation = place
+        steps = with_ending(drawn, upsampled=grid.ratio < scale)
+        margin = margin_for(steps, scale)
+        # An upsampled patch may begin inside an LR pixel, and the window must begin on one.
+        top, left = (at * grid.ratio % scale + margin for at in corner)
+        side = -(-((grid.patch - 1) * grid.ratio + scale) // scale) * scale + 2 * margin
+        return cls(
+            _square(hr, corner[0] * grid.ratio - top, corner[1] * grid.ratio - left, side),
+            make_program(steps, (side, side), scale, shift_blocks=True),
+            (top // grid.ratio, left // grid.ratio),
+            (top + grid.border, left + grid.border),
+            orientation,
+        )
+
+    def pair(self, grid: Grid) -> tuple[Array, Array]:
+        """Return the input and the label, in the plane's own type."""
+        lr, label = cpu.run(self.pixels, self.program)
+        lr = to_depth(_cut(lr, self.input_at, grid.patch), 255, self.pixels.dtype)
+        hr = _cut(self.pixels if label is None else label, self.label_at, grid.label)
+        hr = hr if label is None else to_depth(hr, 255, self.pixels.dtype)
+        return orient(lr, self.orientation), orient(hr, self.orientation)
+
+
+def _cut(plane: Array, at: tuple[int, int], side: int) -> Array:
+    return plane[:, at[0] : at[0] + side, at[1] : at[1] + side]
+
+
+def _square(plane: Array, top: int, left: int, side: int) -> Array:
+    """Where the square leaves the plane, the plane is mirrored."""
+    inside = plane[:, max(top, 0) : top + side, max(left, 0) : left + side]
+    if inside.shape[1:] == (side, side):
+        return inside
+    above, before = max(-top, 0), max(-left, 0)
+    below, after = side - above - inside.shape[1], side - before - inside.shape[2]
+    return np.pad(inside, ((0, 0), (above, below), (before, after)), "symmetric")

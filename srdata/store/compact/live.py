@@ -1,0 +1,80 @@
+"""Reading pairs whose inputs a chain makes from the HR planes, afresh for each draw."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from srdata.base.randomness import Draws, random_bits
+from srdata.degradations.degradation import Degradation, draw_from
+from srdata.degradations.drawing import Drawn
+from srdata.degradations.window import Window
+from srdata.errors import SRDataError
+from srdata.pixels.levels import Array, to_255, to_unit
+from srdata.recipes.planes import frozen_pair
+from srdata.store import schema
+from srdata.store.compact.reader import CompactReader
+from srdata.store.reader import Jitter, Pair, Reader
+
+_CHAIN_STREAM = Draws(0, 1)  # Keeps a chain's draws apart from the crop's and the transform's.
+
+
+class LiveReader(CompactReader):
+    """Without a jitter the draws are frozen: they are those of seed 0 in epoch 0."""
+
+    live = True
+
+    def content_id(self) -> str:
+        built, chain = self.planes.recipe, self.recipe.to_dict()["chain"]
+        if (self.recipe.chain, self.recipe.seed) == (built.chain, built.seed):
+            return self.identity
+        return schema.sha256([schema.encode([self.identity, chain, self.recipe.seed])])[:32]
+
+    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
+        lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in self.shapes(0))
+        convert = to_unit if white == 1 else to_255
+        for row, window in enumerate(self.windows(indices, jitter)):
+            lr[row], hr[row] = map(convert, window.pair(self.recipe.grid))
+        self.planes.file.require_uncut()
+        return lr, hr
+
+    def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
+        rows, *places = (values.tolist() for values in self._index.find(indices, jitter))
+        planes, grid = self.planes, self.recipe.grid
+        return [
+            Window.around(planes.pair(row)[1], place, grid, self._scale(row), drawn)
+            for row, drawn, *place in zip(rows, self._drawn(indices, jitter), *places, strict=True)
+        ]
+
+    def whole_pair(self, row: int) -> Pair:
+        return frozen_pair(self.planes.pair(row)[1], self._scale(row), self.recipe)[:2]
+
+    def accelerate(self) -> None:
+        """There is nothing to compile: the chain takes far longer than the cut."""
+
+    def _scale(self, row: int) -> int:
+        return int(self.planes.table[row, schema.SCALE])
+
+    def _drawn(self, indices: Array, jitter: Jitter | None) -> list[list[Drawn]]:
+        assert self.recipe.chain is not None
+        bits = random_bits(0, Draws(0), indices) if jitter is None else jitter.bits
+        seeds = random_bits(self.recipe.seed, _CHAIN_STREAM, bits)
+        return [draw_from(self.recipe.chain, seed) for seed in seeds.tolist()]
+
+    def _draws(self, index: int, jitter: Jitter | None) -> list[Any]:
+        return [step.plain() for step in self._drawn(np.array([index], np.int64), jitter)[0]]
+
+
+def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = None) -> Reader:
+    """Return the patches of a file as built, with another ``chain`` or ``seed`` to make inputs."""
+    if reader.planes is None:
+        raise reader.needs_planes("a chain to degrade")
+    built = reader.planes.recipe
+    if built.eval:
+        raise SRDataError(
+            f"{reader.path} holds whole images, whose inputs are fixed. "
+            "Build it again with `srdata prepare --eval --degrade`."
+        )
+    recipe = replace(built, blur=None, noise=None, jpeg=None, paired=False)
+    recipe = replace(recipe, chain=chain or built.chain, seed=built.seed if seed is None else seed)
+    return LiveReader(reader.planes, recipe, reader.planes.kept)

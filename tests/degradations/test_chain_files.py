@@ -1,0 +1,192 @@
+import pickle
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli
+
+from srdata import Degradation, SRDataError, SRDataWarning
+from srdata.degradations.degradation import BUILT_IN
+
+EXAMPLE = """\
+- blur: {sigma: [0.2, 3]}            # a number is fixed; a pair is drawn uniformly
+- resize: {factor: [0.5, 1.2]}
+- noise: {sigma: [1, 30], p: 0.5}
+- jpeg: {quality: [30, 95]}
+"""
+STEPS = [
+    {"blur": {"sigma": [0.2, 3]}},
+    {"resize": {"factor": [0.5, 1.2]}},
+    {"noise": {"sigma": [1, 30], "p": 0.5}},
+    {"jpeg": {"quality": [30, 95]}},
+]
+
+
+def load(text, encoding="utf-8"):
+    Path("chain.yaml").write_bytes(text.encode(encoding))
+    return Degradation.load("chain.yaml")
+
+
+def options_file(**changes):
+    """The keys and values of Real-ESRGAN's x4 training options."""
+    top, train = {"model_type": "RealESRGANModel", "second_blur_prob": 0.8}, {}
+    rounds = {
+        "": ([0.2, 0.7, 0.1], [0.15, 1.5], 30, 3, 3),
+        "2": ([0.3, 0.4, 0.3], [0.3, 1.2], 25, 2.5, 1.5),
+    }
+    kernels = [f + k for f in ("", "generalized_", "plateau_") for k in ("iso", "aniso")]
+    for n, (ways, factors, noise, poisson, blur) in rounds.items():
+        top |= {f"resize_prob{n}": ways, f"resize_range{n}": factors, f"jpeg_range{n}": [30, 95]}
+        top |= {f"gaussian_noise_prob{n}": 0.5, f"gray_noise_prob{n}": 0.4}
+        top |= {f"noise_range{n}": [1, noise], f"poisson_scale_range{n}": [0.05, poisson]}
+        train |= {
+            f"kernel_list{n}": kernels,
+            f"kernel_prob{n}": [0.45, 0.25, 0.12, 0.03, 0.12, 0.03],
+        }
+        train |= {f"sinc_prob{n}": 0.1, f"blur_sigma{n}": [0.2, blur], f"blur_kernel_size{n}": 21}
+        train |= {f"betag_range{n}": [0.5, 4], f"betap_range{n}": [1, 2], "final_sinc_prob": 0.8}
+    lines = [f"{key}: {value}" for key, value in (top | changes).items() if value is not None]
+    lines += ["datasets:", "  train:", *(f"    {key}: {value}" for key, value in train.items())]
+    return "\n".join([*lines, "train: {lr: !!float 1e-4, resume: ~}"])
+
+
+@pytest.mark.parametrize(
+    "text, encoding",
+    [
+        (EXAMPLE, "utf-8"),
+        (EXAMPLE, "utf-8-sig"),
+        (EXAMPLE.replace("\n", "\r\n"), "utf-16"),
+        ("---\n" + EXAMPLE.replace("[1, 30]", "1:30").replace("0.2", "2e-1"), "utf-8"),
+        (EXAMPLE.replace("[30, 95]", "['030', 95.0]"), "utf-8"),
+        (EXAMPLE.replace(", p: 0.5}", "}\n  p: 0.5"), "utf-8"),
+        (EXAMPLE.replace("{quality: [30, 95]}", "\n    quality:\n    - 30\n    - 95"), "utf-8"),
+        (
+            EXAMPLE.replace("{sigma: [0.2, 3]}", "{<<: {sigma: [0.2, 3], beta: 2}, beta: 1}"),
+            "utf-8",
+        ),
+    ],
+)
+def test_a_chain_reads_the_same_however_it_is_typed_and_saved(text, encoding):
+    assert load(text, encoding).to_list() == STEPS
+
+
+@pytest.mark.parametrize(
+    "step, message",
+    [
+        ("- blurr: {sigma: 1}", "`blurr` is no step. The choices are blur, sinc, resize, noise"),
+        ("- blur: {sigm: 1}", "`sigm` is no option of blur. The choices are sigma, size"),
+        ("- blur: {sigma:1}", "Put a space after each colon"),
+        ("- blur: {sigma: 0,5}", "`5` is no option of blur"),
+        ("- blur: {sigma: [3, 1]}", r"\[low, high\] in that order, not \[3, 1\]"),
+        ("- blur: {sigma: [0,2, 3]}", "a number from 0 to 50, or two"),
+        ("- blur: {sigma: 51}", "from 0 to 50"),
+        ("- blur: {sigma: nan}", "from 0 to 50"),
+        ("- blur: {sigma: true}", "from 0 to 50"),
+        ("- blur: {sigma: 1, size: 8}", "an odd number from 1 to 401"),
+        ("- blur: {size: 7}", "blur needs a sigma"),
+        ("- blur: 2", "as in `blur: {sigma: 2}`"),
+        ("- blur: {sigma: 1, sigma: 2}", "`sigma` is given twice"),
+        ("- {blur: {sigma: 1}, jpeg: {quality: 9}}", "one name, and this has blur, jpeg"),
+        ("- jpeg: {quality: 0.9}", "a whole number from 1 to 100"),
+        ("- noise: {sigma: 1, p: 50}", "probability from 0 to 1, not 50"),
+        ("- {noise: {sigma: 1, p: 1}, p: 1}", "two p"),
+        ("- resize: {factor: 5}", "from 0.01 to 4"),
+        ("- resize: {factor: 1, method: nearest}", "matlab, area, bilinear, bicubic"),
+        ("- sharpen", "must be the chain's first step"),
+        ("- one_of: [{round: {p: 0.7}}, {round: {p: 0.7}}]", "add up to 1.4"),
+        ("- one_of: []", "expected a list of steps"),
+        ("- " + "all_of: [{" * 6 + "round" + "}]" * 6, "may nest 5 deep"),
+        ("\t- round", "indent with spaces"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_line_and_the_choices(step, message):
+    with pytest.raises(SRDataError, match=rf"chain\.yaml, line 3: .*{message}"):
+        load(f"# Mine.\n- round: {{}}\n{step}\n")
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("", "expected a list of steps"),
+        ("blur: {sigma: 1}", "expected a list of steps"),
+        ("- round\n" * 101, "may have 100 steps, and this has 101"),
+        ("#" * 100_001, "over the 100,000 bytes"),
+        ("[" * 5000, "nested too deeply"),
+        ("&a [*a]", "too much for a chain"),
+        ("- &0 [x]\n" + "".join(f"- &{n + 1} [*{n}, *{n}, *{n}]\n" for n in range(20)), "too much"),
+        ("# café\n- round", "Save it as UTF-8"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_file_that_is_no_chain_or_past_a_limit_is_refused(text, message):
+    with pytest.raises(SRDataError, match=rf"chain\.yaml.*{message}"):
+        load(text, "cp1252")
+
+
+def test_a_list_in_python_is_checked_like_a_file():
+    with pytest.raises(SRDataError, match="Step 2 of the chain: jpeg's quality takes"):
+        Degradation([{"blur": {"sigma": (np.float32(0.5), 2)}}, {"jpeg": {"quality": 0}}])
+
+
+def test_an_unknown_name_lists_the_built_in_chains():
+    result = cli("prepare", "--degrade", "real-esrgan")
+    assert result.exit_code == 2
+    assert "realesrgan, mild, denoise, jpeg" in result.output
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_chain_survives_being_printed_listed_and_pickled(name):
+    chain = Degradation.load(name)
+    assert load(str(chain)) == Degradation(chain.to_list()) == chain
+    assert pickle.loads(pickle.dumps(chain)).draws(5) == chain.draws(5)
+
+
+def test_the_authors_options_give_the_built_in_chain():
+    built_in = Degradation.load("realesrgan")
+    assert load(options_file()) == load(options_file(gt_usm=False)) == built_in
+    sharpened = load(options_file(l1_gt_usm=True, gan_gt_usm=False))
+    assert sharpened.to_list() == [{"sharpen": {}}, *built_in.to_list()]
+    assert {"jpeg": {"quality": [60, 70]}} in load(options_file(jpeg_range=[60, 70])).to_list()
+
+
+def test_a_mistake_in_an_options_file_names_its_key():
+    with pytest.raises(SRDataError, match=r"line \d+: noise_range2 takes a number from 0 to 255"):
+        load(options_file(noise_range2=[1, 300]))
+    with pytest.raises(SRDataError, match="resize_prob takes 3 weights"):
+        load(options_file(resize_prob=[0.5, 0.5]))
+    with pytest.raises(SRDataError, match="has no `jpeg_range`"):
+        load(options_file(jpeg_range=None))
+    with pytest.warns(SRDataWarning, match="Real-ESRGAN has no blur_prob"):
+        load(options_file(blur_prob=0))
+
+
+def test_the_built_in_chain_draws_with_the_papers_probabilities():
+    chain, seen, total = Degradation.load("realesrgan"), Counter(), 10_000
+    for index in range(total):
+        draws = [next(iter(step.items())) for step in chain.draws(0, index)]
+        (kind, blur), (_, resize), (noise, values), (_, jpeg) = draws[:4]
+        beta = blur.get("beta", 1)
+        family = blur.get("shape", "gaussian" if beta == 1 else "generalised")
+        seen.update(
+            [kind if kind == "sinc" else (family, "angle" in blur), noise, resize["method"]]
+        )
+        seen.update([("factor", np.sign(resize["factor"] - 1)), ("beta", np.sign(beta - 1))])
+        seen.update([("grey", "grey" in values), ("side", blur.get("size", 21))])
+        seen.update([("quality", jpeg["quality"] // 32), ("last", draws[-2][0] == "jpeg")])
+        seen["second blur"] += draws[4][0] != "resize"
+    expected = {
+        **{"sinc": 0.1, ("gaussian", False): 0.405, ("gaussian", True): 0.225},
+        **{("generalised", False): 0.108, ("plateau", True): 0.027, ("beta", -1): 0.0675},
+        **{("factor", 1): 0.2, ("factor", -1): 0.7, "area": 1 / 3, "poisson": 0.5},
+        **{("grey", True): 0.4, ("side", 7): 1 / 8, ("side", 21): 1 / 8, ("quality", 1): 32 / 66},
+        **{"second blur": 0.8, ("last", True): 0.5},
+    }
+    assert {key: seen[key] / total for key in expected} == pytest.approx(expected, abs=0.015)
+
+
+def test_a_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    with pytest.raises(SRDataError, match="`degrade` extra"):
+        Degradation.load("mild")
