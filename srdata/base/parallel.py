@@ -36,18 +36,22 @@ def ordered_map(
     items: Iterable[T],
     jobs: int,
     pixels: Callable[[T], int] = lambda item: 0,
+    ahead: int = 0,
 ) -> Generator[R, None, None]:
-    """Yield ``function(item)`` in order, with at most ``PIXELS_IN_FLIGHT`` begun and not taken."""
+    """Yield ``function(item)`` in order, with at most ``PIXELS_IN_FLIGHT`` begun and not taken.
+
+    Within that, it begins four items for each thread, or ``ahead`` items if that is more.
+    """
     if jobs == 1:
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(jobs, thread_name_prefix="srdata")
     pending: deque[tuple[Future[R], int]] = deque()
-    in_flight = 0
+    in_flight, ahead = 0, max(ahead, 4 * jobs)
     try:
         for item in items:
             weight = pixels(item)
-            while pending and (len(pending) >= 4 * jobs or in_flight + weight > PIXELS_IN_FLIGHT):
+            while pending and (len(pending) >= ahead or in_flight + weight > PIXELS_IN_FLIGHT):
                 in_flight -= pending[0][1]
                 yield pending.popleft()[0].result()
             pending.append((pool.submit(function, item), weight))

@@ -10,6 +10,8 @@ from torch.utils.data import ConcatDataset, Dataset
 
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.randomness import Draws
+from srdata.degradations.cpu import opencv
+from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
 from srdata.loading.epochs import Epochs
@@ -62,7 +64,10 @@ class _PairDataset(Dataset[Sample]):
         return halves
 
     def locate(self, index: SupportsIndex) -> Location:
-        """Return the source, position and augmentation of a pair, as it was last served."""
+        """Return the source, position and augmentation of a pair, as it was last served.
+
+        If a chain made its input, the result also has ``draws``: the steps that ran.
+        """
         in_file = self._pairs.in_file(self._pairs.checked([index]))
         jitter = self._pairs.jitter(in_file, self._epochs.latest(in_file))
         return self._pairs.reader.locate(int(in_file[0]), jitter)
@@ -87,9 +92,12 @@ class H5PatchDataset(_PairDataset):
         transform: Called as ``transform(lr, hr)``; its result is the sample. If it requires a
             ``generator``, it gets a ``torch.Generator`` that the seed, epoch and index decide.
         patch_size, stride: Re-cut a compact file, in input pixels, as a rebuild would.
-        random_crop: Take each pair from a random place on its plane.
+        random_crop: Take each pair from a random place on its plane. By default, only files of
+            the ``realesrgan`` preset do.
         flips: Serve each pair in a random one of the eight orientations.
-        seed: With the epoch and the index, decides the crops and flips. See ``set_epoch``.
+        degrade: A chain that makes each input afresh from HR, in place of a compact file's own
+            inputs or chain: a built-in name, a path or a ``Degradation``.
+        seed: With the epoch and the index, decides all that is random. See ``set_epoch``.
         with_index: Serve ``(lr, hr, index)``, where ``index`` is the one that ``locate`` takes.
         keys, value_range: For another tool's file, the two arrays' names and the value of white.
     """
@@ -101,8 +109,9 @@ class H5PatchDataset(_PairDataset):
         *,
         patch_size: int | None = None,
         stride: int | None = None,
-        random_crop: bool = False,
+        random_crop: bool | None = None,
         flips: bool = False,
+        degrade: ChainLike | None = None,
         seed: int = 0,
         with_index: bool = False,
         keys: Sequence[str] | None = None,
@@ -110,11 +119,17 @@ class H5PatchDataset(_PairDataset):
     ) -> None:
         patch_size = None if patch_size is None else whole_number("patch_size", patch_size, 1)
         stride = None if stride is None else whole_number("stride", stride, 1)
+        chain = None if degrade is None else Degradation.load(degrade)
         request = Request(
-            as_paths(h5_file, "h5_file"), False, keys, value_range, patch_size, stride
+            as_paths(h5_file, "h5_file"), False, keys, value_range, patch_size, stride, chain
         )
         handle, seed = Handle.open(request), whole_number("seed", seed, 0)
-        pairs = Pairs(handle, len(handle.reader()), None, seed, bool(random_crop), bool(flips))
+        reader = handle.reader()
+        if random_crop is None:
+            random_crop = all(map(_was_built_to_crop, reader.members()))
+        if reader.live:
+            opencv()  # A missing extra should be named now, and not by a worker.
+        pairs = Pairs(handle, len(reader), None, seed, bool(random_crop), bool(flips), reader.live)
         super().__init__(h5_file, Finish(transform, bool(with_index)), pairs)
         for part in pairs.reader.members():
             if random_crop and part.planes is None:
@@ -123,7 +138,7 @@ class H5PatchDataset(_PairDataset):
                 raise SRDataError(f"{part.path} has oblong patches, which flips=True cannot turn.")
 
     def set_epoch(self, epoch: int) -> None:
-        """Fix the random crops and flips to those of ``epoch``, in every worker.
+        """Fix the random crops, flips and degradations to those of ``epoch``, in every worker.
 
         Until this is first called, each pair is drawn afresh every time it is read. It also makes
         ``epoch`` the next pass of any ``PatchLoader`` over this dataset.
@@ -152,8 +167,12 @@ class H5PatchDataset(_PairDataset):
         return lr, hr, indices, self._finish.seeds(pairs.seed, draws, in_file)
 
     def _track_epochs(self) -> None:
-        if self._pairs.random_crop or self._pairs.flips or self._finish.takes_generator:
+        if self._pairs.random or self._finish.takes_generator:
             self._epochs.track(len(self._pairs.reader))
+
+
+def _was_built_to_crop(reader: Reader) -> bool:
+    return reader.planes is not None and reader.planes.recipe.random_crop
 
 
 class H5EvalDataset(_PairDataset):

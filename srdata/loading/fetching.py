@@ -15,16 +15,24 @@ from srdata.loading.batches import explained
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
+from srdata.loading.live import OnDevice, OnThreads
 from srdata.loading.nesting import Nest
+from srdata.loading.pairs import Pairs
+from srdata.loading.ranks import cores_of_this_rank
 from srdata.loading.sampler import Picks
 from srdata.pixels.levels import Array
+
+#: The kinds of device on which a loader runs a live chain. For the others, the CPU does.
+CHAIN_DEVICES = ("cuda",)
 
 
 class Fetcher:
     """Cuts whole batches where it can, and otherwise asks ``dataset`` for each sample."""
 
-    def __init__(self, dataset: Any, nest: Nest, device: torch.device, pin_memory: bool) -> None:
-        self._dataset, self._nest, self._device = dataset, nest, device
+    def __init__(
+        self, dataset: Any, nest: Nest, device: torch.device, pin_memory: bool, jobs: int | None
+    ) -> None:
+        self._dataset, self._nest, self._device, self._jobs = dataset, nest, device, jobs
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
 
@@ -73,8 +81,7 @@ class Fetcher:
         in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(picks) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
-        resident = self._resident if finish.transform is None else None
-        cuts = (resident or pairs).batches(in_file, jitter, size)
+        cuts = self._cutter(source).batches(in_file, jitter, size)
         if not (random or finish.with_index or self._moves) and finish.transform is None:
             yield from cuts
             return
@@ -89,6 +96,15 @@ class Fetcher:
                 yield tuple(map(self._move, finish.stacked(cut, own[rows])))
             else:
                 yield finish.stacked(cut, own[rows])
+
+    def _cutter(self, source: Inside) -> Pairs | DevicePlanes | OnThreads | OnDevice:
+        """A transform is given tensors on the CPU, so with one nothing is made on the device."""
+        pairs, plain = source.pairs, source.finish.transform is None
+        if not pairs.live:
+            return (plain and self._resident) or pairs
+        if plain and self._device.type in CHAIN_DEVICES:
+            return OnDevice(pairs, self._device)
+        return OnThreads(pairs, self._jobs or cores_of_this_rank())
 
     @cached_property
     def _resident(self) -> DevicePlanes | None:

@@ -38,6 +38,7 @@ class PatchLoader:
         num_samples: The pairs in an epoch, over all ranks. By default, the dataset's length.
         weights: Each file's share of those pairs, for a dataset that joins several.
         distributed: False gives this process every pair, whatever its rank.
+        jobs: Threads for a live chain. By default, this rank's share of the usable cores.
 
     Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
     ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset`` they get every image, once.
@@ -56,6 +57,7 @@ class PatchLoader:
         num_samples: int | None = None,
         weights: Sequence[float] | None = None,
         distributed: bool = True,
+        jobs: int | None = None,
     ) -> None:
         if isinstance(dataset, (str, os.PathLike)) or not hasattr(dataset, "__len__"):
             raise OptionError(f"PatchLoader takes a dataset, as in H5PatchDataset({dataset!r}).")
@@ -71,9 +73,10 @@ class PatchLoader:
             seed=seed,
             serves_all=nest.whole_images and not drop_last,
         )
+        jobs = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
         self._distributed = bool(distributed)
         self._place = Place([ours.epochs for ours in nest.ours().values()])
-        self._fetcher = Fetcher(dataset, nest, target, pin_memory)
+        self._fetcher = Fetcher(dataset, nest, target, pin_memory, jobs)
 
     def _sampler(self) -> Sampler:
         rank, world = rank_and_world() if self._distributed else (0, 1)

@@ -30,6 +30,11 @@ class Pairs:
     seed: int = 0
     random_crop: bool = False
     flips: bool = False
+    live: bool = False
+
+    @property
+    def random(self) -> bool:
+        return self.random_crop or self.flips or self.live
 
     @property
     def reader(self) -> Reader:
@@ -74,15 +79,14 @@ class Pairs:
         return [spans[place] for place in self.reader.given_order()]
 
     def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
-        if not (self.random_crop or self.flips):
+        if not self.random:
             return None
         return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
 
     def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
         for start in range(0, len(in_file), size):
             rows = slice(start, start + size)
-            share = jitter and Jitter(jitter.bits[rows], jitter.crop, jitter.flips)
-            lr, hr = self.handle.reader().batch(in_file[rows], share)
+            lr, hr = self.handle.reader().batch(in_file[rows], jitter and jitter.of(rows))
             yield torch.from_numpy(lr), torch.from_numpy(hr)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:

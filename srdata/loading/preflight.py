@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ from srdata.store.reader import Shape
 
 _KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))
 _CHUNK = 256
+_MOST_DEGRADED = 256  # A live chain takes milliseconds for a sample, and all its pairs are alike.
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,15 @@ def check(
     dataset_or_loader: Any,
     model: Callable[[torch.Tensor], Any] | None = None,
     *,
-    limit: int = 1_000_000,
+    limit: int | None = None,
     tolerance: float = 0.0,
 ) -> Checked:
     """Read any dataset of ``(input, target)`` pairs, and raise ``SRDataError`` naming every fault.
 
     It looks for sizes that would break collation, non-finite values, targets outside [0, 1] by more
     than ``tolerance``, and a ``model`` whose output does not match the label. A copy of the model
-    runs on the CPU. At most ``limit`` samples are read, spread evenly over the dataset.
+    runs on the CPU. At most ``limit`` samples are read, spread evenly over the dataset. By default
+    that is a million, or 256 where a live chain makes them.
     """
     dataset, batch_size, collate = _unpack(dataset_or_loader)
     if isinstance(dataset, (str, bytes)) or not any(
@@ -58,6 +60,8 @@ def check(
     ):
         raise OptionError(f"check takes a dataset or a loader, not {dataset!r}.")
     survey = Survey(tolerance)
+    if limit is None:
+        limit = _MOST_DEGRADED if _has_live_chain(dataset) else 1_000_000
     limit = whole_number("limit", limit, 1)
     with _leaving_no_trace():
         if collate:
@@ -99,6 +103,13 @@ def _leaving_no_trace() -> Iterator[None]:
 def _is_indexed(dataset: Any) -> bool:
     sized = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     return sized and not isinstance(dataset, IterableDataset)
+
+
+def _has_live_chain(dataset: Any) -> bool:
+    with suppress(IndexError):  # A Subset's wrong indices are named later.
+        ours = Nest(dataset).ours().values() if _is_indexed(dataset) else []
+        return any(each.pairs.live for each in ours)
+    return False
 
 
 def _spread(length: int, limit: int) -> Array:
