@@ -12,9 +12,10 @@ from srdata.base.options import PathLike, one_of
 from srdata.base.parallel import Progress
 from srdata.base.staging import require_not_input, staged
 from srdata.building.output import require_replaceable, write_cut
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.pixels.levels import Array, to_depth
+from srdata.store.compact.live import with_chain
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -37,6 +38,7 @@ def export(
     output_path: PathLike,
     *,
     to: str = "classic",
+    seed: int | None = None,
     force: bool = False,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
@@ -45,9 +47,13 @@ def export(
     """Write ``h5_file`` as "classic" or "caffe" HDF5, or as "images": HR and LR folders of PNGs.
 
     From a compact file the images are whole planes, since such trainers cut their own patches.
+    A live chain is drawn once, from ``seed`` or else from the seed that the file was built with.
     """
     one_of("--to", to, TARGETS)
     reader, output = open_reader(h5_file, keys, value_range), Path(output_path).expanduser()
+    if seed is not None and not reader.live:
+        raise OptionError(f"{reader.path} has no live chain for --seed to draw. Leave it out.")
+    reader = reader if seed is None else with_chain(reader, None, seed)
     reader.require_pairs()
     # The copy gets fresh checksums, which would hide any damage from then on.
     reader.require_intact()
@@ -63,7 +69,8 @@ def export(
 def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Exported:
     if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
         raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
-    if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1]:
+    keeps_size = reader.recipe is not None and reader.recipe.scales == (1,)
+    if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1] and not keeps_size:
         warn(
             f"{reader.path} holds upsampled inputs, so the LR images are no smaller than the HR. "
             "For small LR images, prepare it with --preset edsr, espcn or fsrcnn."
@@ -74,7 +81,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
         for folder in folders:
             folder.mkdir()
         for index, stem in enumerate(stems):
-            pair = reader.pair(index, 255) if reader.planes is None else reader.planes.pair(index)
+            pair = reader.pair(index, 255) if reader.planes is None else reader.whole_pair(index)
             for folder, plane in zip(folders, pair, strict=True):
                 with open(folder / f"{stem}.png", "xb") as file:
                     save_image(file, _as_levels(plane, stem), compress_level=3)

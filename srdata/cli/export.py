@@ -22,6 +22,7 @@ from srdata.cli.printing import print_json, progress_bar
     show_default=True,
     help="lr/hr arrays from 0 to 255; data/label arrays from 0 to 1; or HR and LR folders of PNGs.",
 )
+@click.option("--seed", type=int, help="Decides the draws of a live chain.  [default: the file's]")
 @options.force
 @options.keys
 @options.value_range
