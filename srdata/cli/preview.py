@@ -15,8 +15,10 @@ from srdata.inspection.preview import preview
 @click.option(
     "--output-path", "-o", metavar="PNG", default="sheet.png", show_default=True, help="The sheet."
 )
-@click.option("--count", type=int, default=12, show_default=True, help="How many pairs to show.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Decides which pairs.")
+@click.option("--count", type=int, help="How many pairs to show.  [default: 12; 4 with a chain]")
+@click.option("--draws", type=int, help="How many draws of a live chain for each.  [default: 4]")
+@options.degrade
+@click.option("--seed", type=int, default=0, show_default=True, help="Decides pairs and draws.")
 @click.option("--dropped", is_flag=True, help="Show the pairs that --min-std dropped.")
 @click.option(
     "--force",

@@ -1,22 +1,27 @@
 """A labelled contact sheet of pairs."""
 
 import random
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from srdata.base.options import PathLike, whole_number
+from srdata.base.randomness import Draws, random_bits
 from srdata.base.staging import replacing, require_not_input, require_unprotected
+from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
-from srdata.pixels.levels import Array, to_depth
+from srdata.inspection.sheet import Cell, enlarged, lay_out
+from srdata.store.compact.live import with_chain
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader, ValueRange
+from srdata.store.reader import DegradedLocation, Jitter, Location, Reader, ValueRange
 
 _MARK = "srdata preview"
-_COLUMNS, _GAP, _LINE = 4, 12, 15
+_COLUMNS, _MOST_CELLS = 4, 400
 _SIDE = 128  # About how large a patch is drawn; whole images show a centre of this size.
 
 
@@ -32,7 +37,9 @@ def preview(
     h5_file: PathLike,
     output_path: PathLike,
     *,
-    count: int = 12,
+    count: int | None = None,
+    draws: int | None = None,
+    degrade: ChainLike | None = None,
     seed: int = 0,
     dropped: bool = False,
     force: bool = False,
@@ -41,14 +48,17 @@ def preview(
 ) -> Previewed:
     """Draw ``count`` random pairs, enlarged without smoothing, into a PNG file.
 
+    With a live chain, the file's or ``degrade``, each row is one patch and several ``draws`` of its
+    input, with their parameters. The default is 12 pairs, or 4 patches with 4 draws each.
     ``dropped`` shows the pairs that ``--min-std`` left out instead. Without ``force``, only an
     earlier sheet is replaced.
     """
     output = Path(output_path).expanduser()
     if output.suffix.lower() != ".png":
         raise OptionError(f"The sheet is a PNG, so its name must end in .png, not {output.name}.")
-    count, seed = whole_number("--count", count, 1, 400), whole_number("--seed", seed, 0)
-    reader = open_reader(h5_file, keys, value_range)
+    seed, reader = whole_number("--seed", seed, 0), open_reader(h5_file, keys, value_range)
+    reader = reader if degrade is None else with_chain(reader, Degradation.load(degrade))
+    count, draws = _how_many(reader, count, draws)
     require_not_input([output], [reader.path])
     require_unprotected(output, force)
     if not force and output.is_file() and output.stat().st_size and not _is_sheet(output):
@@ -65,8 +75,12 @@ def preview(
     reader.require_pairs()
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
     kind = "dropped pairs" if dropped else "image centres" if reader.whole_images else "pairs"
-    title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}, LR beside HR"
-    sheet = _sheet(title, [_cell(reader, index) for index in indices])
+    title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}"
+    if reader.live:
+        cells = [cell for index in indices for cell in _row_of_draws(reader, index, draws, seed)]
+        sheet = lay_out(f"{title}, HR and then {draws} draws of LR", cells, 1 + draws)
+    else:
+        sheet = lay_out(f"{title}, LR beside HR", [_cell(reader, i) for i in indices], _COLUMNS)
     with replacing(output) as file:
         mark = PngImagePlugin.PngInfo()
         mark.add_text("Software", _MARK)
@@ -74,12 +88,24 @@ def preview(
     return Previewed(str(output), indices)
 
 
+def _how_many(reader: Reader, count: int | None, draws: int | None) -> tuple[int, int]:
+    """Return the number of pairs to show, and of draws for each."""
+    if draws is not None and not reader.live:
+        raise OptionError(f"{reader.path} has no live chain for --draws. Give one with --degrade.")
+    usual_count, usual_draws = (4, 4) if reader.live else (12, 1)
+    draws = whole_number("--draws", usual_draws if draws is None else draws, 1, 20)
+    count = whole_number(
+        "--count", usual_count if count is None else count, 1, _MOST_CELLS // draws
+    )
+    return count, draws
+
+
 def _is_sheet(path: Path) -> bool:
     with open(path, "rb") as file:
         return _MARK.encode() in file.read(256)
 
 
-def _cell(reader: Reader, index: int) -> tuple[Image.Image, list[str]]:
+def _cell(reader: Reader, index: int) -> Cell:
     lr, hr = reader.pair(index, 255)
     sizes = f"LR {lr.shape[2]}x{lr.shape[1]}, HR {hr.shape[2]}x{hr.shape[1]}"
     border = reader.recipe.label_border if reader.recipe else 0
@@ -90,46 +116,49 @@ def _cell(reader: Reader, index: int) -> tuple[Image.Image, list[str]]:
         lr = lr[:, top : top + side, left : left + side]
         hr = hr[:, top * ratio : (top + side) * ratio, left * ratio : (left + side) * ratio]
     zoom = max(1, round(_SIDE / (max(lr.shape[1:]) * ratio)))
-    first, second = _enlarged(lr, zoom * ratio), _enlarged(hr, zoom)
+    first, second = enlarged(lr, zoom * ratio), enlarged(hr, zoom)
     width, height = max(first.width, second.width), max(first.height, second.height)
     picture = Image.new("RGB", (2 * width + 4, height), "white")
     for left, image in ((0, first), (width + 4, second)):
         picture.paste(image, (left + (width - image.width) // 2, (height - image.height) // 2))
     if reader.planes is None:
-        return picture, [f"#{index}", sizes]
+        return Cell(picture, [f"#{index}", sizes])
     at = reader.locate(index)
     facts = [sizes, f"x{at.scale}"] + [f"factor {at.factor:g}"] * (at.factor != 1)
     facts += [f"{at.rotation} deg"] * (at.rotation != 0) + ["flip"] * at.flipped
     where = "" if reader.whole_images else f" at {at.x}, {at.y}"
-    return picture, [f"#{index} {at.source[-24:]}{where}", ", ".join(facts)]
+    return Cell(picture, [f"#{index} {at.source[-24:]}{where}", ", ".join(facts), *_drawn(at)])
 
 
-def _enlarged(plane: Array, zoom: int) -> Image.Image:
-    pixels = np.moveaxis(to_depth(np.nan_to_num(plane), 255, np.uint8), 0, 2)
-    pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
-    return Image.fromarray(pixels[..., 0] if len(plane) == 1 else pixels)
+def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cell]:
+    """Draw ``n`` is what a dataset with ``seed`` and no random crops serves in epoch ``n``."""
+    indices = np.full(draws, index, np.int64)
+    jitter = Jitter(random_bits(seed, Draws(np.arange(draws)), indices), crop=False, flips=False)
+    inputs, labels = reader.batch(indices, jitter, 255)
+    places = [reader.locate(index, jitter.of(slice(row, row + 1))) for row in range(draws)]
+    ratio = reader.recipe.grid.ratio if reader.recipe else 1
+    side = min(inputs.shape[2], max(1, 2 * _SIDE // ratio))  # A larger patch shows its corner.
+    zoom, at = max(1, round(2 * _SIDE / (side * ratio))), places[0]
+    label = enlarged(labels[0, :, : side * ratio, : side * ratio], zoom)
+    cells = [Cell(label, [f"#{index} {at.source[-24:]} at {at.x}, {at.y}", f"HR, x{at.scale}"])]
+    for lr, place in zip(inputs, places, strict=True):
+        cells.append(Cell(enlarged(lr[:, :side, :side], zoom * ratio), _drawn(place)))
+    return cells
 
 
-def _sheet(title: str, cells: list[tuple[Image.Image, list[str]]]) -> Image.Image:
-    font = ImageFont.load_default(11)
-    captions = [[_drawable(line) for line in lines] for _, lines in cells]
-    text_width = max(font.getlength(line) for lines in captions for line in lines)
-    width = int(max(text_width, *(picture.width for picture, _ in cells))) + _GAP
-    height = max(picture.height for picture, _ in cells) + 2 * _LINE + _GAP
-    columns, rows = min(_COLUMNS, len(cells)), -(-len(cells) // _COLUMNS)
-    heading, title, top = ImageFont.load_default(14), _drawable(title), _LINE + 2 * _GAP
-    across = max(columns * width, int(heading.getlength(title)) + _GAP) + _GAP
-    sheet = Image.new("RGB", (across, top + rows * height), "white")
-    draw = ImageDraw.Draw(sheet)
-    draw.text((_GAP, _GAP), title, "black", heading)
-    for place, ((picture, _), lines) in enumerate(zip(cells, captions, strict=True)):
-        x, y = _GAP + place % columns * width, top + place // columns * height
-        sheet.paste(picture, (x, y))
-        for number, line in enumerate(lines):
-            draw.text((x, y + picture.height + 2 + number * _LINE), line, "black", font)
-    return sheet
+def _drawn(at: Location) -> list[str]:
+    """Return a line or two for each step that a chain ran."""
+    if not isinstance(at, DegradedLocation):
+        return []
+    lines = []
+    for step in at.draws:
+        ((name, values),) = step.items()
+        words = ", ".join(_in_words(key, value) for key, value in values.items())
+        lines += textwrap.wrap(f"{name} {words}", 50, subsequent_indent="    ")
+    return lines or ["no step ran"]
 
 
-def _drawable(text: str) -> str:
-    """Pillow's built-in font has little beyond ASCII."""
-    return text.encode("unicode_escape").decode()
+def _in_words(key: str, value: Any) -> str:
+    if value is True or key in ("method", "shape"):
+        return key if value is True else str(value)
+    return f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"

@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 from helpers import cli
 from PIL import Image
 
 import srdata
 from srdata import H5PatchDataset
+from srdata.inspection.sheet import lay_out
 
 
 def test_a_preview_shows_the_pairs_own_pixels_unsmoothed(patch_file):
@@ -30,3 +32,25 @@ def test_a_preview_replaces_a_sheet_but_not_a_photograph(patch_file):
     assert "--force" in cli("preview", patch_file, "-o", "a.png").stderr
     assert cli("preview", patch_file, "-o", "a.png", "--force").exit_code == 0
     assert cli("preview", patch_file, "-o", "a.png").exit_code == 0
+
+
+def test_a_chains_sheet_shows_each_epochs_input_with_its_draws(images, monkeypatch):
+    sheets = []
+    monkeypatch.setattr(
+        "srdata.inspection.preview.lay_out",
+        lambda *given: sheets.append(given) or lay_out(*given),
+    )
+    srdata.prepare(images, "a.h5", preset="edsr", scale=2, patch_size=16)
+    with pytest.raises(srdata.SRDataError, match="no live chain for --draws"):
+        srdata.preview("a.h5", "sheet.png", draws=3)
+    (index,) = srdata.preview("a.h5", "sheet.png", count=1, draws=3, degrade="jpeg", seed=4).indices
+    _, (label, *draws), columns = sheets[0]
+    assert (len(draws), columns) == (3, 4)
+    dataset = srdata.H5PatchDataset("a.h5", degrade="jpeg", seed=4)
+    for epoch, cell in enumerate(draws):
+        dataset.set_epoch(epoch)
+        for shown, patch, zoom in zip((cell, label), dataset[index], (16, 8), strict=True):
+            pixels = np.asarray(shown.picture)[::zoom, ::zoom].transpose(2, 0, 1)
+            np.testing.assert_allclose(pixels, patch * 255, atol=1e-3)
+        quality = dataset.locate(index).draws[-1]["jpeg"]["quality"]
+        assert cell.caption[-1] == f"jpeg quality {quality}"
