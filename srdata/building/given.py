@@ -1,10 +1,12 @@
 """Checking a given LR image against its HR image: first their sizes, and then their pixels."""
 
+import numpy as np
+
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged, is_small
-from srdata.pixels.alignment import NOT_THE_SAME, misalignment
+from srdata.pixels.alignment import NOT_THE_SAME, differs_by_noise, misalignment
 from srdata.pixels.color import to_channels
-from srdata.pixels.levels import Array
-from srdata.pixels.mixups import BLOCKS, SWAPPED, has_red_and_blue_swapped, is_full_range
+from srdata.pixels.levels import Array, white_of
+from srdata.pixels.mixups import BLOCKS, SWAPPED, has_opposite_hues, is_full_range
 from srdata.pixels.resample import imresize
 from srdata.recipes.recipe import Recipe
 
@@ -25,7 +27,7 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
             return None
         return (
             f"its LR image {name} is already enlarged to its size, and --preset {recipe.preset} "
-            "takes small inputs. Use --preset srcnn or vdsr."
+            "takes small inputs. Use --preset srcnn or vdsr, or for denoising --scale 1."
         )
     height, width = (side // scale for side in cut_to(hr, multiple))
     own = common_multiple([(lr, hr)], scale, fits)
@@ -40,11 +42,23 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
 
 def picture_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
     """Return what is wrong with ``lr``, if anything, and whether it is another picture."""
+    fault = _same_size_fault(lr, hr) if scale == 1 else _fault_when_small(lr, hr, scale)
+    return fault, fault is not None and fault.startswith(NOT_THE_SAME)
+
+
+def _fault_when_small(lr: Array, hr: Array, scale: int) -> str | None:
     if lr.shape[0] > hr.shape[0] // scale:
         height, width = cut_to((hr.shape[0], hr.shape[1]), scale)
         lr = imresize(lr[:height, :width], 1 / scale)
-    fault = misalignment(hr, lr, scale)
-    return fault, fault is not None and fault.startswith(NOT_THE_SAME)
+    return misalignment(hr, lr, scale)
+
+
+def _same_size_fault(lr: Array, hr: Array) -> str | None:
+    """At full size heavy noise or blur would drown a shift, so all but tiny pairs are shrunk."""
+    if np.array_equal(lr, hr) and np.ptp(hr, axis=(0, 1)).any():
+        return "is identical to it, so there is nothing to restore. Check the pairing."
+    fault = _fault_when_small(lr, hr, 3 if min(hr.shape[:2]) >= 60 else 1)
+    return None if fault and fault.startswith(NOT_THE_SAME) and differs_by_noise(hr, lr) else fault
 
 
 def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
@@ -58,9 +72,11 @@ def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
     lr = lr[top : top + height, left : left + width]
     hr = hr[top * ratio : (top + height) * ratio, left * ratio : (left + width) * ratio]
     truth = to_channels(hr, "y")[0]
-    if has_red_and_blue_swapped(lr, truth):
+    if has_opposite_hues(lr, hr):
         return f"its LR image has {SWAPPED}. Save the LR images again."
-    if lr.ndim == 2 and is_full_range(lr, truth) is False:
+    # Noise that was clipped at black or white narrows the range of a grey picture, as Y does.
+    clipped = scale == 1 and (lr.min() == 0 or lr.max() == white_of(lr.dtype))
+    if lr.ndim == 2 and not clipped and is_full_range(lr, truth) is False:
         return (
             "its LR image holds Y alone, from 16 to 235, but is read as a grey picture from 0 to "
             "255, and so comes out too pale. Save LR in colour, or HR as Y too."

@@ -41,6 +41,19 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
     )
 
 
+def differs_by_noise(hr: Array, lr: Array) -> bool:
+    """Whether ``lr`` is ``hr``, at the same size, plus something that averages away.
+
+    Noise that is much stronger than a faint picture leaves little correlation with it.
+    """
+    height, width = (side // 4 for side in lr.shape[:2])  # Of each of 4 x 4 blocks.
+    given, truth = (_grey(pixels[: 4 * height, : 4 * width]) for pixels in (lr, hr))
+    rest = given - truth
+    means = rest.reshape(4, height, 4, width).mean(axis=(1, 3))
+    averages_away = means.std() < 2 * rest.std() / np.sqrt(height * width) + _FLAT
+    return bool(averages_away and rest.std() < 1.05 * given.std())
+
+
 def _grey(pixels: Array) -> Array:
     return np.asarray(to_channels(pixels, "y")[0] * (255 / white_of(pixels.dtype)))
 

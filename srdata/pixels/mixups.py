@@ -1,13 +1,14 @@
 """Colour mistakes that leave a picture recognisable, and so pass unseen while they cost decibels.
 
-Each compares a picture with the Y of its ground truth, from 0 to 255, at the scale of thumbnails.
+Each compares a picture with its ground truth at the scale of thumbnails. ``truth`` is the Y of
+that, from 0 to 255.
 """
 
 import numpy as np
 
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array
-from srdata.pixels.likeness import block_means, distance
+from srdata.pixels.likeness import block_means, correlation, distance
 
 BLOCKS = 8  # A side of a thumbnail so coarse that blur and noise do not show in it.
 _NOTICEABLE = 0.75  # 8-bit levels. Rounding and resampling alone stay under this.
@@ -24,6 +25,17 @@ def has_red_and_blue_swapped(pixels: Array, truth: Array) -> bool:
     # A picture that is merely brighter can be nearer when swapped, but fits no better in shape.
     in_shape = _unexplained(swapped, target) < 0.7 * _unexplained(as_it_is, target)
     return in_shape and _fits_better(swapped, as_it_is, target)
+
+
+def has_opposite_hues(pixels: Array, original: Array) -> bool:
+    """Whether red and blue are exchanged, judged against an RGB ``original``.
+
+    Noise that was clipped at black and white moves Y as far as an exchange does, but not R - B.
+    """
+    if pixels.ndim == 2:
+        return False
+    given, target = (block_means(rgb, BLOCKS) @ [1, 0, -1] for rgb in (pixels, original))
+    return correlation(given, target) < -0.7 and _fits_better(-given, given, target)
 
 
 def is_full_range(grey: Array, truth: Array) -> bool | None:
