@@ -19,7 +19,11 @@ from srdata.cli.printing import print_json, progress_bar
 )
 @networks.arch
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
-@click.option("--compare", is_flag=True, help="Also write NAME_compare: bicubic beside the model.")
+@click.option(
+    "--compare",
+    is_flag=True,
+    help="Also write NAME_compare: bicubic, or at scale 1 the input, beside the model.",
+)
 @click.option(
     "--force",
     is_flag=True,
@@ -35,7 +39,7 @@ from srdata.cli.printing import print_json, progress_bar
 @options.max_pixels
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Enlarge photographs with a trained network."""
+    """Enlarge photographs with a trained network, or at scale 1 restore them."""
     from srdata.models.upscale import upscale  # It imports torch, which --help can do without.
 
     networks.say_assumed(flags["weights"], flags["arch"])
@@ -43,5 +47,8 @@ def command(as_json: bool, **flags: Any) -> None:
         result = upscale(**flags, progress=progress)
     if as_json:
         print_json(result)
-    else:
-        click.echo(f"Enlarged x{result.scale}. Wrote {few(result.outputs + result.comparisons)}.")
+        return
+    done = f"Enlarged x{result.scale}." if result.scale > 1 else "Restored at the same size."
+    click.echo(f"{done} Wrote {few(result.outputs + result.comparisons)}.")
+    if result.scale == 1 and result.comparisons:
+        click.echo("A comparison has the input on the left.")

@@ -15,7 +15,8 @@ from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
 from srdata.models.shapes import State
 
-FORMAT, VERSION = "srdata-checkpoint", 1
+FORMAT = "srdata-checkpoint"
+VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
 
 
@@ -38,7 +39,10 @@ class Weights:
             return list(self.fields["scales"])
         shuffled = self.state.get("last_part.0.weight"), self.state.get("first_part.0.weight")
         if shuffled[0] is not None and shuffled[1] is not None and shuffled[1].ndim == 4:
-            return [math.isqrt(len(shuffled[0]) // shuffled[1].shape[1])]
+            scale = math.isqrt(len(shuffled[0]) // shuffled[1].shape[1])
+            return (
+                [scale] if scale > 1 else []
+            )  # A network for upsampled inputs keeps the size too.
         return []
 
     def load_into(self, module: torch.nn.Module) -> None:
@@ -87,19 +91,25 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
         raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
     require_form(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
     for key, sound in (
-        ("version", fields["version"] == VERSION),
+        ("version", fields["version"] >= _version_for(fields["scales"])),
         ("arch", fields["arch"] in ARCHITECTURES),
-        ("scales", min(fields["scales"], default=0) >= 2),
+        ("scales", min(fields["scales"], default=0) >= 1),
     ):
         if not sound:
             raise broken(path, f"{key} cannot be {fields[key]!r}")
     return fields
 
 
+def _version_for(scales: list[int]) -> int:
+    """A reader of version 1 would report scale 1 as damage, and not ask for an upgrade."""
+    return 2 if 1 in scales else 1
+
+
 def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> None:
     """``fields`` holds only tensors and plain values, so that ``weights_only=True`` loads it."""
+    version = _version_for(fields["scales"])
     try:
-        torch.save({"format": FORMAT, "version": VERSION, **fields}, file)
+        torch.save({"format": FORMAT, "version": version, **fields}, file)
     except RuntimeError as error:  # How torch reports a full disk.
         raise SRDataError(f"Cannot write {path} ({error}). Free some disk space.") from error
     file.flush()

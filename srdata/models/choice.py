@@ -10,7 +10,7 @@ from srdata.base.options import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
 from srdata.models.factory import from_factory
-from srdata.models.needs import needs_of
+from srdata.models.needs import needs_of, require_same_task
 from srdata.models.recognition import recognise
 from srdata.models.running import as_enlarger, choose_device
 from srdata.pixels.enlarger import Enlarger
@@ -60,6 +60,7 @@ class ModelChoice:
         return [scale] if scale else []
 
     def at(self, scale: int) -> Enlarger:
+        require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         if callable(self._model):  # It stays on its own device.
             return as_enlarger(self._model, self.name, scale)
         if self._ours:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from srdata.base.wording import few
+from srdata.errors import SRDataError
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -20,3 +23,17 @@ class Needs:
 def needs_of(model: object) -> Needs:
     needs = getattr(model, "needs", None)
     return needs if isinstance(needs, Needs) else Needs()
+
+
+def require_same_task(name: str, known: list[int], scale: int) -> None:
+    """Refuse to enlarge with a model for scale 1, or the reverse. Its shapes may allow either."""
+    if known == [1] and scale != 1:
+        raise SRDataError(
+            f"{name} is for scale 1, as in denoising, and cannot enlarge by {scale}. "
+            f"Use it at --scale 1, or train a network at scale {scale}."
+        )
+    if scale == 1 and known and 1 not in known:
+        raise SRDataError(
+            f"{name} enlarges by {few(known)}, and is not for scale 1. "
+            f"Use it at --scale {known[0]}, or train a network at scale 1."
+        )

@@ -17,13 +17,16 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
 
 
 class Network(nn.Module):
-    """``scale`` is the enlargement that the weights are for. SRCNN's may be unknown."""
+    """``scale`` is the enlargement that the weights are for. SRCNN's may be unknown.
+
+    At scale 1 the output has the size of the input, as for denoising and deblurring.
+    """
 
     upsampled = False  #: Whether the input is already enlarged by bicubic.
 
     def __init__(self, scale: int | None, channels: int) -> None:
         super().__init__()
-        self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 2)
+        self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 1)
         self.channels = whole_number("channels", channels, 1)
 
     @property
@@ -102,7 +105,7 @@ ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
 def build(arch: str, scale: int | None, channels: int) -> Network:
     if one_of("--arch", arch, ARCHITECTURES).startswith("srcnn"):
         return SRCNN(scale, channels=channels, kernels=(9, 1 if arch == "srcnn-915" else 5, 5))
-    scale = whole_number("scale", scale, 2)
+    scale = whole_number("scale", scale, 1)
     if arch == "fsrcnn":
         return FSRCNN(scale, channels=channels)
     return ESPCN(scale, channels=channels, activation="relu" if arch == "espcn-relu" else "tanh")

@@ -10,6 +10,7 @@ from srdata.base.wording import count, few
 from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights, read_weights
 from srdata.models.integrity import broken
+from srdata.models.needs import require_same_task
 from srdata.models.networks import ARCHITECTURES, Network, build
 from srdata.models.shapes import Match, find_networks
 
@@ -33,7 +34,13 @@ class Recognised:
         known = self.scales
         if scale is None and not known and self.arch == "fsrcnn":
             raise OptionError(f"{self.path} does not record its scale. Give it with --scale.")
+        if self.match.scale == 1 and not known and scale != 1:
+            raise SRDataError(
+                f"{self.path} has the layers of an ESPCN that does not enlarge. If it is one, as "
+                f"for denoising, give --scale 1. {_OWN_NETWORK}"
+            )
         if scale is not None and known and scale not in known:
+            require_same_task(self.path, known, scale)
             if not self.arch.startswith("srcnn"):
                 raise SRDataError(
                     f"{self.path} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}."
@@ -51,8 +58,9 @@ def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None
     """Return the network in a checkpoint or a state dict, on the CPU and in eval mode.
 
     It is recognised by the shapes of its layers, and a warning says what that assumes. A bare
-    FSRCNN needs ``scale``: its shapes are the same at every scale. ``arch`` names the network, as
-    for ``train``; an ESPCN that was trained with ReLU needs ``arch="espcn-relu"``.
+    FSRCNN needs ``scale``: its shapes are the same at every scale. So does a bare ESPCN at scale 1.
+    ``arch`` names the network, as for ``train``; an ESPCN that was trained with ReLU needs
+    ``arch="espcn-relu"``.
     """
     return recognise(read_weights(weights), arch).network(scale)
 
@@ -70,7 +78,8 @@ def recognise(weights: Weights, arch: str | None) -> Recognised:
     if match.arch == "espcn" and arch is None and not renamed:
         note = f"{path} does not record its activation, so tanh is assumed. {_IF_RELU}"
     warning = f"{path}: {' '.join(remarks)}" if remarks else ""
-    scales = [match.scale] if match.scale else []
+    # Layers that keep the size may be for upsampled inputs, so they do not show scale 1.
+    scales = [match.scale] if match.scale and match.scale > 1 else []
     return Recognised(path, arch or match.arch, scales, match, warning, note)
 
 
@@ -101,6 +110,7 @@ def _only_match(weights: Weights, arch: str | None) -> Match:
         raise SRDataError(
             f"{path} does not fit --arch {arch}: it holds {_listed(found)}. Leave out --arch."
         )
+    fitting = [match for match in fitting if match.scale != 1] or fitting
     if len(fitting) > 1:
         differ = len({match.arch for match in fitting}) > 1
         raise SRDataError(

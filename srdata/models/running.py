@@ -57,9 +57,10 @@ def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> 
             if shape == (channels, _PROBE * ratio, _PROBE * ratio):
                 return Enlarger(name, run, scale, channels, ratio == 1, halo)
         failures.append(f"{name} turns {(channels, _PROBE, _PROBE)} into {shape}.")
+    larger = f" or to {scale} times that" if scale > 1 else ""
     raise SRDataError(
-        f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size or to {scale} times "
-        f"that. Check --scale and its padding.{bullets(failures)}"
+        f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size{larger}. "
+        f"Check --scale and its padding.{bullets(failures)}"
     )
 
 

@@ -67,7 +67,7 @@ def _match(tensors: State) -> Match | None:
     for filters, channels, side, _ in kernels:
         for arch in _FIRST_LAYERS.get((filters, side), ()):
             shuffled = max((shape[0] for shape in kernels if shape[1:] == (32, 3, 3)), default=0)
-            scale = max(2, math.isqrt(shuffled // channels))
+            scale = max(1, math.isqrt(shuffled // channels))
             with torch.random.fork_rng(devices=[]):
                 ours = build(arch, scale, channels).state_dict()
             if keys := _keys_for(ours, tensors):

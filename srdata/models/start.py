@@ -1,4 +1,4 @@
-"""Initial weights with which a network begins as bicubic interpolation.
+"""Initial weights with which a network begins as bicubic interpolation, or at scale 1 as a copy.
 
 From the papers' random start, the first minutes of training go to learning to copy the picture.
 Here one channel of each layer carries it through, and the rest start at random but silent.

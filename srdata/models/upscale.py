@@ -51,6 +51,7 @@ def upscale(
     ``arch`` names their network, where the shapes do not show it.
     ``tile`` is the side of the input pieces that the network sees; 0 is the whole image.
     ``compare`` also writes NAME_compare, with bicubic on the left and the network on the right.
+    At scale 1 the size is kept, as for denoising, and the left is the input itself.
     Without ``force``, only earlier results that are unchanged and not write-protected are replaced.
     """
     choice, decoder = ModelChoice(None, weights, device, arch), Decoder(white_level, max_pixels)
@@ -90,7 +91,7 @@ def _choose_scale(scale: int | None, known: list[int], weights: PathLike) -> int
         if len(known) != 1:
             raise OptionError(f"{weights} does not record one scale. Give it with --scale.")
         return known[0]
-    if whole_number("--scale", scale, 2) > _MAX_SCALE and scale not in known:
+    if whole_number("--scale", scale, 1) > _MAX_SCALE and scale not in known:
         raise OptionError(
             f"--scale must be at most {_MAX_SCALE}, not {scale}: it is a factor, not a size in "
             f"pixels. Give the scale that {weights} was trained at: {few(known) or 'often 2 to 4'}."
