@@ -31,7 +31,9 @@ from srdata.scoring.tables import FORMATS
 @click.option(
     "--color", type=click.Choice(COLORS), default="y", show_default=True, help="What is scored."
 )
-@click.option("--shave", type=int, help="Pixels left out on each side.  [default: the scale]")
+@click.option(
+    "--shave", type=int, help="Pixels left out on each side.  [default: the scale; 0 at scale 1]"
+)
 @click.option(
     "--format",
     "style",
@@ -53,7 +55,7 @@ def command(
     """Print PSNR and SSIM as the papers compute them, beside bicubic.
 
     A SET is a folder of images or a file from `prepare --eval`. With none, the bundled samples are
-    used.
+    used. At scale 1, as for denoising, the baseline is the input itself.
     """
     if not sets:
         click.echo("No SET given, so using the bundled sample images.", err=True)

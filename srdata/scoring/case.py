@@ -84,7 +84,7 @@ class Case:
         return luma[None], to_255(recolour(to_depth(hr, 255, np.uint8), "y", self.grey))
 
     def bicubic(self, color: str) -> tuple[Array, Array]:
-        """Return LR enlarged by bicubic, and HR, in 8 bits."""
+        """Return LR enlarged by bicubic, which at scale 1 is LR itself, and HR, in 8 bits."""
         lr, hr = self.pair(color, upsampled=True, dtype="uint8")
         return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
 

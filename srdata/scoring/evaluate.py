@@ -39,6 +39,9 @@ def evaluate(
     or "package.module:factory". A trial call shows whether it takes Y or RGB, and a small or an
     upsampled input. A callable stays on its own device; ``device`` is for one that we load.
     ``scale`` defaults to that of the weights or of each file, and ``shave`` to the scale.
+
+    At scale 1 the baseline is the input itself, and no border is shaved. A folder has no inputs
+    there, so it serves only to score ``results_dir``, with no baseline.
     """
     paths = [str(sample_images("eval"))] if sets is None else as_paths(sets, "The test sets")
     given = [] if scale is None else as_list(scale)
@@ -52,7 +55,11 @@ def evaluate(
     if sets is None and not scales:
         scales = (3,)
     reading = Reading(
-        Decoder(white_level, max_pixels), keys, value_range, Filter.of(include, exclude)
+        Decoder(white_level, max_pixels),
+        keys,
+        value_range,
+        Filter.of(include, exclude),
+        bool(given),
     )
     scorer = Scorer(paths, scales, reading, color, shave)
     return scorer.score(

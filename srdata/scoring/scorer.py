@@ -47,7 +47,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The rows, bicubic first for each set and scale, and their protocol in words."""
+    """The rows, the baseline first for each set and scale, and their protocol in words."""
 
     rows: list[Row]
     protocol: str
@@ -60,6 +60,11 @@ class Evaluation:
 
     def __getitem__(self, index: int) -> Row:
         return self.rows[index]
+
+
+def baseline_name(scale: int) -> str:
+    """Name the row that shows what a method has to beat."""
+    return "input" if scale == 1 else "bicubic"
 
 
 class Scorer:
@@ -91,29 +96,48 @@ class Scorer:
         results_dir: str | None = None,
         progress: Progress | None = None,
     ) -> Evaluation:
+        for _, images, scale in self._tasks:
+            if (cause := images.missing_inputs(scale)) and (model_for or not results_dir):
+                raise SRDataError(cause)
         models = {scale: model_for(scale) for _, _, scale in self._tasks} if model_for else {}
         results = self._find_results(results_dir) if results_dir else [None] * len(self._tasks)
         total, done = sum(len(images.sizes(scale)) for _, images, scale in self._tasks), 0
-        rows = []
+        rows, hides_colour = [], False
         for (dataset, images, scale), theirs in zip(self._tasks, results, strict=True):
-            scores = defaultdict(list)
+            scores, model = defaultdict(list), models.get(scale)
+            has_inputs = not images.missing_inputs(scale)
             with theirs.notes if theirs else nullcontext():
                 for place, case in enumerate(images.cases(scale)):
-                    for method, score in self._scores(case, models.get(scale), theirs, place):
+                    for method, score in self._scores(case, has_inputs, model, theirs, place):
                         scores[method].append(score)
+                    hides_colour |= self._hides_colour(case)
                     done += 1
                     if progress:
                         progress(done, total)
             for method, each in scores.items():
                 means = fmean(s.psnr for s in each), fmean(s.ssim for s in each)
                 rows.append(Row(dataset, scale, method, *means, each))
-        border = "as many pixels as the scale" if self._shave is None else f"{self._shave} pixels"
-        protocol = (
+        return Evaluation(rows, self._protocol(hides_colour))
+
+    def _hides_colour(self, case: Case) -> bool:
+        """Super-resolution is scored on Y by custom, but colour denoising on RGB."""
+        return case.scale == 1 and self._color == "y" and case.native != "y" and not case.grey
+
+    def _protocol(self, hides_colour: bool) -> str:
+        scales = {scale for _, _, scale in self._tasks}
+        if self._shave is not None:
+            border = f"less {self._shave} pixels on each side"
+        elif scales == {1}:
+            border = "with no border left out"
+        else:
+            border = "less as many pixels as the scale on each side"
+            border += " (none at x1)" * (1 in scales)
+        return (
             f"PSNR (dB) / SSIM on {'Y (BT.601)' if self._color == 'y' else 'RGB'}, rounded to "
-            f"8 bits, less {border} on each side, averaged over images. "
-            "SSIM: 11x11 Gaussian window, sigma 1.5."
+            f"8 bits, {border}, averaged over images. SSIM: 11x11 Gaussian window, sigma 1.5."
+            + " Y leaves out errors of colour; to count them, score with --color rgb."
+            * hides_colour
         )
-        return Evaluation(rows, protocol)
 
     def _find_results(self, folder: str) -> Sequence[Results | None]:
         results = [
@@ -129,14 +153,21 @@ class Scorer:
         return results
 
     def _scores(
-        self, case: Case, model: Enlarger | None, results: Results | None, place: int
+        self,
+        case: Case,
+        has_input: bool,
+        model: Enlarger | None,
+        results: Results | None,
+        place: int,
     ) -> Iterator[tuple[str, ImageScore]]:
         if results and results.multiple != case.scale:
             case = case.cut_to(results.multiple)
         plain, truth = case.bicubic(self._color)
-        yield "bicubic", self._compare(case, plain, truth)
+        methods = []
+        if has_input:
+            methods.append(baseline_name(case.scale))
+            yield methods[-1], self._compare(case, plain, truth)
         del plain
-        methods = ["bicubic"]
         if model:
             methods.append(_unused(model.name, methods))
             yield methods[-1], self._compare(case, self._run(model, case), truth)
@@ -154,12 +185,14 @@ class Scorer:
         return recolour(output, self._color, case.grey)
 
     def _compare(self, case: Case, output: Array, truth: Array) -> ImageScore:
-        shave = case.scale if self._shave is None else self._shave
+        usual = 0 if case.scale == 1 else case.scale  # Papers on denoising leave out no border.
+        shave = usual if self._shave is None else self._shave
         try:
             values = [f(output[None], truth[None], shave=shave) for f in (psnr, ssim)]
         except OptionError as error:
             flag = "--scale or --shave" if self._shave is None else "--shave"
-            raise SRDataError(f"{case.name}: {error} Lower {flag}, or remove it.") from error
+            way_out = f"Lower {flag}, or remove it." if shave else "Remove it."
+            raise SRDataError(f"{case.name}: {error} {way_out}") from error
         return ImageScore(case.name, *values)
 
 

@@ -29,19 +29,23 @@ _ROUNDING = 0.55
 
 
 class Reading(NamedTuple):
-    """How images are chosen and decoded, and how another tool's file is to be understood."""
+    """How images are chosen and decoded, and how another tool's file is to be understood.
+
+    ``scale_stated`` is False if the scale comes from a model or a training file, not from the user.
+    """
 
     decoder: Decoder = Decoder()
     keys: Sequence[str] | None = None
     value_range: ValueRange | None = None
     chosen: Filter = Filter()
+    scale_stated: bool = True
 
 
 class FolderSet:
     scales: tuple[int, ...] = ()  #: Any.
 
     def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
-        self._decoder, self._notes = reading.decoder, Notes()
+        self._path, self._decoder, self._notes = path, reading.decoder, Notes()
         found = reading.chosen.applied(
             hr_alone(find_sources(path, pairs=True), path, self._decoder), path
         )
@@ -51,6 +55,16 @@ class FolderSet:
             )
             for scale in wanted
         }
+
+    def missing_inputs(self, scale: int) -> str | None:
+        """Say why there are no inputs at ``scale``, or return None if there are."""
+        if scale > 1:
+            return None
+        return (
+            f"{self._path} gives ground truth alone, so at scale 1 each input would equal its "
+            "label. Build a file with `srdata prepare --eval --scale 1` and either --lr-dir or "
+            "--degrade, and give that instead."
+        )
 
     def sizes(self, scale: int) -> list[tuple[str, Size]]:
         """Return the name and the size of each HR image."""
@@ -83,16 +97,20 @@ class FileSet:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
         reader.require_intact()
         recipe = reader.recipe
-        if recipe is None or recipe.compat:
-            origin = "was built with --compat" if recipe else "looks like a classic script's file"
-            warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
-        elif recipe.degraded or not _has_bicubic_lr(reader, recipe):
-            warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
-        self.scales = recipe.scales if recipe else self._foreign_scale(path, wanted)
+        if (1,) not in (wanted, recipe and recipe.scales):  # Scale 1 has no bicubic tables.
+            _warn_unless_comparable(path, reader)
+        # Pairs of one size may be upsampled, so only the user can say that they are at scale 1.
+        usable = wanted if reading.scale_stated or wanted != (1,) else ()
+        self.scales = recipe.scales if recipe else self._foreign_scale(path, usable)
         if wanted and not set(wanted) & set(self.scales):
+            other = (
+                "with --lr-dir or --degrade"
+                if wanted == (1,)
+                else "or evaluate on the folder of images"
+            )
             raise SRDataError(
                 f"{path} was built at scale {few(self.scales)}, not {few(wanted)}. "
-                "Prepare it at that scale, or evaluate on the folder of images."
+                f"Prepare it at that scale, {other}."
             )
         self._names = reader.names()
         runs = reader.runs() or [Run("", "", len(reader))]
@@ -113,6 +131,9 @@ class FileSet:
             raise OptionError(f"{path} does not record its scale. Give one --scale.")
         return wanted if ratios == {1} else (int(min(ratios)),)
 
+    def missing_inputs(self, scale: int) -> str | None:
+        return None
+
     def _indices(self, scale: int) -> list[int]:
         return [index for index, value in enumerate(self._scale_of) if value == scale]
 
@@ -127,6 +148,15 @@ class FileSet:
             stored = self._reader.pair(index, 255)
             self._reader.files[0].release()
             yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
+
+
+def _warn_unless_comparable(path: str, reader: Reader) -> None:
+    recipe = reader.recipe
+    if recipe is None or recipe.compat:
+        origin = "was built with --compat" if recipe else "looks like a classic script's file"
+        warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
+    elif recipe.degraded or not _has_bicubic_lr(reader, recipe):
+        warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
 
 
 def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
