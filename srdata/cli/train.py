@@ -50,7 +50,7 @@ def command(as_json: bool, **flags: Any) -> None:
     def report(row: "Epoch") -> None:
         line = f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
         if row.psnr is not None:
-            line += f"  PSNR {row.psnr:.2f} dB (bicubic {row.bicubic_psnr:.2f})"
+            line += f"  PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})"
             line += f" on {count(row.images or 0, 'image')}"
         click.echo(line, err=as_json)
 

@@ -44,12 +44,13 @@ def _remedy(lr: Shape, output: Shape, label: Shape) -> str:
         return f"Prepare with --color {'rgb' if output[1] == 3 else 'y'}, or change its last layer."
     ratio = -(-output[-1] // lr[-1])
     lost = ratio * lr[-1] - output[-1]
-    flags = []
+    flags, aside = [], ""
     if ratio != -(-label[-1] // lr[-1]):
         small = f"--preset {'edsr' if label[1] == 3 else 'fsrcnn (or espcn)'} --scale {ratio}"
         flags.append("--preset srcnn (or vdsr)" if ratio == 1 else small)
+        aside = " A network for denoising needs --scale 1 instead." if ratio == 1 else ""
     if lost % 2:
         return f"It loses {lost} pixels, which no even border matches. Check its padding."
     if lost or not flags:
         flags.append(f"--label-border {lost // 2}")
-    return f"Prepare with {' '.join(flags)}{', or pad its convolutions' * bool(lost)}."
+    return f"Prepare with {' '.join(flags)}{', or pad its convolutions' * bool(lost)}.{aside}"

@@ -28,7 +28,8 @@ def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None)
     lr, hr = reader.shapes(0)
     if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
         return (hr[1] // lr[1],)
-    if eval_file is not None and (known := open_set(os.fspath(eval_file), (), Reading()).scales):
+    known = () if eval_file is None else open_set(os.fspath(eval_file), (), Reading()).scales
+    if known and 1 not in known:  # Pairs of one size are as likely to be upsampled as to be x1.
         return known[:1]
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
 
@@ -52,15 +53,24 @@ def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
     return network
 
 
-def require_fit(network: Network, dataset: H5PatchDataset, reader: Reader) -> None:
+def require_fit(
+    network: Network, scales: tuple[int, ...], dataset: H5PatchDataset, reader: Reader
+) -> None:
     """Run ``check`` on the network as the loss will see it."""
-    _, hr = reader.shapes(0)
+    lr, hr = reader.shapes(0)
+    if network.scale == 1 and len(scales) > 1 and not network.upsampled:
+        raise OptionError(
+            f"{reader.path} holds scales {few(scales)}, and {type(network).__name__} serves only "
+            "one. Use --arch srcnn, or a file with one scale."
+        )
 
     def less_its_border(batch: torch.Tensor) -> torch.Tensor:
         return cropped_to(network(batch), hr)
 
     # Cropping would hide that the network takes the wrong kind of input.
     right_input = network.upsampled == _is_upsampled(reader)
+    if network.scale == 1:  # A small input and an upsampled one are then the same.
+        right_input = hr[1] <= lr[1]
     check(dataset, less_its_border if right_input else network, tolerance=OVERSHOOT)
 
 

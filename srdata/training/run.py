@@ -66,9 +66,9 @@ def train(
     """Train on ``h5_file``, and write last.pt, best.pt and log.csv to ``output_dir``.
 
     It stops after ``epochs`` in all or ``minutes`` in this call, whichever comes first; with
-    neither, after ten epochs. ``eval_file`` is an eval file or a folder. ``scale`` is needed only
-    where another tool's file does not show it; ``keys`` and ``value_range`` describe such a
-    file. Under ``torchrun``, ``batch_size`` is for each rank.
+    neither, after ten epochs. ``eval_file`` is an eval file or, above scale 1, a folder. ``scale``
+    is needed only where another tool's file does not show it; ``keys`` and ``value_range``
+    describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
     """
     epochs, seconds = _limits(epochs, minutes)
     rate = real_number("--learning-rate", learning_rate, 1e-12)
@@ -79,8 +79,9 @@ def train(
 
     scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)
-    require_fit(network, dataset, reader)
-    score = None if eval_file is None else _scoring(eval_file, scales, arch, network)
+    require_fit(network, scales, dataset, reader)
+    reading = Reading(scale_stated=scale is not None)
+    score = None if eval_file is None else _scoring(eval_file, reading, scales, arch, network)
 
     folder = RunFolder(Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser())
     settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
@@ -107,15 +108,19 @@ def _limits(epochs: int | None, minutes: float | None) -> tuple[int, float]:
 
 
 def _scoring(
-    eval_file: PathLike, scales: tuple[int, ...], arch: str, network: torch.nn.Module
+    eval_file: PathLike,
+    reading: Reading,
+    scales: tuple[int, ...],
+    arch: str,
+    network: torch.nn.Module,
 ) -> Score:
-    scorer = Scorer([os.fspath(eval_file)], scales, Reading())
+    scorer = Scorer([os.fspath(eval_file)], scales, reading)
 
     def score(model: torch.nn.Module) -> tuple[float, float, int]:
         rows = scorer.score(partial(as_enlarger, model, arch))
         ours = fmean(row.psnr for row in rows if row.method == arch)
-        bicubic = fmean(row.psnr for row in rows if row.method == "bicubic")
-        return ours, bicubic, max(row.images for row in rows)
+        baseline = fmean(row.psnr for row in rows if row.method != arch)
+        return ours, baseline, max(row.images for row in rows)
 
     score(network)  # An eval file that does not fit should fail now, not after an epoch.
     return score

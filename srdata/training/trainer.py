@@ -17,19 +17,23 @@ from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights
 from srdata.models.integrity import require_form
+from srdata.scoring.scorer import baseline_name
 from srdata.training.folder import RunFolder
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
 _AVERAGE_EVERY = 8
 
-#: Gives a network's PSNR on the eval file, bicubic's, and the number of images.
+#: Gives a network's PSNR on the eval file, the baseline's, and the number of images.
 Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float, int]]
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """A row of log.csv. ``epoch`` has a fraction if time ran out; ``loss`` is its mean MSE."""
+    """A row of log.csv. ``epoch`` has a fraction if time ran out; ``loss`` is its mean MSE.
+
+    ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input".
+    """
 
     epoch: float
     steps: int
@@ -38,6 +42,7 @@ class Epoch:
     psnr: float | None
     bicubic_psnr: float | None
     images: int | None = field(default=None, compare=False)  #: Scored just now. It is not logged.
+    baseline: str = field(default="bicubic", compare=False)
 
 
 _LOGGED = [column.name for column in fields(Epoch) if column.compare]
@@ -75,6 +80,7 @@ class Trainer:
         self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
         self.leads = not shared or dist.get_rank() == 0
         self._folder = folder
+        self._baseline = " and ".join(dict.fromkeys(map(baseline_name, facts["scales"])))
         self.steps = 0
         self.log: list[Epoch] = []
         self._losses = torch.zeros((), device=next(network.parameters()).device)
@@ -115,6 +121,7 @@ class Trainer:
             psnr,
             bicubic,
             images,
+            self._baseline,
         )
         self.log.append(row)
         self._losses.zero_()
@@ -173,7 +180,10 @@ class Trainer:
         self._optimizer.load_state_dict(adam)
         self._losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
-        self.log = [Epoch(*(row[name] for name in _LOGGED)) for row in training["log"]]
+        self.log = [
+            Epoch(**{name: row[name] for name in _LOGGED}, baseline=self._baseline)
+            for row in training["log"]
+        ]
 
     def _saved_form(self) -> dict[str, Any]:
         moments = {
@@ -195,5 +205,6 @@ class Trainer:
         if scored and max(scored, key=attrgetter("psnr")).steps == self.steps:
             self._folder.save_best(self._result())
         text = io.StringIO()
-        csv.writer(text).writerows([_LOGGED, *(_logged(row).values() for row in self.log)])
+        columns = _LOGGED if self._baseline == "bicubic" else [*_LOGGED, "baseline"]
+        csv.writer(text).writerows([columns, *map(attrgetter(*columns), self.log)])
         self._folder.save_log(text.getvalue())
