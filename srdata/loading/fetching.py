@@ -18,7 +18,6 @@ from srdata.loading.epochs import Serving, serving
 from srdata.loading.live import OnDevice, OnThreads
 from srdata.loading.nesting import Nest
 from srdata.loading.pairs import Pairs
-from srdata.loading.ranks import cores_of_this_rank
 from srdata.loading.sampler import Picks
 from srdata.pixels.levels import Array
 
@@ -104,7 +103,7 @@ class Fetcher:
             return (plain and self._resident) or pairs
         if plain and self._device.type in CHAIN_DEVICES:
             return OnDevice(pairs, self._device)
-        return OnThreads(pairs, self._jobs or cores_of_this_rank())
+        return OnThreads(pairs, self._jobs)
 
     @cached_property
     def _resident(self) -> DevicePlanes | None:

@@ -14,18 +14,20 @@ from srdata.degradations.on_device.patches import make_pairs
 from srdata.degradations.on_device.running import VALUES_AT_ONCE
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
+from srdata.loading.ranks import cores_of_this_rank
 from srdata.pixels.levels import Array
 from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter, Pair
 
 _VALUES_IN_A_TASK = 1 << 19
+_VALUES_FOR_A_THREAD = 12_000  # Smaller labels are mostly Python's work, which threads only slow.
 _MARGINS = 1.7  # About how much larger a window is than its label.
 
 
 class OnThreads:
     """Threads take a few pairs each, and work a batch or two ahead of the training step."""
 
-    def __init__(self, pairs: Pairs, jobs: int) -> None:
+    def __init__(self, pairs: Pairs, jobs: int | None) -> None:
         self._pairs, self._jobs = pairs, jobs
 
     def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
@@ -42,8 +44,9 @@ class OnThreads:
         def make(rows: slice) -> Pair:
             return self._pairs.reader.batch(in_file[rows], jitter.of(rows))
 
+        jobs = self._jobs or min(cores_of_this_rank(), max(1, values // _VALUES_FOR_A_THREAD))
         ahead = 2 * -(-size // step)
-        with closing(ordered_map(make, tasks, self._jobs, lambda _: step * values, ahead)) as made:
+        with closing(ordered_map(make, tasks, jobs, lambda _: step * values, ahead)) as made:
             for length in lengths:
                 lr, hr = map(np.concatenate, zip(*islice(made, -(-length // step)), strict=True))
                 yield torch.from_numpy(lr), torch.from_numpy(hr)

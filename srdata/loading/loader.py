@@ -38,7 +38,7 @@ class PatchLoader:
         num_samples: The pairs in an epoch, over all ranks. By default, the dataset's length.
         weights: Each file's share of those pairs, for a dataset that joins several.
         distributed: False gives this process every pair, whatever its rank.
-        jobs: Threads for a live chain. By default, this rank's share of the usable cores.
+        jobs: Threads for a live chain. By default, as many of this rank's cores as help.
 
     Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
     ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset`` they get every image, once.
