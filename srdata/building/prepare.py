@@ -204,7 +204,7 @@ def _room_needed(recipe: Recipe) -> str:
     scale, patch = recipe.scales[0], 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
     side = math.ceil(patch / scale) * scale
     flags = []
-    if side == scale or not recipe.upsampled:
+    if scale > 1 and (side == scale or not recipe.upsampled):
         flags.append("--scale")
     if side > scale:
         flags.append("--patch-size")

@@ -52,6 +52,8 @@ class _Preset(NamedTuple):
     random_crop: bool = False
 
 
+# The paper has no scale 1, at which a patch of 6 pixels would be all border.
+_FSRCNN_GRIDS = {1: (24, 12), 2: (10, 2), 3: (7, 3)}
 _AUGMENTATION = ("with_aug", "aug_factors", "aug_rotations", "aug_flip")
 _PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATION)
 _NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", "min_std")
@@ -60,7 +62,7 @@ _NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", 
 def _preset(name: str, scale: int) -> _Preset:
     return {
         "srcnn": _Preset("y", True, 33, 14),
-        "fsrcnn": _Preset("y", False, {2: 10, 3: 7}.get(scale, 6), scale),
+        "fsrcnn": _Preset("y", False, *_FSRCNN_GRIDS.get(scale, (6, scale))),
         "espcn": _Preset("y", False, 17, 13),
         "vdsr": _Preset("y", True, 41, 41),
         "edsr": _Preset("rgb", False, 48, 48),

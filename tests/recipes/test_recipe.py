@@ -62,3 +62,10 @@ def test_scale_one_needs_inputs_that_differ_from_their_labels(images):
     assert noisy.lr_shape == noisy.hr_shape == (3, 48, 48)
     assert noisy.format_version == 2
     assert srdata.prepare(images, "x2.h5", scale=2, noise=25).format_version == 1
+
+
+def test_scale_one_has_its_own_fsrcnn_patch_and_advice(images):
+    built = srdata.prepare(images, "a.h5", scale=1, preset="fsrcnn", noise=5)
+    assert built.lr_shape == (1, 24, 24)
+    with pytest.raises(srdata.SRDataError, match="Lower --patch-size, or"):
+        srdata.prepare(images, "a.h5", scale=1, preset="edsr", noise=5, patch_size=500)
