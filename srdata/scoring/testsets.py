@@ -175,8 +175,19 @@ def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
 
 
 def open_set(path: str, scales: tuple[int, ...], reading: Reading) -> FolderSet | FileSet:
-    if os.path.isfile(path) and os.access(path, os.R_OK):
-        with open(path, "rb") as file:
-            if file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5"):
-                return FileSet(path, scales, reading)
-    return FolderSet(path, scales, reading)
+    return (FileSet if _is_prepared(path) else FolderSet)(path, scales, reading)
+
+
+def has_clean_inputs(path: str) -> bool:
+    """Whether the inputs of a test set are known to be plain bicubic."""
+    if not _is_prepared(path):
+        return True
+    recipe = open_reader(path).recipe
+    return recipe is not None and not (recipe.degraded or recipe.paired)
+
+
+def _is_prepared(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5")

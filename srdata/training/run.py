@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from srdata.base.notices import add_note
+from srdata.base.notices import add_note, warn
 from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import holding
@@ -22,7 +22,7 @@ from srdata.loading.datasets import H5PatchDataset, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.running import as_enlarger, choose_device
 from srdata.scoring.scorer import Scorer
-from srdata.scoring.testsets import Reading
+from srdata.scoring.testsets import Reading, has_clean_inputs
 from srdata.store.reader import Reader, ValueRange
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
 from srdata.training.folder import RunFolder
@@ -74,7 +74,7 @@ def train(
     rate = real_number("--learning-rate", learning_rate, 1e-12)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     paths = as_paths(h5_file, "The training file")
-    dataset = H5PatchDataset(paths, keys=keys, value_range=value_range)
+    dataset = H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
     reader = reader_of(dataset)
 
     scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
@@ -82,6 +82,8 @@ def train(
     require_fit(network, scales, dataset, reader)
     reading = Reading(scale_stated=scale is not None)
     score = None if eval_file is None else _scoring(eval_file, reading, scales, arch, network)
+    if eval_file is not None and reader.live:
+        _warn_of_clean_inputs(eval_file)
 
     folder = RunFolder(Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser())
     settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
@@ -124,6 +126,14 @@ def _scoring(
 
     score(network)  # An eval file that does not fit should fail now, not after an epoch.
     return score
+
+
+def _warn_of_clean_inputs(eval_file: PathLike) -> None:
+    if has_clean_inputs(os.fspath(eval_file)):
+        warn(
+            f"Training inputs are degraded, but those of {eval_file} are clean, so best.pt is "
+            "chosen for another task. Build an eval file with `srdata prepare --eval --degrade`."
+        )
 
 
 def _checkpoint_facts(arch: str, scales: tuple[int, ...], reader: Reader) -> dict[str, Any]:

@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+import srdata
+from srdata import SRDataWarning
+
+LIVE = {"preset": "realesrgan", "scale": 2, "patch_size": 12, "stride": 12}
+
+
+def test_a_run_on_a_live_chain_resumes_exactly(images):
+    srdata.prepare(images, "a.h5", **LIVE)
+    whole = srdata.train("a.h5", epochs=2, output_dir="whole", device="cpu")
+    srdata.train("a.h5", epochs=1, output_dir="parts", device="cpu")
+    parts = srdata.train("a.h5", epochs=2, output_dir="parts", device="cpu", resume=True)
+    weights = [srdata.models.load(run.last).state_dict() for run in (whole, parts)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_validating_a_live_chain_on_clean_inputs_draws_a_warning(images):
+    srdata.prepare(images, "a.h5", **LIVE)
+    with pytest.warns(SRDataWarning, match="best.pt is chosen for another task"):
+        srdata.train("a.h5", epochs=1, eval_file=images, output_dir="clean")
+    srdata.prepare(images, "frozen.h5", preset="realesrgan", scale=2, eval=True)
+    with pytest.warns(SRDataWarning, match="bicubic tables do not apply"):
+        assert srdata.train("a.h5", epochs=1, eval_file="frozen.h5", output_dir="frozen").best
