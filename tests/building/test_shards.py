@@ -197,3 +197,12 @@ def test_offsets_past_four_gigabytes_and_counts_past_two_billion(monkeypatch):
         assert (dataset.locate(-2).y, dataset.locate(-2).x) == (side - 2, side - 2)
         assert next(iter(srdata.PatchLoader(dataset, 64, shuffle=True)))[1].shape == (64, 1, 2, 2)
     os.remove("sparse.h5")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_dask_builds_a_file_with_a_chain(images):
+    options = {"preset": "realesrgan", "scale": 2, "patch_size": 16}
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as cluster:
+        srdata.prepare(images, "dask.h5", scheduler=cluster.scheduler_address, **options)
+    srdata.prepare(images, "here.h5", **options)
+    assert Path("dask.h5").read_bytes() == Path("here.h5").read_bytes()

@@ -46,3 +46,23 @@ def test_a_version_1_checkpoint_gives_its_output():
     with np.load(V1 / "expected.npz") as expected, torch.no_grad():
         output = srdata.models.load(V1 / "checkpoint.pt")(torch.tensor(expected["network_input"]))
         np.testing.assert_allclose(output, expected["network_output"], atol=1e-5)
+
+
+V2 = DATA / "v2"
+V2_FILES = json.loads((V2 / "files.json").read_text())
+
+
+@pytest.mark.parametrize("name", V2_FILES)
+def test_a_version_2_file_opens_whole_and_draws_the_same(name):
+    path, facts = V2 / f"{name}.h5", V2_FILES[name]
+    assert (srdata.info(path).format_version, srdata.verify(path).ok) == (2, True)
+    kind = srdata.H5EvalDataset if facts["options"].get("eval") else srdata.H5PatchDataset
+    dataset = kind(path)
+    lr, hr = (torch.cat([t.flatten() for t in side]) * 255 for side in zip(*dataset, strict=True))
+    assert [getattr(dataset.locate(i), "draws", None) for i in range(len(dataset))] == facts[
+        "draws"
+    ]
+    with np.load(V2 / "expected.npz") as expected:
+        np.testing.assert_array_equal(hr.round(), expected[f"{name}_hr"])
+        # Another OpenCV or CPU may round a value the other way, and so change a JPEG block.
+        assert np.median(np.abs(lr.round().numpy() - expected[f"{name}_lr"])) == 0
