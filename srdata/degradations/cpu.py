@@ -14,6 +14,7 @@ from srdata.degradations.drawing import Drawn
 from srdata.degradations.kernels import UNSHARP, is_separable, kernel_of
 from srdata.degradations.noises import BRIGHTNESS, gaussian_table, poisson_table, random_words
 from srdata.degradations.program import Program
+from srdata.degradations.taps import taps_for
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resample import resize_to
@@ -78,8 +79,22 @@ def _resize(picture: Array, step: Drawn) -> Any:
     if method == "matlab":
         planes = resize_to(picture.transpose(2, 0, 1), (height, width), 255)
         return planes.transpose(1, 2, 0).astype(np.float32, order="C")
+    if method == "area" and (height > picture.shape[0] or width > picture.shape[1]):
+        return _enlarge_by_area(picture, (height, width))
     flag = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
     return cv2.resize(picture, (width, height), interpolation=flag[method])
+
+
+def _enlarge_by_area(picture: Array, size: tuple[int, int]) -> Array:
+    """At some sizes, such as 72 to 80, OpenCV's own takes whole rows from one pixel too early."""
+    for axis, outputs in enumerate(size):
+        places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), "area")
+        weights = weights.reshape(len(weights), -1, *[1] * (2 - axis))
+        total = picture.take(places[0, 0], axis) * weights[0]
+        for tap in range(1, len(places)):
+            total += picture.take(places[tap, 0], axis) * weights[tap]
+        picture = total
+    return picture
 
 
 def _noise(picture: Array, step: Drawn) -> Array:

@@ -96,6 +96,18 @@ def test_resizes_by_any_factor_leave_lr_within_a_tenth_of_a_pixel(degrade, metho
         assert np.abs(drift).max() < 0.1
 
 
+@pytest.mark.parametrize("small, large", [(72, 80), (36, 40), (54, 84), (20, 52), (31, 32)])
+def test_area_averages_what_each_pixel_covers_down_and_up(degrade, small, large):
+    def covering(inputs, outputs):
+        return np.eye(inputs).repeat(outputs, axis=0).reshape(outputs, inputs, inputs).mean(axis=1)
+
+    hr = np.random.default_rng(0).random((1, large, large))
+    there_and_back = covering(small, large) @ covering(large, small)
+    steps = [{"resize": {"factor": factor, "method": "area"}} for factor in (small / large, 1)]
+    expected = there_and_back @ hr @ there_and_back.T
+    np.testing.assert_allclose(degrade(steps, hr), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("grey", [False, True])
 def test_gaussian_noise_has_its_variance(degrade, grey):
     noisy = degrade([{"noise": {"sigma": 20, "grey": grey}}], np.full((3, 200, 200), 0.5))
