@@ -11,7 +11,6 @@ import torch
 from srdata.base.parallel import ordered_map
 from srdata.degradations.on_device.canvas import upload
 from srdata.degradations.on_device.patches import make_pairs
-from srdata.degradations.on_device.running import VALUES_AT_ONCE
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
 from srdata.loading.ranks import cores_of_this_rank
@@ -21,7 +20,7 @@ from srdata.store.reader import Jitter, Pair
 
 _VALUES_IN_A_TASK = 1 << 19
 _VALUES_FOR_A_THREAD = 12_000  # Smaller labels are mostly Python's work, which threads only slow.
-_MARGINS = 1.7  # About how much larger a window is than its label.
+_PAIRS_AT_ONCE, _LABEL_VALUES_AT_ONCE = 512, 1 << 25
 
 
 class OnThreads:
@@ -61,29 +60,26 @@ class OnDevice:
     def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
         assert jitter is not None
         values = math.prod(self._pairs.reader.shapes(0)[1])
-        at_once = max(1, int(VALUES_AT_ONCE / _MARGINS / values))
-        step = max(1, at_once // size) * size
+        step = max(1, min(_PAIRS_AT_ONCE, _LABEL_VALUES_AT_ONCE // values) // size) * size
         for start in range(0, len(in_file), step):
             rows = slice(start, start + step)
-            lr, hr = self._make(in_file[rows], jitter.of(rows), at_once)
+            lr, hr = self._make(in_file[rows], jitter.of(rows))
             # Copies, so that a batch which is kept or saved does not bring the others along.
             for first, second in zip(lr.split(size), hr.split(size), strict=True):  # type: ignore[no-untyped-call]
                 yield first.clone(), second.clone()
 
-    def _make(self, in_file: Array, jitter: Jitter, at_once: int) -> Sample:
+    def _make(self, in_file: Array, jitter: Jitter) -> Sample:
         joined, device = JoinedReader(self._pairs.reader.members()), self._device
         lr, hr = (
             torch.empty((len(in_file), *shape), dtype=torch.float32, device=device)
             for shape in joined.shapes(0)
         )
-        for start in range(0, len(in_file), at_once):
-            rows = slice(start, start + at_once)
-            for owner, places, local, share in joined.shares(in_file[rows], jitter.of(rows)):
-                reader, targets = joined.readers[owner], upload(places + start, device)
-                if reader.live and reader.planes and reader.recipe:
-                    made = make_pairs(reader.windows(local, share), reader.recipe.grid, device)
-                    reader.planes.file.require_uncut()
-                else:
-                    made = [upload(side, device) for side in reader.batch(local, share)]
-                lr[targets], hr[targets] = made
+        for owner, places, local, share in joined.shares(in_file, jitter):
+            reader, targets = joined.readers[owner], upload(places, device)
+            if reader.live and reader.recipe:
+                made = make_pairs(reader.windows(local, share), reader.recipe.grid, device)
+                reader.files[0].require_uncut()
+            else:
+                made = [upload(side, device) for side in reader.batch(local, share)]
+            lr[targets], hr[targets] = made
         return lr, hr

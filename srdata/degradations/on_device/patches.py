@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from srdata.degradations.on_device.canvas import Canvas, each, picked
-from srdata.degradations.on_device.running import run
+from srdata.degradations.on_device.canvas import Canvas, each, picked, upload
+from srdata.degradations.on_device.running import canvas_loads, run
 from srdata.degradations.window import Window
 from srdata.pixels.grid import WALKS, Grid
 from srdata.pixels.levels import Array, white_of
@@ -14,6 +14,14 @@ from srdata.pixels.levels import Array, white_of
 
 def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
     """Return the inputs and the labels (N, C, H, W) in [0, 1], as ``Window.pair`` makes them."""
+    shapes = np.array([window.pixels.shape for window in windows])
+    loads = list(canvas_loads(shapes[:, 1:], shapes[0, 0], [window.program for window in windows]))
+    made = [_one_load([windows[row] for row in rows], grid, device) for rows in loads]
+    places = upload(np.argsort(np.concatenate(loads)), device)
+    return [torch.cat(side)[places] for side in zip(*made, strict=True)]
+
+
+def _one_load(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
     lr, hr = run(_canvas(windows, device), [window.program for window in windows])
     turns = np.array([window.orientation for window in windows])
     lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)
@@ -28,7 +36,7 @@ def _canvas(windows: Sequence[Window], device: torch.device) -> Canvas:
     shape, pinned = (len(windows), channels, *sizes.max(axis=0).tolist()), device.type == "cuda"
     # torch does little with uint16, so those values go as int16 and are mended on arrival.
     carrier = torch.int16 if dtype == np.uint16 else getattr(torch, dtype.name)
-    staged = torch.zeros(shape, dtype=carrier, pin_memory=pinned)
+    staged = torch.zeros(shape, dtype=carrier, device="cpu", pin_memory=pinned)
     for target, window in zip(staged.numpy().view(dtype), windows, strict=True):
         target[:, : window.pixels.shape[1], : window.pixels.shape[2]] = window.pixels
     values = staged.to(device, non_blocking=pinned)

@@ -7,6 +7,7 @@ one kind take it together.
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import torch
@@ -20,8 +21,8 @@ from srdata.degradations.on_device.resizing import resize
 from srdata.degradations.program import Program
 from srdata.pixels.levels import Array
 
-#: The HR values that are worked on at once: about 50 patches of 256 pixels, with their margins.
-VALUES_AT_ONCE = 1 << 24
+#: The most values on a canvas: about 50 patches of 256 pixels, with their margins.
+VALUES_AT_ONCE = 3 << 23
 
 _TRANSFORM_STEP = 32  # Few sizes, since a transform is planned anew for each.
 
@@ -30,21 +31,34 @@ def degrade_images(
     images: torch.Tensor, programs: Sequence[Program], shape: Sequence[int]
 ) -> torch.Tensor:
     """Return the LR of ``images`` (N, C, H, W) in [0, 1], which has ``shape``."""
-    lr = images.new_empty(shape)
-    step = max(1, VALUES_AT_ONCE // images.shape[1:].numel())
-    for start in range(0, len(images), step):
-        some = images[start : start + step].float() * 255
-        sizes = np.tile(images.shape[2:], (len(some), 1))
-        done, _ = run(Canvas(some, sizes), programs[start : start + step])
-        lr[start : start + step] = done[:, :, : shape[2], : shape[3]] / 255
+    lr, sizes = images.new_empty(shape), np.tile(images.shape[2:], (len(images), 1))
+    for rows in canvas_loads(sizes, shape[1], programs):
+        chosen = upload(rows, images.device)
+        canvas = Canvas(images[chosen].float() * 255, sizes[rows])
+        done, _ = run(canvas, [programs[row] for row in rows])
+        lr[chosen] = (_corner(done, shape[2:]) / 255).to(lr.dtype)
     return lr
+
+
+def canvas_loads(sizes: Array, channels: int, programs: Sequence[Program]) -> Iterator[Array]:
+    """Yield the pictures that are to share a canvas: as many of like size as it has room for."""
+    values = np.array(list(map(_largest, sizes.tolist(), programs)), np.int64).reshape(-1, 2)
+    values = values.prod(axis=1) * channels
+    left = np.argsort(-values, kind="stable")
+    while len(left):
+        load, left = np.split(left, [max(1, VALUES_AT_ONCE // values[left[0]])])
+        yield load
+
+
+def _largest(size: Sequence[int], program: Program) -> tuple[int, int]:
+    sizes = [size, *(step.values["size"] for step in program if step.name == "resize")]
+    return max(size[0] for size in sizes), max(size[1] for size in sizes)
 
 
 @torch.no_grad()
 def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the canvases of the inputs and of the labels. All are float32, from 0 to 255."""
-    resized = [step.values["size"] for steps in programs for step in steps if step.name == "resize"]
-    height, width = np.max([hr.values.shape[2:], *resized], axis=0).tolist()
+    height, width = _largest(hr.values.shape[2:], list(chain.from_iterable(programs)))
     values = hr.values.new_zeros((*hr.values.shape[:2], height, width))
     _corner(values, hr.values.shape[2:]).copy_(hr.values)
     labels, sizes = hr.values, hr.sizes.copy()
