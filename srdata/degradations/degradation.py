@@ -39,6 +39,8 @@ class Degradation:
     """
 
     def __init__(self, steps: Sequence[Mapping[str, Any]]) -> None:
+        if isinstance(steps, (str, os.PathLike)):
+            raise OptionError(f"For a name or a file, call Degradation.load({steps!r}).")
         self._steps = parse(steps if isinstance(steps, Written) else from_python(steps))
 
     @classmethod

@@ -9,7 +9,9 @@ from srdata.pixels.levels import Array
 from srdata.pixels.resample import gaussian_radius
 
 #: The Gaussian of Real-ESRGAN's unsharp mask.
-UNSHARP = Drawn("blur", {"sigma": 8, "size": 51, "shape": "gaussian", "beta": 1})
+UNSHARP = Drawn(
+    "blur", {"sigma": 8, "size": 51, "shape": "gaussian", "beta": 1, "sigma2": -1, "angle": 0}
+)
 
 _NEGLIGIBLE = 1e-12  # Products of smaller weights would be subnormal, which is very slow.
 _SHARPEST = 1e-3
@@ -27,7 +29,7 @@ def radius_of(step: Drawn, sigmas: float = 5) -> int:
 
 def is_separable(step: Drawn) -> bool:
     values = step.values
-    return values.get("shape") == "gaussian" and values["beta"] == 1 and "angle" not in values
+    return values.get("shape") == "gaussian" and values["beta"] == 1 and values["sigma2"] < 0
 
 
 def kernel_of(step: Drawn) -> Array:
@@ -45,8 +47,8 @@ def _bell(offsets: Array, step: Drawn) -> Array:
     """``sigma`` lies along ``angle``, in degrees counter-clockwise from a row."""
     values, x, y = step.values, offsets, -offsets[:, None]
     along = max(values["sigma"], _SHARPEST)
-    across = max(values.get("sigma2", along), _SHARPEST)
-    angle = math.radians(values.get("angle", 0))
+    across = along if values["sigma2"] < 0 else max(values["sigma2"], _SHARPEST)
+    angle = math.radians(values["angle"])
     cos, sin = math.cos(angle), math.sin(angle)
     squared = (x * (cos / along) + y * (sin / along)) ** 2
     squared += (y * (cos / across) - x * (sin / across)) ** 2

@@ -44,6 +44,8 @@ def _equal_share(listed: Written, chances: list[float | None]) -> float:
     stated = sum(chance or 0 for chance in chances)
     if stated > 1 + _ROUNDING:
         raise listed.error(f"the p in one_of add up to {stated:g}. Make them 1 or less.")
+    if stated >= 1 and None in chances:
+        raise listed.error("the p in one_of leave nothing for its other steps. Lower them.")
     return max(0, 1 - stated) / max(1, chances.count(None))
 
 
@@ -93,7 +95,19 @@ def _options(name: str, given: dict[str, Written], body: Written) -> tuple[tuple
                 options.append((key, value))
         elif kind.default is None:
             raise body.error(f"{name} needs a {key}. Add it, as a number or as [low, high].")
+    _require_an_effect(dict(options), body)
     return tuple(options)
+
+
+def _require_an_effect(options: dict[str, Any], body: Written) -> None:
+    """Refuse a blur that is meant to be oblong, but whose options would not make it so."""
+    if "anisotropic" in options and ("sigma2" in options or len(set(options["sigma"])) == 1):
+        raise body.error(
+            "anisotropic draws a second sigma from the same range. Give sigma as [low, high], or "
+            "give sigma2 and angle in place of anisotropic."
+        )
+    if "angle" in options and "sigma2" not in options:
+        raise body.error("a blur has an angle only if it has a sigma2. Add one, or leave it out.")
 
 
 def _require_known(word: str, at: Written, what: str, choices: Collection[str]) -> None:

@@ -13,7 +13,8 @@ _SIZES = [7, 21]  # Their code draws from these, whatever blur_kernel_size says.
 _FAMILIES = ("", "generalized_", "plateau_")
 _KERNELS = Choice(tuple(family + kind for family in _FAMILIES for kind in ("iso", "aniso")))
 _SHARPENING = ("gt_usm", "l1_gt_usm", "percep_gt_usm", "gan_gt_usm")
-_ABOUT_DEGRADING = re.compile("blur|kernel|sinc|resize|noise|poisson|jpeg|beta[gp]")
+_ABOUT_DEGRADING = re.compile("blur|kernel|sinc|resize|noise|poisson|jpeg|beta[gp]|_order|degrad")
+_WAY_OUT = "For Real-ESRGAN's own, use the chain named realesrgan."
 
 
 def is_options_file(written: Written) -> bool:
@@ -52,6 +53,11 @@ class _Options:
         self._written, top = written, _fields(written)
         self._values = top | _fields(_fields(top.get("datasets")).get("train"))
         self._unread = set(self._values) - {"blur_kernel_size", "blur_kernel_size2"}
+        in_use = self._values.get("high_order_degradation")
+        if in_use and not self.chance("high_order_degradation"):
+            raise in_use.error(f"this file turns its degradations off. {_WAY_OUT}")
+        if not any(map(_ABOUT_DEGRADING.search, self._values)):
+            raise written.error(f"this options file has no settings for degradations. {_WAY_OUT}")
 
     def __getitem__(self, key: str) -> Written:
         if key not in self._values:
@@ -112,8 +118,8 @@ def _blurs(options: _Options, turn: str) -> list[Any]:
         {"sinc": {"cutoff": [0.2, 1], "size": [13, 21], "p": _tidy(sinc * 5 / 8)}},
     ]
     for family, sides in zip(_FAMILIES, forms, strict=True):
-        oblong = shares[f"{family}aniso"]
-        if total := shares[f"{family}iso"] + oblong:
+        oblong = shares[f"{family}aniso"] if len(set(usual["sigma"])) > 1 else 0
+        if total := shares[f"{family}iso"] + shares[f"{family}aniso"]:
             chances = {"anisotropic": _tidy(oblong / total), "p": _tidy(total / len(sides))}
             steps += [{"blur": usual | side | chances} for side in sides]
     return steps

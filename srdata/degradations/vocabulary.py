@@ -98,6 +98,8 @@ STEPS: dict[str, dict[str, Option]] = {
         "shape": Choice(("gaussian", "plateau")),
         "beta": Amount(0.1, 10, default=1),
         "anisotropic": Chance(),
+        "sigma2": Amount(*SPAN_LIMITS["blur"], default=-1),  # By default, the same as sigma.
+        "angle": Amount(0, 180, default=0),
     },
     "sinc": {"cutoff": Amount(0.01, 1), "size": Amount(1, 401, default=21, step=2)},
     "resize": {

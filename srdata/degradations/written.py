@@ -67,6 +67,7 @@ def from_python(chain: object) -> Written:
 
     def convert(value: object, place: str, depth: int) -> Written:
         spend(depth)
+        value = value.tolist() if hasattr(value, "tolist") else value  # An array or a tensor.
         if isinstance(value, Mapping):
             return Written({str(k): convert(v, place, depth + 1) for k, v in value.items()}, place)
         if isinstance(value, Iterable) and not isinstance(value, (str, bytes)):

@@ -96,6 +96,9 @@ def test_a_chain_reads_the_same_however_it_is_typed_and_saved(text, encoding):
         ("- resize: {factor: 1, method: nearest}", "matlab, area, bilinear, bicubic"),
         ("- sharpen", "must be the chain's first step"),
         ("- one_of: [{round: {p: 0.7}}, {round: {p: 0.7}}]", "add up to 1.4"),
+        ("- one_of: [{round: {p: 1}}, round]", "leave nothing for its other steps"),
+        ("- blur: {sigma: 2, anisotropic: 1}", "give sigma2 and angle"),
+        ("- blur: {sigma: 2, angle: 30}", "only if it has a sigma2"),
         ("- one_of: []", "expected a list of steps"),
         ("- " + "all_of: [{" * 6 + "round" + "}]" * 6, "may nest 5 deep"),
         ("\t- round", "indent with spaces"),
@@ -127,7 +130,15 @@ def test_a_file_that_is_no_chain_or_past_a_limit_is_refused(text, message):
 
 def test_a_list_in_python_is_checked_like_a_file():
     with pytest.raises(SRDataError, match="Step 2 of the chain: jpeg's quality takes"):
-        Degradation([{"blur": {"sigma": (np.float32(0.5), 2)}}, {"jpeg": {"quality": 0}}])
+        Degradation([{"blur": {"sigma": np.array([0.5, 2])}}, {"jpeg": {"quality": 0}}])
+    with pytest.raises(SRDataError, match=r"call Degradation.load\('mild'\)"):
+        Degradation("mild")
+
+
+def test_any_draws_are_a_chain_that_draws_them_again():
+    chain = Degradation.load("realesrgan")
+    for index in range(100):
+        assert Degradation(chain.draws(0, index)).draws() == chain.draws(0, index)
 
 
 def test_an_unknown_name_lists_the_built_in_chains():
@@ -158,6 +169,10 @@ def test_a_mistake_in_an_options_file_names_its_key():
         load(options_file(resize_prob=[0.5, 0.5]))
     with pytest.raises(SRDataError, match="has no `jpeg_range`"):
         load(options_file(jpeg_range=None))
+    with pytest.raises(SRDataError, match="turns its degradations off"):
+        load(options_file(high_order_degradation=False))
+    with pytest.raises(SRDataError, match="no settings for degradations"):
+        load("model_type: SRModel\nscale: 2")
     with pytest.warns(SRDataWarning, match="Real-ESRGAN has no blur_prob"):
         load(options_file(blur_prob=0))
 
