@@ -106,7 +106,8 @@ def _blurs(options: _Options, turn: str) -> list[Any]:
     shares = dict.fromkeys(_KERNELS.choices, 0.0)
     for name, share in zip(names, options.shares(f"kernel_prob{turn}", len(names)), strict=True):
         shares[name] += share * (1 - sinc)
-    usual = {"sigma": options.span(f"blur_sigma{turn}", "blur", "sigma"), "size": _SIZES}
+    sigma = options.span(f"blur_sigma{turn}", "blur", "sigma")
+    usual = {"sigma": sigma, "size": _SIZES}
     generalised, plateau = (options.span(f"beta{x}_range{turn}", "blur", "beta") for x in "gp")
     forms: tuple[list[dict[str, Any]], ...] = (
         [{}],
@@ -118,7 +119,7 @@ def _blurs(options: _Options, turn: str) -> list[Any]:
         {"sinc": {"cutoff": [0.2, 1], "size": [13, 21], "p": _tidy(sinc * 5 / 8)}},
     ]
     for family, sides in zip(_FAMILIES, forms, strict=True):
-        oblong = shares[f"{family}aniso"] if len(set(usual["sigma"])) > 1 else 0
+        oblong = shares[f"{family}aniso"] if sigma[0] < sigma[1] else 0
         if total := shares[f"{family}iso"] + shares[f"{family}aniso"]:
             chances = {"anisotropic": _tidy(oblong / total), "p": _tidy(total / len(sides))}
             steps += [{"blur": usual | side | chances} for side in sides]

@@ -59,9 +59,10 @@ class Case:
             assert self.picture is not None
             return self._made_from(self.picture, color, upsampled, dtype)
         if color == "rgb" and self.native == "y":
+            folder = ", or evaluate on the folder of images" * self.plain  # Its inputs are clean.
             raise SRDataError(
                 f"{self.name} is stored as Y alone, and RGB is needed. "
-                "Evaluate on the folder of images, or prepare the file with --color rgb."
+                f"Prepare the file with --color rgb{folder}."
             )
         lr, hr = self.stored
         stored_upsampled = lr.shape == hr.shape

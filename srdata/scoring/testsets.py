@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     """How images are chosen and decoded, and how another tool's file is to be understood.
 
     ``scale_stated`` is False if the scale comes from a model or a training file, not from the user.
+    ``for_tables`` is False in training, where degraded inputs are no cause for a warning.
     """
 
     decoder: Decoder = Decoder()
@@ -39,6 +40,7 @@ class Reading(NamedTuple):
     value_range: ValueRange | None = None
     chosen: Filter = Filter()
     scale_stated: bool = True
+    for_tables: bool = True
 
 
 class FolderSet:
@@ -97,7 +99,8 @@ class FileSet:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
         reader.require_intact()
         recipe = reader.recipe
-        if (1,) not in (wanted, recipe and recipe.scales):  # Scale 1 has no bicubic tables.
+        has_tables = (1,) not in (wanted, recipe and recipe.scales)
+        if has_tables and (reading.for_tables or not (recipe and recipe.chain)):
             _warn_unless_comparable(path, reader)
         # Pairs of one size may be upsampled, so only the user can say that they are at scale 1.
         usable = wanted if reading.scale_stated or wanted != (1,) else ()

@@ -80,7 +80,7 @@ def train(
     scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)
     require_fit(network, scales, dataset, reader)
-    reading = Reading(scale_stated=scale is not None)
+    reading = Reading(scale_stated=scale is not None, for_tables=False)
     score = None if eval_file is None else _scoring(eval_file, reading, scales, arch, network)
     if eval_file is not None and reader.live:
         _warn_of_clean_inputs(eval_file)

@@ -21,5 +21,11 @@ def test_validating_a_live_chain_on_clean_inputs_draws_a_warning(images):
     with pytest.warns(SRDataWarning, match="best.pt is chosen for another task"):
         srdata.train("a.h5", epochs=1, eval_file=images, output_dir="clean")
     srdata.prepare(images, "frozen.h5", preset="realesrgan", scale=2, eval=True)
-    with pytest.warns(SRDataWarning, match="bicubic tables do not apply"):
-        assert srdata.train("a.h5", epochs=1, eval_file="frozen.h5", output_dir="frozen").best
+    assert srdata.train("a.h5", epochs=1, eval_file="frozen.h5", output_dir="frozen").best
+
+
+def test_a_degraded_eval_file_in_y_is_to_be_built_again_in_colour(images):
+    srdata.prepare(images, "a.h5", **LIVE)
+    srdata.prepare(images, "y.h5", scale=2, eval=True, degrade="realesrgan")
+    with pytest.raises(srdata.SRDataError, match=r"Prepare the file with --color rgb\.$"):
+        srdata.train("a.h5", epochs=1, eval_file="y.h5")
