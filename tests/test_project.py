@@ -13,6 +13,7 @@ from helpers import ROOT, SAMPLES, cli, photo, write_images
 from PIL import Image
 
 import srdata
+from srdata.degradations import degradation
 from srdata.pixels import color, metrics, resample
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,6 +39,9 @@ def test_the_examples_run(page):
     for language, text in blocks(page):
         if language == "python":
             exec(text, names)
+        if language == "yaml":
+            Path("chain.yaml").write_text(text)
+            srdata.Degradation.load("chain.yaml")
         for line in text.splitlines() if language == "sh" else ():
             program, *arguments = shlex.split(re.sub(r"--minutes \S+", "--epochs 1", line), True)
             result = cli(*arguments)
@@ -73,7 +77,7 @@ def test_the_reader_in_the_format_page_reads_what_we_do(images, options):
             np.testing.assert_allclose(a, b, atol=1e-6)
 
 
-@pytest.mark.parametrize("module", [color, metrics, resample])
+@pytest.mark.parametrize("module", [color, metrics, resample, degradation])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert (failed, attempted > 0) == (0, True)
@@ -104,6 +108,7 @@ def test_the_wheel_holds_the_samples_and_runs_outside_the_checkout():
     (wheel,) = Path().glob("*.whl")
     subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, "."], check=True)
     assert Path("srdata/py.typed").exists()
+    assert Path("srdata/degradations/chains/realesrgan.yaml").exists()
     assert Path("srdata/sample_images/CREDITS.md").exists()
     code = "import srdata; print(srdata.__file__, srdata.prepare(scale=3).pairs)"
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
