@@ -23,6 +23,7 @@ from srdata.store import schema
 from srdata.store.truncation import Guard
 
 _REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
+_NEIGHBOURS = 2 << 20  # Reading one page can map others up to this many bytes away.
 
 
 class Cursor(io.RawIOBase):
@@ -67,6 +68,7 @@ class MappedFile:
             if not self.size:
                 raise self.damaged("it is empty")
             self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+            self._bytes = np.frombuffer(self._map, np.uint8)
             self._guard = Guard(self._map, self._descriptor)
         except OSError as error:
             raise SRDataError(
@@ -170,11 +172,22 @@ class MappedFile:
                     "it; for a command, set HDF5_PLUGIN_PATH to `hdf5plugin.PLUGIN_PATH`."
                 )
 
-    def release(self) -> None:
-        """Give back the pages read so far, so that one pass over a large file stays small."""
+    def offset_of(self, array: Array) -> int | None:
+        """Return the byte of the file at which ``array`` begins, or None if it lies elsewhere."""
+        offset = array.ctypes.data - self._bytes.ctypes.data
+        return offset if 0 <= offset < self.size else None
+
+    def fetch(self, start: int, stop: int) -> None:
+        """Bring these bytes into memory, reading in order. Other threads run meanwhile."""
+        self._bytes[start : stop : mmap.PAGESIZE].max(initial=0)
+
+    def release(self, start: int = 0, stop: int | None = None) -> None:
+        """Give back the pages that were read, so that one pass over a large file stays small."""
         self.require_uncut()
         if hasattr(mmap, "MADV_DONTNEED"):
-            self._map.madvise(mmap.MADV_DONTNEED)
+            start = max(0, start - _NEIGHBOURS) // mmap.PAGESIZE * mmap.PAGESIZE
+            stop = self.size if stop is None else stop + _NEIGHBOURS
+            self._map.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
 def text_attribute(root: Any, name: str) -> str:

@@ -35,6 +35,16 @@ class Run(NamedTuple):
     grey: bool = False
 
 
+class Extents(NamedTuple):
+    """Runs of pairs whose pixels lie together in a file, and then the end of the last.
+
+    ``firsts`` (runs + 1) counts pairs. ``offsets`` (runs + 1, arrays) counts the file's bytes.
+    """
+
+    firsts: Array
+    offsets: Array
+
+
 class Jitter(NamedTuple):
     """63 random bits for each pair of a batch, and what they are to decide.
 
@@ -144,6 +154,10 @@ class Reader(ABC):
     def whole_pair(self, row: int) -> Pair:
         """Return the LR and HR of one row of ``planes``, in their stored type."""
         raise self.needs_planes("whole images")
+
+    def extents(self, size: int) -> Extents:
+        """Divide one file of patches into runs of about ``size`` bytes, or of a larger source."""
+        raise NotImplementedError
 
     def dropped_pairs(self) -> "Reader | None":
         """Return the pairs that ``--min-std`` left out, if the file still holds any."""

@@ -20,6 +20,7 @@ from srdata.store.classic.stored import StoredArray
 from srdata.store.mapped import MappedFile, require_known_version, text_attribute
 from srdata.store.reader import (
     OVERSHOOT,
+    Extents,
     Jitter,
     Pair,
     Reader,
@@ -152,6 +153,17 @@ class ClassicReader(Reader):
         if not self.whole_images and sum(a.nbytes for a in self._arrays) <= HELD_IN_MEMORY:
             for array in self._arrays:
                 array.hold()
+
+    def extents(self, size: int) -> Extents:
+        starts = [array.offset for array in self._arrays]
+        if None in starts:
+            raise SRDataError(
+                f"{self.path} is chunked or compressed, so it cannot be read through a window of "
+                "memory. Write a plain copy with `srdata export`, and read that."
+            )
+        each = np.array([array.nbytes // len(self) for array in self._arrays])
+        firsts = np.append(np.arange(0, len(self), max(1, size // each.sum())), len(self))
+        return Extents(firsts, np.array(starts) + firsts[:, None] * each)
 
     def runs(self) -> list[Run] | None:
         runs = [Run(*run[:-1]) for run in self._note.get("runs", ())]

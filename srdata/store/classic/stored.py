@@ -26,6 +26,8 @@ class StoredArray:
             )
         self.shape, self.dtype, self.nbytes = tuple(dataset.shape), dataset.dtype, dataset.nbytes
         self._file, self._name, self._array = file, dataset.name, file.view(dataset)
+        #: Where it begins in the file, if it is contiguous.
+        self.offset = None if self._array is None else file.offset_of(self._array)
         self._handles: dict[int, Any] = {}
 
     def read(self) -> Array:

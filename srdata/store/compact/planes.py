@@ -121,6 +121,11 @@ class StoredPlanes:
         with self.file.parsing():
             return list(self.sources[source]["draws"][row - self.first_rows[source]])
 
+    def source_offsets(self) -> Array:
+        """Return the byte of the file at which each source's pixels begin, and then their end."""
+        start = self.file.offset_of(self.pixels) or 0  # A shard may be empty.
+        return np.asarray(start + self._first_values * self.pixels.itemsize)
+
     def origin(self, row: int) -> tuple[str, int, float]:
         """Return the source's name, the scale and the factor of one row."""
         source, scale, factor = self.table[row, :LR_OFFSET].tolist()

@@ -15,6 +15,7 @@ from srdata.store.compact.index import PatchIndex
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.reader import (
     DegradedLocation,
+    Extents,
     Jitter,
     Location,
     Pair,
@@ -127,6 +128,12 @@ class CompactReader(Reader):
         firsts = rows if self.whole_images else self._index.starts[rows]
         counts = zip(self.planes.sources, np.diff(firsts).tolist(), strict=True)
         return [Run(s["name"], s["sha256"], pairs, bool(s.get("grey"))) for s, pairs in counts]
+
+    def extents(self, size: int) -> Extents:
+        offsets = self.planes.source_offsets()
+        chosen = np.unique(offsets[:-1] // size, return_index=True)[1]
+        chosen = np.append(chosen, len(offsets) - 1)
+        return Extents(self._index.starts[self.planes.first_rows[chosen]], offsets[chosen, None])
 
     def _too_small(self) -> list[str]:
         """Return the sources on which no patch fits."""
