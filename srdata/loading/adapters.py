@@ -63,7 +63,7 @@ class EpochBatches:
 
     def __iter__(self) -> Iterator[list[int]]:
         (epoch, _), sampler = self.place.begin(), self.current()
-        plans = sampler.plans(epoch, 0)
+        plans = self.fetcher.reading(sampler.plans(epoch, 0), sampler.shuffle)
         batches = (
             b for plan in plans for b in self.fetcher.announced(plan, epoch, self.batch_size)
         )

@@ -5,8 +5,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
+import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Dataset
+from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.randomness import Draws
@@ -14,6 +15,7 @@ from srdata.degradations.cpu import opencv
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
+from srdata.loading.caching import prepare_to_shuffle
 from srdata.loading.epochs import Epochs
 from srdata.loading.finishing import Finish, Transform
 from srdata.loading.pairs import Pairs
@@ -102,6 +104,8 @@ class H5PatchDataset(_PairDataset):
         keys, value_range: For another tool's file, the two arrays' names and the value of white.
     """
 
+    _was_shuffled = False
+
     def __init__(
         self,
         h5_file: Paths,
@@ -155,7 +159,15 @@ class H5PatchDataset(_PairDataset):
         if not _gathers(self):
             return [self[index] for index in indices]
         lr, hr, checked, seeds = self._cut(indices)
+        if not self._was_shuffled and (np.diff(checked) < 0).any():
+            self._notice_shuffling()
         return self._finish.samples((torch.from_numpy(lr), torch.from_numpy(hr)), checked, seeds)
+
+    def _notice_shuffling(self) -> None:
+        """Of a DataLoader's workers one reads ahead, and none warns, as it would each epoch."""
+        self._was_shuffled, worker = True, get_worker_info()
+        if worker is None or worker.id == 0:
+            prepare_to_shuffle(self._pairs.reader.files, advise=worker is None)
 
     def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Array, Array, Array, Array | None]:
         """Return the inputs, the labels, their indices, and any seeds for the transform."""

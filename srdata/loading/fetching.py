@@ -12,13 +12,16 @@ from torch.utils.data import default_collate
 
 from srdata.base.randomness import Draws
 from srdata.loading.batches import explained
+from srdata.loading.caching import prepare_to_shuffle
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.live import OnDevice, OnThreads
 from srdata.loading.nesting import Nest
 from srdata.loading.pairs import Pairs
+from srdata.loading.reading import through_window
 from srdata.loading.sampler import Picks
+from srdata.loading.sliding import Window
 from srdata.pixels.levels import Array
 
 #: The kinds of device on which a loader runs a live chain. For the others, the CPU does.
@@ -29,11 +32,30 @@ class Fetcher:
     """Cuts whole batches where it can, and otherwise asks ``dataset`` for each sample."""
 
     def __init__(
-        self, dataset: Any, nest: Nest, device: torch.device, pin_memory: bool, jobs: int | None
+        self,
+        dataset: Any,
+        nest: Nest,
+        device: torch.device,
+        pin_memory: bool,
+        jobs: int | None,
+        window: Window | None,
     ) -> None:
         self._dataset, self._nest, self._device, self._jobs = dataset, nest, device, jobs
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
+        self._window, self._has_shuffled = window, False
+
+    def reading(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
+        """Return ``plans``, with the disk read ahead of them."""
+        if self._window:
+            return through_window(plans, self._window)
+        if shuffled and not self._has_shuffled and not self._resident:
+            self._has_shuffled = True
+            files = [
+                file for ours in self._nest.ours().values() for file in ours.pairs.reader.files
+            ]
+            prepare_to_shuffle(files, advise=not self._nest.whole_images)
+        return plans
 
     def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         if source := self._nest.only():
@@ -100,7 +122,7 @@ class Fetcher:
         """A transform is given tensors on the CPU, so with one nothing is made on the device."""
         pairs, plain = source.pairs, source.finish.transform is None
         if not pairs.live:
-            return (plain and self._resident) or pairs
+            return self._resident or pairs
         if plain and self._device.type in CHAIN_DEVICES:
             return OnDevice(pairs, self._device)
         return OnThreads(pairs, self._jobs)
@@ -109,7 +131,9 @@ class Fetcher:
     def _resident(self) -> DevicePlanes | None:
         """Loaded at the first batch, by when a trainer has chosen this rank's device."""
         source = self._nest.only()
-        return source and DevicePlanes.load(source.pairs.reader, self._device)
+        if not source or source.pairs.live or source.finish.transform is not None or self._window:
+            return None
+        return DevicePlanes.load(source.pairs.reader, self._device)
 
     def collate(self, samples: Sequence[Any]) -> Any:
         return self._deliver(default_collate(samples))  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
+from srdata.base.memory import as_bytes
 from srdata.base.options import whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.adapters import EpochBatches, EpochSampler
@@ -22,7 +23,8 @@ from srdata.loading.mixture import Mixture
 from srdata.loading.nesting import Nest
 from srdata.loading.place import Place
 from srdata.loading.ranks import rank_and_world
-from srdata.loading.sampler import MIXED, Sampler
+from srdata.loading.sampler import MIXED, WINDOWED, Sampler
+from srdata.loading.sliding import Window
 
 
 class PatchLoader:
@@ -39,6 +41,8 @@ class PatchLoader:
         weights: Each file's share of those pairs, for a dataset that joins several.
         distributed: False gives this process every pair, whatever its rank.
         jobs: Threads for a live chain. By default, as many of this rank's cores as help.
+        memory: For a set too large to cache, a size such as "4GB". Sources are read in order
+            through a window of that size on each rank, and pairs are shuffled across it.
 
     Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
     ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset`` they get every image, once.
@@ -58,15 +62,19 @@ class PatchLoader:
         weights: Sequence[float] | None = None,
         distributed: bool = True,
         jobs: int | None = None,
+        memory: str | int | None = None,
     ) -> None:
         if isinstance(dataset, (str, os.PathLike)) or not hasattr(dataset, "__len__"):
             raise OptionError(f"PatchLoader takes a dataset, as in H5PatchDataset({dataset!r}).")
         self.dataset, self.batch_size = dataset, whole_number("batch_size", batch_size, 1)
         seed, nest = whole_number("seed", seed, 0), Nest(dataset)
         target = usable_device("cpu" if device is None else device)
+        mixture = _mixture(nest, len(dataset), num_samples, weights)
+        window = None if memory is None else Window.over(nest, mixture, as_bytes("memory", memory))
         self._order = Sampler(
             pairs=len(dataset),
-            mixture=_mixture(nest, len(dataset), num_samples, weights),
+            mixture=mixture,
+            window=window,
             batch_size=self.batch_size,
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
@@ -76,7 +84,7 @@ class PatchLoader:
         jobs = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
         self._distributed = bool(distributed)
         self._place = Place([ours.epochs for ours in nest.ours().values()])
-        self._fetcher = Fetcher(dataset, nest, target, pin_memory, jobs)
+        self._fetcher = Fetcher(dataset, nest, target, pin_memory, jobs, window)
 
     def _sampler(self) -> Sampler:
         rank, world = rank_and_world() if self._distributed else (0, 1)
@@ -89,7 +97,7 @@ class PatchLoader:
         # As a generator, this runs only at the first batch. Lightning calls ``iter`` before it
         # says which epoch comes.
         (epoch, served), sampler = self._place.begin(), self._sampler()
-        plans = sampler.plans(epoch, served)
+        plans = self._fetcher.reading(sampler.plans(epoch, served), sampler.shuffle)
         batches = (self._fetcher.batches(plan, epoch, sampler.batch_size) for plan in plans)
         yield from self._place.counting(chain.from_iterable(batches), epoch, served)
 
@@ -105,9 +113,9 @@ class PatchLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from ``state``, with its seed."""
         settings = self._sampler().settings()
-        if missing := {"epoch", "batches", *settings} - {MIXED, *state}:
+        if missing := {"epoch", "batches", *settings} - {MIXED, WINDOWED, *state}:
             raise SRDataError(f"This is not a PatchLoader's state: it lacks {sorted(missing)}.")
-        for name in (*settings, MIXED):
+        for name in (*settings, MIXED, WINDOWED):
             then, now = state.get(name), settings.get(name)
             if name != "seed" and then != now:
                 raise SRDataError(

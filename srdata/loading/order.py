@@ -1,6 +1,7 @@
 """Shuffles, as a pure function of seed and epoch."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from srdata.pixels.levels import Array
 
 # Up to here a whole permutation is quicker, and takes 32 MB at most.
 _LISTED = 1 << 22
+_ONE = np.uint64(1)
 
 
 def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable[[Array], Array]:
@@ -16,27 +18,37 @@ def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable
 
     Each ``stream`` is another shuffle for the same seed and epoch.
     """
-    keys = random_bits(seed, Draws(epoch, stream), np.arange(-6, 0)).view(np.uint64)
+    keys = keys_for(seed, epoch, stream)
     if length <= _LISTED:
         return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
-    bits = (length - 1).bit_length()
+    return partial(scattered, lengths=length, keys=keys)
 
-    def scramble(values: Array) -> Array:
-        """A Feistel network: one to one on ``bits`` bits, whatever ``mix`` does."""
-        low = bits // 2
-        for key in keys:
-            right, left = values & np.uint64(2**low - 1), values >> np.uint64(low)
-            left ^= mix(right + key) & np.uint64(2 ** (bits - low) - 1)
-            values = right << np.uint64(bits - low) | left
-            low = bits - low
-        return values
 
-    def shuffle(positions: Array) -> Array:
-        values = scramble(positions.astype(np.uint64))
-        outside = np.flatnonzero(values >= length)
-        while len(outside):  # Following a cycle until it comes back in range keeps it one to one.
-            values[outside] = scramble(values[outside])
-            outside = outside[values[outside] >= length]
-        return values.view(np.int64)
+def keys_for(seed: int, epoch: int, stream: int) -> Array:
+    return random_bits(seed, Draws(epoch, stream), np.arange(-6, 0)).view(np.uint64)
 
-    return shuffle
+
+def scattered(positions: Array, lengths: int | Array, keys: Array, salts: int | Array = 0) -> Array:
+    """Shuffle without a list. Each position may be in a shuffle of its own length and salt."""
+    values = positions.astype(np.uint64)
+    lengths, salts = (np.broadcast_to(x, values.shape).astype(np.uint64) for x in (lengths, salts))
+    bits = np.frexp(lengths - _ONE)[1].astype(np.uint64)
+    values = _scramble(values, bits, keys, salts)
+    outside = np.flatnonzero(values >= lengths)
+    while len(outside):  # Following a cycle until it comes back in range keeps it one to one.
+        values[outside] = _scramble(values[outside], bits[outside], keys, salts[outside])
+        outside = outside[values[outside] >= lengths[outside]]
+    return values.view(np.int64)
+
+
+def _scramble(values: Array, bits: Array, keys: Array, salts: Array) -> Array:
+    """A Feistel network: one to one on ``bits`` bits, whatever ``mix`` does."""
+    low = bits >> _ONE
+    high = bits - low
+    low_mask, high_mask = (_ONE << low) - _ONE, (_ONE << high) - _ONE
+    for key in keys:
+        right, left = values & low_mask, values >> low
+        left ^= mix(right + key + salts) & high_mask
+        values = right << high | left
+        low, high, low_mask, high_mask = high, low, high_mask, low_mask
+    return values

@@ -8,12 +8,13 @@ import numpy as np
 
 from srdata.loading.mixture import Mixture
 from srdata.loading.order import permutation
+from srdata.loading.sliding import Needs, Window
 from srdata.pixels.levels import Array
 
 _PAIRS_PLANNED_AT_ONCE = 1 << 14
 
-#: The setting that only a sampler with ``num_samples`` or ``weights`` has.
-MIXED = "num_samples_by_file"
+#: The settings that only a sampler with ``num_samples`` or ``weights``, or with ``memory``, has.
+MIXED, WINDOWED = "num_samples_by_file", "memory"
 
 
 class Picks(NamedTuple):
@@ -21,6 +22,7 @@ class Picks(NamedTuple):
 
     indices: Array
     laps: Array
+    needs: Needs | None = None
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Sampler:
     """Rank ``rank`` of ``world`` takes every ``world``th place of an epoch's order.
 
     Ranks that train must take equally many steps, so the last few places are left out. With
-    ``serves_all``, for scoring, the first ranks take one more instead.
+    ``serves_all``, for scoring, the first ranks take one more instead. With a ``window``, each rank
+    takes one stretch of the order, so that it reads only the sources of that stretch.
     """
 
     pairs: int  #: The dataset's length.
@@ -40,6 +43,7 @@ class Sampler:
     serves_all: bool = False
     rank: int = 0
     world: int = 1
+    window: Window | None = None
 
     def __len__(self) -> int:
         """Return the number of batches."""
@@ -65,6 +69,7 @@ class Sampler:
         plain = list(self.mixture.quotas) == [self.pairs]
         return {
             **({} if plain else {MIXED: list(self.mixture.quotas)}),
+            **({WINDOWED: self.window.size} if self.window else {}),
             "pairs": self.pairs,
             "batch_size": self.batch_size,
             "shuffle": self.shuffle,
@@ -75,6 +80,11 @@ class Sampler:
 
     def plans(self, epoch: int, first_batch: int) -> Iterator[Picks]:
         """Yield the pairs from ``first_batch`` on, many whole batches at a time."""
+        if self.window:
+            return self._sliding(self.window, epoch, first_batch)
+        return self._whole(epoch, first_batch)
+
+    def _whole(self, epoch: int, first_batch: int) -> Iterator[Picks]:
         size, end = self.batch_size, self.samples
         order = permutation(len(self.mixture), self.seed, epoch) if self.shuffle else np.asarray
         fill = self.mixture.filling(self.seed if self.shuffle else None, epoch)
@@ -82,3 +92,20 @@ class Sampler:
         for start in range(first_batch * size, end, step):
             positions = np.arange(start, min(start + step, end), dtype=np.int64)
             yield Picks(*fill(order(positions * self.world + self.rank)))
+
+    def _sliding(self, window: Window, epoch: int, first_batch: int) -> Iterator[Picks]:
+        seed, skip = self.seed if self.shuffle else None, first_batch * self.batch_size
+        places = range(self.rank * self._share, (self.rank + 1) * self._share)
+        left, waiting = self.samples - skip, np.zeros((2, 0), np.int64)
+        first = last = 0
+        for indices, laps, needs in window.moves(seed, epoch, self.world, places, skip):
+            if left <= 0:
+                return
+            first, last = first if waiting.size else needs.first, max(last, needs.last)
+            waiting = np.hstack([waiting, [indices, laps]])
+            there = waiting.shape[1]
+            if ready := left if there >= left else there - there % self.batch_size:
+                yield Picks(
+                    waiting[0, :ready], waiting[1, :ready], Needs(needs.blocks, first, last)
+                )
+                waiting, left, first = waiting[:, ready:], left - ready, needs.first
