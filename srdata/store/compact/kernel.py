@@ -30,6 +30,9 @@ from srdata.store.compact.index import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Two products that add up to a byte over 255 to the last bit, in a fraction of a division's time.
+_PARTS_OF_A_LEVEL = (257 / 65536, float(np.float32(1 / 255 - 257 / 65536)))
+
 
 def _compiled(function: F) -> F:
     try:
@@ -40,7 +43,7 @@ def _compiled(function: F) -> F:
 
 def forget_cache() -> None:
     """Empty the cache of each function here. numba never replaces one that it cannot read."""
-    for function in (_last_at_most, _set_bit, _moved, _cut, gather):
+    for function in (_last_at_most, _set_bit, _moved, _cut, find, gather):
         cast(Any, function).recompile()
 
 
@@ -98,7 +101,10 @@ def _converter(lanes: int, adjacent: bool) -> Any:
                     values = builder.insert_element(values, value, lane)
             if stored < 32:
                 values = builder.uitofp(values, floats)
-            for divisor in (257.0, 255.0) if stored == 16 else (255.0,):
+            if stored == 8:
+                parts = (builder.fmul(values, floats([part] * lanes)) for part in _PARTS_OF_A_LEVEL)
+                values = builder.fadd(*parts)
+            for divisor in {8: (), 16: (257.0, 255.0), 32: (255.0,)}[stored]:
                 values = builder.fdiv(values, floats([divisor] * lanes))
             target = builder.bitcast(address(3, arguments[4]), floats.as_pointer())
             builder.store(values, target, align=4)
@@ -149,8 +155,7 @@ def _cut(pixels: Array, at: int, down: int, across: int, size: int, out: Array, 
 
 
 @_compiled
-def gather(
-    pixels: Array,
+def find(
     starts: Array,
     table: Array,
     orientations: Array,
@@ -162,12 +167,9 @@ def gather(
     bits: Array,
     crop: bool,
     flips: bool,
-    lr: Array,
-    hr: Array,
-) -> None:
-    stride, ratio, border, reach = geometry[0], geometry[1], geometry[2], geometry[3]
-    channels, patch = lr.shape[1], lr.shape[3]
-    # For each patch: the four numbers of ``PatchIndex.walks``, its top left, and its plane's width.
+) -> Array:
+    """For each patch: the numbers of ``PatchIndex.walks``, its top left, and its plane's width."""
+    stride, ratio, border, reach, patch = geometry[:5]
     found = np.empty((len(indices), 2, 6), np.int64)
     for sample in range(len(indices)):
         plane = _last_at_most(starts, indices[sample])
@@ -182,7 +184,9 @@ def gather(
             x = _moved(x, width - patch, reach, bits[sample] >> X_SHIFT)
         way = bits[sample] & 7 if flips else orientations[turn]
         for label in range(2):
-            size, zoom, margin = (hr.shape[3], ratio, border) if label else (patch, 1, 0)
+            size, zoom, margin = (
+                (patch * ratio - 2 * border, ratio, border) if label else (patch, 1, 0)
+            )
             pitch = width * zoom
             corner = table[plane, HR_OFFSET if label else LR_OFFSET]
             corner += (y * zoom + margin) * pitch + x * zoom + margin
@@ -191,12 +195,18 @@ def gather(
             found[sample, label, 2] = walks[way, 2] * pitch + walks[way, 3]
             found[sample, label, 3] = walks[way, 4] * pitch + walks[way, 5]
             found[sample, label, 4], found[sample, label, 5] = corner, pitch
-    for sample in range(len(indices)):
+    return found
+
+
+@_compiled
+def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
+    channels = lr.shape[1]
+    for sample in range(len(found)):
         for label in range(2):
             out = hr if label else lr
             size = out.shape[3]
             # Shuffled patches lie far apart, so ask for the next one's rows while cutting this one.
-            ahead = sample + (sample + 1 < len(indices))
+            ahead = sample + (sample + 1 < len(found))
             for row in range(size):
                 _prefetch(pixels, found[ahead, label, 4] + row * found[ahead, label, 5])
             down, across = found[sample, label, 2], found[sample, label, 3]

@@ -90,8 +90,7 @@ class CompactReader(Reader):
         return batch
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
-        places = self._index.find(indices, jitter)
-        return self._index.walks(places, label=False), self._index.walks(places, label=True)
+        return self._gather.walks(indices, jitter)
 
     def whole_pair(self, row: int) -> Pair:
         return self.planes.pair(row)

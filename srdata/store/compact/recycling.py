@@ -12,6 +12,7 @@ from srdata.pixels.levels import Array
 # From here malloc may hand freed memory back to the system, and faulting it in again for each batch
 # costs more than cutting the batch does.
 _SMALLEST, _LARGEST = 1 << 17, 1 << 27
+_KEPT_BYTES = 1 << 27
 
 
 class Recycler:
@@ -19,7 +20,7 @@ class Recycler:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._bytes = shape, 4 * math.prod(shape)
-        self._free: deque[mmap.mmap] = deque(maxlen=2)
+        self._free: deque[mmap.mmap] = deque()
 
     def empty(self, count: int) -> Array:
         size = count * self._bytes
@@ -33,5 +34,11 @@ class Recycler:
             block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, also after a fork.
         batch: Array = np.ndarray((count, *self._shape), np.float32, block)
         # The block is no array, so every view and tensor keeps `batch` itself alive.
-        weakref.finalize(batch, self._free.append, block).atexit = False
+        weakref.finalize(batch, _keep, self._free, block).atexit = False
         return batch
+
+
+def _keep(free: deque[mmap.mmap], block: mmap.mmap) -> None:
+    """Threads that work ahead need several blocks, but a freed list of batches must not stay."""
+    if len(free) < max(2, _KEPT_BYTES // len(block)):
+        free.append(block)
