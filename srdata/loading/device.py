@@ -5,14 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from srdata.degradations.on_device.canvas import upload
 from srdata.errors import OptionError
 from srdata.loading.batches import Sample
+from srdata.loading.pairs import Pairs
+from srdata.loading.stored import Finisher, carried, cuts_of, in_batches, stored_planes
 from srdata.pixels.levels import Array
+from srdata.store.compact.lines import Lines
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.joined import JoinedReader
-from srdata.store.reader import Jitter, Reader
+from srdata.store.reader import Jitter, Pair, Shape
 
 _UPLOAD_VALUES = 1 << 24
+
+# A cut costs a GPU about the same whatever its size, so each makes many batches, which share it.
+_VALUES_IN_A_CUT = 1 << 24
 
 
 def usable_device(name: str | torch.device) -> torch.device:
@@ -31,62 +38,52 @@ def room_on(device: torch.device) -> int:
 
 
 class DevicePlanes:
-    """The CPU finds the patches of many batches at once; the device reads and converts them."""
+    """The planes are on the device. The CPU only says where each patch's lines begin."""
 
-    def __init__(self, reader: JoinedReader, parts: list[StoredPlanes], device: torch.device):
-        self._reader, self._device = reader, device
-        self._deep = parts[0].pixels.itemsize == 2
-        # torch cannot index uint16, so those values travel as int16 and are mended after the cut.
-        dtype = np.dtype(np.int16) if self._deep else parts[0].pixels.dtype
+    def __init__(self, pairs: Pairs, parts: list[StoredPlanes], device: torch.device) -> None:
+        self._reader, self._device = JoinedReader(pairs.reader.members()), device
         self._firsts = np.cumsum([0] + [len(part.pixels) for part in parts]).tolist()
-        self._pixels = torch.empty(
-            self._firsts[-1], dtype=getattr(torch, dtype.name), device=device
-        )
+        dtype = carried(parts[0].pixels[:0].copy()).dtype
+        self._pixels = torch.empty(self._firsts[-1], dtype=dtype, device=device)
         for part, first in zip(parts, self._firsts, strict=False):
             for start in range(0, len(part.pixels), _UPLOAD_VALUES):
-                piece = torch.from_numpy(
-                    part.pixels[start : start + _UPLOAD_VALUES].view(dtype).copy()
-                )
+                piece = carried(part.pixels[start : start + _UPLOAD_VALUES].copy())
                 self._pixels[first + start : first + start + len(piece)] = piece
                 part.file.release()
-        # CUDA divides by a Python number through its reciprocal, which changes the last bit.
-        self._257, self._255 = torch.tensor([257.0, 255.0], dtype=torch.float32, device=device)
-        self._steps = [
-            [torch.arange(side, device=device) for side in shape] for shape in reader.shapes(0)
-        ]
+        self._finish = Finisher(device)
+        self._steps = torch.arange(max(map(max, self._reader.shapes(0))), device=device)
 
     @classmethod
-    def load(cls, reader: Reader, device: torch.device) -> "DevicePlanes | None":
+    def load(cls, pairs: Pairs, device: torch.device) -> "DevicePlanes | None":
         """Return None where the pairs must stream: they are not planes, or they do not fit."""
-        joined = JoinedReader(reader.members())
-        parts = [part.planes for part in joined.readers if part.planes is not None]
-        if (
-            len(parts) < len(joined.readers)
-            or len({part.pixels.dtype for part in parts}) > 1
-            or not 0 < sum(part.pixels.nbytes for part in parts) <= room_on(device)
-        ):
+        parts = stored_planes(pairs.reader)
+        if not 0 < sum(part.pixels.nbytes for part in parts) <= room_on(device):
             return None
         try:
-            return cls(joined, parts, device)
+            return cls(pairs, parts, device)
         except torch.cuda.OutOfMemoryError:
             return None
 
     def batches(self, indices: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
+        shapes = self._reader.shapes(0)
+        for rows in cuts_of(len(indices), size, shapes, _VALUES_IN_A_CUT):
+            walks = self._walks(indices[rows], jitter and jitter.of(rows))
+            yield from in_batches(map(self._cut, walks, shapes), size)
+
+    def _walks(self, indices: Array, jitter: Jitter | None) -> Pair:
+        if len(self._reader.readers) == 1:
+            return self._reader.readers[0].walks(indices, jitter)
         walks = np.empty((2, len(indices), 4), np.int64)
         for owner, rows, local, share in self._reader.shares(indices, jitter):
             walks[:, rows] = self._reader.readers[owner].walks(local, share)
             walks[:, rows, 0] += self._firsts[owner]
-        uploaded = torch.from_numpy(walks).to(self._device)
-        for start in range(0, len(indices), size):
-            lr, hr = uploaded[:, start : start + size]
-            yield self._cut(lr, *self._steps[0]), self._cut(hr, *self._steps[1])
+        return walks[0], walks[1]
 
-    def _cut(
-        self, walks: torch.Tensor, channels: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor
-    ) -> torch.Tensor:
-        first, channel, down, across = walks[:, :, None, None, None].unbind(1)
-        starts = first + channel * channels[:, None, None] + down * rows[:, None]
-        values = self._pixels[starts + across * columns]
-        if self._deep:
-            values = (values.int() & 0xFFFF).float() / self._257
-        return torch.div(values.float(), self._255)
+    def _cut(self, walks: Array, shape: Shape) -> torch.Tensor:
+        """An index for each line takes a small part of the traffic of one for each pixel."""
+        channels, size, _ = shape
+        lines = Lines.of(walks, size)
+        first, by_channel, by_line = upload(np.stack(lines[:3]), self._device)[..., None, None]
+        starts = first + by_channel * self._steps[:channels, None] + by_line * self._steps[:size]
+        patches = self._pixels.unfold(0, size, 1)[starts]
+        return self._finish(patches, np.stack(lines[3:]))

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 from srdata.base.randomness import Draws
 from srdata.loading.batches import explained
 from srdata.loading.caching import prepare_to_shuffle
+from srdata.loading.cutting import OnCpu
 from srdata.loading.datasets import Inside
 from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
@@ -22,10 +23,15 @@ from srdata.loading.pairs import Pairs
 from srdata.loading.reading import through_window
 from srdata.loading.sampler import Picks
 from srdata.loading.sliding import Window
+from srdata.loading.stored import stored_planes
+from srdata.loading.streaming import StreamedPlanes
 from srdata.pixels.levels import Array
 
-#: The kinds of device on which a loader runs a live chain. For the others, the CPU does.
-CHAIN_DEVICES = ("cuda",)
+#: The kinds of device on which a loader makes its batches. For the others, the CPU does.
+CUTTING_DEVICES = ("cuda",)
+
+#: Each has ``batches(indices, jitter, size)``. The first two give tensors on the CPU.
+Cutter: TypeAlias = OnCpu | OnThreads | OnDevice | DevicePlanes | StreamedPlanes
 
 
 class Fetcher:
@@ -44,12 +50,15 @@ class Fetcher:
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
         self._window, self._has_shuffled = window, False
+        self._cutters: dict[bool, Cutter] = {}
 
     def reading(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
         """Return ``plans``, with the disk read ahead of them."""
         if self._window:
             return through_window(plans, self._window)
-        if shuffled and not self._has_shuffled and not self._resident:
+        source = self._nest.only()
+        resident = source and isinstance(self._cutter(source), DevicePlanes)
+        if shuffled and not (self._has_shuffled or resident):
             self._has_shuffled = True
             files = [
                 file for ours in self._nest.ours().values() for file in ours.pairs.reader.files
@@ -102,8 +111,10 @@ class Fetcher:
         in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(picks) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
-        cuts = self._cutter(source).batches(in_file, jitter, size)
-        if not (random or finish.with_index or self._moves) and finish.transform is None:
+        cutter = self._cutter(source)
+        cuts = cutter.batches(in_file, jitter, size)
+        moves = self._moves and (finish.with_index or isinstance(cutter, OnCpu | OnThreads))
+        if not (random or finish.with_index or moves) and finish.transform is None:
             yield from cuts
             return
         for start, cut in zip(range(0, len(own), size), cuts, strict=True):
@@ -113,27 +124,31 @@ class Fetcher:
             if finish.transform is not None:
                 seeds = finish.seeds(pairs.seed, Draws(epoch, _of(repeats, rows)), in_file[rows])
                 yield self.collate(finish.samples(cut, own[rows], seeds))
-            elif self._moves:
+            elif moves:
                 yield tuple(map(self._move, finish.stacked(cut, own[rows])))
             else:
                 yield finish.stacked(cut, own[rows])
 
-    def _cutter(self, source: Inside) -> Pairs | DevicePlanes | OnThreads | OnDevice:
-        """A transform is given tensors on the CPU, so with one nothing is made on the device."""
-        pairs, plain = source.pairs, source.finish.transform is None
-        if not pairs.live:
-            return self._resident or pairs
-        if plain and self._device.type in CHAIN_DEVICES:
-            return OnDevice(pairs, self._device)
-        return OnThreads(pairs, self._jobs)
+    def _cutter(self, source: Inside) -> Cutter:
+        """A transform is given tensors on the CPU, so with one nothing is made on the device.
 
-    @cached_property
-    def _resident(self) -> DevicePlanes | None:
-        """Loaded at the first batch, by when a trainer has chosen this rank's device."""
-        source = self._nest.only()
-        if not source or source.pairs.live or source.finish.transform is not None or self._window:
-            return None
-        return DevicePlanes.load(source.pairs.reader, self._device)
+        It is made at the first batch, by when a trainer has chosen this rank's device.
+        """
+        there = self._device.type in CUTTING_DEVICES and source.finish.transform is None
+        if there not in self._cutters:
+            self._cutters[there] = self._new_cutter(source.pairs, there)
+        return self._cutters[there]
+
+    def _new_cutter(self, pairs: Pairs, on_device: bool) -> Cutter:
+        if pairs.live:
+            return OnDevice(pairs, self._device) if on_device else OnThreads(pairs, self._jobs)
+        if not (on_device and stored_planes(pairs.reader)):
+            return OnCpu(pairs, self._jobs)
+        resident = None if self._window else DevicePlanes.load(pairs, self._device)
+        return resident or StreamedPlanes(pairs, self._device, self._jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cutters": {}, "_has_shuffled": False}
 
     def collate(self, samples: Sequence[Any]) -> Any:
         return self._deliver(default_collate(samples))  # type: ignore[arg-type]

@@ -40,7 +40,7 @@ class PatchLoader:
         num_samples: The pairs in an epoch, over all ranks. By default, the dataset's length.
         weights: Each file's share of those pairs, for a dataset that joins several.
         distributed: False gives this process every pair, whatever its rank.
-        jobs: Threads for a live chain. By default, as many of this rank's cores as help.
+        jobs: Threads that make batches ahead. By default, as many of this rank's cores as help.
         memory: For a set too large to cache, a size such as "4GB". Sources are read in order
             through a window of that size on each rank, and pairs are shuffled across it.
 

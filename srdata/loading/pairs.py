@@ -1,18 +1,16 @@
 """The pairs behind a dataset. Given indices and their draws, it cuts the same batch every time."""
 
 import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import SupportsIndex
 
 import numpy as np
-import torch
 
 from srdata.base.options import real_number, whole_number
 from srdata.base.randomness import Draws, random_bits
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.batches import Sample
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle
@@ -82,12 +80,6 @@ class Pairs:
         if not self.random:
             return None
         return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
-
-    def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
-        for start in range(0, len(in_file), size):
-            rows = slice(start, start + size)
-            lr, hr = self.handle.reader().batch(in_file[rows], jitter and jitter.of(rows))
-            yield torch.from_numpy(lr), torch.from_numpy(hr)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
         if real_number("fraction", fraction, 0, 1) in (0, 1):

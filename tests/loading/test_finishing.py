@@ -23,6 +23,7 @@ def test_each_sample_carries_its_index_under_any_loader(patch_file, transform, m
     view, expected = Subset(half, [5, 0, -1, 7, 5]), everything(Subset(plain, chosen))
     loaders = [DataLoader(view, 2), DataLoader(view, 2, num_workers=1), PatchLoader(view, 2)]
     batches = [joined(loader) for loader in loaders]
+    monkeypatch.setattr("srdata.loading.fetching.CUTTING_DEVICES", ("cpu",))
     monkeypatch.setattr(device, "room_on", lambda _: 10**9)
     for lr, hr, indices in [*batches, joined(PatchLoader(view, 2))]:
         assert same((lr, hr), expected)

@@ -196,7 +196,7 @@ def test_check_reads_only_some_of_a_live_dataset(images):
 def on_device(request, monkeypatch):
     def read(dataset, size):
         with monkeypatch.context() as patch:
-            patch.setattr(fetching, "CHAIN_DEVICES", (request.param,))
+            patch.setattr(fetching, "CUTTING_DEVICES", (request.param,))
             patch.setattr(fetching, "OnThreads", None)
             dataset.set_epoch(0)
             batches = list(PatchLoader(dataset, size, device=request.param))

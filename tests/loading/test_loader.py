@@ -12,8 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
-from srdata.loading import device, order
-from srdata.store.joined import JoinedReader
+from srdata.loading import order
 
 
 def numbers(count):
@@ -99,34 +98,6 @@ def test_a_huge_shuffle_is_one_to_one_without_a_list():
     some = order.permutation(2**40 + 3, 1, 0)(np.arange(100_000))
     assert len(set(some.tolist())) == 100_000
     assert np.histogram(some, 10, (0, 2**40 + 3))[0].min() > 9_500
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
-@pytest.mark.parametrize("random", [False, True])
-def test_cutting_with_torch_equals_the_gather(images, dtype, random, monkeypatch):
-    options = {"preset": "fsrcnn", "color": "rgb", "label_border": 2, "dtype": dtype}
-    srdata.prepare(images, "a.h5", with_aug=True, aug_flip=True, **options)
-    srdata.prepare(images, "b.h5", min_std=9, **options)
-    dataset = H5PatchDataset(["a.h5", "b.h5"], random_crop=random, flips=random)
-    expected = joined(PatchLoader(dataset, 50, True))
-    monkeypatch.setattr(device, "room_on", lambda _: 10**9)
-    monkeypatch.setattr(JoinedReader, "batch", None)  # So only torch can have cut these.
-    assert same(joined(PatchLoader(dataset, 50, True)), expected)
-
-
-def test_planes_that_do_not_fit_the_device_are_streamed(patch_file, monkeypatch):
-    monkeypatch.setattr(device, "room_on", lambda _: 1000)
-    monkeypatch.setattr(device.DevicePlanes, "__init__", None)
-    dataset = H5PatchDataset(patch_file)
-    assert same(joined(PatchLoader(dataset, 50)), everything(dataset))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_batches_equal_cpu_batches(patch_file):
-    dataset = H5PatchDataset(patch_file, flips=True)
-    on_gpu = joined(PatchLoader(dataset, 16, True, device="cuda"))
-    assert same([t.cpu() for t in on_gpu], joined(PatchLoader(dataset, 16, True)))
-    assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
 
 
 def test_a_device_that_is_not_there_is_named(patch_file):

@@ -1,0 +1,64 @@
+"""Cutting batches on the CPU: several with each call, and on threads when those would help."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+
+from srdata.base.parallel import PIXELS_IN_FLIGHT
+from srdata.loading.batches import Sample
+from srdata.loading.pairs import Pairs
+from srdata.loading.ranks import cores_of_this_rank
+from srdata.pixels.levels import Array
+from srdata.store.reader import Jitter, Pair
+
+# Batches that are cut together share their memory, so one that is kept holds this much at most.
+_VALUES_IN_A_CUT = 1 << 19
+_MOST_JOBS = 8  # Beyond this, memory is the limit.
+_SLOW_READER = 4  # It takes this many times as long over a batch as cutting one does.
+
+
+class OnCpu:
+    """Unless ``jobs`` is given, threads work only while the batches' reader is waiting for them.
+
+    A training step on the CPU takes far longer than a cut, and needs every core for itself.
+    """
+
+    def __init__(self, pairs: Pairs, jobs: int | None) -> None:
+        self._pairs, self._always = pairs, jobs is not None
+        self._jobs = jobs or min(_MOST_JOBS, cores_of_this_rank())
+        self._values = sum(map(math.prod, pairs.reader.shapes(0)))
+        self._cut_seconds, self._wanted = 0.0, self._always
+
+    def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
+        step = max(1, _VALUES_IN_A_CUT // (size * self._values)) * size
+        as_tensor = torch.from_numpy
+        for lr, hr in self._cuts(in_file, jitter, step):
+            for start in range(0, len(lr), size):
+                yield as_tensor(lr[start : start + size]), as_tensor(hr[start : start + size])
+
+    def _cuts(self, in_file: Array, jitter: Jitter | None, step: int) -> Iterator[Pair]:
+        def cut(start: int) -> Pair:
+            rows, began = slice(start, start + step), time.perf_counter()
+            pair = self._pairs.reader.batch(in_file[rows], jitter and jitter.of(rows))
+            self._cut_seconds = time.perf_counter() - began
+            return pair
+
+        starts = deque(range(0, len(in_file), step))
+        ahead = min(2 * self._jobs, PIXELS_IN_FLIGHT // (step * self._values)) * (self._jobs > 1)
+        begun: deque[Future[Pair]] = deque()
+        pool = ThreadPoolExecutor(self._jobs, thread_name_prefix="srdata")
+        try:
+            while starts or begun:
+                while self._wanted and starts and len(begun) < ahead:
+                    begun.append(pool.submit(cut, starts.popleft()))
+                pair = begun.popleft().result() if begun else cut(starts.popleft())
+                handed_over = time.perf_counter()
+                yield pair
+                away = time.perf_counter() - handed_over
+                self._wanted = self._always or away < _SLOW_READER * self._cut_seconds
+        finally:
+            pool.shutdown(cancel_futures=True)

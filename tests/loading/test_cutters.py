@@ -1,0 +1,136 @@
+"""Every way to make a batch gives the same bits, and leaves earlier batches alone."""
+
+import pickle
+import threading
+import time
+
+import numpy as np
+import pytest
+import torch
+from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, same
+
+import srdata
+from srdata import H5PatchDataset, PatchLoader
+from srdata.loading import cutting, device, fetching, streaming
+from srdata.store.compact.reader import CompactReader
+
+
+@pytest.fixture(params=TORCH_DEVICES)
+def target(request):
+    return request.param
+
+
+@pytest.fixture(params=["resident", "streamed"])
+def on_device(request, target, monkeypatch):
+    """Returns a function that makes loaders, after which the CPU's own cut cannot be used."""
+
+    def loader(*arguments, **options):
+        monkeypatch.setattr(fetching, "CUTTING_DEVICES", (target,))
+        monkeypatch.setattr(
+            device, "room_on", lambda _: 10**9 if request.param == "resident" else 99
+        )
+        monkeypatch.setattr(
+            device if request.param == "resident" else streaming, "_VALUES_IN_A_CUT", 200_000
+        )
+        monkeypatch.setattr(streaming if request.param == "resident" else device, "cuts_of", None)
+        monkeypatch.setattr(CompactReader, "batch", None)
+        return PatchLoader(*arguments, **options, device=target)
+
+    return loader
+
+
+def on_cpu(batches):
+    return [side.cpu() for side in joined(batches)]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("random", [False, True])
+@pytest.mark.parametrize("files", [["a.h5"], ["a.h5", "b.h5"]])
+def test_a_device_makes_the_cpus_batches(images, on_device, target, dtype, random, files):
+    options = {"preset": "fsrcnn", "color": "rgb", "label_border": 2, "dtype": dtype, "stride": 5}
+    srdata.prepare(images, "a.h5", aug_rotations=[0, 90, 180, 270], aug_flip=True, **options)
+    srdata.prepare(images, "b.h5", min_std=9, **options)
+    dataset = H5PatchDataset(files, random_crop=random, flips=random, with_index=True)
+    expected = list(PatchLoader(dataset, 50, True))
+    batches = list(on_device(dataset, 50, True))
+    assert [len(lr) for lr, *_ in batches] == [len(lr) for lr, *_ in expected]
+    assert same(on_cpu(batches), joined(expected))
+    assert all(t.is_contiguous() and t.device.type == target for b in batches for t in b)
+
+
+def test_a_device_serves_a_window_of_memory(patch_file, target, monkeypatch):
+    dataset = H5PatchDataset(patch_file, flips=True)
+    expected = joined(PatchLoader(dataset, 16, True, memory="100kB"))
+    monkeypatch.setattr(fetching, "CUTTING_DEVICES", (target,))
+    monkeypatch.setattr(fetching, "DevicePlanes", type("Unusable", (), {}))
+    loader = PatchLoader(dataset, 16, True, memory="100kB", device=target)
+    assert same(on_cpu(loader), expected)
+
+
+def test_changing_a_batch_touches_no_other_nor_its_gradient(patch_file, on_device):
+    dataset = H5PatchDataset(patch_file)
+    expected = everything(dataset)[0]
+    loader = on_device(dataset, 4)
+    (first, _), (second, _), (third, _), *_ = loader
+    weight = torch.ones((), device=first.device, requires_grad=True)
+    loss = (first * weight).sum()
+    second.zero_()
+    loss.backward()
+    list(loader)
+    assert same((first.cpu(), third.cpu()), (expected[:4], expected[8:12]))
+    assert len(pickle.loads(pickle.dumps(loader))) == len(loader)
+
+
+@pytest.mark.parametrize("jobs", [None, 1, 3])
+@pytest.mark.parametrize("size", [1, 7, 500])
+def test_threads_give_the_same_batches_and_overwrite_none(patch_file, jobs, size, monkeypatch):
+    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 100_000)
+    dataset = H5PatchDataset(patch_file, random_crop=True, flips=True)
+    dataset.set_epoch(0)
+    expected, loader = everything(dataset), PatchLoader(dataset, size, jobs=jobs)
+    kept = [(number, batch) for number, batch in enumerate(loader) if number % 60 == 0]
+    for lr, hr in loader:
+        lr.zero_(), hr.zero_()
+    for number, batch in kept:
+        assert same(batch, [side[number * size :][:size] for side in expected])
+    assert kept[0][1][0].untyped_storage().nbytes() == kept[0][1][0].nbytes
+
+
+@pytest.mark.parametrize("jobs, on_threads", [(None, False), (1, False), (2, True)])
+def test_a_slow_reader_keeps_the_cores_unless_jobs_is_given(
+    patch_file, monkeypatch, jobs, on_threads
+):
+    clock, threads, batch = [0.0], set(), CompactReader.batch
+
+    def timed_batch(*arguments):
+        clock[0] += 1
+        threads.add(threading.current_thread())
+        return batch(*arguments)
+
+    dataset = H5PatchDataset(patch_file)
+    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 1)
+    monkeypatch.setattr(cutting, "cores_of_this_rank", lambda: 4)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(CompactReader, "batch", timed_batch)
+    for _ in PatchLoader(dataset, 16, jobs=jobs):
+        clock[0] += 10
+    assert (threads != {threading.current_thread()}) == on_threads
+    list(PatchLoader(dataset, 16))
+    assert len(threads) > 1
+
+
+def test_every_byte_is_divided_by_255_to_the_last_bit():
+    levels = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    put_image("in/a.png", levels)
+    srdata.prepare("in", "a.h5", scale=2, patch_size=16, aug_rotations=[0, 90])
+    _, labels = next(iter(PatchLoader(H5PatchDataset("a.h5"), 2)))
+    np.testing.assert_array_equal(
+        labels[:, 0], np.stack([levels, np.rot90(levels)]) / np.float32(255)
+    )
+
+
+@NEEDS_CUDA
+def test_cuda_serves_classic_files_and_pins_cpu_batches(patch_file):
+    dataset = H5PatchDataset(srdata.export(patch_file, "cut.h5").path, flips=True)
+    assert same(on_cpu(PatchLoader(dataset, 16, device="cuda")), joined(PatchLoader(dataset, 16)))
+    assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
