@@ -111,10 +111,10 @@ def small_patches(preset: str, args: argparse.Namespace, scratch: Path) -> list[
     classic = OpenPerItem(srdata.export(path, scratch / "classic.h5").path, len(dataset))
     peers = {"ours": dataset, "TensorDataset": TensorDataset(lr, hr), "classic": classic}
     found = medians({n: timer(DataLoader(d, 64, True)) for n, d in peers.items()}, args.rounds)
-    for name, target in (("TensorDataset", 1.5), ("classic", 150)):
+    for name in ("TensorDataset", "classic"):
         print(
             f"{preset} DataLoader 64: {found['ours']:,.0f}, {name} {found[name]:,.0f}: "
-            f"{found['ours'] / found[name]:.1f}x (target {target})"
+            f"{found['ours'] / found[name]:.1f}x"
         )
     files = [scratch / f"{preset}_{key}.npy" for key in ("lr", "hr")]
     for file, patches in zip(files, (lr, hr), strict=True):
@@ -151,14 +151,30 @@ def large_crops(args: argparse.Namespace, scratch: Path) -> None:
     for name in ("PatchLoader", "DataLoader"):
         print(
             f"edsr x4 crops, {name}: {found[name]:,.0f}, LMDB {found['LMDB']:,.0f}: "
-            f"{found[name] / found['LMDB']:.0f}x (target 20)"
+            f"{found[name] / found['LMDB']:.0f}x"
         )
+
+
+def training_steps(args: argparse.Namespace, scratch: Path) -> None:
+    """Whether the loader's threads take anything from a training step on the CPU."""
+    dataset, network = H5PatchDataset(scratch / "fsrcnn.h5"), srdata.models.FSRCNN(3)
+
+    def trained(loader: PatchLoader) -> Iterator[Any]:
+        for lr, hr in endless(loader):
+            torch.nn.functional.mse_loss(network(lr), hr).backward()
+            yield lr, hr
+
+    loaders = {jobs: PatchLoader(dataset, 16, shuffle=True, jobs=jobs) for jobs in (1, None)}
+    found = medians(
+        {j: partial(rate, trained(each), 2) for j, each in loaders.items()}, args.rounds
+    )
+    print(f"training: {found[None]:,.0f}, jobs=1 {found[1]:,.0f}: {found[None] / found[1]:.2f}x")
 
 
 def epoch_memory(args: argparse.Namespace, scratch: Path) -> None:
     path = srdata.prepare(args.t91, scratch / "aug.h5", preset="fsrcnn", with_aug=True).path
     bare, ours = (peak_megabytes([sys.executable, "-c", c, path]) for c in ("import torch", EPOCH))
-    print(f"an epoch: {ours:.0f} MB, import torch {bare:.0f} MB: +{ours - bare:.0f} (at most 300)")
+    print(f"an epoch: {ours:.0f} MB, import torch {bare:.0f} MB: +{ours - bare:.0f}")
 
 
 if __name__ == "__main__":
@@ -170,6 +186,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         ratios = [r for p in ("srcnn", "fsrcnn") for r in small_patches(p, args, Path(temporary))]
         mean = statistics.geometric_mean(ratios)
-        print(f"against FFCV: geometric mean {mean:.2f}x (1.5), least {min(ratios):.2f}x (1)")
+        print(f"against FFCV: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
         large_crops(args, Path(temporary))
+        training_steps(args, Path(temporary))
         epoch_memory(args, Path(temporary))
