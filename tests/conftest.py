@@ -1,11 +1,14 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import write_images
 from hypothesis import HealthCheck, settings
 
 import srdata
+from srdata.models import running
 
 settings.register_profile(
     "seeded",
@@ -23,6 +26,28 @@ def reference():
     if not folder:
         pytest.skip("SRDATA_REFERENCE_DATA is unset")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def auto_means_the_cpu():
+    """Tests expect the CPU's arithmetic on every machine. One that wants a GPU names it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "fastest_device", lambda: torch.device("cpu"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def no_cuda_garbage():
+    """A forked DataLoader worker can abort if it collects what an earlier test left on a GPU."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """For other libraries that choose a device themselves, in this process."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture(autouse=True)

@@ -72,8 +72,9 @@ def free_port():
 
 
 def on_loopback(*arguments):
-    """Run Python so that any ranks that it starts talk on loopback, with a core each."""
+    """Run Python so that any ranks that it starts talk on loopback, with a core each and no GPU."""
     settings = {
+        "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "MASTER_ADDR": "127.0.0.1",
         "OMP_NUM_THREADS": "1",

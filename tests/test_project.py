@@ -25,7 +25,7 @@ def blocks(page):
 
 @pytest.mark.filterwarnings("ignore::Warning:lightning")  # Its advice on workers and folders.
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
-def test_the_examples_run(page):
+def test_the_examples_run(page, no_gpu):
     write_images("photos", [(70, 91), (101, 64)])
     for folder, pixels in (
         ("Set5", np.asarray(Image.open(SAMPLES / "train/camera.png"))[100:190, 200:290]),

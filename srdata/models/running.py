@@ -22,8 +22,10 @@ _PROBE = 48
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    if name != "auto":
-        return usable_device(name)
+    return fastest_device() if name == "auto" else usable_device(name)
+
+
+def fastest_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
