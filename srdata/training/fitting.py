@@ -46,8 +46,8 @@ def choose_arch(reader: Reader) -> str:
 def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
     """Return the network as training begins, leaving the caller's random state alone."""
     lr, _ = reader.shapes(0)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU too.
         network = build(arch, scale, channels=lr[0])
         start_as_bicubic(network)
     return network

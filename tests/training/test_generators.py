@@ -1,0 +1,35 @@
+import pytest
+import torch
+from helpers import NEEDS_CUDA, same
+
+import srdata
+from srdata.loading.datasets import reader_of
+from srdata.models.start import start_as_bicubic
+from srdata.training.fitting import first_network
+
+
+def test_first_weights_are_those_that_manual_seed_gives(patch_file):
+    torch.manual_seed(7)
+    expected = srdata.models.SRCNN(3)
+    start_as_bicubic(expected)
+    network = first_network("srcnn", 3, reader_of(srdata.H5PatchDataset(patch_file)), 7)
+    assert same(network.parameters(), expected.parameters())
+
+
+def test_training_neither_seeds_a_gpu_nor_moves_the_cpus_generator(images, monkeypatch):
+    seeds, before = [], torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    srdata.train(srdata.prepare(images, preset="espcn").path, epochs=1, seed=3)
+    assert seeds == []
+    assert torch.get_rng_state().equal(before)
+
+
+@NEEDS_CUDA
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_training_and_scoring_leave_the_cuda_generators_alone(images, device):
+    torch.rand(3, device="cuda")
+    before = torch.cuda.get_rng_state_all()
+    pairs = srdata.prepare(images, preset="espcn").path
+    run = srdata.train(pairs, eval_file=images, epochs=1, seed=3, device=device)
+    srdata.evaluate(images, weights=run.last, device=device)
+    assert same(torch.cuda.get_rng_state_all(), before)
