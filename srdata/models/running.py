@@ -14,6 +14,7 @@ from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.needs import needs_of
+from srdata.models.precision import full_precision
 from srdata.pixels.axes import as_array
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
@@ -32,14 +33,14 @@ def fastest_device() -> torch.device:
 
 
 def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> Enlarger:
-    """``model`` runs where its parameters are, and is left in the mode that it was in."""
+    """``model`` runs in full precision where its parameters are, and keeps the mode it was in."""
     tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
     like = next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
 
     def run(planes: Array) -> Array:
         batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
         try:
-            with torch.no_grad(), _evaluating(model):
+            with torch.no_grad(), full_precision(), _evaluating(model):
                 output = as_array(model(batch))
         except Exception as error:
             raise SRDataError(
