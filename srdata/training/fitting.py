@@ -13,7 +13,7 @@ from srdata.models.networks import Network, build
 from srdata.models.start import start_as_bicubic
 from srdata.scoring.testsets import Reading, open_set
 from srdata.store.reader import OVERSHOOT, Reader
-from srdata.training.trainer import cropped_to
+from srdata.training.learner import cropped_to
 
 
 def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:

@@ -11,9 +11,13 @@ import torch.distributed as dist
 from srdata.errors import SRDataError
 
 
+def has_ranks() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def agree(stop: bool, device: torch.device) -> bool:
     """Ranks have their own clocks, and one that stopped alone would hang the rest."""
-    if not dist.is_available() or not dist.is_initialized():
+    if not has_ranks():
         return stop
     flag = torch.tensor([int(stop)], device=device)
     dist.all_reduce(flag)
@@ -22,7 +26,7 @@ def agree(stop: bool, device: torch.device) -> bool:
 
 def leader_decides(decide: Callable[[], bool]) -> bool:
     """Call ``decide`` on rank 0. Every rank gets its answer, or stops with its error."""
-    if not dist.is_available() or not dist.is_initialized():
+    if not has_ranks():
         return decide()
     outcome: bool | Exception = False
     if dist.get_rank() == 0:
