@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     "--seed", type=int, default=0, show_default=True, help="Decides first weights and order."
 )
 @options.device
+@click.option(
+    "--cuda-graph", is_flag=True, help="Launch several steps at once, on one GPU. Experimental."
+)
 @click.option("--resume", is_flag=True, help="Go on from last.pt in the output folder.")
 @click.option("--force", is_flag=True, help="Replace an earlier run, or write-protected files.")
 @options.keys

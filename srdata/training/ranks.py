@@ -15,6 +15,10 @@ def has_ranks() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def is_launched() -> bool:
+    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
+
+
 def agree(stop: bool, device: torch.device) -> bool:
     """Ranks have their own clocks, and one that stopped alone would hang the rest."""
     if not has_ranks():
@@ -43,7 +47,7 @@ def leader_decides(decide: Callable[[], bool]) -> bool:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    ours = "RANK" in os.environ and "WORLD_SIZE" in os.environ and not dist.is_initialized()
+    ours = is_launched() and not dist.is_initialized()
     if ours:
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)

@@ -26,6 +26,7 @@ from srdata.scoring.testsets import Reading, has_clean_inputs
 from srdata.store.reader import Reader, ValueRange
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
 from srdata.training.folder import RunFolder
+from srdata.training.graph import Graph
 from srdata.training.ranks import agree, leader_decides, process_group
 from srdata.training.trainer import Epoch, Score, Trainer
 
@@ -55,6 +56,7 @@ def train(
     batch_size: int = 16,
     learning_rate: float = 1e-3,
     device: str = "auto",
+    cuda_graph: bool = False,
     seed: int = 0,
     resume: bool = False,
     force: bool = False,
@@ -69,10 +71,13 @@ def train(
     neither, after ten epochs. ``eval_file`` is an eval file or, above scale 1, a folder. ``scale``
     is needed only where another tool's file does not show it; ``keys`` and ``value_range``
     describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
+
+    ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
     """
     epochs, seconds = _limits(epochs, minutes)
     rate = real_number("--learning-rate", learning_rate, 1e-12)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
+    graph = Graph(target) if cuda_graph else None
     paths = as_paths(h5_file, "The training file")
     dataset = H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
     reader = reader_of(dataset)
@@ -92,7 +97,7 @@ def train(
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
         facts = _checkpoint_facts(arch, scales, reader)
-        trainer = Trainer(network.to(target), loader, folder, facts, settings)
+        trainer = Trainer(network.to(target), loader, folder, facts, settings, graph)
         with _holding(folder, resume, force) as resumes, _advising_resume(folder, trainer.leads):
             if resumes:
                 trainer.resume()

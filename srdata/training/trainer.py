@@ -17,6 +17,8 @@ from srdata.models.checkpoint import read_weights
 from srdata.models.integrity import require_form
 from srdata.scoring.scorer import baseline_name
 from srdata.training.folder import RunFolder
+from srdata.training.graph import Graph
+from srdata.training.groups import Groups
 from srdata.training.learner import Learner
 from srdata.training.ranks import has_ranks
 
@@ -58,8 +60,10 @@ class Trainer:
         folder: RunFolder,
         facts: dict[str, Any],
         settings: dict[str, Any],
+        graph: Graph | None,
     ) -> None:
         self._learner = Learner(network, settings["learning_rate"])
+        self._groups = Groups(self._learner, graph, loader.batch_size) if graph else None
         self._loader, self._facts, self._settings = loader, facts, settings
         self.leads = not has_ranks() or dist.get_rank() == 0
         self._folder = folder
@@ -76,9 +80,15 @@ class Trainer:
 
     def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
         self.steps += 1
-        self._learner.take(self.steps, lr, hr)
+        (self._groups or self._learner).take(self.steps, lr, hr)
+
+    def _catch_up(self) -> None:
+        """Bring the weights level with the count of steps, and so with the loader's place."""
+        if self._groups:
+            self._groups.flush()
 
     def close_epoch(self, score: Score | None) -> Epoch:
+        self._catch_up()
         steps = self.steps - (self.log[-1].steps if self.log else 0)
         loss, average = self._learner.losses.item() / steps, self._learner.average
         self._require_finite()
@@ -112,6 +122,7 @@ class Trainer:
         return {**self._facts, "state_dict": weights}
 
     def save(self) -> None:
+        self._catch_up()
         if not self.leads:
             return
         self._require_finite()

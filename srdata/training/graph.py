@@ -1,0 +1,79 @@
+"""Capturing work in a CUDA graph, and replaying it. Nothing here can run on a CPU."""
+
+import gc
+from collections.abc import Callable
+
+import torch
+
+from srdata.errors import OptionError, SRDataError
+from srdata.training.ranks import has_ranks, is_launched
+
+
+class Graph:
+    """Does the same training work again and again, from the second time with a single launch.
+
+    A replay runs no Python. So the work must use the same tensors each time, take every number
+    that changes from one of them, and read nothing back from the device.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        if is_launched() or has_ranks():
+            raise OptionError(
+                "--cuda-graph cannot share gradients between ranks. Leave it out, or train in one "
+                "process, without torchrun."
+            )
+        if device.type != "cuda":
+            raise OptionError(
+                f"--cuda-graph needs an NVIDIA GPU, and the device is {device}. Leave it out, or "
+                "give --device cuda."
+            )
+        self._device = device
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._replayed: torch.cuda.Event | None = None
+
+    def run(self, work: Callable[[], None], optimizer: torch.optim.Optimizer) -> None:
+        """Do ``work``, which steps a fused ``optimizer``, exactly once."""
+        with torch.cuda.device(self._device):
+            if self._graph is None:
+                stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+                _warm_up(work, stream)
+                self._graph = _capture(work, optimizer, stream)
+            else:
+                self._replay(self._graph)
+
+    def _replay(self, graph: torch.cuda.CUDAGraph) -> None:
+        """Stay one replay ahead of the GPU. A longer queue would overrun ``--minutes``."""
+        graph.replay()
+        if self._replayed is not None:
+            self._replayed.synchronize()
+        self._replayed = torch.cuda.current_stream().record_event()
+
+
+def _warm_up(work: Callable[[], None], stream: torch.cuda.Stream) -> None:
+    """Let cuDNN set itself up on the stream of the capture. This work counts: it is not undone."""
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    torch.cuda.current_stream().wait_stream(stream)
+
+
+def _capture(
+    work: Callable[[], None], optimizer: torch.optim.Optimizer, stream: torch.cuda.Stream
+) -> torch.cuda.CUDAGraph:
+    """Record ``work`` without doing it."""
+    graph, (options,) = torch.cuda.CUDAGraph(), optimizer.param_groups
+    gc.collect()  # Collecting an older graph during a capture would spoil it.
+    # Fused Adam computes the same either way. It requires this in a capture, and warns outside one.
+    options["capturable"] = True
+    try:
+        # In the default mode, a CUDA call on any other thread would end the capture.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            work()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise SRDataError(
+            f"The steps cannot be captured in a CUDA graph ({cause}). Train without --cuda-graph."
+        ) from error
+    finally:
+        options["capturable"] = False
+    return graph
