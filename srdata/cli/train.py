@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 @click.option(
     "--cuda-graph", is_flag=True, help="Launch several steps at once, on one GPU. Experimental."
 )
+@click.option("--memory", metavar="SIZE", help="For a set too large to cache: a window, as in 4GB.")
 @click.option("--resume", is_flag=True, help="Go on from last.pt in the output folder.")
 @click.option("--force", is_flag=True, help="Replace an earlier run, or write-protected files.")
 @options.keys

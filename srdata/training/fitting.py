@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from srdata.base.memory import available_memory
 from srdata.base.options import PathLike, as_scale
 from srdata.base.wording import few
 from srdata.errors import OptionError
@@ -14,6 +15,8 @@ from srdata.models.start import start_as_bicubic
 from srdata.scoring.testsets import Reading, open_set
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.training.learner import cropped_to
+
+_CHECKED_FROM_DISK = 16  # Checking every pair of a set beyond memory would take an epoch.
 
 
 def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
@@ -54,7 +57,11 @@ def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
 
 
 def require_fit(
-    network: Network, scales: tuple[int, ...], dataset: H5PatchDataset, reader: Reader
+    network: Network,
+    scales: tuple[int, ...],
+    dataset: H5PatchDataset,
+    reader: Reader,
+    window: int | None,
 ) -> None:
     """Run ``check`` on the network as the loss will see it."""
     lr, hr = reader.shapes(0)
@@ -71,7 +78,15 @@ def require_fit(
     right_input = network.upsampled == _is_upsampled(reader)
     if network.scale == 1:  # A small input and an upsampled one are then the same.
         right_input = hr[1] <= lr[1]
-    check(dataset, less_its_border if right_input else network, tolerance=OVERSHOOT)
+    fits = sum(file.size for file in reader.files) <= (window or available_memory())
+    check(
+        dataset,
+        less_its_border if right_input else network,
+        tolerance=OVERSHOOT,
+        limit=None if fits else _CHECKED_FROM_DISK,
+    )
+    for file in [] if fits else reader.files:
+        file.release()
 
 
 def _is_upsampled(reader: Reader) -> bool:

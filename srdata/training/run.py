@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from srdata.base.memory import as_bytes
 from srdata.base.notices import add_note, warn
 from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
 from srdata.base.parallel import Progress
@@ -57,6 +58,7 @@ def train(
     learning_rate: float = 1e-3,
     device: str = "auto",
     cuda_graph: bool = False,
+    memory: str | int | None = None,
     seed: int = 0,
     resume: bool = False,
     force: bool = False,
@@ -73,10 +75,12 @@ def train(
     describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
 
     ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
+    ``memory``, such as "4GB", reads a set too large to cache through a window of that size.
     """
     epochs, seconds = _limits(epochs, minutes)
     rate = real_number("--learning-rate", learning_rate, 1e-12)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
+    window = None if memory is None else as_bytes("--memory", memory)
     graph = Graph(target) if cuda_graph else None
     paths = as_paths(h5_file, "The training file")
     dataset = H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
@@ -84,7 +88,7 @@ def train(
 
     scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)
-    require_fit(network, scales, dataset, reader)
+    require_fit(network, scales, dataset, reader, window)
     reading = Reading(scale_stated=scale is not None, for_tables=False)
     score = None if eval_file is None else _scoring(eval_file, reading, scales, arch, network)
     if eval_file is not None and reader.live:
@@ -93,7 +97,9 @@ def train(
     folder = RunFolder(Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser())
     settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
     with process_group(target):
-        loader = PatchLoader(dataset, batch_size, shuffle=True, seed=seed, device=target)
+        loader = PatchLoader(
+            dataset, batch_size, shuffle=True, seed=seed, device=target, memory=window
+        )
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
         facts = _checkpoint_facts(arch, scales, reader)
