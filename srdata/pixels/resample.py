@@ -26,7 +26,10 @@ _WEIGHT_STEP = 2.0**-21
 _LONGEST_PERIOD = 100
 # OpenBLAS starts threads of its own above this many multiply-adds, and they would fight ours.
 _SERIAL_PRODUCT = 1 << 18
+# Larger arrays fall out of the CPU's cache. Smaller ones take more NumPy calls, and threads queue
+# for the GIL after every call.
 _TILE_VALUES = 1 << 17
+_WIDENED_VALUES = 1 << 18
 
 
 class _Band(NamedTuple):
@@ -252,27 +255,60 @@ def _resize_by_bands(plane: Array, band: _Band, white: int, round_passes: bool, 
     step, overlap = band.step, span - band.step
     down, across = -(-out.shape[0] // size), -(-out.shape[1] // size)
     padded = _padded(plane, -band.first, down * step + overlap, across * step + overlap)
-    block = max(size, step)
-    longest = max(1, (_SERIAL_PRODUCT // band.weights.size - span) // block)
-    tile_across = min(across, longest)
-    tile_down = max(1, min(longest, _TILE_VALUES // (tile_across * block * block)))
+    blocks = max(1, _TILE_VALUES // (size * max(size, step)))
+    tile_across = min(across, blocks, max(1, _WIDENED_VALUES // step**2))
+    tile_down = max(1, min(blocks // tile_across, _longest_product(band) // size))
     for i in range(0, down, tile_down):
         for j in range(0, across, tile_across):
             m, n = min(tile_down, down - i), min(tile_across, across - j)
-            rows = slice(i * step, (i + m) * step + overlap)
-            tile = padded[rows, j * step : (j + n) * step + overlap].astype(np.float64, order="C")
-            if plane.dtype.kind == "f":
-                _limit_bits(tile, white)
-            width, pitch = tile.shape[1], tile.strides[0]
-            windows = np.ndarray((m, span, width), np.float64, tile, 0, (step * pitch, pitch, 8))
-            tall = np.matmul(band.weights, windows)
+            tile = padded[i * step : (i + m) * step + overlap, j * step : (j + n) * step + overlap]
+            tall = _pass_down(tile, band, white)
             if round_passes:
                 _round(tall, white)
             elif plane.dtype != np.uint8:
                 _limit_bits(tall, white)
-            windows = np.ndarray((n, m * size, span), np.float64, tall, 0, (step * 8, pitch, 8))
-            done = np.empty((m * size, n, size))
-            np.matmul(windows, band.transposed, out=done.transpose(1, 0, 2))
             target = out[i * size : (i + m) * size, j * size : (j + n) * size]
-            values = done.reshape(m * size, -1)[: target.shape[0], : target.shape[1]]
+            values = _pass_across(tall, band, n)[: target.shape[0], : target.shape[1]]
             _finish(values, white, round_passes, target)
+
+
+def _longest_product(band: _Band) -> int:
+    """Return how many lines one product with ``band`` may take, for BLAS to stay on one thread."""
+    return max(len(band.weights), _SERIAL_PRODUCT // band.weights.size)
+
+
+def _pass_down(tile: Array, band: _Band, white: int) -> Array:
+    """Resize the height of ``tile``, which holds a whole number of the band's steps.
+
+    Rows are widened to float64 a group at a time. Each group is one call, in which BLAS takes the
+    width in pieces. The result may have a few spare columns, to make the pieces equal.
+    """
+    (size, span), (height, width) = band.weights.shape, tile.shape
+    steps = (height - span) // band.step + 1
+    pieces = -(-width // _longest_product(band))
+    piece = -(-width // pieces)
+    group = min(steps, max(1, _WIDENED_VALUES // (band.step * width)))
+    values = np.empty(((group - 1) * band.step + span, pieces * piece))
+    values[:, width:] = 0
+    pitch = values.strides[0]
+    strides = (band.step * pitch, piece * 8, pitch, 8)
+    windows = np.ndarray((group, pieces, span, piece), np.float64, values, 0, strides)
+    tall = np.empty((steps, size, pieces, piece))
+    for first in range(0, steps, group):
+        rows = tile[first * band.step :][: len(values)]
+        values[: len(rows), :width] = rows
+        if tile.dtype.kind == "f":
+            _limit_bits(values[: len(rows)], white)
+        target = tall[first : first + group].transpose(0, 2, 1, 3)
+        np.matmul(band.weights, windows[: len(target)], out=target)
+    return tall.reshape(steps * size, -1)
+
+
+def _pass_across(tall: Array, band: _Band, steps: int) -> Array:
+    """Resize the first ``steps`` of the band's steps along each row of ``tall``."""
+    size, span = band.weights.shape
+    strides = (band.step * 8, tall.strides[0], 8)
+    windows = np.ndarray((steps, len(tall), span), np.float64, tall, 0, strides)
+    done = np.empty((len(tall), steps, size))
+    np.matmul(windows, band.transposed, out=done.transpose(1, 0, 2))
+    return done.reshape(len(tall), -1)
