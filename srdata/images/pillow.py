@@ -15,6 +15,7 @@ from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.ration import OverRation, require_modest_blocks
 from srdata.images.tiff_pages import has_further_frames
+from srdata.images.unlocked import decode_unlocked, decodes_unlocked
 from srdata.images.unopened import why_unopened
 from srdata.pixels.levels import Array
 
@@ -141,6 +142,8 @@ def _read(file: IO[bytes], image: Any) -> Raster:
 
 
 def _samples(image: Any) -> Array:
+    if decodes_unlocked(image):
+        return decode_unlocked(image)
     image.load()
     if image.mode in ("P", "PA"):
         palette = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
