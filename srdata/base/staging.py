@@ -6,13 +6,16 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from srdata.base.wording import format_bytes
 from srdata.errors import SRDataError
+
+_SYNC_BYTES = 64 << 20
 
 # POSIX locks do not keep out other threads of the same process.
 _held_here: dict[Path, "Stage"] = {}
@@ -142,6 +145,29 @@ def reserve(file: BinaryIO, size: int) -> None:
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS):
                 raise
+
+
+@contextmanager
+def syncing(file: BinaryIO) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after appending to ``file``, which keeps the disk busy meanwhile.
+
+    Left alone, the system may hold gigabytes in memory, and the last sync would wait for them all.
+    """
+    synced = file.tell()
+    running: Future[None] | None = None
+
+    def keep_up() -> None:
+        nonlocal synced, running
+        if file.tell() - synced < _SYNC_BYTES:
+            return
+        if running:
+            running.result()
+        synced, running = file.tell(), pool.submit(os.fsync, file.fileno())
+
+    with ThreadPoolExecutor(1, thread_name_prefix="srdata-sync") as pool:
+        yield keep_up
+        if running:
+            running.result()  # Linux reports a failed write once, and a later sync succeeds.
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from srdata.base.notices import add_note
 from srdata.base.parallel import Progress, ordered_map
-from srdata.base.staging import Stage, reserve
+from srdata.base.staging import Stage, reserve, syncing
 from srdata.building.build import Builder, Job
 from srdata.building.cluster import WorkerError
 from srdata.building.journal import Journal
@@ -99,12 +99,13 @@ class Assembly:
                 built = build_remotely(self.jobs, self.done, self.builder, executor, parts)
             try:
                 reserve(data, size)
-                with closing(built):
+                with closing(built), syncing(data) as keep_up:
                     for entry, planes in built:
                         self._count(entry)
                         writer.add(entry, planes)
                         journal.add(entry)
                         del planes
+                        keep_up()
             except BaseException:
                 with suppress(OSError):  # Give back the space that was reserved for the rest.
                     data.truncate(writer.position)

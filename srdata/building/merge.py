@@ -4,7 +4,7 @@ from pathlib import Path
 
 from srdata.base.options import PathLike, Paths, as_paths
 from srdata.base.parallel import Progress
-from srdata.base.staging import require_not_input, reserve, staged
+from srdata.base.staging import require_not_input, reserve, staged, syncing
 from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
 from srdata.inspection.info import Info, info
@@ -31,7 +31,7 @@ def merge(
     total, done = sum(part.source_count for part in parts), 0
     with staged(output) as stage:
         stage.require_space(size)
-        with open(stage.folder / "compact", "w+b") as file:
+        with open(stage.folder / "compact", "w+b") as file, syncing(file) as keep_up:
             reserve(file, size)
             writer = CompactWriter(file, parts[0].recipe, None)
             for part in parts:
@@ -39,6 +39,7 @@ def merge(
                     if schema.sha256([pixels]) != entry.record["checksum"]:
                         raise part.file.damaged(f"{entry.record['name']} fails its checksum")
                     writer.add(entry, [pixels])
+                    keep_up()
                     done += 1
                     if progress:
                         progress(done, total)
