@@ -166,7 +166,7 @@ def training_steps(args: argparse.Namespace, scratch: Path) -> None:
 
     loaders = {jobs: PatchLoader(dataset, 16, shuffle=True, jobs=jobs) for jobs in (1, None)}
     found = medians(
-        {j: partial(rate, trained(each), 2) for j, each in loaders.items()}, args.rounds
+        {j: partial(rate, trained(each), 0.2) for j, each in loaders.items()}, 8 * args.rounds
     )
     print(f"training: {found[None]:,.0f}, jobs=1 {found[1]:,.0f}: {found[None] / found[1]:.2f}x")
 

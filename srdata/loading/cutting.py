@@ -16,7 +16,8 @@ from srdata.pixels.levels import Array
 from srdata.store.reader import Jitter, Pair
 
 # Batches that are cut together share their memory, so one that is kept holds this much at most.
-_VALUES_IN_A_CUT = 1 << 19
+# A small cut stays in the CPU's cache, and a large one repays the cost of waking a thread.
+_VALUES_IN_A_CUT, _VALUES_ON_A_THREAD = 1 << 19, 1 << 21
 _MOST_JOBS = 8  # Beyond this, memory is the limit.
 _SLOW_READER = 4  # It takes this many times as long over a batch as cutting one does.
 
@@ -34,28 +35,32 @@ class OnCpu:
         self._cut_seconds, self._wanted = 0.0, self._always
 
     def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
-        step = max(1, _VALUES_IN_A_CUT // (size * self._values)) * size
         as_tensor = torch.from_numpy
-        for lr, hr in self._cuts(in_file, jitter, step):
+        for lr, hr in self._cuts(in_file, jitter, size):
             for start in range(0, len(lr), size):
                 yield as_tensor(lr[start : start + size]), as_tensor(hr[start : start + size])
 
-    def _cuts(self, in_file: Array, jitter: Jitter | None, step: int) -> Iterator[Pair]:
-        def cut(start: int) -> Pair:
-            rows, began = slice(start, start + step), time.perf_counter()
+    def _cuts(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Pair]:
+        def cut(rows: slice) -> Pair:
+            began = time.perf_counter()
             pair = self._pairs.reader.batch(in_file[rows], jitter and jitter.of(rows))
             self._cut_seconds = time.perf_counter() - began
             return pair
 
-        starts = deque(range(0, len(in_file), step))
-        ahead = min(2 * self._jobs, PIXELS_IN_FLIGHT // (step * self._values)) * (self._jobs > 1)
+        def take(values: int) -> slice:
+            nonlocal taken
+            start, taken = taken, taken + max(1, values // (size * self._values)) * size
+            return slice(start, taken)
+
+        taken, largest = 0, max(_VALUES_ON_A_THREAD, size * self._values)
+        ahead = min(2 * self._jobs, PIXELS_IN_FLIGHT // largest) if self._jobs > 1 else 0
         begun: deque[Future[Pair]] = deque()
         pool = ThreadPoolExecutor(self._jobs, thread_name_prefix="srdata")
         try:
-            while starts or begun:
-                while self._wanted and starts and len(begun) < ahead:
-                    begun.append(pool.submit(cut, starts.popleft()))
-                pair = begun.popleft().result() if begun else cut(starts.popleft())
+            while taken < len(in_file) or begun:
+                while self._wanted and taken < len(in_file) and len(begun) < ahead:
+                    begun.append(pool.submit(cut, take(_VALUES_ON_A_THREAD)))
+                pair = begun.popleft().result() if begun else cut(take(_VALUES_IN_A_CUT))
                 handed_over = time.perf_counter()
                 yield pair
                 away = time.perf_counter() - handed_over

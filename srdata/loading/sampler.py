@@ -11,7 +11,7 @@ from srdata.loading.order import permutation
 from srdata.loading.sliding import Needs, Window
 from srdata.pixels.levels import Array
 
-_PAIRS_PLANNED_AT_ONCE = 1 << 14
+_PAIRS_PLANNED_AT_ONCE = 1 << 17
 
 #: The settings that only a sampler with ``num_samples`` or ``weights``, or with ``memory``, has.
 MIXED, WINDOWED = "num_samples_by_file", "memory"

@@ -84,7 +84,8 @@ def test_changing_a_batch_touches_no_other_nor_its_gradient(patch_file, on_devic
 @pytest.mark.parametrize("jobs", [None, 1, 3])
 @pytest.mark.parametrize("size", [1, 7, 500])
 def test_threads_give_the_same_batches_and_overwrite_none(patch_file, jobs, size, monkeypatch):
-    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 100_000)
+    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 30_000)
+    monkeypatch.setattr(cutting, "_VALUES_ON_A_THREAD", 100_000)
     dataset = H5PatchDataset(patch_file, random_crop=True, flips=True)
     dataset.set_epoch(0)
     expected, loader = everything(dataset), PatchLoader(dataset, size, jobs=jobs)

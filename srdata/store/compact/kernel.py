@@ -30,6 +30,8 @@ from srdata.store.compact.index import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FLOATS_IN_A_LINE, _FLOATS_AHEAD = 16, 512  # Of the CPU's cache.
+
 # Two products that add up to a byte over 255 to the last bit, in a fraction of a division's time.
 _PARTS_OF_A_LEVEL = (257 / 65536, float(np.float32(1 / 255 - 257 / 65536)))
 
@@ -43,7 +45,7 @@ def _compiled(function: F) -> F:
 
 def forget_cache() -> None:
     """Empty the cache of each function here. numba never replaces one that it cannot read."""
-    for function in (_last_at_most, _set_bit, _moved, _cut, find, gather):
+    for function in (_last_at_most, _set_bit, _moved, find, gather):
         cast(Any, function).recompile()
 
 
@@ -127,31 +129,27 @@ def _prefetcher(context: Any, pixels: Any, at: Any) -> Any:
 
 
 _prefetch = intrinsic(_prefetcher)
-_sixteen, _four = _converter(16, adjacent=True), _converter(4, adjacent=True)
+_eight, _four = _converter(8, adjacent=True), _converter(4, adjacent=True)
 _four_apart, _one = _converter(4, adjacent=False), _converter(1, adjacent=False)
 
 
-@_compiled
-def _cut(pixels: Array, at: int, down: int, across: int, size: int, out: Array, to: int) -> None:
-    """Convert one channel of a patch. Each row's last vector overlaps the one before it."""
-    for _ in range(size):
-        if across == 1 and size >= 16:
-            for column in range(0, size - 16, 16):
-                _sixteen(pixels, at + column, 1, out, to + column)
-            _sixteen(pixels, at + size - 16, 1, out, to + size - 16)
-        elif across == 1 and size >= 4:
-            for column in range(0, size - 4, 4):
-                _four(pixels, at + column, 1, out, to + column)
-            _four(pixels, at + size - 4, 1, out, to + size - 4)
-        elif size >= 4:
-            for column in range(0, size - 4, 4):
-                _four_apart(pixels, at + column * across, across, out, to + column)
-            _four_apart(pixels, at + (size - 4) * across, across, out, to + size - 4)
-        else:
-            for column in range(size):
-                _one(pixels, at + column * across, across, out, to + column)
-        at += down
-        to += size
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _convert_row(pixels: Array, at: int, across: int, size: int, out: Array, to: int) -> None:
+    """The last vector overlaps the one before it."""
+    if across == 1 and size >= 8:
+        for column in range(0, size - 8, 8):
+            _eight(pixels, at + column, 1, out, to + column)
+        _eight(pixels, at + size - 8, 1, out, to + size - 8)
+    elif across == 1 and size >= 4:
+        _four(pixels, at, 1, out, to)
+        _four(pixels, at + size - 4, 1, out, to + size - 4)
+    elif size >= 4:
+        for column in range(0, size - 4, 4):
+            _four_apart(pixels, at + column * across, across, out, to + column)
+        _four_apart(pixels, at + (size - 4) * across, across, out, to + size - 4)
+    else:
+        for column in range(size):
+            _one(pixels, at + column * across, across, out, to + column)
 
 
 @_compiled
@@ -200,16 +198,24 @@ def find(
 
 @_compiled
 def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
+    """Most of the time would go to waiting for memory, so each row asks for later ones.
+
+    Those are the same row of the next patch, which lies anywhere, and the output a little way on.
+    """
     channels = lr.shape[1]
     for sample in range(len(found)):
+        following = sample + (sample + 1 < len(found))
         for label in range(2):
             out = hr if label else lr
-            size = out.shape[3]
-            # Shuffled patches lie far apart, so ask for the next one's rows while cutting this one.
-            ahead = sample + (sample + 1 < len(found))
-            for row in range(size):
-                _prefetch(pixels, found[ahead, label, 4] + row * found[ahead, label, 5])
-            down, across = found[sample, label, 2], found[sample, label, 3]
+            size, down, across = out.shape[3], found[sample, label, 2], found[sample, label, 3]
+            to, pitch = sample * channels * size * size, found[following, label, 5]
             for channel in range(channels):
                 at = found[sample, label, 0] + channel * found[sample, label, 1]
-                _cut(pixels, at, down, across, size, out, (sample * channels + channel) * size**2)
+                later = found[following, label, 4] + channel * found[following, label, 1]
+                for _ in range(size):
+                    _prefetch(pixels, later)
+                    _prefetch(pixels, later + size - 1)
+                    for column in range(0, size, _FLOATS_IN_A_LINE):
+                        _prefetch(out, to + column + _FLOATS_AHEAD)
+                    _convert_row(pixels, at, across, size, out, to)
+                    at, later, to = at + down, later + pitch, to + size

@@ -3,7 +3,7 @@
 import math
 import mmap
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -20,21 +20,21 @@ class Recycler:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._bytes = shape, 4 * math.prod(shape)
-        self._free: deque[mmap.mmap] = deque()
+        self._free: defaultdict[int, deque[mmap.mmap]] = defaultdict(deque)
 
     def empty(self, count: int) -> Array:
         size = count * self._bytes
         if not _SMALLEST <= size <= _LARGEST:
             return np.empty((count, *self._shape), np.float32)
+        length = 1 << (size - 1).bit_length()  # Pages that are never written take no memory.
+        free = self._free[length]
         try:
-            block = self._free.pop()
+            block = free.pop()
         except IndexError:
-            block = None
-        if block is None or not size <= len(block) <= 2 * size:
-            block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # Private, also after a fork.
+            block = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # Private, also after a fork.
         batch: Array = np.ndarray((count, *self._shape), np.float32, block)
         # The block is no array, so every view and tensor keeps `batch` itself alive.
-        weakref.finalize(batch, _keep, self._free, block).atexit = False
+        weakref.finalize(batch, _keep, free, block).atexit = False
         return batch
 
 
