@@ -30,13 +30,15 @@ def decode_unlocked(image: Any) -> Array:
     """Return the samples (H, W, C) of an image for which ``decodes_unlocked`` holds."""
     memory = np.zeros((image.height, image.width, _BYTES_A_PIXEL[image.mode]), np.uint8)
     # As Image.frombuffer does, except that it would copy RGB.
-    image.im = _imaging.map_buffer(memory, image.size, "raw", 0, (image.mode, 0, 1))
+    image.im = mapped = _imaging.map_buffer(memory, image.size, "raw", 0, (image.mode, 0, 1))
     image.decodermaxblock = _BLOCK
     if image.format == "PNG":
         with _reading_across_chunks(image):
             image.load()
     else:
         image.load()
+    if image.im is not mapped:  # This Pillow has decoded into memory of its own.
+        return np.atleast_3d(np.asarray(image))
     if image.mode != "RGB":
         return memory
     samples = np.empty((image.height, image.width, 3), np.uint8)
