@@ -1,8 +1,14 @@
 """What the commands that take ``--weights`` share."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import click
 
 from srdata.base.wording import printable
+from srdata.pixels.enlarger import OVERLAP
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 arch = click.option(
     "--arch",
@@ -10,14 +16,51 @@ arch = click.option(
     help="The network in --weights: srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  "
     "[default: what fits their shapes]",
 )
+_RUNNING = (
+    click.option(
+        "--pad-to",
+        type=int,
+        metavar="N",
+        help="Pad the network's input to a multiple of N, as window attention needs.",
+    ),
+    click.option(
+        "--tile",
+        type=int,
+        metavar="N",
+        help="Run the network on tiles of N LR pixels a side, to save memory; 0 for none.  "
+        "[default: only upscale uses tiles]",
+    ),
+    click.option(
+        "--tile-overlap",
+        type=int,
+        metavar="N",
+        help=f"LR pixels that the network also sees on each side of a tile.  [default: {OVERLAP}]",
+    ),
+    click.option(
+        "--self-ensemble",
+        is_flag=True,
+        help="Average the results for the eight flips and turns, as in the papers' EDSR+.",
+    ),
+    click.option("--half", is_flag=True, help="Compute in 16 bits, which is meant for a GPU."),
+)
+
+
+def running(command: _Command) -> _Command:
+    """Add a flag for each field of ``Running``."""
+    for option in reversed(_RUNNING):
+        command = option(command)
+    return command
+
+
+def say_note(note: str | None) -> None:
+    if note:
+        click.echo(f"Note: {printable(note)}", err=True)
 
 
 def say_assumed(weights: str | None, arch: str | None, model: str | None = None) -> None:
     """Print what is assumed of ``weights`` but is too likely to be right for a warning."""
     if weights is None or arch is not None or model is not None:
         return
-    from srdata.models.checkpoint import read_weights  # These import torch, which takes seconds.
-    from srdata.models.recognition import recognise
+    from srdata.models.choice import ModelChoice  # It imports torch, which takes seconds.
 
-    if note := recognise(read_weights(weights), None).note:
-        click.echo(f"Note: {printable(note)}", err=True)
+    say_note(ModelChoice(None, weights, "cpu").note)

@@ -13,7 +13,7 @@ from srdata.models.factory import from_factory
 from srdata.models.needs import needs_of, require_same_task
 from srdata.models.recognition import recognise
 from srdata.models.running import as_enlarger, choose_device
-from srdata.pixels.enlarger import Enlarger
+from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 
 
 class ModelChoice:
@@ -28,6 +28,7 @@ class ModelChoice:
         weights: PathLike | None,
         device: str,
         arch: str | None = None,
+        running: Running = PLAINLY,
     ) -> None:
         if model is not None and not (isinstance(model, str) or callable(model)):
             raise OptionError(
@@ -39,7 +40,7 @@ class ModelChoice:
             )
         if arch is not None and (weights is None or model is not None):
             raise OptionError("--arch names the network in --weights. Give those, and no --model.")
-        self._model, self._device = model, device
+        self._model, self._device, self._running = model, device, running
         self._weights = None if weights is None else read_weights(weights)
         self._ours = recognise(self._weights, arch) if self._weights and not model else None
 
@@ -59,14 +60,19 @@ class ModelChoice:
         scale = needs_of(self._model).scale
         return [scale] if scale else []
 
+    @property
+    def note(self) -> str | None:
+        """What is assumed of the weights, but is too likely to be right for a warning."""
+        return (self._ours.note or None) if self._ours else None
+
     def at(self, scale: int) -> Enlarger:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         if callable(self._model):  # It stays on its own device.
-            return as_enlarger(self._model, self.name, scale)
+            return as_enlarger(self._model, self.name, scale, self._running)
         if self._ours:
             built = self._ours.network(scale)
         else:
             built = from_factory(str(self._model), scale, self._weights)
         if isinstance(built, torch.nn.Module):
             built = built.to(choose_device(self._device))
-        return as_enlarger(built, self.name, scale)
+        return as_enlarger(built, self.name, scale, self._running)

@@ -1,4 +1,4 @@
-"""Running a network in true float32, whatever shortcuts the caller has allowed torch."""
+"""Running a network in true float32, whatever shortcuts torch has been allowed, or in 16 bits."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,6 +26,19 @@ def full_precision() -> Iterator[None]:
                 operation.fp32_precision = "ieee"
         for kind in filter(torch.is_autocast_enabled, _DEVICE_TYPES):
             undo.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextmanager
+def half_precision(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Use autocast, which leaves the caller's weights as they are.
+
+    A plain function gets its input on the CPU, and may move it to a GPU itself.
+    """
+    kinds = {device.type, "cuda"} if torch.cuda.is_available() else {device.type}
+    with ExitStack() as undo:
+        for kind in kinds:
+            undo.enter_context(torch.autocast(kind, dtype))
         yield
 
 

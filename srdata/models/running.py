@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.needs import needs_of
-from srdata.models.precision import full_precision
+from srdata.models.precision import full_precision, half_precision
 from srdata.pixels.axes import as_array
-from srdata.pixels.enlarger import Enlarger
+from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 from srdata.pixels.levels import Array
 
 _PROBE = 48
+_IF_WINDOWS = "If its input's sides must divide by N, give --pad-to N."
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -32,15 +33,19 @@ def fastest_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
-def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> Enlarger:
-    """``model`` runs in full precision where its parameters are, and keeps the mode it was in."""
+def as_enlarger(
+    model: Callable[[torch.Tensor], Any], name: str, scale: int, running: Running = PLAINLY
+) -> Enlarger:
+    """``model`` runs where its parameters are, and keeps them and the mode that it was in."""
     tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
     like = next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
+    needs, failures = needs_of(model), []
 
     def run(planes: Array) -> Array:
         batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
+        halved = half_precision(like.device, torch.float16) if running.half else nullcontext()
         try:
-            with torch.no_grad(), full_precision(), _evaluating(model):
+            with torch.no_grad(), full_precision(), halved, _evaluating(model):
                 output = as_array(model(batch))
         except Exception as error:
             raise SRDataError(
@@ -48,22 +53,22 @@ def as_enlarger(model: Callable[[torch.Tensor], Any], name: str, scale: int) -> 
             ) from error
         return output[0] if output.ndim == 4 else output
 
-    needs, failures = needs_of(model), []
+    side = _PROBE + -_PROBE % (running.pad_to or 1)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
     for channels in [needs.channels] if needs.channels else [1, 3]:
         try:
-            shape = run(np.full((channels, _PROBE, _PROBE), 0.5, np.float32)).shape
+            shape = run(np.full((channels, side, side), 0.5, np.float32)).shape
         except SRDataError as error:
             failures.append(str(error))
             continue
         for ratio in (1, scale):
-            if shape == (channels, _PROBE * ratio, _PROBE * ratio):
-                return Enlarger(name, run, scale, channels, ratio == 1, halo)
-        failures.append(f"{name} turns {(channels, _PROBE, _PROBE)} into {shape}.")
+            if shape == (channels, side * ratio, side * ratio):
+                return Enlarger(name, run, scale, channels, ratio == 1, halo, running)
+        failures.append(f"{name} turns {(channels, side, side)} into {shape}.")
     larger = f" or to {scale} times that" if scale > 1 else ""
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size{larger}. "
-        f"Check --scale and its padding.{bullets(failures)}"
+        f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"
     )
 
 
