@@ -1,5 +1,6 @@
-"""Reading a file that torch saved, and refusing one that is damaged or incomplete."""
+"""Reading a file of torch's or of safetensors', and refusing one that is damaged or incomplete."""
 
+import pickle
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -7,8 +8,10 @@ from typing import Any
 
 import torch
 
+from srdata.base.extras import import_extra
 from srdata.base.lookalikes import lookalike_at
 from srdata.errors import SRDataError
+from srdata.models.stand_ins import load_without_objects
 
 _DOS_FOLDER = 0x10
 _SAVE_WEIGHTS = "torch.save(model.state_dict(), path)"
@@ -16,14 +19,39 @@ _SAVE_WEIGHTS = "torch.save(model.state_dict(), path)"
 
 def load_intact(path: str) -> Any:
     """Return the tensors and plain values in ``path``. No code in it is run."""
+    if _is_safetensors(path):
+        return _load_safetensors(path)
     if damage := _zip_damage(path):
-        raise SRDataError(f"{path} is damaged ({damage}). Copy or download it again.")
+        raise _damaged(path, damage)
     try:
-        with warnings.catch_warnings():
+        with open(path, "rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # About the pickle protocol of bad files.
-            return torch.load(path, map_location="cpu", weights_only=True)
+            try:
+                return torch.load(file, map_location="cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                return load_without_objects(file)
     except Exception as error:
         raise SRDataError(f"{path} {_why_unreadable(path)}") from error
+
+
+def _is_safetensors(path: str) -> bool:
+    """Such a file starts with the length of a JSON header, in eight bytes, and then the header."""
+    with open(path, "rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+def _load_safetensors(path: str) -> dict[str, torch.Tensor]:
+    safetensors = import_extra("safetensors", "spandrel", f"Reading {path}")
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}
+    except safetensors.SafetensorError as error:
+        raise _damaged(path, str(error)) from error
+
+
+def _damaged(path: str, damage: str) -> SRDataError:
+    return SRDataError(f"{path} is damaged ({damage}). Copy or download it again.")
 
 
 def _zip_damage(path: str) -> str | None:
