@@ -9,10 +9,12 @@ from typing import Any, BinaryIO
 
 import torch
 
+from srdata.base.notices import warn
 from srdata.base.options import PathLike
 from srdata.errors import SRDataError
 from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
+from srdata.models.prefixes import by_prefix, left_out, only_prefix
 from srdata.models.shapes import State
 
 FORMAT = "srdata-checkpoint"
@@ -46,13 +48,30 @@ class Weights:
         return []
 
     def load_into(self, module: torch.nn.Module) -> None:
+        """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
+        wanted, state, remark = module.state_dict(), self.state, ""
+        fitting = {key: part for key, part in by_prefix(state).items() if _fills(part, wanted)}
+        if fitting and "" not in fitting:
+            state = fitting[only_prefix(self.path, fitting)]
+            remark = left_out(self.state, list(fitting))
         try:
-            module.load_state_dict(self.state)
+            module.load_state_dict(state)
         except RuntimeError as error:
             raise SRDataError(
-                f"{self.path} does not fit {type(module).__name__}. For a network of your own, "
-                f"give --model package.module:factory. {' '.join(str(error).split())[:400]}"
+                f"{self.path} does not fit {type(module).__name__}. Check --model and --scale. "
+                f"{' '.join(str(error).split())[:400]}"
             ) from error
+        if remark:
+            warn(f"{self.path}: {remark}")
+
+
+def _fills(state: State, wanted: Mapping[str, Any]) -> bool:
+    """Batch norm's counter may be missing, since torch supplies it for older files."""
+    return all(
+        key in state and (torch.nn.parameter.is_lazy(tensor) or state[key].shape == tensor.shape)
+        for key, tensor in wanted.items()
+        if isinstance(tensor, torch.Tensor) and not key.endswith("num_batches_tracked")
+    )
 
 
 def read_weights(path: PathLike) -> Weights:

@@ -1,0 +1,76 @@
+import argparse
+from pathlib import Path
+
+import lightning
+import numpy as np
+import pytest
+import torch
+from helpers import photo
+
+from srdata import SRDataError, SRDataWarning
+from srdata.models.choice import ModelChoice
+
+PLANES = np.moveaxis(photo(9, 12), 2, 0).astype(np.float32)
+NET = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 3, 1, bias=False)
+    def forward(self, image):
+        return self.conv(image)
+"""
+
+
+@pytest.fixture(autouse=True)
+def net():
+    Path("own_net.py").write_text(NET)
+
+
+def dimming(gain, prefix=""):
+    return {f"{prefix}conv.weight": gain * torch.eye(3)[..., None, None]}
+
+
+def gain_of(model, weights=None):
+    return round(ModelChoice(model, weights, "cpu").at(2)(PLANES).sum() / PLANES.sum(), 4)
+
+
+@pytest.mark.parametrize("prefix", ["model.", "net.generator.", "net._orig_mod.", "model.module."])
+def test_prefixed_keys_are_loaded(prefix):
+    torch.save({"state_dict": dimming(0.5, prefix)}, "a.ckpt")
+    assert gain_of("own_net:Net", "a.ckpt") == 0.5
+
+
+def test_other_modules_are_named_and_rivals_are_refused():
+    torch.save(dimming(0.5, "net.") | {"critic.conv.weight": torch.ones(1, 3, 1, 1)}, "a.pth")
+    with pytest.warns(SRDataWarning, match=r"Left out 1 other tensor: critic\.conv"):
+        assert gain_of("own_net:Net", "a.pth") == 0.5
+    torch.save(dimming(0.5, "net.") | dimming(0.5, "copy."), "a.pth")
+    assert gain_of("own_net:Net", "a.pth") == 0.5
+    torch.save(dimming(0.5, "net.") | dimming(0.6, "ema."), "a.pth")
+    with pytest.raises(SRDataError, match=r"2 networks, under net\., ema\."):
+        gain_of("own_net:Net", "a.pth")
+    torch.save(dimming(0.5, "net.") | {"net.tail.weight": torch.ones(3)}, "a.pth")
+    with pytest.raises(SRDataError, match=r"does not fit Net.*tail\.weight"):
+        gain_of("own_net:Net", "a.pth")
+
+
+class Lit(lightning.LightningModule):
+    def __init__(self, options, folder):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net = torch.nn.ModuleDict({"conv": torch.nn.Conv2d(3, 3, 1, bias=False)})
+        self.net.load_state_dict(dimming(0.5))
+
+    def training_step(self, batch):
+        return self.net.conv(batch).mean()
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0)
+
+
+@pytest.mark.filterwarnings("ignore::Warning:lightning")
+def test_a_checkpoint_that_lightning_wrote_is_loaded(no_gpu):
+    trainer = lightning.Trainer(max_steps=1, accelerator="cpu", logger=False)
+    trainer.fit(Lit(argparse.Namespace(rate=0), Path("data")), [torch.ones(1, 3, 2, 2)])
+    assert gain_of("own_net:Net", trainer.checkpoint_callback.best_model_path) == 0.5
