@@ -1,11 +1,16 @@
 """Building a user's own network from its name."""
 
 import importlib
+import importlib.util
 import inspect
 import os
-import pkgutil
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,32 +19,88 @@ from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights
 
 _SCALE_PARAMETERS = ("scale", "scale_factor", "upscale", "upscale_factor")
+_FILE_MODULE = "_network_file"
 
 
 def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
-    """Call ``package.module:factory``, with the scale if it has a parameter for it."""
-    module_name, _, attribute = spec.partition(":")
-    if not module_name or not attribute:
-        raise OptionError(f"--model takes package.module:factory, not {spec!r}.")
-    folder = os.getcwd()
-    sys.path.insert(0, folder)
+    """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one."""
+    home, _, attribute = spec.rpartition(":")
+    if not home or not attribute:
+        raise OptionError(f"--model takes path/net.py:Net or package.module:factory, not {spec!r}.")
+    if _names_a_file(home) and not os.path.isfile(os.path.expanduser(home)):
+        raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")
     try:
-        if all(part.isidentifier() for part in module_name.split(".")):
-            factory = pkgutil.resolve_name(spec)
-        else:  # resolve_name refuses files such as my-net.py and 01_net.py, which do import.
-            factory = attrgetter(attribute)(importlib.import_module(module_name))
-        parameters = inspect.signature(factory).parameters
-        name = next((name for name in _SCALE_PARAMETERS if name in parameters), None)
-        model = factory(**{name: scale}) if name else factory()
-    except Exception as error:
+        with _imported(home) as module:
+            model = _at_scale(attrgetter(attribute)(module), scale)()
+    except (Exception, SystemExit) as error:  # A script may parse our arguments, and exit.
         raise SRDataError(
             f"Cannot build {spec} ({type(error).__name__}: {error}). It must be importable from "
             "the current folder, and take no arguments or only `scale`."
         ) from error
-    finally:
-        sys.path.remove(folder)
     if not callable(model) or (weights and not isinstance(model, torch.nn.Module)):
         raise SRDataError(f"{spec} returned {type(model).__name__}. It must return an nn.Module.")
     if weights:
         weights.load_into(model)
     return model
+
+
+def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:
+    parameters = inspect.signature(factory).parameters
+    name = next((name for name in _SCALE_PARAMETERS if name in parameters), None)
+    return partial(factory, **{name: scale}) if name else factory
+
+
+def _names_a_file(home: str) -> bool:
+    """``models.py`` could also be the module ``py`` of a package."""
+    return home.endswith(".py") and not os.path.isfile(home.replace(".", os.sep) + ".py")
+
+
+@contextmanager
+def _imported(home: str) -> Iterator[ModuleType]:
+    with _searched(os.getcwd()):
+        if _names_a_file(home):
+            path = Path(home).expanduser().resolve()
+            with _searched(str(path.parent)), _forgotten_after(path.parent):
+                yield _run_file(path)
+        else:
+            yield importlib.import_module(home)
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Import it as a package over its folder, so that ``from .blocks import`` works too."""
+    spec = importlib.util.spec_from_file_location(
+        _FILE_MODULE, path, submodule_search_locations=[str(path.parent)]
+    )
+    assert spec and spec.loader
+    module = sys.modules[_FILE_MODULE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _searched(folder: str) -> Iterator[None]:
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)
+
+
+@contextmanager
+def _forgotten_after(folder: Path) -> Iterator[None]:
+    """Forget what is imported from ``folder``, or the next network would get this ``blocks.py``."""
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        fresh = set(sys.modules) - before
+        local = {name for name in fresh if "." not in name and _lies_in(folder, name)}
+        for name in fresh:
+            if name.partition(".")[0] in {_FILE_MODULE, *local}:
+                del sys.modules[name]
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    spec = getattr(sys.modules[name], "__spec__", None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return any(place and Path(place).parent == folder for place in places)

@@ -74,3 +74,30 @@ def test_a_checkpoint_that_lightning_wrote_is_loaded(no_gpu):
     trainer = lightning.Trainer(max_steps=1, accelerator="cpu", logger=False)
     trainer.fit(Lit(argparse.Namespace(rate=0), Path("data")), [torch.ones(1, 3, 2, 2)])
     assert gain_of("own_net:Net", trainer.checkpoint_callback.best_model_path) == 0.5
+
+
+@pytest.mark.parametrize("blocks", ["blocks", ".blocks", "parts.blocks"])
+def test_files_of_one_name_each_get_their_own_neighbours(blocks):
+    for folder, gain in (("first try", 0.5), ("v2.0", 0.25)):
+        Path(folder, "parts").mkdir(parents=True)
+        for place in ("blocks.py", "parts/blocks.py"):
+            Path(folder, place).write_text(f"GAIN = {gain}")
+        code = f"from {blocks} import GAIN\ndef make(scale): return lambda x: x * GAIN * scale"
+        Path(folder, "net.py").write_text(code)
+    assert gain_of("first try/net.py:make") == 1
+    assert gain_of(f"{Path.cwd()}/v2.0/net.py:make") == 0.5
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("gone/net.py:Net", "gone/net.py is not a file"),
+        ("own_net.py:Gone", "no attribute 'Gone'"),
+        ("own_net.py", "takes path/net.py:Net"),
+        ("script.py:Net", "SystemExit"),
+    ],
+)
+def test_a_file_that_gives_no_network_is_named(spec, message):
+    Path("script.py").write_text("raise SystemExit(2)")
+    with pytest.raises(SRDataError, match=message):
+        gain_of(spec)
