@@ -9,6 +9,7 @@ import torch
 from srdata.base.options import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
+from srdata.models.doubts import Doubts
 from srdata.models.factory import from_factory
 from srdata.models.needs import needs_of, require_same_task
 from srdata.models.recognition import recognise
@@ -43,6 +44,7 @@ class ModelChoice:
         self._model, self._device, self._running = model, device, running
         self._weights = None if weights is None else read_weights(weights)
         self._ours = recognise(self._weights, arch) if self._weights and not model else None
+        self._doubts = Doubts(self.name)
 
     @property
     def name(self) -> str:
@@ -67,12 +69,15 @@ class ModelChoice:
 
     def at(self, scale: int) -> Enlarger:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
-        if callable(self._model):  # It stays on its own device.
-            return as_enlarger(self._model, self.name, scale, self._running)
+        # A callable stays on its own device.
+        network = self._model if callable(self._model) else self._build(scale)
+        return self._doubts.watching(as_enlarger(network, self.name, scale, self._running))
+
+    def _build(self, scale: int) -> Any:
         if self._ours:
             built = self._ours.network(scale)
         else:
-            built = from_factory(str(self._model), scale, self._weights)
+            built = from_factory(str(self._model), scale, self._weights, self._doubts)
         if isinstance(built, torch.nn.Module):
             built = built.to(choose_device(self._device))
-        return as_enlarger(built, self.name, scale, self._running)
+        return built

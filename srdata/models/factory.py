@@ -17,12 +17,13 @@ import torch
 
 from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights
+from srdata.models.doubts import Doubts, is_untrained
 
 _SCALE_PARAMETERS = ("scale", "scale_factor", "upscale", "upscale_factor")
 _FILE_MODULE = "_network_file"
 
 
-def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
+def from_factory(spec: str, scale: int, weights: Weights | None, doubts: Doubts) -> Any:
     """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one."""
     home, _, attribute = spec.rpartition(":")
     if not home or not attribute:
@@ -31,7 +32,9 @@ def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
         raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")
     try:
         with _imported(home) as module:
-            model = _at_scale(attrgetter(attribute)(module), scale)()
+            build = _at_scale(attrgetter(attribute)(module), scale)
+            model = build()
+            untrained = not weights and is_untrained(model, build)
     except (Exception, SystemExit) as error:  # A script may parse our arguments, and exit.
         raise SRDataError(
             f"Cannot build {spec} ({type(error).__name__}: {error}). It must be importable from "
@@ -41,6 +44,8 @@ def from_factory(spec: str, scale: int, weights: Weights | None) -> Any:
         raise SRDataError(f"{spec} returned {type(model).__name__}. It must return an nn.Module.")
     if weights:
         weights.load_into(model)
+    if untrained:
+        doubts.untrained()
     return model
 
 

@@ -32,7 +32,9 @@ def dimming(gain, prefix=""):
 
 
 def gain_of(model, weights=None):
-    return round(ModelChoice(model, weights, "cpu").at(2)(PLANES).sum() / PLANES.sum(), 4)
+    network = ModelChoice(model, weights, "cpu").at(2)
+    planes = PLANES[: network.channels]
+    return round(network(planes).sum() / planes.sum(), 4)
 
 
 @pytest.mark.parametrize("prefix", ["model.", "net.generator.", "net._orig_mod.", "model.module."])
@@ -72,7 +74,7 @@ class Lit(lightning.LightningModule):
 @pytest.mark.filterwarnings("ignore::Warning:lightning")
 def test_a_checkpoint_that_lightning_wrote_is_loaded(no_gpu):
     trainer = lightning.Trainer(max_steps=1, accelerator="cpu", logger=False)
-    trainer.fit(Lit(argparse.Namespace(rate=0), Path("data")), [torch.ones(1, 3, 2, 2)])
+    trainer.fit(Lit(argparse.Namespace(rate=0), Path("data")), iter([torch.ones(1, 3, 2, 2)]))
     assert gain_of("own_net:Net", trainer.checkpoint_callback.best_model_path) == 0.5
 
 
@@ -101,3 +103,42 @@ def test_a_file_that_gives_no_network_is_named(spec, message):
     Path("script.py").write_text("raise SystemExit(2)")
     with pytest.raises(SRDataError, match=message):
         gain_of(spec)
+
+
+def test_random_weights_draw_one_warning_over_all_scales():
+    choice = ModelChoice("own_net.py:Net", None, "cpu")
+    with pytest.warns(SRDataWarning, match="random weights.*--weights") as caught:
+        for scale in (2, 3):
+            choice.at(scale)(PLANES)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "loading",
+    [
+        "net.load_state_dict(torch.load('a.pth'))",
+        "net.conv.weight.data = torch.load('a.pth')['conv.weight']",
+        "torch.nn.init.constant_(net.conv.weight, 1 / 6)",
+    ],
+)
+def test_a_factory_that_sets_its_own_weights_draws_no_warning(loading):
+    torch.save(dimming(0.5), "a.pth")
+    Path("own_net.py").write_text(f"{NET}\ndef make():\n net = Net()\n {loading}\n return net")
+    assert gain_of("own_net.py:make") == 0.5
+
+
+@pytest.mark.parametrize("model", [lambda x: x * 255, lambda x: x * 2 - 1])
+def test_another_range_of_values_draws_one_warning(model):
+    choice, ramp = ModelChoice(model, None, "cpu"), np.linspace(0, 255, 64).reshape(1, 8, 8)
+    with pytest.warns(SRDataWarning, match="gave values from (0 to 255|-1 to 1),") as caught:
+        for scale in (2, 2, 3):
+            choice.at(scale)(ramp)
+    assert len(caught) == 1
+
+
+def test_overshoot_at_edges_draws_no_warning():
+    def bicubic(batch):
+        return torch.nn.functional.interpolate(batch, scale_factor=4, mode="bicubic")
+
+    squares = 255.0 * ((np.indices((1, 16, 16)) // 2).sum(0) % 2)
+    assert ModelChoice(bicubic, None, "cpu").at(4)(squares).max() > 1.2 * 255
