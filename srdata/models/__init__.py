@@ -1,4 +1,4 @@
-"""Three small super-resolution networks, and loading their weights."""
+"""Three small super-resolution networks, and loading their weights or those of others."""
 
 from srdata.models.networks import ESPCN, FSRCNN, SRCNN
 from srdata.models.recognition import load

@@ -20,7 +20,7 @@ from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 class ModelChoice:
     """A callable, a factory's name, weights, or a factory's name with weights.
 
-    Weights alone must hold one of our networks, and ``arch`` says which.
+    Weights alone must hold a network that spandrel knows, or one of ours, which ``arch`` may name.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class ModelChoice:
             raise OptionError("--arch names the network in --weights. Give those, and no --model.")
         self._model, self._device, self._running = model, device, running
         self._weights = None if weights is None else read_weights(weights)
-        self._ours = recognise(self._weights, arch) if self._weights and not model else None
+        self._recognised = recognise(self._weights, arch) if self._weights and not model else None
         self._doubts = Doubts(self.name)
 
     @property
@@ -57,7 +57,7 @@ class ModelChoice:
     @property
     def scales(self) -> list[int]:
         """The scales that it is known to be for."""
-        if known := self._ours or self._weights:
+        if known := self._recognised or self._weights:
             return known.scales
         scale = needs_of(self._model).scale
         return [scale] if scale else []
@@ -65,7 +65,7 @@ class ModelChoice:
     @property
     def note(self) -> str | None:
         """What is assumed of the weights, but is too likely to be right for a warning."""
-        return (self._ours.note or None) if self._ours else None
+        return (self._recognised.note or None) if self._recognised else None
 
     def at(self, scale: int) -> Enlarger:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
@@ -74,8 +74,8 @@ class ModelChoice:
         return self._doubts.watching(as_enlarger(network, self.name, scale, self._running))
 
     def _build(self, scale: int) -> Any:
-        if self._ours:
-            built = self._ours.network(scale)
+        if self._recognised:
+            built = self._recognised.network(scale)
         else:
             built = from_factory(str(self._model), scale, self._weights, self._doubts)
         if isinstance(built, torch.nn.Module):

@@ -11,18 +11,27 @@ class Needs:
     """A field that is None is found by a trial call.
 
     ``upsampled`` means that the input is already enlarged. ``reach`` is how many input pixels
-    on each side of an output pixel affect it.
+    on each side of an output pixel affect it. ``half`` is the 16-bit type that it can compute in,
+    or None if there is none.
     """
 
     channels: int | None = None
     scale: int | None = None
     upsampled: bool | None = None
     reach: int = 0
+    half: str | None = "float16"
 
 
 def needs_of(model: object) -> Needs:
     needs = getattr(model, "needs", None)
     return needs if isinstance(needs, Needs) else Needs()
+
+
+def require_scale(name: str, known: list[int], scale: int) -> None:
+    """Refuse any other scale, for a network whose layers fix it."""
+    require_same_task(name, known, scale)
+    if scale not in known:
+        raise SRDataError(f"{name} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}.")
 
 
 def require_same_task(name: str, known: list[int], scale: int) -> None:

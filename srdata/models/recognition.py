@@ -1,4 +1,4 @@
-"""Deciding which of our networks a file holds, and saying what that assumes."""
+"""Deciding which network a file holds, and saying what that assumes."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,17 @@ import torch
 from srdata.base.notices import warn
 from srdata.base.options import PathLike, one_of
 from srdata.base.wording import count, few
-from srdata.errors import OptionError, SRDataError
+from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.models.checkpoint import Weights, read_weights
 from srdata.models.integrity import broken
-from srdata.models.needs import require_same_task
+from srdata.models.needs import require_same_task, require_scale
 from srdata.models.networks import ARCHITECTURES, Network, build
+from srdata.models.published import Published, find_published
 from srdata.models.shapes import Match, find_networks
 
 _ACTIVATIONS = {"srcnn": "ReLU", "srcnn-915": "ReLU", "fsrcnn": "PReLU", "espcn": "tanh"}
 _IF_RELU = "If it was trained with ReLU, give --arch espcn-relu."
-_OWN_NETWORK = "To score a network of your own, use `evaluate --model package.module:factory`."
+_OWN_NETWORK = "For a network of your own, add --model path/net.py:Net."
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,7 @@ class Recognised:
         if scale is not None and known and scale not in known:
             require_same_task(self.path, known, scale)
             if not self.arch.startswith("srcnn"):
-                raise SRDataError(
-                    f"{self.path} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}."
-                )
+                require_scale(self.path, known, scale)
             warn(f"{self.path} was trained at scale {few(known)}, so it will do badly at {scale}.")
         if self.warning:
             warn(self.warning)
@@ -61,16 +60,22 @@ def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None
     FSRCNN needs ``scale``: its shapes are the same at every scale. So does a bare ESPCN at scale 1.
     ``arch`` names the network, as for ``train``; an ESPCN that was trained with ReLU needs
     ``arch="espcn-relu"``.
+
+    With the ``spandrel`` extra, any architecture that spandrel knows loads too. Every network has
+    ``scale`` and ``channels``, and maps (N, C, H, W) in [0, 1] at any size.
     """
     return recognise(read_weights(weights), arch).network(scale)
 
 
-def recognise(weights: Weights, arch: str | None) -> Recognised:
+def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
     if arch is not None:
         one_of("--arch", arch, ARCHITECTURES)
     if weights.fields:
         return _from_our_checkpoint(weights, arch)
-    path, match = weights.path, _only_match(weights, arch)
+    found = find_networks(weights.state)
+    if not found and arch is None:
+        return _published(weights)
+    path, match = weights.path, _only_match(weights, found, arch)
     renamed = match.keys != list(match.state)
     remarks = [_assumed(match)] if renamed and arch is None else []
     remarks += _left_out(weights, match)
@@ -83,6 +88,21 @@ def recognise(weights: Weights, arch: str | None) -> Recognised:
     return Recognised(path, arch or match.arch, scales, match, warning, note)
 
 
+def _published(weights: Weights) -> Published:
+    keys = f"its keys are {few(list(weights.state))}. {_OWN_NETWORK}"
+    try:
+        published = find_published(weights)
+    except MissingExtraError as error:
+        message = f"{weights.path} does not fit SRCNN, FSRCNN or ESPCN: {keys} {error}"
+        raise MissingExtraError(message) from error
+    if published is None:
+        raise SRDataError(
+            f"{weights.path} does not fit SRCNN, FSRCNN, ESPCN or any network that spandrel "
+            f"knows: {keys}"
+        )
+    return published
+
+
 def _from_our_checkpoint(weights: Weights, arch: str | None) -> Recognised:
     path, recorded, scales = weights.path, weights.fields["arch"], weights.scales
     found = [match for match in find_networks(weights.state) if _fits(recorded, match)]
@@ -91,19 +111,19 @@ def _from_our_checkpoint(weights: Weights, arch: str | None) -> Recognised:
     if arch in (None, recorded):
         return Recognised(path, recorded, scales, found[0])
     warning = f"{path} was trained as {recorded}, so it will do badly as {arch}. Leave out --arch."
-    return Recognised(path, str(arch), scales, _only_match(weights, arch), warning)
+    return Recognised(path, str(arch), scales, _only_match(weights, found, arch), warning)
 
 
 def _fits(arch: str, match: Match) -> bool:
     return arch.removesuffix("-relu") == match.arch
 
 
-def _only_match(weights: Weights, arch: str | None) -> Match:
-    path, found = weights.path, find_networks(weights.state)
+def _only_match(weights: Weights, found: list[Match], arch: str | None) -> Match:
+    path = weights.path
     if not found:
         raise SRDataError(
-            f"{path} does not fit SRCNN, FSRCNN or ESPCN: its keys are "
-            f"{few(list(weights.state))}. {_OWN_NETWORK}"
+            f"{path} does not fit --arch {arch}: its keys are {few(list(weights.state))}. "
+            f"Leave out --arch. {_OWN_NETWORK}"
         )
     fitting = [match for match in found if arch is None or _fits(arch, match)]
     if not fitting:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from srdata.base.notices import warn
 from srdata.base.wording import bullets
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
@@ -40,10 +41,11 @@ def as_enlarger(
     tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
     like = next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
     needs, failures = needs_of(model), []
+    half = _half_type(name, needs.half) if running.half else None
 
     def run(planes: Array) -> Array:
         batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
-        halved = half_precision(like.device, torch.float16) if running.half else nullcontext()
+        halved = half_precision(like.device, half) if half else nullcontext()
         try:
             with torch.no_grad(), full_precision(), halved, _evaluating(model):
                 output = as_array(model(batch))
@@ -70,6 +72,18 @@ def as_enlarger(
         f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size{larger}. "
         f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"
     )
+
+
+def _half_type(name: str, half: str | None) -> torch.dtype:
+    if half is None:
+        raise SRDataError(f"{name} is not known to work in 16 bits. Leave out --half.")
+    if half == "float16":
+        return torch.float16
+    warn(
+        f"{name} is not known to work in float16, so --half uses the coarser bfloat16. "
+        "Leave out --half for a score that you will report."
+    )
+    return torch.bfloat16
 
 
 @contextmanager

@@ -1,0 +1,108 @@
+"""The published architectures that spandrel knows: SwinIR, ESRGAN, HAT and many more."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from srdata.base.extras import import_extra
+from srdata.base.notices import warn
+from srdata.errors import SRDataError
+from srdata.models.checkpoint import Weights
+from srdata.models.needs import Needs, require_scale
+from srdata.models.networks import Network
+from srdata.models.prefixes import by_prefix, left_out, only_prefix
+from srdata.models.shapes import State
+
+_DEEPEST_PREFIX = 3
+
+
+class PublishedNetwork(Network):
+    """Pads its input to the sizes that ``model`` needs, and clips its output to [0, 1].
+
+    It gives no gradients. ``model`` is the bare network, for training.
+    """
+
+    def __init__(self, descriptor: Any) -> None:
+        super().__init__(descriptor.scale, descriptor.input_channels)
+        self.model, self._descriptor = descriptor.model, descriptor
+
+    @property
+    def needs(self) -> Needs:
+        allowed = (
+            ("float16", self._descriptor.supports_half),
+            ("bfloat16", self._descriptor.supports_bfloat16),
+        )
+        half = next((name for name, works in allowed if works), None)
+        return Needs(self.channels, self.scale, upsampled=False, half=half)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = self._descriptor(image)
+        return output.clone()  # A tensor from inference mode cannot be changed in place.
+
+
+@dataclass(frozen=True)
+class Published:
+    """A file's network as spandrel built it. The fields are those of ``Recognised``."""
+
+    path: str
+    descriptor: Any
+    warning: str
+
+    @property
+    def scales(self) -> list[int]:
+        return [self.descriptor.scale]
+
+    @property
+    def note(self) -> str:
+        name, scale = self.descriptor.architecture.name, self.descriptor.scale
+        return f"spandrel takes {self.path} as {name} x{scale}."
+
+    def network(self, scale: int | None) -> Network:
+        if scale is not None:
+            require_scale(self.path, self.scales, scale)
+        if self.warning:
+            warn(self.warning)
+        return PublishedNetwork(self.descriptor).eval()
+
+
+def find_published(weights: Weights) -> Published | None:
+    """spandrel is given tensors and never the path, from which it might run TorchScript."""
+    parts, found = by_prefix(weights.state), dict[str, Any]()
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.simplefilter("ignore")  # Of spandrel's use of torch, which a user cannot change.
+        spandrel = import_extra("spandrel", "spandrel", "Loading SwinIR, ESRGAN and the like")
+        for prefix, state in parts.items():
+            outermost = prefix.count(".") <= _DEEPEST_PREFIX and not prefix.startswith(tuple(found))
+            if outermost and (descriptor := _built(spandrel, state)):
+                found[prefix] = descriptor
+    if not found:
+        return None
+    descriptor = found[only_prefix(weights.path, {prefix: parts[prefix] for prefix in found})]
+    _require_picture_to_picture(weights.path, descriptor)
+    remark = left_out(weights.state, list(found))
+    return Published(weights.path, descriptor, remark and f"{weights.path}: {remark}")
+
+
+def _built(spandrel: Any, state: State) -> Any:
+    try:
+        return spandrel.ModelLoader().load_from_state_dict(dict(state))
+    except MemoryError:
+        raise
+    except Exception:  # It goes by a few names, and then raises anything if the rest do not fit.
+        return None
+
+
+def _require_picture_to_picture(path: str, descriptor: Any) -> None:
+    channels = descriptor.input_channels, descriptor.output_channels
+    if descriptor.purpose == "Inpainting":
+        cause = "fills holes, and needs a mask"
+    elif channels not in ((1, 1), (3, 3)):
+        cause = f"turns {channels[0]} channels into {channels[1]}"
+    else:
+        return
+    raise SRDataError(
+        f"{path} holds {descriptor.architecture.name}, which {cause}. "
+        "Give weights that turn grey into grey, or RGB into RGB."
+    )
