@@ -12,7 +12,10 @@ from srdata.cli.printing import print_json, progress_bar
 @click.command("upscale")
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
-    "--weights", metavar="FILE", required=True, help="A checkpoint, or a classic state dict."
+    "--weights", metavar="FILE", help="A checkpoint: ours, a classic one, or one that spandrel knows."
+)
+@click.option(
+    "--model", metavar="FILE.py:NET", help="Your own network; --weights are loaded into it."
 )
 @click.option(
     "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
@@ -29,11 +32,7 @@ from srdata.cli.printing import print_json, progress_bar
     is_flag=True,
     help="Replace files that are not earlier results, or are write-protected.",
 )
-@click.option(
-    "--tile",
-    type=int,
-    help="Side of a tile in input pixels; 0 for none.  [default: fits the model]",
-)
+@networks.running
 @options.device
 @options.white_level
 @options.max_pixels
@@ -42,9 +41,9 @@ def command(as_json: bool, **flags: Any) -> None:
     """Enlarge photographs with a trained network, or at scale 1 restore them."""
     from srdata.models.upscale import upscale  # It imports torch, which --help can do without.
 
-    networks.say_assumed(flags["weights"], flags["arch"])
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)
+    networks.say_note(result.note)
     if as_json:
         print_json(result)
         return

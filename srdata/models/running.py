@@ -24,6 +24,20 @@ _PROBE = 48
 _IF_WINDOWS = "If its input's sides must divide by N, give --pad-to N."
 
 
+class _Failure(SRDataError):
+    """Its arguments are the network's name, the shape of the input, and what it raised."""
+
+    @property
+    def account(self) -> str:
+        name, shape, error = self.args
+        return f"{name} fails on a tensor {shape}: {type(error).__name__}: {error}"
+
+    def __str__(self) -> str:
+        if "memory" in repr(self.args[2]).lower():  # On the CPU, torch raises a RuntimeError.
+            return f"{self.account}\nUse smaller tiles, as in --tile 128."
+        return f"{self.account}\n{_IF_WINDOWS}"
+
+
 def choose_device(name: str | torch.device) -> torch.device:
     return fastest_device() if name == "auto" else usable_device(name)
 
@@ -50,9 +64,7 @@ def as_enlarger(
             with torch.no_grad(), full_precision(), halved, _evaluating(model):
                 output = as_array(model(batch))
         except Exception as error:
-            raise SRDataError(
-                f"{name} fails on a tensor {tuple(batch.shape)}: {type(error).__name__}: {error}"
-            ) from error
+            raise _Failure(name, tuple(batch.shape), error) from error
         return output[0] if output.ndim == 4 else output
 
     side = _PROBE + -_PROBE % (running.pad_to or 1)
@@ -60,8 +72,8 @@ def as_enlarger(
     for channels in [needs.channels] if needs.channels else [1, 3]:
         try:
             shape = run(np.full((channels, side, side), 0.5, np.float32)).shape
-        except SRDataError as error:
-            failures.append(str(error))
+        except _Failure as failure:
+            failures.append(failure.account)
             continue
         for ratio in (1, scale):
             if shape == (channels, side * ratio, side * ratio):

@@ -6,26 +6,42 @@ from srdata.images.picture import Picture
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.levels import Array, store_levels, white_of
+from srdata.pixels.resample import imresize
 from srdata.pixels.tiling import tiles
 
 _BLEED = 4
 
 
-def enlarge(picture: Picture, model: Enlarger, tile: int) -> Array:
-    """Return a grey or RGB picture enlarged in tiles of ``tile`` pixels, or whole if that is 0."""
+def enlarge(picture: Picture, model: Enlarger) -> Picture:
+    """Run the network on the colours, a tile at a time. Alpha is enlarged by bicubic."""
     pixels, alpha, scale = picture.pixels, picture.alpha, model.scale
     height, width = pixels.shape[:2]
     out = np.empty((height * scale, width * scale, *pixels.shape[2:]), pixels.dtype)
     source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
-    tile, halo = tile or max(height, width), model.halo + 2  # Bicubic reaches two pixels.
-    halo += 0 if alpha is None else _BLEED
-    for piece in tiles(height, width, tile, halo):
+    side = _tile_side(model) or max(height, width)
+    for piece in tiles(height, width, side, _margin(model, alpha is not None)):
         window = source[piece.window] * (255 / white_of(pixels.dtype))
         if alpha is not None:
             _bleed(window, alpha[piece.window[1:]] > 0)
         values = _enlarge_window(window, model)
         store_levels(values[piece.inner(scale)], 255, target[piece.place(scale)])
-    return out
+    return Picture(out, None if alpha is None else imresize(alpha, scale), picture.profile)
+
+
+def _tile_side(model: Enlarger) -> int:
+    if model.running.tile is not None:
+        return model.running.tile
+    if model.upsampled:  # Such a tile's memory grows with the square of the scale.
+        return max(384 // model.scale, min(32, 1024 // model.scale))
+    return 256
+
+
+def _margin(model: Enlarger, has_alpha: bool) -> int:
+    """Never less than is known to be needed, and no more unless the network's reach is unknown."""
+    needed = model.halo + 2 + _BLEED * has_alpha  # Bicubic reaches two pixels.
+    if model.halo and model.running.tile_overlap is None:
+        return needed
+    return max(needed, model.running.overlap)
 
 
 def _bleed(planes: Array, visible: Array) -> None:
