@@ -20,6 +20,10 @@ from srdata.cli.printing import print_json, progress_bar
 @click.option(
     "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
 )
+@click.option(
+    "--format", metavar="NAME", help="For a folder: png, jpg, tif, webp or bmp.  [default: png]"
+)
+@click.option("--skip-bad", is_flag=True, help="Go on without the images that cannot be read.")
 @networks.arch
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
 @click.option(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from srdata.base.notices import warn
+from srdata.base.options import one_of
 from srdata.base.staging import (
     replacing,
     require_not_input,
@@ -36,17 +37,28 @@ _MAX_AREAS = {"BMP": 1_400_000_000, "TIFF": 1_000_000_000}
 _MAX_AREA = 4_000_000_000
 
 
-def plan_outputs(sources: list[Source], images: str, output_path: str) -> list[Path]:
-    output = Path(output_path).expanduser()
+def plan_outputs(
+    sources: list[Source], images: str, output_path: str, format: str | None
+) -> list[Path]:
+    output, suffix = Path(output_path).expanduser(), _suffix_of(format)
     single = len(sources) == 1 and sources[0].member is None and not os.path.isdir(images)
     if single and output.suffix and not output.is_dir() and not output_path.endswith(("/", os.sep)):
         if output.suffix.lower() not in _FORMATS:
             raise OptionError(f"{output.name} must end in one of {', '.join(_FORMATS)}.")
+        if format and _FORMATS[output.suffix.lower()] != _FORMATS[suffix]:
+            raise OptionError(f"{output.name} is not a name for --format {format}. Leave that out.")
         return [output]
     if output.suffix.lower() in _FORMATS and not output.is_dir():
         raise OptionError(f"{images} is not a single image, so the output must be a folder.")
     stems = safe_stems(stem_of(source.name) for source in sources)
-    return [output / f"{stem}.png" for stem in stems]
+    return [output / f"{stem}{suffix}" for stem in stems]
+
+
+def _suffix_of(format: str | None) -> str:
+    if format is None:
+        return ".png"
+    name = str(format).lower().removeprefix(".")
+    return "." + one_of("--format", name, [suffix[1:] for suffix in _FORMATS])
 
 
 def require_holdable(path: Path, width: int, height: int) -> None:

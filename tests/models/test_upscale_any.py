@@ -71,3 +71,37 @@ def test_a_network_of_unknown_reach_gets_overlapping_tiles():
     put_image("in/a.png", photo(30, 300))
     assert np.abs(result() - result(tile=0)).max() <= 1
     assert np.abs(result(tile=20, tile_overlap=4) - result(tile=0)).max() > 10
+
+
+def test_skip_bad_names_what_it_leaves_out_and_never_overwrites_it():
+    def run(output="out", **options):
+        return srdata.upscale("in", output, model=nearest, scale=2, **options)
+
+    write_images("in", [(40, 40)] * 3)
+    Path("in/img01.png").write_bytes(Path("in/img01.png").read_bytes()[:900])
+    with pytest.raises(SRDataError, match=r"img01\.png.*--skip-bad"):
+        run()
+    Path("in/img00.png").write_text("not an image")
+    with pytest.raises(SRDataError, match=r"(?s)--skip-bad.*img00\.png"):
+        run()
+    with pytest.warns(SRDataWarning, match=r"Skipped 2 images\. img00\.png.*img01\.png"):
+        result = run("rest", skip_bad=True, compare=True)
+    assert (result.outputs, result.comparisons) == (["rest/img02.png"], ["rest/img02_compare.png"])
+    assert (list(result.skipped), len(os.listdir("rest"))) == (["img00.png", "img01.png"], 2)
+    Path("in/img02.png").rename("in/img00.bmp")
+    with pytest.raises(SRDataError, match="also an input"):
+        run("in", skip_bad=True, force=True)
+    os.remove("in/img00.bmp")
+    with pytest.raises(SRDataError, match="No image in in can be read"):
+        run(skip_bad=True)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("jpg", "JPEG"), ("WEBP", "WEBP"), (".tiff", "TIFF")])
+def test_a_folder_is_written_in_the_chosen_format(name, kind):
+    write_images("in", [(20, 20)])
+    flags = ["--model", "torch.nn:Identity", "--scale", 2, "--format", name]
+    (output,) = json.loads(cli("upscale", "in", "-o", "out", "--json", *flags).stdout)["outputs"]
+    with Image.open(output) as image:
+        assert (image.format, image.size) == (kind, (40, 40))
+    assert "not a name for" in cli("upscale", "in/img00.png", "-o", "a.png", *flags).stderr
+    assert "one of png" in cli("upscale", "in", "-o", "out", *flags, "--format", "gif").stderr
