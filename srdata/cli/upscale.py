@@ -12,7 +12,9 @@ from srdata.cli.printing import print_json, progress_bar
 @click.command("upscale")
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
-    "--weights", metavar="FILE", help="A checkpoint: ours, a classic one, or one that spandrel knows."
+    "--weights",
+    metavar="FILE",
+    help="A checkpoint: ours, a classic one, or one that spandrel knows.",
 )
 @click.option(
     "--model", metavar="FILE.py:NET", help="Your own network; --weights are loaded into it."

@@ -1,5 +1,7 @@
 """Running a network over a picture in overlapping tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from srdata.images.picture import Picture
@@ -18,7 +20,7 @@ def enlarge(picture: Picture, model: Enlarger) -> Picture:
     height, width = pixels.shape[:2]
     out = np.empty((height * scale, width * scale, *pixels.shape[2:]), pixels.dtype)
     source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
-    side = _tile_side(model) or max(height, width)
+    side = model.running.tile or max(height, width)
     for piece in tiles(height, width, side, _margin(model, alpha is not None)):
         window = source[piece.window] * (255 / white_of(pixels.dtype))
         if alpha is not None:
@@ -28,12 +30,11 @@ def enlarge(picture: Picture, model: Enlarger) -> Picture:
     return Picture(out, None if alpha is None else imresize(alpha, scale), picture.profile)
 
 
-def _tile_side(model: Enlarger) -> int:
-    if model.running.tile is not None:
-        return model.running.tile
-    if model.upsampled:  # Such a tile's memory grows with the square of the scale.
-        return max(384 // model.scale, min(32, 1024 // model.scale))
-    return 256
+def with_tiles(model: Enlarger, tile: int | None, overlap: int | None) -> Enlarger:
+    """Return ``model`` set to run in these tiles, whose side by default is one that fits it."""
+    if tile is None:  # An upsampled tile's memory grows with the square of the scale.
+        tile = max(384 // model.scale, min(32, 1024 // model.scale)) if model.upsampled else 256
+    return replace(model, running=replace(model.running, tile=tile, tile_overlap=overlap))
 
 
 def _margin(model: Enlarger, has_alpha: bool) -> int:

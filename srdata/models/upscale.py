@@ -3,7 +3,10 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, overload
+
+import numpy as np
+import torch
 
 from srdata.base.options import PathLike, whole_number
 from srdata.base.parallel import Progress
@@ -11,10 +14,14 @@ from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.models.choice import ModelChoice
+from srdata.models.tiles import with_tiles
+from srdata.models.upscale_arrays import enlarge_array
 from srdata.models.upscale_files import Work, plan_jobs
 from srdata.pixels.enlarger import Running
+from srdata.pixels.levels import Array
 
 _MAX_SCALE = 100
+_Pixels = TypeVar("_Pixels", Array, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,13 @@ class Upscaled:
     skipped: dict[str, str] = field(default_factory=dict)
 
 
-def upscale(
-    images: PathLike,
-    output_path: PathLike,
+@overload
+def upscale(images: PathLike, output_path: PathLike, **options: Any) -> Upscaled: ...
+@overload
+def upscale(images: _Pixels, **options: Any) -> _Pixels: ...
+def upscale(  # type: ignore[misc]
+    images: PathLike | Array | torch.Tensor,
+    output_path: PathLike | None = None,
     *,
     weights: PathLike | None = None,
     model: Callable[[Any], Any] | str | None = None,
@@ -53,8 +64,11 @@ def upscale(
     white_level: float | None = None,
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
-) -> Upscaled:
+) -> Upscaled | Array | torch.Tensor:
     """Enlarge an image into a file, or a folder of them into a folder of ``format``, such as "jpg".
+
+    An array (H, W[, C]) or a tensor ([N,] C, H, W) takes no ``output_path``. It is returned
+    enlarged, with its axes, type, range and device. Floats run to 1, 255 or ``white_level``.
 
     The network is in ``weights``, and ``arch`` names it where the shapes do not show it. Or it is
     ``model``: a callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
@@ -67,17 +81,37 @@ def upscale(
     ``skip_bad`` goes on past images that cannot be read.
     Without ``force``, only earlier results that are unchanged and not write-protected are replaced.
     """
+    _require_destination(images, output_path, format is not None or compare)
     if weights is None and model is None:
         raise OptionError("upscale needs a network. Give --weights, --model or both.")
-    running = Running(pad_to, tile, tile_overlap, self_ensemble, half)
+    running = Running(pad_to, self_ensemble=self_ensemble, half=half)
     decoder = Decoder(white_level, max_pixels)
     choice = ModelChoice(model, weights, device, arch, running)
-    network = choice.at(_choose_scale(scale, choice.scales, weights or choice.name))
+    scale = _choose_scale(scale, choice.scales, weights or choice.name)
+    network = with_tiles(choice.at(scale), tile, tile_overlap)
+    if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
+        large: Array | torch.Tensor = enlarge_array(images, network, white_level)
+        return large
     jobs = plan_jobs(os.fspath(images), os.fspath(output_path), format, compare, force)
     work = Work(os.fspath(images), network, decoder, skip_bad)
     done = work.do(jobs, progress)
     outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
     return Upscaled(network.scale, outputs, sides, choice.note, work.skipped)
+
+
+def _require_destination(images: object, output_path: object, about_files: bool) -> None:
+    if isinstance(images, (np.ndarray, torch.Tensor)):
+        if output_path is not None or about_files:
+            raise OptionError(
+                "upscale returns the result for an array or a tensor, and writes nothing. "
+                "Leave out output_path, format and compare."
+            )
+    elif not isinstance(images, (str, os.PathLike)):
+        raise OptionError(
+            f"upscale takes a path, an array or a tensor, not {type(images).__name__}."
+        )
+    elif output_path is None:
+        raise OptionError(f"Give an output_path for the enlarged {images}.")
 
 
 def _choose_scale(scale: int | None, known: list[int], name: PathLike) -> int:

@@ -65,7 +65,9 @@ class Work:
         """Return the jobs that were done."""
         jobs, done = [job for job in jobs if self._check(job)], []
         if self.skipped and not self.skip_bad:
-            raise SRDataError(f"{self.images} has images that cannot be read. {_WAY_OUT}{bullets(self._causes)}")
+            raise SRDataError(
+                f"{self.images} has images that cannot be read. {_WAY_OUT}{bullets(self._causes)}"
+            )
         with Notes(keeps_alpha=True) as notes:
             for place, job in enumerate(jobs, 1):
                 if self._write(job, notes):

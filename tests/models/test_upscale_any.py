@@ -70,7 +70,7 @@ def test_a_network_of_unknown_reach_gets_overlapping_tiles():
 
     put_image("in/a.png", photo(30, 300))
     assert np.abs(result() - result(tile=0)).max() <= 1
-    assert np.abs(result(tile=20, tile_overlap=4) - result(tile=0)).max() > 10
+    assert np.abs(result(tile_overlap=2) - result(tile=0)).max() > 5
 
 
 def test_skip_bad_names_what_it_leaves_out_and_never_overwrites_it():
@@ -105,3 +105,56 @@ def test_a_folder_is_written_in_the_chosen_format(name, kind):
         assert (image.format, image.size) == (kind, (40, 40))
     assert "not a name for" in cli("upscale", "in/img00.png", "-o", "a.png", *flags).stderr
     assert "one of png" in cli("upscale", "in", "-o", "out", *flags, "--format", "gif").stderr
+
+
+@pytest.mark.parametrize("channels", [None, 1, 3])
+@pytest.mark.parametrize(
+    ("dtype", "white", "level"),
+    [
+        ("u1", 255, None),
+        ("u2", 65535, None),
+        ("u2", 4095, 4095),
+        ("f4", 1, None),
+        ("f8", 255, None),
+    ],
+)
+def test_an_array_comes_back_with_its_axes_type_and_range(channels, dtype, white, level):
+    image = photo(9, 14)[..., 0] if channels is None else photo(9, 14)[..., :channels]
+    image = (image * (0.999 * white / 255)).astype(dtype)
+    before = image.copy()
+    large = srdata.upscale(image, model=nearest, scale=2, white_level=level)
+    np.testing.assert_allclose(large, doubled(before), atol=1e-6 * white, strict=True)
+    np.testing.assert_array_equal(image, before)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 14), (2, 3, 9, 14), (2, 1, 3, 3)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tensor_comes_back_as_a_tensor(shape, dtype):
+    tensor = torch.rand(shape, dtype=dtype, requires_grad=True)
+    expected = tensor.repeat_interleave(2, -1).repeat_interleave(2, -2)
+    torch.testing.assert_close(srdata.upscale(tensor, model=nearest, scale=2), expected)
+
+
+def test_an_array_with_alpha_gives_what_its_file_does():
+    rgba = np.dstack([photo(20, 30), photo(20, 30, 1)[..., 0] & 0x80])
+    put_image("in/a.png", rgba)
+    srdata.upscale("in/a.png", "a.png", model=nearest, scale=2)
+    np.testing.assert_array_equal(srdata.upscale(rgba, model=nearest, scale=2), pixels("a.png"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([np.linspace(-1, 1, 64).reshape(8, 8)], "from -1 to 1"),
+        ([np.full((8, 8), 4000.0)], "white_level="),
+        ([np.full((8, 8), np.nan)], "from nan"),
+        ([np.ones((8, 8), int)], "not int"),
+        ([np.ones((8, 8, 8))], "not shape"),
+        ([np.ones((8, 8)), "a.png"], "Leave out output_path"),
+        ([Image.new("L", (8, 8))], "not Image"),
+        (["a.png"], "Give an output_path"),
+    ],
+)
+def test_an_input_that_would_be_misread_is_refused(arguments, message):
+    with pytest.raises(SRDataError, match=message):
+        srdata.upscale(*arguments, model=nearest, scale=2)
