@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resample import imresize
     from srdata.scoring.evaluate import evaluate
+    from srdata.sets.download import download
     from srdata.training.run import train
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "TrainDataset",
     "audit",
     "check",
+    "download",
     "evaluate",
     "export",
     "imresize",
@@ -67,6 +69,7 @@ _HOMES = {
     "TrainDataset": "loading.datasets",
     "audit": "inspection.audit",
     "check": "loading.preflight",
+    "download": "sets.download",
     "evaluate": "scoring.evaluate",
     "export": "building.export",
     "imresize": "pixels.resample",

@@ -1,14 +1,17 @@
 import gc
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import torch
 from helpers import write_images
 from hypothesis import HealthCheck, settings
+from served_sets import file_list, serving
 
 import srdata
 from srdata.models import running
+from srdata.sets import catalogue, transfer
 
 settings.register_profile(
     "seeded",
@@ -70,3 +73,38 @@ def patch_file(images):
 @pytest.fixture(scope="session")
 def eval_file(images):
     return Path(srdata.prepare(images, images.parent / "eval.h5", eval=True).path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def away_from_the_users_sets(tmp_path_factory):
+    """No test, and no example in the docs, sees the real cache, a proxy or a public address."""
+    fetch = transfer.fetch
+
+    def fetch_on_loopback(file, url, *more):
+        assert urlsplit(url).hostname == "127.0.0.1", f"A test may not fetch {url}."
+        return fetch(file, url, *more)
+
+    nowhere = tmp_path_factory.mktemp("no_sets")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(transfer, "fetch", fetch_on_loopback)
+        patch.setenv("SRDATA_HOME", str(nowhere))
+        patch.setenv("NETRC", str(nowhere / "netrc"))
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            patch.delenv(name)
+        patch.setenv("no_proxy", "*")  # macOS and Windows keep proxies outside the environment.
+        yield
+
+
+@pytest.fixture
+def sets_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SRDATA_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def set_server(sets_home, tmp_path, monkeypatch):
+    """A server on loopback, and a catalogue of small sets whose addresses all lead to it."""
+    with serving() as server:
+        (tmp_path / "files.csv").write_text(file_list(server.address))
+        monkeypatch.setattr(catalogue, "FILE_LIST", tmp_path / "files.csv")
+        yield server

@@ -17,6 +17,7 @@ from srdata.base.wording import printable
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
 _COMMANDS = (
+    "download",
     *("prepare", "info", "verify", "preview", "export", "merge", "audit"),
     *("train", "evaluate", "upscale"),
 )

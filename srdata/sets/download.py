@@ -1,0 +1,172 @@
+"""``download``: from names to whole sets on this machine."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from srdata.base.notices import warn
+from srdata.base.options import as_list
+from srdata.base.parallel import Progress
+from srdata.base.staging import Stage, staged
+from srdata.base.wording import count, few
+from srdata.errors import OptionError, SRDataError
+from srdata.sets import catalogue, transfer
+from srdata.sets.cache import Copy
+from srdata.sets.catalogue import File
+
+_PATIENCE = 0.5  # Seconds between looks at another run's lock.
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """A published set. ``path`` is its folder or zip here, or None unless the whole set is here.
+
+    ``size`` is in bytes, and ``fetched`` counts the files that this call downloaded.
+    """
+
+    name: str
+    images: int
+    size: int
+    path: str | None
+    fetched: int = field(repr=False)
+    use: str = field(repr=False)
+    citation: str = field(repr=False)
+    terms: str = field(repr=False)
+
+
+def download(
+    names: str | Iterable[str] | None = None,
+    *,
+    mirror: str | None = None,
+    progress: Progress | None = None,
+) -> list[ImageSet]:
+    """Fetch published sets, so that their names work as folders. With no ``names``, list them all.
+
+    They go to ``SRDATA_HOME``, or else to the user's cache. Only what is lacking is fetched, so a
+    script may call this at every start. ``mirror`` is a server that has ``<set>/<file>``.
+    ``progress`` is told (done, total) in bytes, from the start for each set.
+
+    Example::
+
+        srdata.download(["T91", "Set5"])
+        srdata.evaluate("Set5", scale=3)
+    """
+    if mirror is not None:
+        _require_address(mirror)
+    if names is None:
+        return [_describe(Copy(name), 0) for name in catalogue.SETS]
+    copies = [Copy(name) for name in dict.fromkeys(map(_as_name, as_list(names)))]
+    return [_describe(copy, _complete(copy, mirror, progress)) for copy in copies]
+
+
+def _require_address(mirror: object) -> None:
+    if not (isinstance(mirror, str) and re.fullmatch(r"(?i)https?://[^/\s?#][^\s?#]*", mirror)):
+        raise OptionError(
+            f"--mirror must be an address such as https://example.org/sets, not {mirror!r}. "
+            "To use a folder of sets that is on this machine, set SRDATA_HOME to it."
+        )
+
+
+def _as_name(typed: object) -> str:
+    name = catalogue.known_name(typed) if isinstance(typed, str) else None
+    if name is None:
+        raise OptionError(f"No set is called {typed!r}. Choose from {', '.join(catalogue.SETS)}.")
+    return name
+
+
+def _describe(copy: Copy, fetched: int) -> ImageSet:
+    about = catalogue.SETS[copy.name]
+    path = None if copy.lacking() else str(copy.archive or copy.folder)
+    return ImageSet(copy.name, size=copy.size, path=path, fetched=fetched, **about._asdict())
+
+
+def _complete(copy: Copy, mirror: str | None, progress: Progress | None) -> int:
+    """Return how many files had to be fetched."""
+    if not copy.lacking():
+        copy.write_receipt()
+        return 0
+    transfer.require_pooch()
+    with _turn(copy) as stage:
+        lacking = copy.lacking()  # The run before this one may have fetched them.
+        _fetch_all(copy, lacking, mirror, stage, progress)
+        copy.write_receipt()
+    return len(lacking)
+
+
+@contextmanager
+def _turn(copy: Copy) -> Iterator[Stage]:
+    """Wait until no other run is fetching this set, as when every rank of a job asks for it."""
+    try:
+        copy.folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SRDataError(
+            f"Cannot make the folder {copy.folder}: {error.strerror or error}. "
+            "Set SRDATA_HOME to a folder that you can write in."
+        ) from error
+    with ExitStack() as stack:
+        for look in itertools.count():
+            try:
+                stage = stack.enter_context(staged(copy.folder))
+                break
+            except SRDataError as error:
+                if not _is_held(error):
+                    raise
+            if look == 0:
+                warn(f"Another run is downloading {copy.name}, so this one waits for it.")
+            time.sleep(_PATIENCE)
+        yield stage
+
+
+def _is_held(error: SRDataError) -> bool:
+    just_released = isinstance(error.__cause__, FileNotFoundError)  # Its lock went as we looked.
+    return just_released or str(error).startswith("Another run is writing")
+
+
+def _fetch_all(
+    copy: Copy, lacking: list[File], mirror: str | None, stage: Stage, progress: Progress | None
+) -> None:
+    done, total = 0, sum(file.size for file in lacking)
+    stage.require_space(total)
+
+    def arrived(size: int) -> None:
+        if progress:
+            progress(done + size, total)
+
+    for place, file in enumerate(lacking):
+        url = f"{mirror.rstrip('/')}/{quote(copy.name)}/{quote(file.name)}" if mirror else file.url
+        try:
+            fetched = transfer.fetch(file, url, stage.folder, arrived)
+        except transfer.Failed as error:
+            raise _not_fetched(copy, lacking[place:], url, error) from error
+        target = copy.folder / file.name
+        if os.path.lexists(target):
+            _set_aside(target)
+        Stage(target, stage.folder).publish(fetched)
+        copy.vouch_for(file)
+        done += file.size
+
+
+def _set_aside(path: Path) -> None:
+    """srdata never leaves a wrong file, so this one may be the user's own."""
+    places = (path.parent / ".replaced" / str(number) / path.name for number in itertools.count(1))
+    place = next(place for place in places if not os.path.lexists(place))
+    place.parent.mkdir(parents=True, exist_ok=True)
+    path.rename(place)
+    warn(f"{path} was not the published file, and is now at {place}.")
+
+
+def _not_fetched(copy: Copy, lacking: list[File], url: str, cause: Exception) -> SRDataError:
+    without_password = re.sub(r"(?<=//)[^/]*@", "", url, count=1)
+    names = few([file.name for file in lacking], 3)
+    return SRDataError(
+        f"Cannot download {copy.name} from {without_password}: {cause}.\n"
+        "Run the command again, which keeps finished files, or name another server with --mirror.\n"
+        f"Or put {count(len(lacking), 'file')} ({names}) in {copy.folder} by hand.\n"
+        f"Each file's name and address are in {catalogue.FILE_LIST}."
+    )
