@@ -11,6 +11,7 @@ from srdata.base.wording import count, few
 from srdata.errors import SRDataError
 from srdata.images.roots import candidates, first_lookalike
 from srdata.images.source import UNREAD_SUFFIXES, Source
+from srdata.sets.naming import as_published
 
 
 @dataclass
@@ -39,6 +40,7 @@ def sample_images(split: str) -> Path:
 
 def short_name(path: str) -> str:
     """Return what to call a set of images: its folder's name, or its file's without the ending."""
+    path = as_published(path)
     return Path(os.path.abspath(path)).name if os.path.isdir(path) else Path(path).stem
 
 
@@ -47,7 +49,7 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
 
     A list of pairs is refused, unless the caller takes ``pairs``.
     """
-    roots = as_paths(paths, "The images")
+    roots = [as_published(path) for path in as_paths(paths, "The images")]
     found = Found()
     seen: set[tuple[str, int | None]] = set()
     unread: list[str] = []

@@ -1,18 +1,21 @@
-"""The files under one path that the user gave: a folder, a zip, an image or a list."""
+"""The files under one path that the user gave: a folder, a zip, an image, a list or a set."""
 
 import os
 import unicodedata
 import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 from srdata.base.lookalikes import lookalike_at
+from srdata.base.wording import few
 from srdata.errors import SRDataError
 from srdata.images.listing import Listed, read_list
 from srdata.images.source import Source, open_zip
+from srdata.sets.naming import Named, named_set, whole_copy
 
 #: A file, two from one line of a list, or None for something that is passed over.
 Candidate: TypeAlias = Source | tuple[Source, Source] | None
@@ -31,6 +34,8 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
     try:
         if os.path.isdir(root):
             yield from _in_folder(root, prefix)
+        elif named := named_set(root):
+            yield from _in_set(named, prefix)
         elif not os.path.exists(root):
             raise SRDataError(
                 f"{root} does not exist. Check the spelling; the current folder is {os.getcwd()}."
@@ -117,6 +122,25 @@ def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
         else:
             files.append(Source(prefix + name, path, number))
     yield from _in_order(files)
+
+
+def _in_set(named: Named, prefix: str) -> Iterator[Source | None]:
+    """Only the published files count, whatever else has been put beside them."""
+    copy = whole_copy(named.name)
+    if copy.archive:
+        sources = list(filter(None, _in_zip(str(copy.archive), prefix)))
+    else:
+        paths = (copy.folder / file.name for file in copy.files)
+        sources = _in_order(_on_disk(prefix + path.name, str(path)) for path in paths)
+    if not named.image:
+        yield from sources
+        return
+    by_name = {os.path.basename(source.name): source for source in sources}
+    if named.image not in by_name:
+        raise SRDataError(
+            f"The set {named.name} has no image {named.image}. It has {few(list(by_name), 14)}."
+        )
+    yield replace(by_name[named.image], name=named.image)
 
 
 def _in_list(root: str) -> Iterator[Candidate]:
