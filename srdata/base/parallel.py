@@ -3,7 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -31,6 +32,33 @@ def usable_cores(jobs: int | None = None) -> int:
     return max(1, min(cores or 1, -(-quota // period)))
 
 
+class Workers:
+    """Threads for work that can safely be done twice.
+
+    There are none once Python's main thread has ended, nor in a forked child. There the work is
+    done by whoever asks for its result.
+    """
+
+    def __init__(self, jobs: int) -> None:
+        self._pool = ThreadPoolExecutor(jobs, thread_name_prefix="srdata")
+        self._process = os.getpid()
+
+    def begin(self, function: Callable[[T], R], item: T) -> Callable[[], R]:
+        """Return a function that waits for ``function(item)``."""
+        future = None
+        with suppress(RuntimeError):
+            future = self._pool.submit(function, item) if self._has_threads else None
+        return lambda: future.result() if future and self._has_threads else function(item)
+
+    def close(self) -> None:
+        if self._has_threads:
+            self._pool.shutdown(cancel_futures=True)
+
+    @property
+    def _has_threads(self) -> bool:
+        return os.getpid() == self._process
+
+
 def ordered_map(
     function: Callable[[T], R],
     items: Iterable[T],
@@ -45,21 +73,21 @@ def ordered_map(
     if jobs == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(jobs, thread_name_prefix="srdata")
-    pending: deque[tuple[Future[R], int]] = deque()
+    pool = Workers(jobs)
+    pending: deque[tuple[Callable[[], R], int]] = deque()
     in_flight, ahead = 0, max(ahead, 4 * jobs)
     try:
         for item in items:
             weight = pixels(item)
             while pending and (len(pending) >= ahead or in_flight + weight > PIXELS_IN_FLIGHT):
                 in_flight -= pending[0][1]
-                yield pending.popleft()[0].result()
-            pending.append((pool.submit(function, item), weight))
+                yield pending.popleft()[0]()
+            pending.append((pool.begin(function, item), weight))
             in_flight += weight
         while pending:
-            yield pending.popleft()[0].result()
+            yield pending.popleft()[0]()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.close()
 
 
 def map_small(function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:

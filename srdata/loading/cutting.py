@@ -3,12 +3,11 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 
 import torch
 
-from srdata.base.parallel import PIXELS_IN_FLIGHT
+from srdata.base.parallel import PIXELS_IN_FLIGHT, Workers
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
 from srdata.loading.ranks import cores_of_this_rank
@@ -18,6 +17,7 @@ from srdata.store.reader import Jitter, Pair
 # Batches that are cut together share their memory, so one that is kept holds this much at most.
 # A small cut stays in the CPU's cache, and a large one repays the cost of waking a thread.
 _VALUES_IN_A_CUT, _VALUES_ON_A_THREAD = 1 << 19, 1 << 21
+_BYTES_FOR_A_VALUE = 32  # Of a window, so that floats cut ahead take an eighth as much again.
 _MOST_JOBS = 8  # Beyond this, memory is the limit.
 _SLOW_READER = 4  # It takes this many times as long over a batch as cutting one does.
 
@@ -28,7 +28,10 @@ class OnCpu:
     A training step on the CPU takes far longer than a cut, and needs every core for itself.
     """
 
-    def __init__(self, pairs: Pairs, jobs: int | None) -> None:
+    def __init__(self, pairs: Pairs, jobs: int | None, memory: int | None) -> None:
+        self._values_ahead = min(
+            PIXELS_IN_FLIGHT, memory // _BYTES_FOR_A_VALUE if memory else math.inf
+        )
         self._pairs, self._always = pairs, jobs is not None
         self._jobs = jobs or min(_MOST_JOBS, cores_of_this_rank())
         self._values = sum(map(math.prod, pairs.reader.shapes(0)))
@@ -53,17 +56,17 @@ class OnCpu:
             return slice(start, taken)
 
         taken, largest = 0, max(_VALUES_ON_A_THREAD, size * self._values)
-        ahead = min(2 * self._jobs, PIXELS_IN_FLIGHT // largest) if self._jobs > 1 else 0
-        begun: deque[Future[Pair]] = deque()
-        pool = ThreadPoolExecutor(self._jobs, thread_name_prefix="srdata")
+        ahead = min(2 * self._jobs, int(self._values_ahead) // largest) if self._jobs > 1 else 0
+        begun: deque[Callable[[], Pair]] = deque()
+        pool = Workers(self._jobs)
         try:
             while taken < len(in_file) or begun:
                 while self._wanted and taken < len(in_file) and len(begun) < ahead:
-                    begun.append(pool.submit(cut, take(_VALUES_ON_A_THREAD)))
-                pair = begun.popleft().result() if begun else cut(take(_VALUES_IN_A_CUT))
+                    begun.append(pool.begin(cut, take(_VALUES_ON_A_THREAD)))
+                pair = begun.popleft()() if begun else cut(take(_VALUES_IN_A_CUT))
                 handed_over = time.perf_counter()
                 yield pair
                 away = time.perf_counter() - handed_over
                 self._wanted = self._always or away < _SLOW_READER * self._cut_seconds
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.close()

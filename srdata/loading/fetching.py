@@ -60,10 +60,10 @@ class Fetcher:
         resident = source and isinstance(self._cutter(source), DevicePlanes)
         if shuffled and not (self._has_shuffled or resident):
             self._has_shuffled = True
-            files = [
-                file for ours in self._nest.ours().values() for file in ours.pairs.reader.files
-            ]
-            prepare_to_shuffle(files, advise=not self._nest.whole_images)
+            readers = [ours.pairs.reader for ours in self._nest.ours().values()]
+            share = min(1, len(self._dataset) / max(1, sum(map(len, readers))))
+            files = [file for reader in readers for file in reader.files]
+            prepare_to_shuffle(files, share, advise=not self._nest.whole_images)
         return plans
 
     def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
@@ -143,7 +143,7 @@ class Fetcher:
         if pairs.live:
             return OnDevice(pairs, self._device) if on_device else OnThreads(pairs, self._jobs)
         if not (on_device and stored_planes(pairs.reader)):
-            return OnCpu(pairs, self._jobs)
+            return OnCpu(pairs, self._jobs, self._window.size if self._window else None)
         resident = None if self._window else DevicePlanes.load(pairs, self._device)
         return resident or StreamedPlanes(pairs, self._device, self._jobs)
 

@@ -1,5 +1,6 @@
 """Every way to make a batch gives the same bits, and leaves earlier batches alone."""
 
+import os
 import pickle
 import threading
 import time
@@ -7,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, same
+from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, python, same
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
@@ -135,3 +136,28 @@ def test_cuda_serves_classic_files_and_pins_cpu_batches(patch_file):
     dataset = H5PatchDataset(srdata.export(patch_file, "cut.h5").path, flips=True)
     assert same(on_cpu(PatchLoader(dataset, 16, device="cuda")), joined(PatchLoader(dataset, 16)))
     assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_pass_ends_in_a_forked_child_and_after_the_main_thread(patch_file):
+    code = """
+import os, signal, sys, threading, srdata
+from srdata.loading import cutting
+cutting._VALUES_ON_A_THREAD = 1
+loader = srdata.PatchLoader(srdata.H5PatchDataset(sys.argv[1]), 4, jobs=2)
+batches = iter(loader)
+next(batches)
+if not os.fork():
+    signal.alarm(60)
+    print(1 + sum(1 for _ in batches), flush=True)
+    os._exit(0)
+os.wait()
+def late():
+    threading.main_thread().join()
+    print(sum(1 for _ in loader))
+threading.Thread(target=late).start()
+"""
+    assert (
+        python(code, patch_file).split()
+        == [str(len(PatchLoader(H5PatchDataset(patch_file), 4)))] * 2
+    )
