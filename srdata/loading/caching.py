@@ -12,10 +12,14 @@ from srdata.store.mapped import MappedFile
 _WORTH_WARMING, _WARMED_AT_ONCE = 32 << 20, 8 << 20
 
 _warmed: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
+_advised: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
 
 
-def prepare_to_shuffle(files: Sequence[MappedFile], advise: bool) -> None:
-    """Start to read large files into the cache, or else ``advise`` that they do not fit."""
+def prepare_to_shuffle(files: Sequence[MappedFile], share: float, advise: bool) -> None:
+    """Start to read large files into the cache, or else ``advise`` that they do not fit.
+
+    ``share`` is how many of their pairs are in use. Either is done once for a file.
+    """
     size = sum(file.size for file in set(files))
     if size < _WORTH_WARMING:
         return
@@ -23,7 +27,8 @@ def prepare_to_shuffle(files: Sequence[MappedFile], advise: bool) -> None:
         cold = [file for file in dict.fromkeys(files) if file not in _warmed]
         _warmed.update(cold)
         threading.Thread(target=_warm, args=(list(map(weakref.ref, cold)),), daemon=True).start()
-    elif advise:
+    elif advise and size * share > room and not _advised.issuperset(files):
+        _advised.update(files)
         warn(
             f"{few([file.path for file in files], 3)} takes {format_bytes(size)}, and only "
             f"{format_bytes(room)} of memory is free, so shuffled reads will wait for the disk. "

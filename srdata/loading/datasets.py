@@ -16,7 +16,7 @@ from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
 from srdata.loading.caching import prepare_to_shuffle
-from srdata.loading.epochs import Epochs
+from srdata.loading.epochs import Epochs, is_serving
 from srdata.loading.finishing import Finish, Transform
 from srdata.loading.pairs import Pairs
 from srdata.pixels.levels import Array
@@ -159,7 +159,7 @@ class H5PatchDataset(_PairDataset):
         if not _gathers(self):
             return [self[index] for index in indices]
         lr, hr, checked, seeds = self._cut(indices)
-        if not self._was_shuffled and (np.diff(checked) < 0).any():
+        if not (self._was_shuffled or is_serving()) and (np.diff(checked) < 0).any():
             self._notice_shuffling()
         return self._finish.samples((torch.from_numpy(lr), torch.from_numpy(hr)), checked, seeds)
 
@@ -167,7 +167,8 @@ class H5PatchDataset(_PairDataset):
         """Of a DataLoader's workers one reads ahead, and none warns, as it would each epoch."""
         self._was_shuffled, worker = True, get_worker_info()
         if worker is None or worker.id == 0:
-            prepare_to_shuffle(self._pairs.reader.files, advise=worker is None)
+            reader = self._pairs.reader
+            prepare_to_shuffle(reader.files, self._pairs.length / len(reader), worker is None)
 
     def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Array, Array, Array, Array | None]:
         """Return the inputs, the labels, their indices, and any seeds for the transform."""

@@ -58,6 +58,10 @@ def serving(batch: Serving) -> Iterator[None]:
             stop_serving()
 
 
+def is_serving() -> bool:
+    return _serving.get() is not None
+
+
 def stop_serving() -> None:
     _serving.set(None)
 

@@ -21,9 +21,10 @@ from srdata.loading.order import keys_for, permutation, scattered
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
-_LARGEST_BLOCK, _BLOCKS_IN_A_WINDOW = 4 << 20, 256  # For joining small sources into one read.
+_LARGEST_BLOCK, _BLOCKS_IN_A_WINDOW = 16 << 20, 64  # For joining small sources into one read.
 _MOVES_IN_A_WINDOW, _PAIRS_IN_A_MOVE = 16, 1 << 15
-_MOST_VISITS = 1 << 22
+_SHORTEST_STAY = 0.5  # In windows. An epoch's outermost blocks would otherwise have no time inside.
+_USUAL_VISITS, _BYTES_FOR_A_VISIT = 1 << 16, 1000  # So that the order is small beside the window.
 _STREAM = 1 << 32  # Beyond those of a mixture.
 
 #: The columns of an epoch's visits, each to one block, which serves its turns from START to STOP.
@@ -60,10 +61,10 @@ class Window:
             for group, quota in zip(groups, mixture.quotas, strict=True)
             if quota
         )
-        if visits > _MOST_VISITS:
+        if visits > (most := max(_USUAL_VISITS, size // _BYTES_FOR_A_VISIT)):
             raise OptionError(
-                f"With memory, an epoch may read sources {_MOST_VISITS:,} times, and this one "
-                f"would {visits:,.0f} times. Lower num_samples."
+                f"With this memory, an epoch may read sources {most:,} times, and this one "
+                f"would {visits:,.0f} times. Lower num_samples, or raise memory."
             )
         return cls(size, blocks, groups, mixture.quotas)
 
@@ -149,13 +150,14 @@ class _Clock:
         self._turns, self._window = visits[:, STOP] - visits[:, START], window
         self._salts = visits[:, SALT].view(np.uint64) ^ (np.uint64(0) if keys is None else keys[0])
         edges = running_total(sizes).astype(np.float64)
+        stay, end = window * _SHORTEST_STAY, edges[-1] - window
         if keys is None:
             self._enter, self._leave = edges[:-1], edges[1:]
-        elif edges[-1] <= window:
+        elif edges[-1] <= window + stay:
             self._enter, self._leave = np.zeros(len(sizes)), np.full(len(sizes), float(window))
-        else:  # It begins and ends three quarters full, or the outermost blocks would have no time.
-            self._enter = np.maximum(edges[1:] - window, -window / 4)
-            self._leave = np.minimum(edges[:-1], edges[-1] - window * 3 / 4)
+        else:
+            self._enter = (edges[1:] - window).clip(0, end - stay)
+            self._leave = edges[:-1].clip(stay, end)
 
     def ticks(self) -> Iterator[tuple[int, Array, Array]]:
         """Yield the first visit of each move, and the turns that each had done before and after."""

@@ -9,7 +9,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import h5py
@@ -184,9 +184,23 @@ class MappedFile:
     def release(self, start: int = 0, stop: int | None = None) -> None:
         """Give back the pages that were read, so that one pass over a large file stays small."""
         self.require_uncut()
-        if hasattr(mmap, "MADV_DONTNEED"):
-            start = max(0, start - _NEIGHBOURS) // mmap.PAGESIZE * mmap.PAGESIZE
-            stop = self.size if stop is None else stop + _NEIGHBOURS
+        self.unmap(start - _NEIGHBOURS, self.size if stop is None else stop + _NEIGHBOURS)
+
+    def map_in_small_pages(self) -> None:
+        """Otherwise Linux may map 2 MB of a freshly written file for each byte that is read."""
+        with suppress(AttributeError, OSError):  # Other systems, and a Linux without huge pages.
+            self._map.madvise(mmap.MADV_NOHUGEPAGE)
+
+    def unmap_around(self, start: int, stop: int) -> None:
+        """Give back the pages that came along with those of a ``fetch``."""
+        self.unmap(start - _NEIGHBOURS, start)
+        self.unmap(stop, stop + _NEIGHBOURS)
+
+    def unmap(self, start: int, stop: int) -> None:
+        """Whole pages between these bytes leave the process, but stay in the system's cache."""
+        start = -(-max(0, start) // mmap.PAGESIZE) * mmap.PAGESIZE
+        stop = self.size if stop >= self.size else stop // mmap.PAGESIZE * mmap.PAGESIZE
+        if start < stop and hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 

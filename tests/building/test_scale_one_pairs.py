@@ -39,7 +39,9 @@ def prepare(**options):
 def test_every_preset_serves_the_given_pixels(preset, whole):
     pictures = write_pairs()[0]
     path = prepare(preset=preset, eval=whole).path
-    served = (srdata.H5EvalDataset if whole else srdata.H5PatchDataset)(path, **({} if whole else {"random_crop": False}))[0]
+    served = (srdata.H5EvalDataset if whole else srdata.H5PatchDataset)(
+        path, **({} if whole else {"random_crop": False})
+    )[0]
     for tensor, picture in zip(served, pictures, strict=True):
         planes = np.moveaxis(picture, 2, 0) if len(tensor) == 3 else slow_luma(picture)[None]
         height, width = tensor.shape[1:]
