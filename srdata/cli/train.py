@@ -30,7 +30,11 @@ if TYPE_CHECKING:
     help="srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  [default: what fits the preset]",
 )
 @click.option("--epochs", type=int, help="Stop after this many in all.  [default: 10]")
+@click.option("--steps", type=int, help="Stop after this many batches in all.")
 @click.option("--minutes", type=float, help="Stop after training for this long.")
+@click.option(
+    "--eval-every", type=int, metavar="STEPS", help="Score and log this often, not each epoch."
+)
 @click.option("--batch-size", type=int, default=16, show_default=True, help="Pairs in a step.")
 @click.option("--learning-rate", type=float, default=1e-3, show_default=True, help="For Adam.")
 @click.option("--scale", type=int, help="Only for a classic file that does not show its scale.")
@@ -52,7 +56,8 @@ def command(as_json: bool, **flags: Any) -> None:
     from srdata.training.run import train
 
     def report(row: "Epoch") -> None:
-        line = f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
+        line = f"step {row.steps}  " if flags["steps"] or flags["eval_every"] else ""
+        line += f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
         if row.psnr is not None:
             line += f"  PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})"
             line += f" on {count(row.images or 0, 'image')}"
@@ -65,5 +70,6 @@ def command(as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json(result)
     else:
-        best = f"; the best epoch is in {result.best}" if result.best else ""
+        which = "step" if flags["eval_every"] else "epoch"
+        best = f"; the best {which} is in {result.best}" if result.best else ""
         click.echo(f"The final {result.arch} is in {result.last}{best}.")

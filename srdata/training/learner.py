@@ -35,7 +35,7 @@ class Learner:
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())
         self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
-        self.losses = torch.zeros((), device=self._weights[0].device)  #: Their sum, this epoch.
+        self.losses = torch.zeros((), device=self._weights[0].device)  #: Summed since the last row.
         self._learning_rate = learning_rate
         shared = has_ranks()
         self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network

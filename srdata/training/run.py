@@ -1,10 +1,10 @@
 """``train``: a short, resumable run of one of our networks on a file of pairs."""
 
-import math
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,15 +29,15 @@ from srdata.training.fitting import choose_arch, choose_scales, first_network, r
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
 from srdata.training.ranks import agree, leader_decides, process_group
+from srdata.training.schedule import Schedule
 from srdata.training.trainer import Epoch, Score, Trainer
 
-_DEFAULT_EPOCHS = 10
 SECONDS_BETWEEN_SAVES = 60
 
 
 @dataclass(frozen=True)
 class Trained:
-    """``log`` has a row for each epoch. ``best`` is None without an eval file."""
+    """``log`` has a row for each epoch or ``eval_every`` steps. ``best`` is None without scores."""
 
     arch: str
     last: str
@@ -53,7 +53,9 @@ def train(
     arch: str | None = None,
     scale: int | None = None,
     epochs: int | None = None,
+    steps: int | None = None,
     minutes: float | None = None,
+    eval_every: int | None = None,
     batch_size: int = 16,
     learning_rate: float = 1e-3,
     device: str = "auto",
@@ -69,15 +71,18 @@ def train(
 ) -> Trained:
     """Train on ``h5_file``, and write last.pt, best.pt and log.csv to ``output_dir``.
 
-    It stops after ``epochs`` in all or ``minutes`` in this call, whichever comes first; with
-    neither, after ten epochs. ``eval_file`` is an eval file or, above scale 1, a folder. ``scale``
+    It stops after ``epochs`` or ``steps`` in all, or ``minutes`` in this call, whichever comes
+    first; with none of them, after ten epochs. It scores, logs, saves and calls ``on_epoch`` after
+    each epoch, or else every ``eval_every`` steps, and when it stops.
+
+    ``eval_file`` is an eval file or, above scale 1, a folder. ``scale``
     is needed only where another tool's file does not show it; ``keys`` and ``value_range``
     describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
 
     ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
     ``memory``, such as "4GB", reads a set too large to cache through a window of that size.
     """
-    epochs, seconds = _limits(epochs, minutes)
+    schedule = Schedule.of(epochs, steps, minutes, eval_every)
     rate = real_number("--learning-rate", learning_rate, 1e-12)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
@@ -107,17 +112,14 @@ def train(
         with _holding(folder, resume, force) as resumes, _advising_resume(folder, trainer.leads):
             if resumes:
                 trainer.resume()
-            _run(trainer, loader, epochs, seconds, score, progress, on_epoch)
+            if trainer.steps > schedule.steps:
+                warn(
+                    f"{folder.last} has had {trainer.steps:,} steps already, which is more than "
+                    f"--steps {steps}. Raise --steps, or start a shorter run in another folder."
+                )
+            _run(trainer, loader, schedule, score, progress, on_epoch)
     best = str(folder.best) if score and folder.best.exists() else None
     return Trained(arch, str(folder.last), best, trainer.log)
-
-
-def _limits(epochs: int | None, minutes: float | None) -> tuple[int, float]:
-    """Return the most epochs and the most seconds."""
-    if epochs is None:
-        epochs = _DEFAULT_EPOCHS if minutes is None else 2**62
-    seconds = math.inf if minutes is None else 60 * real_number("--minutes", minutes, 1e-6)
-    return whole_number("--epochs", epochs, 1), seconds
 
 
 def _scoring(
@@ -177,29 +179,44 @@ def _advising_resume(folder: RunFolder, leads: bool) -> Iterator[None]:
 def _run(
     trainer: Trainer,
     loader: PatchLoader,
-    epochs: int,
-    seconds: float,
+    schedule: Schedule,
     score: Score | None,
     progress: Progress | None,
     on_epoch: Callable[[Epoch], None] | None,
 ) -> None:
-    began = saved = time.monotonic()
-    trainer.begin()
-    out_of_time = False
-    while trainer.steps < epochs * len(loader) and not out_of_time:
-        loader.set_epoch(trainer.steps // len(loader))
-        for lr, hr in loader:
-            trainer.step(lr, hr)
-            if progress and trainer.leads:
-                progress((trainer.steps - 1) % len(loader) + 1, len(loader))
-            if trainer.steps % 10 == 0:
-                if out_of_time := agree(time.monotonic() - began >= seconds, hr.device):
-                    break
-                due = time.monotonic() - saved >= SECONDS_BETWEEN_SAVES
-                if due and trainer.steps % len(loader):
-                    trainer.save()
-                    saved = time.monotonic()
-        row = trainer.close_epoch(score)
-        saved = time.monotonic()
+    def close_row() -> None:
+        row = trainer.close_row(score)
         if on_epoch and trainer.leads:
             on_epoch(row)
+
+    began = saved = time.monotonic()
+    trainer.begin()
+    steps_in_epoch, out_of_time = len(loader), False
+    last_step = schedule.last_step(steps_in_epoch)
+    with closing(_batches(loader, trainer.steps // steps_in_epoch)) as batches:
+        while trainer.steps < last_step and not out_of_time:
+            stretch = schedule.stretch(trainer.steps, steps_in_epoch)
+            lr, hr = next(batches)
+            trainer.step(lr, hr)
+            if progress and trainer.leads:
+                progress(trainer.steps - stretch.start, len(stretch))
+            reads_clock = trainer.steps % 10 == 0
+            if reads_clock:
+                out_of_time = agree(time.monotonic() - began >= schedule.seconds, hr.device)
+            if trainer.steps == stretch.stop or out_of_time:
+                close_row()
+                saved = time.monotonic()
+            elif reads_clock and time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                trainer.save()
+                saved = time.monotonic()
+    if trainer.steps == last_step and trainer.unlogged_steps:  # It resumed at its very last step.
+        close_row()
+
+
+def _batches(
+    loader: PatchLoader, first_epoch: int
+) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
+    """Yield one epoch after another, from any place that the loader was resumed at."""
+    for epoch in itertools.count(first_epoch):
+        loader.set_epoch(epoch)
+        yield from loader

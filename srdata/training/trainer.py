@@ -28,7 +28,7 @@ Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float, int]]
 
 @dataclass(frozen=True)
 class Epoch:
-    """A row of log.csv. ``epoch`` has a fraction if time ran out; ``loss`` is its mean MSE.
+    """A row of log.csv. ``epoch`` may have a fraction; ``loss`` is the MSE since the last row.
 
     ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input".
     """
@@ -87,10 +87,13 @@ class Trainer:
         if self._groups:
             self._groups.flush()
 
-    def close_epoch(self, score: Score | None) -> Epoch:
+    @property
+    def unlogged_steps(self) -> int:
+        return self.steps - (self.log[-1].steps if self.log else 0)
+
+    def close_row(self, score: Score | None) -> Epoch:
         self._catch_up()
-        steps = self.steps - (self.log[-1].steps if self.log else 0)
-        loss, average = self._learner.losses.item() / steps, self._learner.average
+        loss, average = self._learner.losses.item() / self.unlogged_steps, self._learner.average
         self._require_finite()
         psnr, bicubic, images = score(average) if score and self.leads else (None, None, None)
         seconds = round(time.monotonic() - self._began, 1)

@@ -132,6 +132,15 @@ def test_running_out_of_time_within_a_group_loses_no_step(train, recordings):
     assert saved("run")["training"]["optimizer"]["state"][0]["step"] == 220
 
 
+def test_rows_and_a_last_step_within_groups_are_those_of_plain_steps(train, recordings):
+    options = {"steps": 197, "eval_every": 90}
+    plain, grouped = train("plain", **options), train("grouped", cuda_graph=True, **options)
+    assert [row.steps for row in grouped.log] == [90, 180, 197]
+    assert [row.loss for row in grouped.log] == [row.loss for row in plain.log]
+    assert same(state("grouped"), state("plain"))
+    assert recordings[0].replays == 2
+
+
 def test_a_graph_is_refused_on_the_cpu_and_under_torchrun(pairs, monkeypatch):
     assert (
         "needs an NVIDIA GPU, and the device is cpu" in cli("train", pairs, "--cuda-graph").stderr

@@ -104,9 +104,11 @@ def test_mistakes_stop_it_before_training(small, patch_file, images):
 def test_it_trains_and_resumes_under_torchrun(small, images):
     line = ["-m", "srdata", "train", small, "--eval-file", images, "-o", "two", "--device", "cpu"]
     assert torchrun(*line, "--minutes", 0.0001).count("The final fsrcnn") == 1
-    torchrun(*line, "--epochs", 2, "--resume")
-    steps = torch.load("two/last.pt", weights_only=True)["training"]["steps"]
-    assert steps == 2 * -(-(srdata.info(small).pairs // 2) // 16)
+    torchrun(*line, "--epochs", 2, "--eval-every", 13, "--resume")
+    training = torch.load("two/last.pt", weights_only=True)["training"]
+    steps = 2 * -(-(srdata.info(small).pairs // 2) // 16)
+    assert training["steps"] == steps
+    assert [row["steps"] for row in training["log"]] == [10, *range(13, steps, 13), steps]
 
 
 def test_another_tools_cropped_labels_need_their_scale(images):
