@@ -267,6 +267,17 @@ def reader_of(dataset: _PairDataset) -> Reader:
     return dataset._pairs.reader
 
 
+def pairs_of(dataset: _PairDataset) -> Pairs:
+    return dataset._pairs
+
+
+def changes_pairs(dataset: _PairDataset) -> bool:
+    """Whether a transform, a crop or a subclass stands between the file and the samples."""
+    ours = type(dataset).__getitem__ in (H5PatchDataset.__getitem__, H5EvalDataset.__getitem__)
+    cropped = isinstance(dataset, H5EvalDataset) and dataset._crop is not None
+    return dataset.transform is not None or cropped or not ours
+
+
 def _gathers(dataset: _PairDataset) -> bool:
     """A subclass may have its own ``__getitem__``, which cutting whole batches would bypass."""
     return type(dataset).__getitem__ is H5PatchDataset.__getitem__

@@ -14,7 +14,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle
-from srdata.store.reader import Jitter, Reader
+from srdata.store.reader import Jitter, Reader, Run
 from srdata.store.schema import sha256
 
 
@@ -75,6 +75,17 @@ class Pairs:
             ends = np.append(here, self.length)[np.searchsorted(there, ends)]
         spans = [range(*span) for span in pairwise(ends.tolist())]
         return [spans[place] for place in self.reader.given_order()]
+
+    def sources(self) -> set[str]:
+        """Return the SHA-256 of each source that gives a pair, where its file records them."""
+        starts = None if self.stretches is None else set(self.stretches[1].tolist())
+        hashes, start = set(), 0
+        for member in self.reader.members():
+            for run in member.runs() or [Run("", "", len(member))]:
+                if run.sha256 and run.pairs and (starts is None or start in starts):
+                    hashes.add(run.sha256)
+                start += run.pairs
+        return hashes
 
     def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
         if not self.random:

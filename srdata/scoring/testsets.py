@@ -73,6 +73,10 @@ class FolderSet:
         headers = {source.name: self._decoder.header(source) for source in self._sources[scale]}
         return [(name, (header.height, header.width)) for name, header in headers.items()]
 
+    def hashes(self, scale: int) -> list[tuple[str, str]]:
+        """Return the name of each HR image, and the SHA-256 of its file."""
+        return [(source.name, self._decoder.hashed(source)[0]) for source in self._sources[scale]]
+
     def cases(self, scale: int) -> Iterator[Case]:
         with self._notes:
             for source in self._sources[scale]:
@@ -81,7 +85,11 @@ class FolderSet:
 
 
 class FileSet:
-    def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
+    """``only`` holds the hashes of the sources to score, if they are not all."""
+
+    def __init__(
+        self, path: str, wanted: tuple[int, ...], reading: Reading, only: set[str] | None = None
+    ) -> None:
         self._reader = reader = open_reader(
             path, reading.keys, reading.value_range, among_others=True
         )
@@ -118,6 +126,7 @@ class FileSet:
         self._names = reader.names()
         runs = reader.runs() or [Run("", "", len(reader))]
         self._grey = [run.grey for run in runs for _ in range(run.pairs)]
+        self._hashes, self._only = [run.sha256 for run in runs for _ in range(run.pairs)], only
         self._scale_of = [self.scales[index % len(self.scales)] for index in range(len(reader))]
         if reader.planes is not None:
             self._scale_of = [reader.locate(index).scale for index in range(len(reader))]
@@ -138,7 +147,11 @@ class FileSet:
         return None
 
     def _indices(self, scale: int) -> list[int]:
-        return [index for index, value in enumerate(self._scale_of) if value == scale]
+        indices = [index for index, value in enumerate(self._scale_of) if value == scale]
+        return [i for i in indices if self._only is None or self._hashes[i] in self._only]
+
+    def hashes(self, scale: int) -> list[tuple[str, str]]:
+        return [(self._names[index], self._hashes[index]) for index in self._indices(scale)]
 
     def sizes(self, scale: int) -> list[tuple[str, Size]]:
         shapes = {index: self._reader.shapes(index)[1] for index in self._indices(scale)}
