@@ -4,18 +4,19 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
+from srdata.base.options import PathLike, as_list, as_scale
 from srdata.base.parallel import Progress
 from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import sample_images
+from srdata.scoring.halves import Sets, as_sets
 from srdata.scoring.scorer import Evaluation, Scorer
 from srdata.scoring.testsets import Reading
 from srdata.store.reader import ValueRange
 
 
 def evaluate(
-    sets: Paths | None = None,
+    sets: "Sets | None" = None,
     model: Callable[[Any], Any] | str | None = None,
     *,
     scale: int | Sequence[int] | None = None,
@@ -33,7 +34,7 @@ def evaluate(
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Score bicubic, and any other method given, on folders of images or eval files.
+    """Score bicubic, and any other method given, on folders of images, eval files or datasets.
 
     ``model`` is any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array,
     or "package.module:factory". A trial call shows whether it takes Y or RGB, and a small or an
@@ -43,7 +44,7 @@ def evaluate(
     At scale 1 the baseline is the input itself, and no border is shaved. A folder has no inputs
     there, so it serves only to score ``results_dir``, with no baseline.
     """
-    paths = [str(sample_images("eval"))] if sets is None else as_paths(sets, "The test sets")
+    paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
     given = [] if scale is None else as_list(scale)
     scales = tuple(dict.fromkeys(map(as_scale, given)))
     model_for = None

@@ -12,14 +12,14 @@ from srdata.base.options import one_of, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.images.find import short_name
 from srdata.pixels.enlarger import Enlarger, with_luma
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.metrics import psnr, ssim
 from srdata.recipes.recipe import COLORS
 from srdata.scoring.case import Case, recolour
+from srdata.scoring.halves import GivenSet, HalfSet, open_given, set_names
 from srdata.scoring.results import Results
-from srdata.scoring.testsets import FileSet, FolderSet, Reading, open_set
+from srdata.scoring.testsets import FileSet, FolderSet, Reading
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Scorer:
 
     def __init__(
         self,
-        paths: Sequence[str],
+        paths: Sequence[GivenSet],
         scales: tuple[int, ...],
         reading: Reading,
         color: str = "y",
@@ -81,14 +81,13 @@ class Scorer:
         self._color = one_of("--color", color, COLORS)
         self._shave = None if shave is None else whole_number("--shave", shave, 0)
         self._decoder = reading.decoder
-        short = [short_name(path) for path in paths]
-        self._tasks: list[tuple[str, FolderSet | FileSet, int]] = []
-        for path, name in zip(paths, short, strict=True):
-            images = open_set(path, scales, reading)
+        self._tasks: list[tuple[str, FolderSet | FileSet | HalfSet, int]] = []
+        for path, name in zip(paths, set_names(paths), strict=True):
+            images = open_given(path, scales, reading)
             chosen = [s for s in scales if s in (images.scales or scales)] or images.scales
             if not chosen:
                 raise OptionError(f"{path} holds plain images, so give --scale, as in --scale 3.")
-            self._tasks += [(name if short.count(name) == 1 else path, images, s) for s in chosen]
+            self._tasks += [(name, images, s) for s in chosen]
 
     def score(
         self,
