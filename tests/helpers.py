@@ -150,6 +150,9 @@ def hashes(patches):
 
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
+#: For a test that scores a run on the images that it trains on, to save making others.
+ON_TRAINING_IMAGES = pytest.mark.filterwarnings("ignore:Training uses .* of the")
+
 #: For ``parametrize``: where torch code that is meant for a GPU can run.
 TORCH_DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 

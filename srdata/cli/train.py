@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     "--eval-file", metavar="PATH", help="An eval file or a folder, scored after each epoch."
 )
 @click.option(
+    "--holdout",
+    type=float,
+    metavar="FRACTION",
+    help="Score on this share of the file's images, as in 0.1, and train on the rest.",
+)
+@click.option(
     "--output-dir",
     "-o",
     metavar="DIR",

@@ -1,25 +1,26 @@
 """Choosing the scale and the network that fit a file of pairs."""
 
-import os
-
 import torch
 
 from srdata.base.memory import available_memory
-from srdata.base.options import PathLike, as_scale
+from srdata.base.options import as_scale
 from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.preflight import check
 from srdata.models.networks import Network, build
 from srdata.models.start import start_as_bicubic
-from srdata.scoring.testsets import Reading, open_set
+from srdata.scoring.halves import GivenSet, open_given
+from srdata.scoring.testsets import Reading
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.training.learner import cropped_to
 
 _CHECKED_FROM_DISK = 16  # Checking every pair of a set beyond memory would take an epoch.
 
 
-def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None) -> tuple[int, ...]:
+def choose_scales(
+    reader: Reader, scale: int | None, eval_set: "GivenSet | None"
+) -> tuple[int, ...]:
     parts = reader.members()
     recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
     if recorded:
@@ -31,7 +32,7 @@ def choose_scales(reader: Reader, scale: int | None, eval_file: PathLike | None)
     lr, hr = reader.shapes(0)
     if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
         return (hr[1] // lr[1],)
-    known = () if eval_file is None else open_set(os.fspath(eval_file), (), Reading()).scales
+    known = () if eval_set is None else open_given(eval_set, (), Reading()).scales
     if known and 1 not in known:  # Pairs of one size are as likely to be upsampled as to be x1.
         return known[:1]
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")

@@ -1,9 +1,8 @@
 """``train``: a short, resumable run of one of our networks on a file of pairs."""
 
 import itertools
-import os
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,16 +14,18 @@ import torch
 
 from srdata.base.memory import as_bytes
 from srdata.base.notices import add_note, warn
-from srdata.base.options import PathLike, Paths, as_paths, real_number, whole_number
+from srdata.base.options import PathLike, Paths, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import holding
-from srdata.errors import SRDataError
-from srdata.loading.datasets import H5PatchDataset, reader_of
+from srdata.errors import OptionError, SRDataError
+from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.running import as_enlarger, choose_device
+from srdata.scoring.halves import GivenSet
 from srdata.scoring.scorer import Scorer
-from srdata.scoring.testsets import Reading, has_clean_inputs
+from srdata.scoring.testsets import Reading
 from srdata.store.reader import Reader, ValueRange
+from srdata.training import data
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
@@ -46,9 +47,10 @@ class Trained:
 
 
 def train(
-    h5_file: Paths,
+    h5_file: Paths | H5PatchDataset,
     *,
-    eval_file: PathLike | None = None,
+    eval_file: PathLike | H5PatchDataset | H5EvalDataset | None = None,
+    holdout: float | None = None,
     output_dir: PathLike | None = None,
     arch: str | None = None,
     scale: int | None = None,
@@ -75,9 +77,12 @@ def train(
     first; with none of them, after ten epochs. It scores, logs, saves and calls ``on_epoch`` after
     each epoch, or else every ``eval_every`` steps, and when it stops.
 
-    ``eval_file`` is an eval file or, above scale 1, a folder. ``scale``
-    is needed only where another tool's file does not show it; ``keys`` and ``value_range``
-    describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
+    ``eval_file`` is an eval file or, above scale 1, a folder. In its place, ``holdout`` keeps that
+    fraction of the sources out of training, and scores on them whole. A dataset, or a half from its
+    ``split``, may stand for either file.
+
+    ``scale`` is needed only where another tool's file does not show it; ``keys`` and
+    ``value_range`` describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
 
     ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
     ``memory``, such as "4GB", reads a set too large to cache through a window of that size.
@@ -87,20 +92,31 @@ def train(
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
     graph = Graph(target) if cuda_graph else None
-    paths = as_paths(h5_file, "The training file")
-    dataset = H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
-    reader = reader_of(dataset)
+    dataset = data.open_training_set(h5_file, seed, keys, value_range)
+    reader, eval_set = reader_of(dataset), data.as_eval_set(eval_file)
+    if holdout is not None:
+        if eval_set is not None:
+            raise OptionError("One score chooses best.pt, so give --holdout or --eval-file alone.")
+        holdout = real_number("--holdout", holdout, 0, 1)
+        dataset, eval_set = data.hold_out(dataset, holdout)
 
-    scales, arch = choose_scales(reader, scale, eval_file), arch or choose_arch(reader)
+    scales, arch = choose_scales(reader, scale, eval_set), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)
     require_fit(network, scales, dataset, reader, window)
     reading = Reading(scale_stated=scale is not None, for_tables=False)
-    score = None if eval_file is None else _scoring(eval_file, reading, scales, arch, network)
-    if eval_file is not None and reader.live:
-        _warn_of_clean_inputs(eval_file)
+    score = None if eval_set is None else _scoring(eval_set, reading, scales, arch, network)
+    if eval_set is not None and holdout is None:
+        data.warn_of_clean_inputs(dataset, eval_set)
+        data.warn_of_shared_sources(dataset, eval_set, scales, reading)
 
-    folder = RunFolder(Path(output_dir or f"runs/{Path(paths[0]).stem}_{arch}").expanduser())
-    settings = {"data": reader.content_id(), "seed": seed, "learning_rate": rate}
+    stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
+    folder = RunFolder(Path(output_dir or f"runs/{stem}_{arch}").expanduser())
+    settings = {
+        "holdout": holdout or 0,
+        "seed": seed,
+        "data": data.data_id(dataset, seed),
+        "learning_rate": rate,
+    }
     with process_group(target):
         loader = PatchLoader(
             dataset, batch_size, shuffle=True, seed=seed, device=target, memory=window
@@ -123,13 +139,13 @@ def train(
 
 
 def _scoring(
-    eval_file: PathLike,
+    eval_set: GivenSet,
     reading: Reading,
     scales: tuple[int, ...],
     arch: str,
     network: torch.nn.Module,
 ) -> Score:
-    scorer = Scorer([os.fspath(eval_file)], scales, reading)
+    scorer = Scorer([eval_set], scales, reading)
 
     def score(model: torch.nn.Module) -> tuple[float, float, int]:
         rows = scorer.score(partial(as_enlarger, model, arch))
@@ -139,14 +155,6 @@ def _scoring(
 
     score(network)  # An eval file that does not fit should fail now, not after an epoch.
     return score
-
-
-def _warn_of_clean_inputs(eval_file: PathLike) -> None:
-    if has_clean_inputs(os.fspath(eval_file)):
-        warn(
-            f"Training inputs are degraded, but those of {eval_file} are clean, so best.pt is "
-            "chosen for another task. Build an eval file with `srdata prepare --eval --degrade`."
-        )
 
 
 def _checkpoint_facts(arch: str, scales: tuple[int, ...], reader: Reader) -> dict[str, Any]:
@@ -219,4 +227,7 @@ def _batches(
     """Yield one epoch after another, from any place that the loader was resumed at."""
     for epoch in itertools.count(first_epoch):
         loader.set_epoch(epoch)
-        yield from loader
+        for batch in loader:
+            if isinstance(batch, Mapping):
+                raise OptionError("train needs a transform that returns (lr, hr), not a dict.")
+            yield batch[0], batch[1]

@@ -146,9 +146,11 @@ class Trainer:
         saved = read_weights(self._folder.last)
         if "training" not in saved.fields:
             raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
+        require_form(saved.path, saved.fields, {"training": {"settings": dict}})
+        training = saved.fields["training"]
+        training["settings"].setdefault("holdout", 0)  # Earlier releases had none.
         settings = dict.fromkeys(self._settings, str | int | float)
         require_form(saved.path, saved.fields, {"training": {"settings": settings}})
-        training = saved.fields["training"]
         then = {"arch": saved.fields["arch"], **training["settings"]}
         for name, value in {"arch": self._facts["arch"], **self._settings}.items():
             if then[name] != value:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import NEEDS_CUDA, same
+from helpers import NEEDS_CUDA, ON_TRAINING_IMAGES, same
 
 import srdata
 from srdata.loading.datasets import reader_of
@@ -25,6 +25,7 @@ def test_training_neither_seeds_a_gpu_nor_moves_the_cpus_generator(images, monke
 
 
 @NEEDS_CUDA
+@ON_TRAINING_IMAGES
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_training_and_scoring_leave_the_cuda_generators_alone(images, device):
     torch.rand(3, device="cuda")

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import NEEDS_CUDA, cli, same
+from helpers import NEEDS_CUDA, ON_TRAINING_IMAGES, cli, same
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -159,6 +159,7 @@ def repeatable_cudnn():
 
 
 @NEEDS_CUDA
+@ON_TRAINING_IMAGES
 @pytest.mark.parametrize("arch", ["espcn", "fsrcnn"])
 def test_a_cuda_graph_trains_as_plain_steps_do(train, images, repeatable_cudnn, arch):
     options = {"device": "cuda", "arch": arch, "eval_file": images}

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import cli
+from helpers import ON_TRAINING_IMAGES, cli
 
 import srdata
 from srdata import SRDataWarning
@@ -17,6 +17,7 @@ def test_a_run_on_a_live_chain_resumes_exactly(images):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@ON_TRAINING_IMAGES
 def test_validating_a_live_chain_on_clean_inputs_draws_a_warning(images):
     srdata.prepare(images, "a.h5", **LIVE)
     with pytest.warns(SRDataWarning, match="best.pt is chosen for another task"):

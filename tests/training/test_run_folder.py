@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import cli, command, same, torchrun, wait_until
+from helpers import ON_TRAINING_IMAGES, cli, command, same, torchrun, wait_until
 
 import srdata
 from srdata import SRDataError
+
+pytestmark = ON_TRAINING_IMAGES
 
 FILES = ["best.pt", "last.pt", "log.csv"]
 EACH_RANK = """

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import cli, slow_luma
+from helpers import ON_TRAINING_IMAGES, cli, slow_luma
 from noisy_pairs import mean_psnr, write_pairs
 
 import srdata
@@ -34,6 +34,7 @@ def test_a_short_run_beats_the_input_and_says_so(input_psnr):
     assert float(log[-1]["psnr"]) > input_psnr + 2
 
 
+@ON_TRAINING_IMAGES
 @pytest.mark.parametrize("preset", ["srcnn", "espcn"])
 @pytest.mark.parametrize("arch", ["srcnn", "fsrcnn", "espcn"])
 def test_any_network_fits_any_preset(input_psnr, preset, arch):

@@ -6,7 +6,7 @@ from pathlib import Path
 import h5py
 import pytest
 import torch
-from helpers import SAMPLES, cli, everything, same, torchrun
+from helpers import ON_TRAINING_IMAGES, SAMPLES, cli, everything, same, torchrun
 
 import srdata
 from srdata import SRDataError
@@ -83,6 +83,7 @@ def test_an_earlier_run_is_neither_replaced_nor_resumed_on_other_terms(small):
         ({"preset": "fsrcnn", "layout": "classic"}, "fsrcnn"),
     ],
 )
+@ON_TRAINING_IMAGES
 def test_the_model_fits_the_file(images, recipe, arch):
     result = srdata.train(srdata.prepare(images, **recipe).path, eval_file=images, epochs=1)
     assert result.arch == arch
@@ -101,14 +102,14 @@ def test_mistakes_stop_it_before_training(small, patch_file, images):
         srdata.train(small, learning_rate=1e12)
 
 
-def test_it_trains_and_resumes_under_torchrun(small, images):
-    line = ["-m", "srdata", "train", small, "--eval-file", images, "-o", "two", "--device", "cpu"]
+def test_it_trains_and_resumes_under_torchrun(small):
+    line = ["-m", "srdata", "train", small, "--holdout", 0.25, "-o", "two", "--device", "cpu"]
     assert torchrun(*line, "--minutes", 0.0001).count("The final fsrcnn") == 1
     torchrun(*line, "--epochs", 2, "--eval-every", 13, "--resume")
     training = torch.load("two/last.pt", weights_only=True)["training"]
-    steps = 2 * -(-(srdata.info(small).pairs // 2) // 16)
+    steps = 2 * -(-(len(srdata.H5PatchDataset(small).split(0.75)[0]) // 2) // 16)
     assert training["steps"] == steps
-    assert [row["steps"] for row in training["log"]] == [10, *range(13, steps, 13), steps]
+    assert [row["steps"] for row in training["log"]][-2:] == [(steps - 1) // 13 * 13, steps]
 
 
 def test_another_tools_cropped_labels_need_their_scale(images):

@@ -1,0 +1,112 @@
+"""What a run trains on, and what it is scored on."""
+
+import os
+import warnings
+from collections.abc import Sequence
+
+from srdata.base.notices import warn
+from srdata.base.options import Paths, as_list, as_paths
+from srdata.base.wording import count, few
+from srdata.errors import OptionError, SRDataWarning
+from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
+from srdata.scoring.halves import GivenSet, as_sets, open_given, set_names
+from srdata.scoring.testsets import Reading, has_clean_inputs
+from srdata.store import schema
+from srdata.store.reader import ValueRange
+
+
+def open_training_set(
+    given: Paths | H5PatchDataset,
+    seed: int,
+    keys: Sequence[str] | None,
+    value_range: ValueRange | None,
+) -> H5PatchDataset:
+    if isinstance(given, H5PatchDataset):
+        if keys is not None or value_range is not None:
+            raise OptionError("Give keys and value_range to the H5PatchDataset, and not to train.")
+        return given
+    items = as_list(given)
+    if not all(isinstance(item, (str, os.PathLike)) for item in items):
+        raise OptionError(
+            "The training file must be a path or a list of paths, an H5PatchDataset, or a half "
+            f"from its `split`, not {given!r}."
+        )
+    paths = as_paths(items, "The training file")
+    return H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
+
+
+def as_eval_set(eval_file: object) -> "GivenSet | None":
+    if eval_file is None:
+        return None
+    first, *others = as_sets(eval_file, "--eval-file")
+    if others:
+        raise OptionError("One score chooses best.pt, so --eval-file takes one path or dataset.")
+    return first
+
+
+def hold_out(dataset: H5PatchDataset, fraction: float) -> tuple[H5PatchDataset, H5PatchDataset]:
+    """Return the half to train on, and the half to score.
+
+    The run's seed has no say, so that runs which differ in it are scored on the same images.
+    """
+    if not 1e-9 <= fraction <= 1 - 1e-9:
+        raise OptionError(f"--holdout must lie between 0 and 1, as in 0.1, not {fraction:g}.")
+    for member in reader_of(dataset).members():
+        if member.planes is None:
+            raise member.needs_planes("--holdout")
+    return dataset.split(round(1 - fraction, 12))
+
+
+def data_id(dataset: H5PatchDataset, seed: int) -> str:
+    """Return what must be the same for a run to resume. A transform cannot be part of it."""
+    pairs = pairs_of(dataset)
+    reader, request = pairs.reader, pairs.handle.request
+    built_to_crop = all(m.planes and m.planes.recipe.random_crop for m in reader.members())
+    changes = {
+        "sources": pairs.stretches is not None and sorted(pairs.sources()),
+        "patch_size": request.patch_size,
+        "stride": request.stride,
+        "flips": pairs.flips,
+        "random_crop": pairs.random_crop != built_to_crop,
+        "seed": pairs.random and pairs.seed != seed and [pairs.seed],
+    }
+    if not any(changes.values()):  # It serves what its path would, and so has the file's own ID.
+        return reader.content_id()
+    return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
+
+
+def warn_of_clean_inputs(dataset: H5PatchDataset, eval_set: GivenSet) -> None:
+    if reader_of(dataset).live and _is_clean(eval_set):
+        warn(
+            f"Training inputs are degraded, but those of {_label(eval_set)} are clean, so best.pt "
+            "is chosen for another task. Build an eval file with `srdata prepare --eval --degrade`."
+        )
+
+
+def _is_clean(eval_set: GivenSet) -> bool:
+    if isinstance(eval_set, str):
+        return has_clean_inputs(eval_set)
+    recipes = [member.recipe for member in reader_of(eval_set).members()]
+    return all(recipe and not (recipe.degraded or recipe.paired) for recipe in recipes)
+
+
+def warn_of_shared_sources(
+    dataset: H5PatchDataset, eval_set: GivenSet, scales: tuple[int, ...], reading: Reading
+) -> None:
+    """Only files with the same bytes count. A name proves nothing, and ``audit`` finds the rest."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SRDataWarning)  # The scorer has given them.
+        images = open_given(eval_set, scales, reading)
+    scored = [scale for scale in scales if scale in (images.scales or scales)]
+    tested = dict.fromkeys(each for scale in scored for each in images.hashes(scale))
+    trained = pairs_of(dataset).sources()
+    if shared := [name for name, digest in tested if digest in trained]:
+        warn(
+            f"Training uses {len(shared):,} of the {count(len(tested), 'image')} in "
+            f"{_label(eval_set)}, so the score is inflated: {few(shared)}. "
+            "Score on other images, or use --holdout in place of --eval-file."
+        )
+
+
+def _label(eval_set: GivenSet) -> str:
+    return eval_set if isinstance(eval_set, str) else set_names([eval_set])[0]
