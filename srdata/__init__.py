@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from srdata.pixels.resample import imresize
     from srdata.scoring.evaluate import evaluate
     from srdata.sets.download import download
+    from srdata.training.plot import plot
     from srdata.training.run import train
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "info",
     "merge",
     "models",
+    "plot",
     "prepare",
     "preview",
     "psnr",
@@ -75,6 +77,7 @@ _HOMES = {
     "imresize": "pixels.resample",
     "info": "inspection.info",
     "merge": "building.merge",
+    "plot": "training.plot",
     "prepare": "building.prepare",
     "preview": "inspection.preview",
     "psnr": "pixels.metrics",

@@ -10,7 +10,7 @@ from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 
 if TYPE_CHECKING:
-    from srdata.training.trainer import Epoch
+    from srdata.training.log import Epoch
 
 
 @click.command("train")

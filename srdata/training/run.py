@@ -29,9 +29,10 @@ from srdata.training import data
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
+from srdata.training.log import Epoch
 from srdata.training.ranks import agree, leader_decides, process_group
 from srdata.training.schedule import Schedule
-from srdata.training.trainer import Epoch, Score, Trainer
+from srdata.training.trainer import Score, Trainer
 
 SECONDS_BETWEEN_SAVES = 60
 

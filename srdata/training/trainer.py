@@ -1,10 +1,7 @@
 """The state of a training run: its steps, its checkpoints and its log."""
 
-import csv
-import io
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, TypeAlias, get_type_hints
 
@@ -20,34 +17,15 @@ from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
 from srdata.training.groups import Groups
 from srdata.training.learner import Learner
+from srdata.training.log import LOGGED, Epoch, as_csv
 from srdata.training.ranks import has_ranks
 
 #: Gives a network's PSNR on the eval file, the baseline's, and the number of images.
 Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float, int]]
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """A row of log.csv. ``epoch`` may have a fraction; ``loss`` is the MSE since the last row.
-
-    ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input".
-    """
-
-    epoch: float
-    steps: int
-    seconds: float
-    loss: float
-    psnr: float | None
-    bicubic_psnr: float | None
-    images: int | None = field(default=None, compare=False)  #: Scored just now. It is not logged.
-    baseline: str = field(default="bicubic", compare=False)
-
-
-_LOGGED = [column.name for column in fields(Epoch) if column.compare]
-
-
 def _logged(row: Epoch) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in _LOGGED}
+    return {name: getattr(row, name) for name in LOGGED}
 
 
 class Trainer:
@@ -169,7 +147,7 @@ class Trainer:
         self._learner.losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
         self.log = [
-            Epoch(**{name: row[name] for name in _LOGGED}, baseline=self._baseline)
+            Epoch(**{name: row[name] for name in LOGGED}, baseline=self._baseline)
             for row in training["log"]
         ]
 
@@ -185,14 +163,11 @@ class Trainer:
             "steps": int,
             "losses": int | float,
             "seconds": int | float,
-            "log": [{name: get_type_hints(Epoch)[name] | int for name in _LOGGED}],
+            "log": [{name: get_type_hints(Epoch)[name] | int for name in LOGGED}],
         }
 
     def _save_best_and_log(self) -> None:
         scored = [row for row in self.log if row.psnr is not None]
         if scored and max(scored, key=attrgetter("psnr")).steps == self.steps:
             self._folder.save_best(self._result())
-        text = io.StringIO()
-        columns = _LOGGED if self._baseline == "bicubic" else [*_LOGGED, "baseline"]
-        csv.writer(text).writerows([columns, *map(attrgetter(*columns), self.log)])
-        self._folder.save_log(text.getvalue())
+        self._folder.save_log(as_csv(self.log, self._baseline))
