@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "--output-dir",
     "-o",
     metavar="DIR",
-    help="For last.pt, best.pt and log.csv.  [default: runs/FILE_ARCH]",
+    help="For last.pt, best.pt, log.csv and curve.png.  [default: runs/FILE_ARCH]",
 )
 @click.option(
     "--arch",

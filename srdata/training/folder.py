@@ -1,6 +1,7 @@
 """A run's output folder, which holds the files of one run at every moment."""
 
 import os
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,16 @@ from srdata.base.notices import warn
 from srdata.base.staging import replacing, require_plain_file, require_unprotected
 from srdata.errors import SRDataError
 from srdata.models.checkpoint import write_checkpoint
+from srdata.training.curves import Curve, draw, is_replaceable
 
 
 class RunFolder:
-    """last.pt is always written first, since the other two files can be made again from it."""
+    """last.pt is always written first, since the other files can be made again from it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
+        self.picture, self._draws = path / "curve.png", True
         self.holds_other_run = False  #: One that goes when this run first saves.
         self._first_saved: os.stat_result | None = None
 
@@ -48,6 +51,8 @@ class RunFolder:
                 os.fsync(file.fileno())  # A full disk must show before anything is removed.
                 self.csv.unlink(missing_ok=True)
                 self.best.unlink(missing_ok=True)
+                if is_replaceable(self.picture):
+                    self.picture.unlink(missing_ok=True)
                 self._first_saved = os.fstat(file.fileno())
         self.holds_other_run = False
 
@@ -58,6 +63,27 @@ class RunFolder:
     def save_log(self, text: str) -> None:
         with replacing(self.csv) as file:
             file.write(text.encode())
+
+    def save_curve(self, curve: Curve) -> None:
+        """No picture is worth stopping a run for, so a fault is a warning, and is given once."""
+        if self._draws and (fault := self._try_to_draw(curve)):
+            self._draws = False
+            warn(f"{fault} `srdata plot` can draw the curve later, from the run's folder.")
+
+    def _try_to_draw(self, curve: Curve) -> str | None:
+        try:
+            picture = draw([curve])
+            if not is_replaceable(self.picture):
+                return f"{self.picture} is not srdata's, so it is left as it is."
+            if self.picture.exists() and not self.picture.stat().st_mode & stat.S_IWUSR:
+                return f"{self.picture} is write-protected, so it is left as it is."
+            with replacing(self.picture) as file:
+                file.write(picture)
+        except SRDataError as error:
+            return str(error)
+        except Exception as error:  # A user's matplotlibrc can break drawing in many ways.
+            return f"Cannot draw {self.picture} ({type(error).__name__}: {error})."
+        return None
 
     def after_interruption(self) -> str:
         # It may have come just after the first last.pt took its place.

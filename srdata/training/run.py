@@ -17,7 +17,8 @@ from srdata.base.notices import add_note, warn
 from srdata.base.options import PathLike, Paths, real_number, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.staging import holding
-from srdata.errors import OptionError, SRDataError
+from srdata.base.wording import count
+from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.running import as_enlarger, choose_device
@@ -26,6 +27,7 @@ from srdata.scoring.scorer import Scorer
 from srdata.scoring.testsets import Reading
 from srdata.store.reader import Reader, ValueRange
 from srdata.training import data
+from srdata.training.curves import Curve, draw
 from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
@@ -35,6 +37,7 @@ from srdata.training.schedule import Schedule
 from srdata.training.trainer import Score, Trainer
 
 SECONDS_BETWEEN_SAVES = 60
+SECONDS_BETWEEN_PICTURES = 60  # Drawing one can take longer than a short epoch.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,20 @@ class Trained:
     last: str
     best: str | None
     log: list[Epoch]
+
+    def __repr__(self) -> str:
+        words = [self.arch]
+        for row in self.log[-1:]:
+            words += [count(row.steps, "step"), f"loss {row.loss:.6f}"]
+            if row.psnr is not None:
+                words.append(f"PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})")
+        return f"<Trained {self.last!r}: {', '.join(words)}>"
+
+    def _repr_png_(self) -> bytes | None:
+        try:
+            return draw([Curve(self.arch, self.log)])
+        except MissingExtraError:  # The run has said so, and a notebook shows the repr.
+            return None
 
 
 def train(
@@ -72,7 +89,7 @@ def train(
     progress: Progress | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Trained:
-    """Train on ``h5_file``, and write last.pt, best.pt and log.csv to ``output_dir``.
+    """Train on ``h5_file``, and write last.pt, best.pt, log.csv and curve.png to ``output_dir``.
 
     It stops after ``epochs`` or ``steps`` in all, or ``minutes`` in this call, whichever comes
     first; with none of them, after ten epochs. It scores, logs, saves and calls ``on_epoch`` after
@@ -198,7 +215,7 @@ def _run(
         if on_epoch and trainer.leads:
             on_epoch(row)
 
-    began = saved = time.monotonic()
+    began = saved = drawn = time.monotonic()
     trainer.begin()
     steps_in_epoch, out_of_time = len(loader), False
     last_step = schedule.last_step(steps_in_epoch)
@@ -215,11 +232,15 @@ def _run(
             if trainer.steps == stretch.stop or out_of_time:
                 close_row()
                 saved = time.monotonic()
+                if saved - drawn >= SECONDS_BETWEEN_PICTURES:
+                    trainer.draw()
+                    drawn = time.monotonic()
             elif reads_clock and time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
                 trainer.save()
                 saved = time.monotonic()
     if trainer.steps == last_step and trainer.unlogged_steps:  # It resumed at its very last step.
         close_row()
+    trainer.draw()
 
 
 def _batches(

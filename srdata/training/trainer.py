@@ -13,6 +13,7 @@ from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights
 from srdata.models.integrity import require_form
 from srdata.scoring.scorer import baseline_name
+from srdata.training.curves import Curve
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
 from srdata.training.groups import Groups
@@ -119,6 +120,10 @@ class Trainer:
         }
         self._folder.save_last({**self._result(), "training": training})
         self._save_best_and_log()
+
+    def draw(self) -> None:
+        if self.leads and self.log:
+            self._folder.save_curve(Curve(self._facts["arch"], self.log))
 
     def resume(self) -> None:
         saved = read_weights(self._folder.last)

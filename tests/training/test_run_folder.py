@@ -11,7 +11,7 @@ from srdata import SRDataError
 
 pytestmark = ON_TRAINING_IMAGES
 
-FILES = ["best.pt", "last.pt", "log.csv"]
+FILES = ["best.pt", "curve.png", "last.pt", "log.csv"]
 EACH_RANK = """
 import os, sys, srdata
 try:
@@ -85,7 +85,7 @@ def test_force_keeps_the_earlier_run_until_it_saves_and_never_mixes_them(train, 
     assert contents() == old
     monkeypatch.setattr(os, "replace", watched)
     train(force=True, seed=1)
-    assert seen == [{False}] * 3
+    assert seen == [{False}] * len(FILES)
     train(force=True, eval_file=None)
     assert not os.path.exists("run/best.pt")
 

@@ -58,7 +58,7 @@ def test_a_resumed_run_equals_an_unbroken_one(small, stop, monkeypatch):
     resumed = srdata.train(small, epochs=3, resume=True, **options)
     assert same(weights(resumed.last), weights(straight.last))
     assert resumed.log[-1].loss == straight.log[-1].loss
-    assert sorted(os.listdir("broken")) == ["last.pt", "log.csv"]
+    assert sorted(os.listdir("broken")) == ["curve.png", "last.pt", "log.csv"]
 
 
 def test_an_earlier_run_is_neither_replaced_nor_resumed_on_other_terms(small):
