@@ -11,6 +11,7 @@ from srdata.base.notices import warn
 from srdata.base.options import PathLike, one_of
 from srdata.base.parallel import Progress
 from srdata.base.staging import require_not_input, staged
+from srdata.base.wording import count, format_bytes
 from srdata.building.output import require_replaceable, write_cut
 from srdata.errors import OptionError, SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of
@@ -31,6 +32,10 @@ class Exported:
     to: str
     pairs: int
     size: int
+
+    def __repr__(self) -> str:
+        size = format_bytes(self.size)
+        return f"<Exported {self.path!r}: {count(self.pairs, 'pair')} as {self.to}, {size}>"
 
 
 def export(

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prepared(Info):
     """The new file's ``Info``, and how the build went.
 
@@ -57,6 +57,9 @@ class Prepared(Info):
     dry_run: bool = False
     warnings: list[str] = field(default_factory=list)
     replaced: str | None = None
+
+    def _in_words(self) -> list[str]:
+        return super()._in_words() + ["dry run"] * self.dry_run
 
 
 def prepare(

@@ -8,6 +8,7 @@ from srdata.base.extras import import_extra
 from srdata.base.notices import warn
 from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.parallel import Progress, ordered_map, usable_cores
+from srdata.base.wording import count
 from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
 from srdata.images.find import find_sources
 from srdata.images.reporting import summarise_notes
@@ -51,6 +52,12 @@ class Audited:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def __repr__(self) -> str:
+        lists = {name: found for name, found in vars(self).items() if isinstance(found, list)}
+        findings = [f", {name}: {len(found):,}" for name, found in lists.items() if found]
+        verdict = "ok" if self.ok else "not ok"
+        return f"<Audited {count(self.images, 'image')}: {verdict}{''.join(findings)}>"
 
 
 def audit(

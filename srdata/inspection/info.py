@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from srdata.base.options import PathLike
+from srdata.base.wording import count, few, format_bytes
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, Shape, ValueRange
 
@@ -37,6 +38,19 @@ class Info:
     keys: list[str] | None = None
     axes: str | None = None
     value_range: list[float] | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.path!r}: {', '.join(self._in_words())}>"
+
+    def _in_words(self) -> list[str]:
+        pairs = count(self.pairs, "whole image" if self.kind == "images" else "pair")
+        if self.kind == "patches" and self.sources is not None:
+            pairs += f" from {count(self.sources, 'image')}"
+        words = [pairs, f"{self.layout} layout", format_bytes(self.size)]
+        if self.recipe:
+            words.insert(0, f"{self.recipe['preset']} x{few(self.recipe['scales'])}")
+        left_out = {"skipped": len(self.skipped), "too small": len(self.too_small)}
+        return words + [f"{number:,} {why}" for why, number in left_out.items() if number]
 
 
 def info(

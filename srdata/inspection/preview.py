@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from srdata.base import wording
 from srdata.base.options import PathLike, whole_number
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.staging import replacing, require_not_input, require_unprotected
@@ -31,6 +32,13 @@ class Previewed:
 
     path: str
     indices: list[int]
+
+    def __repr__(self) -> str:
+        return f"<Previewed {self.path!r}: {wording.count(len(self.indices), 'pair')}>"
+
+    def _repr_png_(self) -> bytes | None:
+        """Return the sheet for a notebook to show, unless it has been removed."""
+        return Path(self.path).read_bytes() if Path(self.path).is_file() else None
 
 
 def preview(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from srdata.base.options import PathLike
+from srdata.base.wording import count, few
 from srdata.errors import OptionError, SRDataError
 from srdata.store.opening import open_reader
 from srdata.store.reader import ValueRange
@@ -21,6 +22,12 @@ class Verified:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def __repr__(self) -> str:
+        verdict = f"ok, {count(self.pairs, 'pair')}" + ", no checksums" * (not self.checksums)
+        if not self.ok:
+            verdict = f"{count(len(self.problems), 'problem')}: {few(self.problems, 1)}"
+        return f"<Verified {self.path!r}: {verdict}>"
 
 
 def verify(

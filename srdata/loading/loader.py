@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from srdata.base.memory import as_bytes
 from srdata.base.options import whole_number
+from srdata.base.wording import count
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.adapters import EpochBatches, EpochSampler
 from srdata.loading.batches import Sample
@@ -92,6 +93,13 @@ class PatchLoader:
 
     def __len__(self) -> int:
         return len(self._sampler())
+
+    def __repr__(self) -> str:
+        order = "shuffled" if self._order.shuffle else "in order"
+        return (
+            f"<{type(self).__name__} of {count(self._order.pairs, 'pair')}: "
+            f"batches of {self.batch_size:,}, {order}>"
+        )
 
     def __iter__(self) -> Iterator[Sample]:
         # As a generator, this runs only at the first batch. Lightning calls ``iter`` before it

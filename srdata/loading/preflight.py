@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from srdata.base.options import whole_number
 from srdata.base.randomness import Draws
-from srdata.base.wording import bullets
+from srdata.base.wording import bullets, count
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
@@ -38,6 +38,12 @@ class Checked:
     hr_shape: Shape
     target_min: float
     target_max: float
+
+    def __repr__(self) -> str:
+        return (
+            f"<Checked {count(self.samples, 'sample')}: LR {self.lr_shape}, HR {self.hr_shape}, "
+            f"targets from {self.target_min:.3g} to {self.target_max:.3g}>"
+        )
 
 
 def check(
