@@ -25,11 +25,7 @@ _FILE_MODULE = "_network_file"
 
 def from_factory(spec: str, scale: int, weights: Weights | None, doubts: Doubts) -> Any:
     """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one."""
-    home, _, attribute = spec.rpartition(":")
-    if not home or not attribute:
-        raise OptionError(f"--model takes path/net.py:Net or package.module:factory, not {spec!r}.")
-    if _names_a_file(home) and not os.path.isfile(os.path.expanduser(home)):
-        raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")
+    home, attribute = _parts(spec, "--model takes path/net.py:Net or package.module:factory")
     try:
         with _imported(home) as module:
             build = _at_scale(attrgetter(attribute)(module), scale)
@@ -47,6 +43,28 @@ def from_factory(spec: str, scale: int, weights: Weights | None, doubts: Doubts)
     if untrained:
         doubts.untrained()
     return model
+
+
+def named_object(spec: str, flag: str) -> Any:
+    """Return what ``path/file.py:name`` or ``package.module:name`` names."""
+    home, attribute = _parts(spec, f"{flag} takes path/file.py:function or module:function")
+    try:
+        with _imported(home) as module:
+            return attrgetter(attribute)(module)
+    except (Exception, SystemExit) as error:
+        raise SRDataError(
+            f"Cannot load {spec} ({type(error).__name__}: {error}). It must be importable from "
+            "the current folder."
+        ) from error
+
+
+def _parts(spec: str, rule: str) -> tuple[str, str]:
+    home, _, attribute = spec.rpartition(":")
+    if not home or not attribute:
+        raise OptionError(f"{rule}, not {spec!r}.")
+    if _names_a_file(home) and not os.path.isfile(os.path.expanduser(home)):
+        raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")
+    return home, attribute
 
 
 def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:

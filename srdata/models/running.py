@@ -18,7 +18,7 @@ from srdata.models.needs import needs_of
 from srdata.models.precision import full_precision, half_precision
 from srdata.pixels.axes import as_array
 from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, to_unit
 
 _PROBE = 48
 _IF_WINDOWS = "If its input's sides must divide by N, give --pad-to N."
@@ -52,9 +52,7 @@ def as_enlarger(
     model: Callable[[torch.Tensor], Any], name: str, scale: int, running: Running = PLAINLY
 ) -> Enlarger:
     """``model`` runs where its parameters are, and keeps them and the mode that it was in."""
-    tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
-    like = next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
-    needs, failures = needs_of(model), []
+    like, needs, failures = _first_weight(model), needs_of(model), []
     half = _half_type(name, needs.half) if running.half else None
 
     def run(planes: Array) -> Array:
@@ -84,6 +82,19 @@ def as_enlarger(
         f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size{larger}. "
         f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"
     )
+
+
+def call_with_images(function: Callable[..., Any], *images: Array) -> Any:
+    """Give 8-bit planes to ``function`` as tensors (1, C, H, W) in [0, 1], on its own device."""
+    like = _first_weight(function)
+    tensors = [torch.from_numpy(to_unit(planes))[None].to(like.device) for planes in images]
+    with torch.no_grad(), full_precision(), _evaluating(function):
+        return function(*tensors)
+
+
+def _first_weight(model: object) -> torch.Tensor:
+    tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
+    return next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
 
 
 def _half_type(name: str, half: str | None) -> torch.dtype:
