@@ -1,129 +1,151 @@
-"""An evaluation as text, Markdown, CSV or LaTeX. Names never act as markup or formulas."""
+"""Arranging scores as a table: listed by set, or pivoted as in the papers."""
 
 import csv
 import io
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from srdata.base.wording import count, printable
-from srdata.scoring.scorer import Evaluation
+from srdata.base.wording import count, few, printable
+from srdata.scoring.markup import Grid, Markup
+from srdata.scoring.rows import ImageScore, Row
 
-_LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[]*"},  # After a row's end, these would be its options.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
+FORMATS = ("text", "markdown", "csv", "latex")
 
 
-class _Line(NamedTuple):
-    names: list[str]
-    scale: int
-    psnr: float
-    ssim: float
-    images: int
-
-
-def _scores(result: Evaluation, per_image: bool) -> Iterator[_Line]:
-    for row in result:
-        names = [row.dataset, row.method]
-        for each in row.per_image if per_image else ():
-            yield _Line([*names, each.image], row.scale, each.psnr, each.ssim, 1)
-        yield _Line(names + ["(mean)"] * per_image, row.scale, row.psnr, row.ssim, row.images)
-
-
-def _grid(result: Evaluation, per_image: bool, escape: Callable[[str], str]) -> list[list[str]]:
-    """Return a header, and a row for each dataset and method with a column for each scale."""
-    scales = sorted({row.scale for row in result})
-    rows: dict[tuple[str, ...], dict[int, str]] = {}
-    for names, scale, psnr, ssim, _ in _scores(result, per_image):
-        rows.setdefault(tuple(names), {})[scale] = f"{psnr:.2f} / {ssim:.4f}"
-    header = ["Dataset", "Method"] + ["Image"] * per_image + [f"x{scale}" for scale in scales]
-    return [header] + [
-        [escape(printable(name)) for name in names] + [cells.get(scale, "-") for scale in scales]
-        for names, cells in rows.items()
+def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
+    """A row for each set and method, and for each scale a column and one for each metric."""
+    scales, metrics = sorted({row.scale for row in rows}), list(rows[0].metrics)
+    lines: defaultdict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
+    for names, row, score in _lines(rows, per_image):
+        lines[tuple(names)][row.scale] = _cells(_printed(score))
+    header = ["Dataset", "Method"] + ["Image"] * per_image
+    header += _headings([f"x{scale}" for scale in scales], metrics)
+    body = [
+        [*map(markup.escape, names), *_across(cells, scales, len(metrics))]
+        for names, cells in lines.items()
     ]
+    return Grid(list(map(markup.escape, header)), [body])
 
 
-def _coverage(result: Evaluation, escape: Callable[[str], str]) -> str:
+def pivoted(rows: Sequence[Row], markup: Markup, higher: Mapping[str, bool | None]) -> Grid:
+    """A block for each scale, a row for each method, and the columns of each set."""
+    datasets, blocks = list(dict.fromkeys(row.dataset for row in rows)), []
+    for scale in sorted({row.scale for row in rows}):
+        lines: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        for dataset in datasets:
+            rivals = [row for row in rows if (row.dataset, row.scale) == (dataset, scale)]
+            columns = zip(*map(_printed, rivals), strict=True)
+            marked = map(partial(_ranked, markup=markup), columns, [True, True, *higher.values()])
+            for row, *numbers in zip(rivals, *marked, strict=True):
+                lines[row.method][dataset] = _cells(numbers)
+        blocks.append(
+            [
+                [markup.escape(method), f"x{scale}", *_across(cells, datasets, len(higher))]
+                for method, cells in lines.items()
+            ]
+        )
+    header = ["Method", "Scale", *_headings(datasets, list(higher))]
+    return Grid(list(map(markup.escape, header)), blocks)
+
+
+def legend(markup: Markup, higher: Mapping[str, bool | None]) -> list[str]:
+    lines = ["The best is {}, and the second best {}.".format(*markup.marks)]
+    if unranked := [name for name, better in higher.items() if better is None]:
+        lines.append(f"Not ranked, for want of an attribute higher_is_better: {few(unranked)}.")
+    return lines
+
+
+def coverage(rows: Sequence[Row]) -> str:
     """Say how many images each set's scores cover, by scale where that differs."""
     counts: defaultdict[str, dict[int, int]] = defaultdict(dict)
-    for row in result:
+    for row in rows:
         counts[row.dataset][row.scale] = row.images
     sentences = []
     for dataset, by_scale in counts.items():
         amounts = [f"{count(images, 'image')} at x{scale}" for scale, images in by_scale.items()]
         if len(set(by_scale.values())) == 1:
             amounts = [count(max(by_scale.values()), "image")]
-        sentences.append(f"{escape(printable(dataset))}: {', '.join(amounts)}.")
+        sentences.append(f"{dataset}: {', '.join(amounts)}.")
     return " ".join(["Scored", *sentences])
 
 
-def _text(result: Evaluation, per_image: bool) -> str:
-    grid = _grid(result, per_image, str)
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in grid)
-    return "\n".join([*lines, "", _coverage(result, str), result.protocol])
+def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:
+    header = ["dataset", "method"] + ["image"] * per_image + ["scale", "psnr", "ssim", "protocol"]
+    lines: list[list[object]] = [[*header, "images", *map(_inert, rows[0].metrics)]]
+    for names, row, score in _lines(rows, per_image):
+        (psnr, ssim, *others), images = (
+            _printed(score, more_digits=2),
+            row.images if score is row else 1,
+        )
+        lines.append([*map(_inert, names), row.scale, psnr, ssim, protocol, images, *others])
+    return _as_csv(lines)
 
 
-def _markdown_text(name: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", name)
-
-
-def _markdown(result: Evaluation, per_image: bool) -> str:
-    grid = _grid(result, per_image, _markdown_text)
-    grid.insert(1, ["---"] * len(grid[0]))
-    return "\n".join(
-        [
-            *(f"| {' | '.join(row)} |" for row in grid),
-            "",
-            _coverage(result, _markdown_text),
-            result.protocol,
-        ]
+def pivoted_csv(rows: Sequence[Row], protocol: str) -> str:
+    datasets, columns = (
+        list(dict.fromkeys(row.dataset for row in rows)),
+        ["psnr", "ssim", *rows[0].metrics],
     )
+    found: defaultdict[tuple[str, int], dict[str, list[str]]] = defaultdict(dict)
+    for row in sorted(rows, key=lambda row: row.scale):
+        found[row.method, row.scale][row.dataset] = _printed(row, more_digits=2)
+    header = [_inert(f"{dataset} {column}") for dataset in datasets for column in columns]
+    lines: list[list[object]] = [["method", "scale", *header, "protocol"]]
+    for (method, scale), numbers in found.items():
+        cells = [cell for name in datasets for cell in numbers.get(name, [""] * len(columns))]
+        lines.append([_inert(method), scale, *cells, protocol])
+    return _as_csv(lines)
 
 
-def _latex_text(name: str) -> str:
-    return name.translate(str.maketrans(_LATEX))
+def _lines(
+    rows: Sequence[Row], per_image: bool
+) -> Iterator[tuple[list[str], Row, Row | ImageScore]]:
+    for row in rows:
+        names = [row.dataset, row.method]
+        for each in row.per_image if per_image else ():
+            yield [*names, each.image], row, each
+        yield names + ["(mean)"] * per_image, row, row
 
 
-def _latex(result: Evaluation, per_image: bool) -> str:
-    grid = _grid(result, per_image, _latex_text)
-    header, *rows = (" & ".join(row) + r" \\" for row in grid)
-    begin = rf"\begin{{tabular}}{{{'l' * len(grid[0])}}}"
-    rule = r"\hline"
-    return "\n".join(
-        [
-            begin,
-            rule,
-            header,
-            rule,
-            *rows,
-            rule,
-            r"\end{tabular}",
-            "",
-            _coverage(result, _latex_text),
-            result.protocol,
-        ]
-    )
+def _printed(score: Row | ImageScore, more_digits: int = 0) -> list[str]:
+    numbers = [f"{score.psnr:.{2 + more_digits}f}", f"{score.ssim:.{4 + more_digits}f}"]
+    for value in score.metrics.values():
+        style = "e" if 0 < abs(value) < 0.01 else "f"
+        numbers.append(f"{value:.{4 + more_digits}{style}}")
+    return numbers
 
 
-def _csv(result: Evaluation, per_image: bool) -> str:
+def _cells(numbers: Sequence[str]) -> list[str]:
+    return [" / ".join(numbers[:2]), *numbers[2:]]
+
+
+def _headings(groups: Sequence[str], metrics: Sequence[str]) -> list[str]:
+    return [title for group in groups for title in (group, *(f"{group} {m}" for m in metrics))]
+
+
+def _across(cells: Mapping[Any, list[str]], groups: Sequence[object], metrics: int) -> list[str]:
+    return [cell for group in groups for cell in cells.get(group, ["-"] * (1 + metrics))]
+
+
+def _ranked(numbers: Sequence[str], higher: bool | None, markup: Markup) -> list[str]:
+    """Numbers that print alike share a rank. One that has no rival is not marked."""
+    if higher is None or len(numbers) < 2:
+        return list(numbers)
+    values = sorted({float(n) for n in numbers if not math.isnan(float(n))}, reverse=higher)
+    templates = dict(zip(values, (markup.best, markup.second), strict=False))
+    return [templates.get(float(number), "{}").format(number) for number in numbers]
+
+
+def _inert(name: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these as a formula."""
+    return re.sub(r"\A(?=\s*[=+\-@])", "'", printable(name))
+
+
+def _as_csv(lines: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    columns = ["dataset", "method"] + ["image"] * per_image
-    writer.writerow([*columns, "scale", "psnr", "ssim", "protocol", "images"])
-    for names, scale, psnr, ssim, images in _scores(result, per_image):
-        # A spreadsheet runs a cell that starts with one of these as a formula.
-        cells = [re.sub(r"\A(?=\s*[=+\-@])", "'", printable(name)) for name in names]
-        writer.writerow([*cells, scale, f"{psnr:.4f}", f"{ssim:.6f}", result.protocol, images])
+    csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue().rstrip("\n")
-
-
-FORMATS = {"text": _text, "markdown": _markdown, "csv": _csv, "latex": _latex}

@@ -12,7 +12,7 @@ from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights
 from srdata.models.integrity import require_form
-from srdata.scoring.scorer import baseline_name
+from srdata.scoring.rows import baseline_name
 from srdata.training.curves import Curve
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
