@@ -7,7 +7,7 @@ import numpy as np
 from srdata.errors import SRDataError
 from srdata.images.sizes import cut_to
 from srdata.pixels.color import rgb_to_y
-from srdata.pixels.enlarger import bicubic
+from srdata.pixels.enlarger import bicubic, with_luma
 from srdata.pixels.levels import Array, to_255, to_depth
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
@@ -39,6 +39,15 @@ class Case:
     def native(self) -> str | None:
         """The one colour model that a file offers, or None if both are to be had."""
         return None if self.stored is None else "y" if len(self.stored[1]) == 1 else "rgb"
+
+    @property
+    def only_upsampled(self) -> bool:
+        """Whether a file holds the input enlarged, and the small one cannot be made again."""
+        return (
+            self.stored is not None
+            and not self.plain
+            and self.stored[0].shape == self.stored[1].shape
+        )
 
     def cut_to(self, multiple: int) -> "Case":
         """Return the case as it would be if HR had been cut to ``multiple`` at its far edges."""
@@ -88,6 +97,21 @@ class Case:
         """Return LR enlarged by bicubic, which at scale 1 is LR itself, and HR, in 8 bits."""
         lr, hr = self.pair(color, upsampled=True, dtype="uint8")
         return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
+
+    def in_colour(self, planes: Array) -> Array:
+        """Return an 8-bit output as RGB. One of Y alone gets its chroma from bicubic, if it can."""
+        if len(planes) == 3 or self.grey or self.native == "y":
+            return np.broadcast_to(planes, (3, *planes.shape[1:]))
+        plain = self.pair("rgb", upsampled=True)[0]
+        luma = rgb_to_y(np.moveaxis(plain, 0, 2), data_range=255)
+        return to_depth(with_luma(plain, luma, planes), 255, np.uint8)
+
+    def truth_in_colour(self) -> Array:
+        return self.in_colour(
+            to_depth(
+                self.pair(self.native or "rgb", self.only_upsampled, "uint8")[1], 255, np.uint8
+            )
+        )
 
     def _made_from(
         self, picture: Array, color: str, upsampled: bool, dtype: str

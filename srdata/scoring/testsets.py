@@ -41,6 +41,7 @@ class Reading(NamedTuple):
     chosen: Filter = Filter()
     scale_stated: bool = True
     for_tables: bool = True
+    lr_dirs: Sequence[str] = ()
 
 
 class FolderSet:
@@ -191,18 +192,18 @@ def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
 
 
 def open_set(path: str, scales: tuple[int, ...], reading: Reading) -> FolderSet | FileSet:
-    return (FileSet if _is_prepared(path) else FolderSet)(path, scales, reading)
+    return (FileSet if is_prepared(path) else FolderSet)(path, scales, reading)
 
 
 def has_clean_inputs(path: str) -> bool:
     """Whether the inputs of a test set are known to be plain bicubic."""
-    if not _is_prepared(path):
+    if not is_prepared(path):
         return True
     recipe = open_reader(path).recipe
     return recipe is not None and not (recipe.degraded or recipe.paired)
 
 
-def _is_prepared(path: str) -> bool:
+def is_prepared(path: str) -> bool:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:

@@ -1,0 +1,69 @@
+"""A test set whose LR images are given, and are matched and checked as ``prepare`` does."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from srdata.base.notices import warn
+from srdata.base.wording import bullets
+from srdata.building.build import Builder
+from srdata.building.pairing import gather
+from srdata.building.plan import Plan, make_plan
+from srdata.errors import SRDataError
+from srdata.images.reporting import summarise_notes
+from srdata.images.sizes import Size
+from srdata.pixels.levels import to_255
+from srdata.recipes.presets import make_recipe
+from srdata.scoring.case import Case
+from srdata.scoring.testsets import Reading
+
+
+class PairedSet:
+    scales: tuple[int, ...] = ()  #: Any for which there are LR images.
+
+    def __init__(self, path: str, lr_dir: str, wanted: tuple[int, ...], reading: Reading) -> None:
+        self._plans = {scale: _plan(path, lr_dir, scale, reading) for scale in wanted}
+
+    def missing_inputs(self, scale: int) -> str | None:
+        return None
+
+    def sizes(self, scale: int) -> list[tuple[str, Size]]:
+        jobs = self._plans[scale].jobs
+        return [(j.source.name, (j.header.height, j.header.width)) for j in jobs if j.header]
+
+    def cases(self, scale: int) -> Iterator[Case]:
+        plan, notes = self._plans[scale], []
+        for job in plan.jobs:
+            entry, planes = plan.builder(job)
+            if entry.skipped:
+                raise SRDataError(f"{job.source.name}: {entry.record['cause']}")
+            notes += [(job.source.name, note) for note in entry.notes]
+            stored = to_255(planes[0]), to_255(planes[1])
+            yield Case(job.source.name, scale, entry.record["grey"], None, stored)
+        for message in summarise_notes(notes):
+            warn(message)
+
+
+def folder_for(dataset: str, lr_dir: str) -> str:
+    """One folder serves several sets if it has a folder named after each."""
+    own = os.path.join(lr_dir, dataset)
+    return own if os.path.isdir(own) else lr_dir
+
+
+def _plan(path: str, lr_dir: str, scale: int, reading: Reading) -> Plan:
+    """LR images that are enlarged already are tried if small ones do not fit."""
+    gathered = gather([path], lr_dir, reading.chosen, reading.decoder, (scale,))
+    recipe, _ = make_recipe("edsr", scale, {"eval": True}, paired=True)
+    plans = [
+        make_plan(gathered, Builder(each, reading.decoder), None, 1, may_deepen=False)
+        for each in (recipe, replace(recipe, upsampled=True))
+    ]
+    plan = min(plans, key=lambda plan: sum(bool(job.cause) for job in plan.jobs))
+    if bad := [f"{job.source.name}: {job.cause}" for job in plan.jobs if job.cause] + plan.unpaired:
+        raise SRDataError(
+            f"{lr_dir} must hold one LR image at x{scale} for each image of {path}. Fix these, or "
+            f"choose the others with --include.{bullets(bad)}"
+        )
+    for message in plan.warnings:
+        warn(message)
+    return plan
