@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from srdata.cli import networks, options
+from srdata.cli import methods, options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.recipes.recipe import COLORS
 from srdata.scoring.evaluate import evaluate
+from srdata.scoring.evaluation import Evaluation, require_one_layout
 from srdata.scoring.tables import FORMATS
 
 
-@click.command("evaluate", cls=options.Command)
+@click.command("evaluate", cls=methods.Command, headings={**methods.HEADINGS, "style": "Output"})
 @click.argument("sets", metavar="[SET]...", nargs=-1)
 @click.option(
     "--scale",
@@ -20,54 +20,55 @@ from srdata.scoring.tables import FORMATS
     multiple=True,
     help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
 )
-@options.include
-@options.exclude
-@click.option("--weights", metavar="FILE", help="A checkpoint, or a classic script's state dict.")
-@networks.arch
-@click.option(
-    "--model", metavar="MODULE:FACTORY", help="Your own network; --weights are loaded into it."
-)
-@click.option("--results-dir", metavar="DIR", help="Images that another tool wrote, by name.")
-@click.option(
-    "--color", type=click.Choice(COLORS), default="y", show_default=True, help="What is scored."
-)
-@click.option(
-    "--shave", type=int, help="Pixels left out on each side.  [default: the scale; 0 at scale 1]"
-)
+@methods.method_options
 @click.option(
     "--format",
     "style",
-    type=click.Choice(list(FORMATS)),
+    type=click.Choice(FORMATS),
     default="text",
     show_default=True,
     help="How to print the table.",
 )
+@click.option("--pivot", is_flag=True, help="The papers' layout, with the best two marked.")
 @click.option("--per-image", is_flag=True, help="Add each image's scores.")
-@options.device
-@options.white_level
-@options.max_pixels
-@options.keys
-@options.value_range
+@click.option("--save-dir", metavar="DIR", help="Keep the networks' outputs here, as PNG.")
 @options.as_json
 def command(
-    sets: tuple[str, ...], style: str, per_image: bool, as_json: bool, **flags: Any
+    sets: tuple[str, ...] | None,
+    style: str,
+    pivot: bool,
+    per_image: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Print PSNR and SSIM as the papers compute them, beside bicubic.
 
-    A SET is a folder of images or a file from `prepare --eval`. With none, the bundled samples are
-    used. At scale 1, as for denoising, the baseline is the input itself.
+    A SET is a folder of images, a downloaded set's name, or a file from `prepare --eval`. With
+    none, the bundled samples are used. At scale 1, as for denoising, the baseline is the input.
     """
+    require_one_layout(per_image, pivot)
     if not sets:
         click.echo("No SET given, so using the bundled sample images.", err=True)
-    networks.say_assumed(flags["weights"], flags["arch"], flags["model"])
     with progress_bar("image") as progress:
-        result = evaluate(sets or None, **flags, progress=progress)
+        result = evaluate(sets, **flags, progress=progress)
+    methods.say_notes(result)
     if as_json:
-        rows = [
-            {**asdict(row), "images": row.images, "protocol": result.protocol} for row in result
-        ]
-        print_json(
-            [{k: v for k, v in row.items() if per_image or k != "per_image"} for row in rows]
-        )
+        print_json(rows_of(result, per_image))
     else:
-        click.echo(FORMATS[style](result, per_image))
+        click.echo(getattr(result, f"to_{style}")(per_image=per_image, pivot=pivot))
+
+
+def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
+    """Return the rows for JSON, which has ``metrics`` only if there are some."""
+
+    def without_unused(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {k: v for k, v in fields if v != {} and (per_image or k != "per_image")}
+
+    return [
+        {
+            **asdict(row, dict_factory=without_unused),
+            "images": row.images,
+            "protocol": result.protocol,
+        }
+        for row in result
+    ]

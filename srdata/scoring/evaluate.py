@@ -1,68 +1,92 @@
 """``evaluate``: from its arguments to scores."""
 
-import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
 
-from srdata.base.options import PathLike, as_list, as_scale
+from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.base.parallel import Progress
+from srdata.errors import OptionError
 from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import sample_images
+from srdata.pixels.enlarger import Running
+from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import Sets, as_sets
-from srdata.scoring.scorer import Evaluation, Scorer
+from srdata.scoring.methods import Model, Weights, choose_lineup, gather_given
+from srdata.scoring.metrics import Metrics, choose_metrics
+from srdata.scoring.protocols import Protocol
+from srdata.scoring.saving import Saver
+from srdata.scoring.scorer import Output, Scorer
 from srdata.scoring.testsets import Reading
 from srdata.store.reader import ValueRange
 
 
 def evaluate(
     sets: "Sets | None" = None,
-    model: Callable[[Any], Any] | str | None = None,
+    model: Model | Sequence[Model | None] | None = None,
     *,
     scale: int | Sequence[int] | None = None,
     include: Patterns | None = None,
     exclude: Patterns | None = None,
-    weights: PathLike | None = None,
+    lr_dir: Paths | None = None,
+    weights: Weights | Sequence[Weights | None] | None = None,
     arch: str | None = None,
-    results_dir: PathLike | None = None,
+    results_dir: PathLike | Sequence[PathLike] | None = None,
+    name: str | Sequence[str] | None = None,
+    protocol: str | None = None,
     color: str = "y",
     shave: int | None = None,
+    metric: Metrics | None = None,
+    save_dir: PathLike | None = None,
     device: str = "auto",
+    pad_to: int | None = None,
+    tile: int | None = None,
+    tile_overlap: int | None = None,
+    self_ensemble: bool = False,
+    half: bool = False,
     white_level: float | None = None,
     max_pixels: int = MAX_PIXELS,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
+    _keep: Callable[[Output], None] | None = None,
 ) -> Evaluation:
-    """Score bicubic, and any other method given, on folders of images, eval files or datasets.
+    """Score bicubic, and any other methods given, on folders of images, eval files or datasets.
 
-    ``model`` is any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array,
-    or "package.module:factory". A trial call shows whether it takes Y or RGB, and a small or an
-    upsampled input. A callable stays on its own device; ``device`` is for one that we load.
-    ``scale`` defaults to that of the weights or of each file, and ``shave`` to the scale.
+    Args:
+        model: Any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array,
+            or "module:factory". A trial call shows whether it takes Y or RGB, and a small or an
+            upsampled input. A callable stays on its own device; ``device`` is for one that we load.
+        weights: A checkpoint. For one at each scale, a dict by scale or a path with "{scale}".
+        results_dir: Images that another tool wrote.
+        name: Labels. The three above may be lists, and the folders of results come last.
+        scale: By default, that of the weights or of each file. At 1 the baseline is the input.
+        protocol: "srcnn", the default, or "basicsr" for comparing with papers since EDSR.
+        shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
+        metric: Functions of (output, truth), two RGB tensors (1, 3, H, W) in [0, 1].
 
-    At scale 1 the baseline is the input itself, and no border is shaved. A folder has no inputs
-    there, so it serves only to score ``results_dir``, with no baseline.
+    The others are the flags of ``srdata evaluate``. ``progress`` is told (done, total).
     """
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
-    given = [] if scale is None else as_list(scale)
-    scales = tuple(dict.fromkeys(map(as_scale, given)))
-    model_for = None
-    if any(given is not None for given in (model, weights, arch)):
-        from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.
+    stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))
+    rules = Protocol(protocol or "srcnn", color, shave, chosen=protocol is not None)
+    running = Running(pad_to, tile, tile_overlap, self_ensemble, half)
+    given = gather_given(model, weights, results_dir)
+    lineup = choose_lineup(given, name, stated, device, arch, running)
+    if save_dir is not None and not lineup.has_networks:
+        raise OptionError("--save-dir keeps a network's outputs. Give --weights or --model.")
 
-        choice = ModelChoice(model, weights, device, arch)
-        model_for, scales = choice.at, scales or tuple(choice.scales)
-    if sets is None and not scales:
-        scales = (3,)
-    reading = Reading(
-        Decoder(white_level, max_pixels),
-        keys,
-        value_range,
-        Filter.of(include, exclude),
-        bool(given),
-    )
-    scorer = Scorer(paths, scales, reading, color, shave)
-    return scorer.score(
-        model_for, None if results_dir is None else os.fspath(results_dir), progress
-    )
+    lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
+    decoder, chosen = Decoder(white_level, max_pixels), Filter.of(include, exclude)
+    reading = Reading(decoder, keys, value_range, chosen, bool(stated), lr_dirs=lr_dirs)
+    scales = stated or lineup.scales or ((3,) if sets is None else ())
+    scorer = Scorer(paths, scales, reading, rules, choose_metrics(metric))
+    if lineup.has_networks or not given:
+        scorer.require_inputs()
+    entrants = lineup.at(scorer.scales)
+    if save_dir is not None:
+        inputs = [path for path in (*paths, *lr_dirs) if isinstance(path, str)]
+        _keep = Saver(as_paths([save_dir], "--save-dir")[0], scorer.tasks, entrants, inputs)
+    result = scorer.score_all(entrants, progress, _keep)
+    how = f" Networks ran with {', '.join(running.in_words())}." if running else ""
+    return replace(result, protocol=result.protocol + how, notes=lineup.notes + result.notes)

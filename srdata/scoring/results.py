@@ -1,6 +1,7 @@
 """The images that another tool wrote, found and read for scoring."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,22 +27,22 @@ class Results:
 
     def __init__(
         self,
+        name: str,
         folder: str,
         dataset: str,
         sizes: Sequence[tuple[str, Size]],
         scale: int,
         decoder: Decoder,
     ) -> None:
-        self.sources = _find(folder, dataset, [name for name, _ in sizes], scale)
-        self.name = os.path.basename(os.path.abspath(folder))
-        self.notes = Notes()
-        self._folder, self._decoder = folder, decoder
+        self.sources = _find(folder, dataset, [image for image, _ in sizes], scale)
+        self.name, self.notes = name, Notes()
+        self.folder, self._decoder = folder, decoder
         headers = map(decoder.header, self.sources)
         pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
         self.multiple = common_multiple(pairs, scale, is_enlarged)
-        for source, (name, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
+        for source, (image, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
             if not is_enlarged(size, hr, scale, self.multiple):
-                raise _wrong_size(source, size, name, cut_to(hr, self.multiple), scale)
+                raise _wrong_size(source, size, image, cut_to(hr, self.multiple), scale)
         if self.multiple != scale:
             warn(
                 f"The results in {folder} were made from {dataset} cut to a multiple of "
@@ -49,8 +50,8 @@ class Results:
                 "little from tables that use the whole images."
             )
 
-    def read(self, place: int, case: Case, truth: Array, color: str) -> Array:
-        """Return a result as 8-bit planes like ``truth``."""
+    def read(self, place: int, case: Case, truth: Array) -> Array:
+        """Return a result as 8-bit planes of the size of ``truth``: RGB, or else Y or grey."""
         source, (height, width) = self.sources[place], truth.shape[1:]
         pixels = self.notes.picture(source, self._decoder).on_white()
         if pixels.shape[:2] != (height, width):
@@ -63,25 +64,51 @@ class Results:
         if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
             _require_aligned(source, pixels, luma, case.scale)
         if has_red_and_blue_swapped(pixels, luma):
-            warn(f"Results in {self._folder} have {SWAPPED}, and so score too low.")
-        if len(truth) == 1 and not case.grey and _is_y_three_times(pixels, luma):
-            warn(f"Results in {self._folder} hold Y in three equal channels, and are scored as Y.")
-            pixels = pixels[..., 0]
+            warn(f"Results in {self.folder} have {SWAPPED}, and so score too low.")
+        if not case.grey and _is_y_three_times(pixels, luma):
+            how = "are scored as Y" if len(truth) == 1 else "score too low as RGB"
+            warn(f"Results in {self.folder} hold Y in three equal channels, and {how}.")
+            pixels = pixels[..., 0] if len(truth) == 1 else pixels
         elif pixels.ndim == 2 and not case.grey:
             pixels = self._grey_for_colour(source, pixels, luma, truth)
-        return recolour(np.moveaxis(np.atleast_3d(pixels), 2, 0), color, case.grey)
+        return np.moveaxis(np.atleast_3d(pixels), 2, 0)
 
     def _grey_for_colour(self, source: Source, grey: Array, luma: Array, truth: Array) -> Array:
         """One channel is taken as Y, unless it is plainly a grey picture."""
         if len(truth) == 3 and not (truth == truth[0]).all():
-            raise SRDataError(f"{source.name} is grey, so it cannot be scored with --color rgb.")
+            raise SRDataError(
+                f"{source.name} is grey, so it cannot be scored with --color rgb or --protocol "
+                "basicsr. Leave those out."
+            )
         if len(truth) == 1 and not is_full_range(grey, luma):
             return grey
         warn(
-            f"Results in {self._folder} are grey, from 0 to 255, but their ground truth is stored "
+            f"Results in {self.folder} are grey, from 0 to 255, but their ground truth is stored "
             "as RGB, whose Y runs from 16 to 235. They are scored as three equal channels."
         )
         return np.dstack([grey] * 3)
+
+
+def require_consistent(by_task: Sequence[Sequence[Results]]) -> None:
+    """Refuse a file that would serve twice, and folders that were made from different cuts."""
+    uses = Counter(
+        (r.name, r.folder, source) for task in by_task for r in task for source in r.sources
+    )
+    if reused := [
+        (folder, source.name) for (_, folder, source), times in uses.items() if times > 1
+    ]:
+        names = [name for folder, name in reused if folder == reused[0][0]]
+        raise SRDataError(
+            f"{few(names)} in {reused[0][0]} would be scored more than once. Give one set and "
+            "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
+        )
+    for task in by_task:
+        if len({results.multiple for results in task}) > 1:
+            cuts = few([f"{results.multiple} in {results.folder}" for results in task], 10)
+            raise SRDataError(
+                f"The results were made from HR cut to different multiples ({cuts}), so they show "
+                "different pixels. Score them in separate tables."
+            )
 
 
 def _is_y_three_times(pixels: Array, luma: Array) -> bool:

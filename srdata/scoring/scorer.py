@@ -1,70 +1,44 @@
-"""Scoring methods on test sets under the papers' protocol."""
+"""Scoring methods on test sets, one image at a time."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from srdata.base.options import one_of, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.enlarger import Enlarger, with_luma
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.metrics import psnr, ssim
-from srdata.recipes.recipe import COLORS
-from srdata.scoring.case import Case, recolour
-from srdata.scoring.halves import GivenSet, HalfSet, open_given, set_names
-from srdata.scoring.results import Results
-from srdata.scoring.testsets import FileSet, FolderSet, Reading
+from srdata.scoring.case import Case
+from srdata.scoring.evaluation import Evaluation
+from srdata.scoring.halves import GivenSet
+from srdata.scoring.methods import Entrant, Folder
+from srdata.scoring.metrics import Metric
+from srdata.scoring.protocols import POINTER, Protocol
+from srdata.scoring.results import Results, require_consistent
+from srdata.scoring.rows import ImageScore, Row, baseline_name
+from srdata.scoring.tasks import Task, open_tasks
+from srdata.scoring.testsets import Reading
 
 
-@dataclass(frozen=True)
-class ImageScore:
-    image: str
-    psnr: float
-    ssim: float
+class Output(NamedTuple):
+    """What a method made of image ``place`` of a task, as 8-bit planes: RGB, or else Y or grey."""
 
-
-@dataclass(frozen=True)
-class Row:
-    """One method on one set at one scale. ``psnr``, in dB, and ``ssim`` are means over images."""
-
-    dataset: str
-    scale: int
+    task: Task
+    place: int
+    case: Case
     method: str
-    psnr: float
-    ssim: float
-    per_image: list[ImageScore]
+    planes: Array
 
-    @property
-    def images(self) -> int:
-        return len(self.per_image)
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The rows, the baseline first for each set and scale, and their protocol in words."""
-
-    rows: list[Row]
-    protocol: str
-
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> Row:
-        return self.rows[index]
-
-
-def baseline_name(scale: int) -> str:
-    """Name the row that shows what a method has to beat."""
-    return "input" if scale == 1 else "bicubic"
+    def in_colour(self) -> Array:
+        if self.method == baseline_name(self.case.scale) and self.case.native != "y":
+            return self.case.bicubic("rgb")[0]
+        return self.case.in_colour(self.planes)
 
 
 class Scorer:
@@ -72,128 +46,134 @@ class Scorer:
 
     def __init__(
         self,
-        paths: Sequence[GivenSet],
+        sets: Sequence[GivenSet],
         scales: tuple[int, ...],
         reading: Reading,
-        color: str = "y",
-        shave: int | None = None,
+        protocol: Protocol | None = None,
+        metrics: Sequence[Metric] = (),
     ) -> None:
-        self._color = one_of("--color", color, COLORS)
-        self._shave = None if shave is None else whole_number("--shave", shave, 0)
-        self._decoder = reading.decoder
-        self._tasks: list[tuple[str, FolderSet | FileSet | HalfSet, int]] = []
-        for path, name in zip(paths, set_names(paths), strict=True):
-            images = open_given(path, scales, reading)
-            chosen = [s for s in scales if s in (images.scales or scales)] or images.scales
-            if not chosen:
-                raise OptionError(f"{path} holds plain images, so give --scale, as in --scale 3.")
-            self._tasks += [(name, images, s) for s in chosen]
+        self._protocol, self._metrics = protocol or Protocol(), metrics
+        self._reading, self.tasks = reading, open_tasks(sets, scales, reading)
 
-    def score(
-        self,
-        model_for: Callable[[int], Enlarger] | None = None,
-        results_dir: str | None = None,
-        progress: Progress | None = None,
-    ) -> Evaluation:
-        for _, images, scale in self._tasks:
-            if (cause := images.missing_inputs(scale)) and (model_for or not results_dir):
+    @property
+    def scales(self) -> list[int]:
+        return list(dict.fromkeys(task.scale for task in self.tasks))
+
+    def score(self, model_for: Callable[[int], Enlarger]) -> Evaluation:
+        self.require_inputs()
+        return self.score_all({scale: [model_for(scale)] for scale in self.scales})
+
+    def require_inputs(self) -> None:
+        for task in self.tasks:
+            if cause := task.images.missing_inputs(task.scale):
                 raise SRDataError(cause)
-        models = {scale: model_for(scale) for _, _, scale in self._tasks} if model_for else {}
-        results = self._find_results(results_dir) if results_dir else [None] * len(self._tasks)
-        total, done = sum(len(images.sizes(scale)) for _, images, scale in self._tasks), 0
-        rows, hides_colour = [], False
-        for (dataset, images, scale), theirs in zip(self._tasks, results, strict=True):
-            scores, model = defaultdict(list), models.get(scale)
-            has_inputs = not images.missing_inputs(scale)
-            with theirs.notes if theirs else nullcontext():
-                for place, case in enumerate(images.cases(scale)):
-                    for method, score in self._scores(case, has_inputs, model, theirs, place):
-                        scores[method].append(score)
-                    hides_colour |= self._hides_colour(case)
+
+    def score_all(
+        self,
+        entrants: Mapping[int, Sequence[Entrant]],
+        progress: Progress | None = None,
+        keep: Callable[[Output], None] | None = None,
+    ) -> Evaluation:
+        """``keep`` is shown every output, the baseline's too."""
+        rows, hides_colour, has_rgb = [], False, False
+        total, done = sum(len(task.sizes) for task in self.tasks), 0
+        for task, methods in zip(self.tasks, self._with_results(entrants), strict=True):
+            scores: defaultdict[str, list[ImageScore]] = defaultdict(list)
+            with ExitStack() as notes:
+                folders = [each for each in methods if isinstance(each, Results)]
+                for folder in folders:
+                    notes.enter_context(folder.notes)
+                for place, case in enumerate(task.images.cases(task.scale)):
+                    if folders and folders[0].multiple != case.scale:
+                        case = case.cut_to(folders[0].multiple)
+                    for output, truth in self._outputs(task, place, case, methods):
+                        scores[output.method].append(self._compare(output, truth))
+                        has_rgb |= len(output.planes) == 3 and case.scale > 1
+                        if keep:
+                            keep(output)
+                    hides_colour |= case.scale == 1 and case.native != "y" and not case.grey
                     done += 1
                     if progress:
                         progress(done, total)
-            for method, each in scores.items():
-                means = fmean(s.psnr for s in each), fmean(s.ssim for s in each)
-                rows.append(Row(dataset, scale, method, *means, each))
-        return Evaluation(rows, self._protocol(hides_colour))
+            rows += [self._mean(task, method, each) for method, each in scores.items()]
+        return self._evaluation(rows, hides_colour, has_rgb)
 
-    def _hides_colour(self, case: Case) -> bool:
-        """Super-resolution is scored on Y by custom, but colour denoising on RGB."""
-        return case.scale == 1 and self._color == "y" and case.native != "y" and not case.grey
-
-    def _protocol(self, hides_colour: bool) -> str:
-        scales = {scale for _, _, scale in self._tasks}
-        if self._shave is not None:
-            border = f"less {self._shave} pixels on each side"
-        elif scales == {1}:
-            border = "with no border left out"
-        else:
-            border = "less as many pixels as the scale on each side"
-            border += " (none at x1)" * (1 in scales)
-        return (
-            f"PSNR (dB) / SSIM on {'Y (BT.601)' if self._color == 'y' else 'RGB'}, rounded to "
-            f"8 bits, {border}, averaged over images. SSIM: 11x11 Gaussian window, sigma 1.5."
-            + " Y leaves out errors of colour; to count them, score with --color rgb."
-            * hides_colour
-        )
-
-    def _find_results(self, folder: str) -> Sequence[Results | None]:
-        results = [
-            Results(folder, dataset, images.sizes(scale), scale, self._decoder)
-            for dataset, images, scale in self._tasks
-        ]
-        uses = Counter(source for each in results for source in each.sources)
-        if reused := [source.name for source, times in uses.items() if times > 1]:
-            raise SRDataError(
-                f"{few(reused)} in {folder} would be scored more than once. Give one set and "
-                "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
+    def _evaluation(self, rows: list[Row], hides_colour: bool, has_rgb: bool) -> Evaluation:
+        protocol, words = self._protocol, [self._protocol.in_words(self.scales)]
+        if hides_colour and protocol.color == "y":  # Colour denoising is scored on RGB by custom.
+            words.append("Y leaves out errors of colour; to count them, score with --color rgb.")
+        if self._reading.lr_dirs:
+            words.append("The inputs are the given LR images.")
+        if self._metrics:
+            words.append(
+                f"{few([m.name for m in self._metrics], 99)}: on 8-bit RGB, less the same border."
             )
-        return results
+        notes = (
+            [POINTER] if has_rgb and protocol.output_color == "y" and not protocol.chosen else []
+        )
+        higher = {metric.name: metric.higher_is_better for metric in self._metrics}
+        return Evaluation(rows, " ".join(words), notes, higher)
 
-    def _scores(
-        self,
-        case: Case,
-        has_input: bool,
-        model: Enlarger | None,
-        results: Results | None,
-        place: int,
-    ) -> Iterator[tuple[str, ImageScore]]:
-        if results and results.multiple != case.scale:
-            case = case.cut_to(results.multiple)
-        plain, truth = case.bicubic(self._color)
-        methods = []
-        if has_input:
-            methods.append(baseline_name(case.scale))
-            yield methods[-1], self._compare(case, plain, truth)
+    def _with_results(
+        self, entrants: Mapping[int, Sequence[Entrant]]
+    ) -> list[list[Enlarger | Results]]:
+        """Return each task's methods, with the files of each folder found and checked."""
+
+        def opened(each: Entrant, task: Task) -> Enlarger | Results:
+            if not isinstance(each, Folder):
+                return each
+            return Results(*each, task.name, task.sizes, task.scale, self._reading.decoder)
+
+        methods = [[opened(each, task) for each in entrants[task.scale]] for task in self.tasks]
+        require_consistent([[m for m in each if isinstance(m, Results)] for each in methods])
+        return methods
+
+    def _outputs(
+        self, task: Task, place: int, given: Case, methods: Sequence[Enlarger | Results]
+    ) -> Iterator[tuple[Output, Array]]:
+        case = self._protocol.posed(given)
+        plain, truth = case.bicubic(self._protocol.output_color)
+        if not task.images.missing_inputs(task.scale):
+            yield Output(task, place, case, baseline_name(case.scale), plain), truth
         del plain
-        if model:
-            methods.append(_unused(model.name, methods))
-            yield methods[-1], self._compare(case, self._run(model, case), truth)
-        if results:
-            output = results.read(place, case, truth, self._color)
-            yield _unused(results.name, methods), self._compare(case, output, truth)
+        for method in methods:
+            if isinstance(method, Results):
+                planes = method.read(place, given, truth)
+            else:
+                try:
+                    planes = self._run(method, case)
+                except SRDataError as error:
+                    raise SRDataError(f"{case.name} of {task.name}: {error}") from error
+            yield Output(task, place, case, method.name, planes), truth
 
     def _run(self, model: Enlarger, case: Case) -> Array:
         color = "rgb" if model.channels == 3 else "y"
-        if color == "y" and self._color == "rgb" and not case.grey:
+        if color == "y" and self._protocol.output_color == "rgb" and not case.grey:
             luma = model.in_pieces(case.pair(color, model.upsampled)[0])
             output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], luma)
             return to_depth(output, 255, np.uint8)
-        output = model.in_pieces(case.pair(color, model.upsampled)[0], rounded=True)
-        return recolour(output, self._color, case.grey)
+        return model.in_pieces(case.pair(color, model.upsampled)[0], rounded=True)
 
-    def _compare(self, case: Case, output: Array, truth: Array) -> ImageScore:
-        usual = 0 if case.scale == 1 else case.scale  # Papers on denoising leave out no border.
-        shave = usual if self._shave is None else self._shave
+    def _compare(self, output: Output, truth: Array) -> ImageScore:
+        protocol, case = self._protocol, output.case
+        shave = protocol.border(case.scale)
+        ours, theirs = (protocol.scored(planes, case)[None] for planes in (output.planes, truth))
         try:
-            values = [f(output[None], truth[None], shave=shave) for f in (psnr, ssim)]
+            values = [f(ours, theirs, data_range=255, shave=shave) for f in (psnr, ssim)]
         except OptionError as error:
-            flag = "--scale or --shave" if self._shave is None else "--shave"
+            flag = "--scale or --shave" if protocol.shave is None else "--shave"
             way_out = f"Lower {flag}, or remove it." if shave else "Remove it."
             raise SRDataError(f"{case.name}: {error} {way_out}") from error
-        return ImageScore(case.name, *values)
+        return ImageScore(case.name, values[0], values[1], self._own_metrics(output, shave))
 
+    def _own_metrics(self, output: Output, shave: int) -> dict[str, float]:
+        if not self._metrics:
+            return {}
+        inner = np.s_[:, shave : -shave or None, shave : -shave or None]
+        ours, truth = output.in_colour()[inner], output.case.truth_in_colour()[inner]
+        return {metric.name: metric(ours, truth, output.case.name) for metric in self._metrics}
 
-def _unused(name: str, taken: list[str]) -> str:
-    return f"{name} (2)" if name in taken else name
+    def _mean(self, task: Task, method: str, scores: list[ImageScore]) -> Row:
+        means = fmean(s.psnr for s in scores), fmean(s.ssim for s in scores)
+        others = {m.name: fmean(s.metrics[m.name] for s in scores) for m in self._metrics}
+        return Row(task.name, task.scale, method, *means, scores, others)

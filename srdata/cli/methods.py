@@ -1,0 +1,115 @@
+"""The options with which ``evaluate`` and ``compare`` take methods, and score them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from srdata.base.wording import printable
+from srdata.cli import networks, options
+from srdata.recipes.recipe import COLORS
+from srdata.scoring.evaluation import Evaluation
+from srdata.scoring.methods import Given
+from srdata.scoring.protocols import PROTOCOLS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+HEADINGS = {"weights": "Methods (each may repeat)", "protocol": "Scoring", "device": "Running"}
+
+_KINDS = ("model", "weights", "results_dir")
+_OPTIONS: list[Callable[[Any], Any]] = [
+    click.option(
+        "--weights",
+        multiple=True,
+        metavar="FILE",
+        help="A checkpoint. For one at each scale, write {scale} in its path.",
+    ),
+    click.option(
+        "--model",
+        multiple=True,
+        metavar="MODULE:FACTORY",
+        help="Your own network. The --weights after it are loaded into it.",
+    ),
+    click.option(
+        "--results-dir",
+        multiple=True,
+        metavar="DIR",
+        help="Images that another tool wrote, by name.",
+    ),
+    click.option("--name", multiple=True, help="A label for each method, in the order given."),
+    click.option(
+        "--protocol",
+        type=click.Choice(PROTOCOLS),
+        help="basicsr scores as papers since EDSR do.  [default: srcnn]",
+    ),
+    click.option(
+        "--color", type=click.Choice(COLORS), default="y", show_default=True, help="What is scored."
+    ),
+    click.option(
+        "--shave",
+        type=int,
+        help="Pixels left out on each side.  [default: the scale; 0 at scale 1]",
+    ),
+    click.option(
+        "--metric",
+        multiple=True,
+        metavar="MODULE:FUNCTION",
+        help="Another score, from a function of (output, truth). May repeat.",
+    ),
+    click.option(
+        "--lr-dir",
+        multiple=True,
+        metavar="PATH",
+        help="LR images to use as inputs; once for each set.",
+    ),
+    options.include,
+    options.exclude,
+    options.device,
+    networks.arch,
+    networks.running,
+    options.white_level,
+    options.max_pixels,
+    options.keys,
+    options.value_range,
+]
+
+
+def method_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+class Command(options.Command):
+    """Hands the methods on as ``model``, in the order in which they were typed."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)
+        rest = super().parse_args(ctx, args)
+        # click keeps each option's values in order, but only its parser knows the order among them.
+        order = [option.name for option in self.make_parser(ctx).parse_args(typed)[2]]
+        values = {kind: iter(ctx.params.pop(kind, None) or ()) for kind in _KINDS}
+        ctx.params["model"] = _methods([(k, next(values[k])) for k in order if k in _KINDS])
+        ctx.params.update({name: None for name, value in ctx.params.items() if value == ()})
+        return rest
+
+
+def _methods(typed: list[tuple[Any, str]]) -> list[Given]:
+    """Weights go into the model before them. A lone model and lone weights go together anywhere."""
+    kinds = [kind for kind, _ in typed]
+    if kinds.count("model") == kinds.count("weights") == 1:
+        weights = typed.pop(kinds.index("weights"))
+        typed.insert([kind for kind, _ in typed].index("model") + 1, weights)
+    methods: list[Given] = []
+    model = None
+    for kind, value in typed:
+        model = value if kind == "model" else model if kind == "weights" else None
+        if kind == "weights" and model and methods[-1] == Given(model):
+            methods.pop()
+        methods.append(Given(**{"model": model, kind: value}))
+    return methods
+
+
+def say_notes(result: Evaluation) -> None:
+    for note in result.notes:
+        click.echo(f"Note: {printable(note)}", err=True)

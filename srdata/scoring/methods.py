@@ -1,0 +1,213 @@
+"""The methods that a caller gave, each with a label and a network or a folder for each scale."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from srdata.base.options import PathLike, as_list, as_paths, as_scale
+from srdata.base.wording import count, few
+from srdata.errors import OptionError
+from srdata.pixels.enlarger import Enlarger, Running
+from srdata.scoring.rows import baseline_name
+
+if TYPE_CHECKING:
+    from srdata.models.choice import ModelChoice
+
+Model: TypeAlias = Callable[[Any], Any] | str
+Weights: TypeAlias = PathLike | Mapping[int, PathLike]
+
+_SCALE = "{scale}"
+_BASELINES = (baseline_name(1), baseline_name(2))
+
+
+class Given(NamedTuple):
+    """One method: a model, weights, a model with weights, or a folder of results."""
+
+    model: Model | None = None
+    weights: Weights | None = None
+    results_dir: PathLike | None = None
+
+
+class Folder(NamedTuple):
+    name: str
+    path: str
+
+
+Entrant: TypeAlias = Enlarger | Folder
+
+
+def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
+    """Models and weights go together in order. A single model takes each of the weights."""
+    models, weights, folders = map(_several, (models, weights, folders))
+    if models and all(isinstance(each, Given) for each in models):
+        return list(models)
+    if len(models) < 2 and weights:
+        models = (models or [None]) * len(weights)
+    if weights and len(models) != len(weights):
+        raise OptionError(
+            f"There are {count(len(models), 'model')}, and weights for {len(weights)}. Give "
+            "weights for each model, in the same order, with None where a model has none."
+        )
+    networks = map(Given, models, weights or [None] * len(models))
+    return [*networks, *(Given(results_dir=folder) for folder in folders)]
+
+
+def _several(value: object) -> list[Any]:
+    """A module such as nn.Sequential has items too, so only a list or a tuple is several."""
+    return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]
+
+
+class _Part(NamedTuple):
+    """What serves a method at ``scales``, or at any if there are none. ``origin`` labels it."""
+
+    origin: tuple[str, ...]
+    scales: tuple[int, ...]
+    choice: "ModelChoice | None" = None
+    folder: str = ""
+    only: bool = False  #: The caller has tied it to its scales.
+
+
+class Lineup:
+    """Methods that are given the same name are one method, with a part for each scale."""
+
+    def __init__(
+        self,
+        given: Sequence[Given],
+        names: str | Sequence[str] | None,
+        scales: tuple[int, ...],
+        choose: Callable[[Model | None, PathLike | None], "ModelChoice"],
+    ) -> None:
+        parts = [_parts(each, scales, choose) for each in given]
+        labels = _labels([each[0].origin for each in parts]) if not names else _named(names, given)
+        self._methods: dict[str, list[_Part]] = {}
+        for label, each in zip(labels, parts, strict=True):
+            self._methods.setdefault(label, []).extend(each)
+        self._parts = [part for each in parts for part in each]
+
+    @property
+    def scales(self) -> tuple[int, ...]:
+        """The scales that any of the networks is known to be for."""
+        return tuple(dict.fromkeys(scale for part in self._parts for scale in part.scales))
+
+    @property
+    def notes(self) -> list[str]:
+        notes = (part.choice.note for part in self._parts if part.choice)
+        return list(dict.fromkeys(filter(None, notes)))
+
+    @property
+    def has_networks(self) -> bool:
+        return any(part.choice for part in self._parts)
+
+    def at(self, scales: Sequence[int]) -> dict[int, list[Entrant]]:
+        """Return the methods that are scored at each scale."""
+        entrants: dict[int, list[Entrant]] = {scale: [] for scale in scales}
+        for label, parts in self._methods.items():
+            for scale in scales:
+                serving = [part for part in parts if self._serves(part, scale, scales)]
+                if len(serving) > 1:
+                    raise OptionError(
+                        f"{len(serving)} methods are named {label} at x{scale}. Give each its own "
+                        f"--name, or for one method with several scales write {_SCALE} in its path."
+                    )
+                entrants[scale] += [_entrant(part, label, scale) for part in serving]
+        return entrants
+
+    def _serves(self, part: _Part, scale: int, scales: Sequence[int]) -> bool:
+        """A network that is alone, or fits no scale, is tried at each, and says what is wrong."""
+        chooses = part.only or (len(self._parts) > 1 and set(part.scales) & set(scales))
+        return scale in part.scales or not chooses
+
+
+def _entrant(part: _Part, label: str, scale: int) -> Entrant:
+    return replace(part.choice.at(scale), name=label) if part.choice else Folder(label, part.folder)
+
+
+def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:
+    place = given.weights if given.results_dir is None else given.results_dir
+    if place is None:
+        choice = choose(given.model, None)
+        return [_Part((choice.name,), tuple(choice.scales), choice)]
+    paths = _by_scale(place, scales)
+    shown = place if isinstance(place, (str, os.PathLike)) else next(iter(paths.values()))
+    *folders, last = Path(os.path.abspath(os.fspath(shown).replace(_SCALE, "N"))).parts
+    parts = []
+    for scale, path in paths.items():
+        tied = () if scale is None else (scale,)
+        if given.results_dir is not None:
+            parts.append(_Part((*folders[1:], last), tied, None, path, bool(tied)))
+        else:
+            choice, origin = choose(given.model, path), (*folders[1:], Path(last).stem)
+            parts.append(_Part(origin, tied or tuple(choice.scales), choice, only=bool(tied)))
+    return parts
+
+
+def _by_scale(place: Weights, scales: tuple[int, ...]) -> dict[int | None, str]:
+    if isinstance(place, Mapping):
+        chosen = {s: path for s, path in place.items() if as_scale(s) in (scales or place)}
+        if not chosen:
+            raise OptionError(
+                f"The weights are for scales {few(list(place))}. Score at one of them."
+            )
+        return {scale: as_paths([path], "weights")[0] for scale, path in chosen.items()}
+    (path,) = as_paths([place], "Each of weights and results_dir")
+    if _SCALE not in path or os.path.lexists(path):
+        return {None: path}
+    if not scales:
+        raise OptionError(f"{path} has {_SCALE} in it, so give the scales, as in --scale 2 3 4.")
+    return {scale: path.replace(_SCALE, str(scale)) for scale in scales}
+
+
+def _labels(origins: Sequence[tuple[str, ...]]) -> list[str]:
+    """Label each by as much of the end of its path as tells it from the others."""
+    labels: list[str] = []
+    for origin in origins:
+        others = set(origins) - {origin}
+        endings = (origin[-length:] for length in range(1, len(origin) + 1))
+        own = (end for end in endings if all(other[-len(end) :] != end for other in others))
+        label = base = "/".join(next(own, origin))
+        copies = 1
+        while label in (*labels, *_BASELINES):
+            copies += 1
+            label = f"{base} ({copies})"
+        labels.append(label)
+    return labels
+
+
+def _named(names: str | Sequence[str], given: Sequence[Given]) -> list[str]:
+    labels = as_list(names)
+    if len(labels) != len(given):
+        raise OptionError(
+            f"There are {count(len(labels), 'name')} for {count(len(given), 'method')}. Give a "
+            "--name for each, in the same order. A --model with its --weights is one method."
+        )
+    for label in labels:
+        if not isinstance(label, str) or not label.strip() or label in _BASELINES:
+            raise OptionError(
+                f"--name cannot be {label!r}. Choose text that is no baseline's name."
+            )
+    return labels
+
+
+def choose_lineup(
+    given: Sequence[Given],
+    names: str | Sequence[str] | None,
+    scales: tuple[int, ...],
+    device: str,
+    arch: str | None,
+    running: Running,
+) -> Lineup:
+    def choose(model: Model | None, weights: PathLike | None) -> "ModelChoice":
+        from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.
+
+        return ModelChoice(model, weights, device, arch if model is None else None, running)
+
+    if arch is not None and not any(each.weights and each.model is None for each in given):
+        raise OptionError("--arch names the network in --weights. Give those, and no --model.")
+    if running and all(each.results_dir for each in given):
+        raise OptionError(
+            f"There is no network to run with {', '.join(running.in_words())}. Give --weights or "
+            "--model, or leave that out."
+        )
+    return Lineup(given, names, scales, choose)
