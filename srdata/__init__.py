@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resample import imresize
+    from srdata.scoring.comparison import compare
     from srdata.scoring.evaluate import evaluate
     from srdata.sets.download import download
     from srdata.training.plot import plot
@@ -45,6 +46,7 @@ __all__ = [
     "audit",
     "check",
     "download",
+    "compare",
     "evaluate",
     "export",
     "imresize",
@@ -72,6 +74,7 @@ _HOMES = {
     "audit": "inspection.audit",
     "check": "loading.preflight",
     "download": "sets.download",
+    "compare": "scoring.comparison",
     "evaluate": "scoring.evaluate",
     "export": "building.export",
     "imresize": "pixels.resample",

@@ -19,7 +19,7 @@ from srdata.errors import OptionError, SRDataError, SRDataWarning
 _COMMANDS = (
     "download",
     *("prepare", "info", "verify", "preview", "export", "merge", "audit"),
-    *("train", "plot", "evaluate", "upscale"),
+    *("train", "plot", "evaluate", "compare", "upscale"),
 )
 
 

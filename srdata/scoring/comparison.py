@@ -1,0 +1,103 @@
+"""``compare``: one image, as each method enlarges it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from srdata.base.options import PathLike, as_paths
+from srdata.base.staging import replacing, require_not_input
+from srdata.base.wording import few
+from srdata.errors import OptionError
+from srdata.images.figures import require_writable
+from srdata.images.save import stem_of
+from srdata.pixels.levels import Array
+from srdata.scoring.boxes import Box, where_they_differ
+from srdata.scoring.evaluate import evaluate
+from srdata.scoring.evaluation import Evaluation
+from srdata.scoring.figure import Panel, draw
+from srdata.scoring.methods import Model
+from srdata.scoring.rows import Row, baseline_name
+from srdata.scoring.scorer import Output
+
+
+@dataclass(frozen=True)
+class Compared:
+    """``box`` is (x, y, width, height) in HR pixels. ``scores`` are for the whole image."""
+
+    path: str | None
+    box: Box
+    scores: Evaluation
+
+    def __repr__(self) -> str:
+        return f"Compared({self.path!r}, box={tuple(self.box)})"
+
+    def _repr_png_(self) -> bytes | None:
+        return vars(self).get("_png")
+
+
+def compare(
+    image: PathLike,
+    model: Model | Sequence[Model | None] | None = None,
+    *,
+    output_path: PathLike | None = None,
+    box: str | Sequence[int] | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Compared:
+    """Draw ``image`` with a box, and that box enlarged for HR, bicubic and each method.
+
+    Args:
+        image: One HR image. For a set, choose the image with ``include``.
+        output_path: A PNG or a PDF. Without one, the figure is only shown, in a notebook.
+        box: (x, y, width, height) in HR pixels. By default, where the methods differ most.
+        force: Replace a file that is not an earlier figure.
+
+    ``model`` and the ``options``, such as ``scale`` and ``weights``, are those of ``evaluate``.
+    """
+    (path,), chosen = as_paths([image], "The image"), None if box is None else Box.of(box)
+    file = None if output_path is None else Path(output_path).expanduser()
+    require_not_input([file] if file else [], [path])
+    kind = "png" if file is None else require_writable(file, force)
+    outputs: list[Output] = []
+
+    def keep(output: Output) -> None:
+        if len(output.task.sizes) > 1 or (outputs and output.task is not outputs[0].task):
+            raise OptionError(_one_only(path, output))
+        outputs.append(output)
+
+    scores = evaluate(path, model, **options, _keep=keep)
+    case, pictures = outputs[0].case, [output.in_colour() for output in outputs]
+    truth = case.truth_in_colour()
+    if chosen is None:
+        chosen = where_they_differ(_rivals(pictures, outputs[0], truth), case.scale)
+    crops = [Panel(chosen.cut(truth), ["HR", " / ".join(["PSNR", "SSIM", *scores[0].metrics])])]
+    crops += [Panel(chosen.cut(p), _caption(row)) for p, row in zip(pictures, scores, strict=True)]
+    result = Compared(None if file is None else str(file), chosen, scores)
+    whole = Panel(truth, [f"{stem_of(case.name)}, x{case.scale}"])
+    picture = draw(whole, chosen, crops, kind)
+    object.__setattr__(
+        result, "_png", picture if kind == "png" else draw(whole, chosen, crops, "png")
+    )
+    if file is not None:
+        with replacing(file) as target:
+            target.write(picture)
+    return result
+
+
+def _rivals(pictures: list[Array], first: Output, truth: Array) -> list[Array]:
+    """The baseline differs from every method, so it counts only if there are not two others."""
+    others = pictures[1:] if first.method == baseline_name(first.case.scale) else pictures
+    return next(each for each in (others, pictures, [*pictures, truth]) if len(each) > 1)
+
+
+def _one_only(path: str, output: Output) -> str:
+    names = [name for name, _ in output.task.sizes]
+    if len(names) == 1:
+        return "A figure shows one scale. Give one --scale."
+    return f"{path} holds {few(names)}. Give one image, or choose it with --include."
+
+
+def _caption(row: Row) -> list[str]:
+    others = [f"{value:.4g}" for value in row.metrics.values()]
+    return [row.method, " / ".join([f"{row.psnr:.2f}", f"{row.ssim:.4f}", *others])]
