@@ -44,6 +44,8 @@ class OnCpu:
                 yield as_tensor(lr[start : start + size]), as_tensor(hr[start : start + size])
 
     def _cuts(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Pair]:
+        taken = 0
+
         def cut(rows: slice) -> Pair:
             began = time.perf_counter()
             pair = self._pairs.reader.batch(in_file[rows], jitter and jitter.of(rows))
@@ -55,7 +57,7 @@ class OnCpu:
             start, taken = taken, taken + max(1, values // (size * self._values)) * size
             return slice(start, taken)
 
-        taken, largest = 0, max(_VALUES_ON_A_THREAD, size * self._values)
+        largest = max(_VALUES_ON_A_THREAD, size * self._values)
         ahead = min(2 * self._jobs, int(self._values_ahead) // largest) if self._jobs > 1 else 0
         begun: deque[Callable[[], Pair]] = deque()
         pool = Workers(self._jobs)
