@@ -150,10 +150,11 @@ class _Clock:
         self._turns, self._window = visits[:, STOP] - visits[:, START], window
         self._salts = visits[:, SALT].view(np.uint64) ^ (np.uint64(0) if keys is None else keys[0])
         edges = running_total(sizes).astype(np.float64)
-        stay, end = window * _SHORTEST_STAY, edges[-1] - window
+        end = edges[-1] - window
+        stay = min(window * _SHORTEST_STAY, end / 4)
         if keys is None:
             self._enter, self._leave = edges[:-1], edges[1:]
-        elif edges[-1] <= window + stay:
+        elif end <= 0:
             self._enter, self._leave = np.zeros(len(sizes)), np.full(len(sizes), float(window))
         else:
             self._enter = (edges[1:] - window).clip(0, end - stay)
