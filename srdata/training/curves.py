@@ -1,21 +1,17 @@
 """Drawing the logs of runs as learning curves, with matplotlib and none of pyplot's state."""
 
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from srdata.base.extras import import_extra
 from srdata.base.wording import few, printable
+from srdata.images.figures import as_file, new_figure
 from srdata.training.log import Epoch
 
 #: For each choice of the horizontal axis, the column of the log that it shows.
 X_AXES = {"steps": "steps", "epochs": "epoch", "seconds": "seconds"}
 
-_MARK = "srdata plot"
-_METADATA = {"png": {"Software": _MARK}, "pdf": {"Creator": _MARK, "CreationDate": None}}
 _COLOURS, _LINES = 10, ("-", ":", "-.")
 _MOST_MARKERS = 40
 
@@ -28,12 +24,10 @@ class Curve:
 
 def draw(curves: Sequence[Curve], x_axis: str = "steps", kind: str = "png") -> bytes:
     """Return a "png" or "pdf" file of the loss and, beside it, of any PSNR."""
-    matplotlib = import_extra("matplotlib", "plot", "A learning curve")
-    figures = import_extra("matplotlib.figure", "plot", "A learning curve")
     panels = 2 if any(row.psnr is not None for curve in curves for row in curve.log) else 1
-    # Journals refuse matplotlib's usual Type 3 fonts, and TeX would read names as commands.
-    with matplotlib.rc_context({"pdf.fonttype": 42, "text.usetex": False}):
-        figure = figures.Figure(figsize=(4.5 * panels, 3.2), layout="constrained")
+    with new_figure(
+        "A learning curve", figsize=(4.5 * panels, 3.2), layout="constrained"
+    ) as figure:
         axes = figure.subplots(1, panels, sharex=True, squeeze=False)[0]
         entries = _draw_column(axes[0], curves, x_axis, "loss", "Training loss (MSE)")
         axes[0].ticklabel_format(axis="y", scilimits=(-2, 3), useMathText=True)
@@ -41,18 +35,7 @@ def draw(curves: Sequence[Curve], x_axis: str = "steps", kind: str = "png") -> b
             _draw_column(axes[1], curves, x_axis, "psnr", "PSNR (dB)")
             entries += _draw_baselines(axes[1], curves)
         _add_legend(figure, entries)
-        file = io.BytesIO()
-        figure.savefig(file, format=kind, dpi=120, bbox_inches="tight", metadata=_METADATA[kind])
-    return file.getvalue()
-
-
-def is_replaceable(path: Path) -> bool:
-    """Whether ``path`` is free, an empty file, or a picture that ``draw`` made."""
-    if not path.is_file():
-        return not path.exists()
-    contents = path.read_bytes()
-    marks = (f"Software\0{_MARK}", f"/Creator ({_MARK})")
-    return not contents or any(mark.encode() in contents for mark in marks)
+        return as_file(figure, kind, dpi=120)
 
 
 def _draw_column(

@@ -8,8 +8,9 @@ from typing import Any
 from srdata.base.notices import warn
 from srdata.base.staging import replacing, require_plain_file, require_unprotected
 from srdata.errors import SRDataError
+from srdata.images.figures import is_replaceable
 from srdata.models.checkpoint import write_checkpoint
-from srdata.training.curves import Curve, draw, is_replaceable
+from srdata.training.curves import Curve, draw
 
 
 class RunFolder:

@@ -30,7 +30,7 @@ class Learner:
     """
 
     def __init__(self, network: torch.nn.Module, learning_rate: float) -> None:
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())

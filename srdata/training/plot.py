@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from srdata.base.options import PathLike, as_list, as_paths, one_of
-from srdata.base.staging import replacing, require_plain_file, require_unprotected
+from srdata.base.staging import replacing
 from srdata.base.wording import count, few
 from srdata.errors import OptionError, SRDataError
-from srdata.training.curves import X_AXES, Curve, draw, is_replaceable
+from srdata.images.figures import require_writable
+from srdata.training.curves import X_AXES, Curve, draw
 from srdata.training.log import Epoch, read_log
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def plot(
         draw(curves, x_axis)  # A fault should show here, and not when a notebook displays it.
         return Plotted(None, x_axis, curves)
     output = Path(output_path).expanduser()
-    kind = _require_writable(output, force)
+    kind = require_writable(output, force)
     picture = draw(curves, x_axis, kind)
     with replacing(output) as file:
         file.write(picture)
@@ -94,15 +95,3 @@ def _default_names(paths: list[Path]) -> list[str]:
     while len({each[-length:] for each in parts}) < len(set(parts)):
         length += 1
     return [str(Path(*each[-length:])) for each in parts]
-
-
-def _require_writable(output: Path, force: bool) -> str:
-    """Return the kind of file that ``output`` names."""
-    kind = output.suffix.lower().removeprefix(".")
-    if kind not in ("png", "pdf"):
-        raise OptionError(f"The picture's name must end in .png or .pdf, not {output.name}.")
-    require_plain_file(output)
-    require_unprotected(output, force)
-    if not (force or is_replaceable(output)):
-        raise SRDataError(f"{output} is not an earlier plot. Choose another name, or pass --force.")
-    return kind

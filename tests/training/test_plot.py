@@ -66,7 +66,7 @@ def test_names_stay_text(figures):
 @pytest.mark.parametrize("name", ["a.png", "a.pdf"])
 def test_only_an_earlier_plot_is_replaced_without_force(name):
     Path(name).write_text("precious")
-    with pytest.raises(SRDataError, match="not an earlier plot"):
+    with pytest.raises(SRDataError, match="not an earlier figure"):
         srdata.plot(write_run("run"), name)
     assert Path(name).read_text() == "precious"
     srdata.plot("run", name, force=True)
