@@ -13,5 +13,9 @@ class MissingExtraError(SRDataError):
     """An optional dependency is not installed."""
 
 
+class BusyError(SRDataError):
+    """Another run is writing the same output."""
+
+
 class SRDataWarning(UserWarning):
     """The work went on, but its result may not be what was meant."""

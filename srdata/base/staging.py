@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from srdata.base.wording import format_bytes
-from srdata.errors import SRDataError
+from srdata.errors import BusyError, SRDataError
 
 _SYNC_BYTES = 64 << 20
 
@@ -172,7 +172,7 @@ def syncing(file: BinaryIO) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _locked(stage: Stage, resume: bool) -> Iterator[None]:
-    busy = SRDataError(f"Another run is writing {stage.output}. Wait, or choose another path.")
+    busy = BusyError(f"Another run is writing {stage.output}. Wait, or choose another path.")
     if _held_here.setdefault(stage.folder, stage) is not stage:
         raise busy
     try:

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import click
 
-from srdata.base.wording import printable
 from srdata.cli import networks, options
 from srdata.recipes.recipe import COLORS
 from srdata.scoring.evaluation import Evaluation
@@ -112,4 +111,4 @@ def _methods(typed: list[tuple[Any, str]]) -> list[Given]:
 
 def say_notes(result: Evaluation) -> None:
     for note in result.notes:
-        click.echo(f"Note: {printable(note)}", err=True)
+        networks.say_note(note)

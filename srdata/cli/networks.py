@@ -55,12 +55,3 @@ def running(command: _Command) -> _Command:
 def say_note(note: str | None) -> None:
     if note:
         click.echo(f"Note: {printable(note)}", err=True)
-
-
-def say_assumed(weights: str | None, arch: str | None, model: str | None = None) -> None:
-    """Print what is assumed of ``weights`` but is too likely to be right for a warning."""
-    if weights is None or arch is not None or model is not None:
-        return
-    from srdata.models.choice import ModelChoice  # It imports torch, which takes seconds.
-
-    say_note(ModelChoice(None, weights, "cpu").note)

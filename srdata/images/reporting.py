@@ -8,13 +8,9 @@ from srdata.base.wording import bullets, few
 from srdata.errors import SRDataError
 from srdata.images.bands import DOUBTFUL_ALPHA
 from srdata.images.decode import BadSource, Decoder
-from srdata.images.find import Found, find_sources
+from srdata.images.find import Found
 from srdata.images.picture import Picture
 from srdata.images.source import Source
-
-
-def readable_sources(path: str, decoder: Decoder) -> list[Source]:
-    return readable(find_sources(path), path, decoder)
 
 
 def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:

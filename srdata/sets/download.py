@@ -15,7 +15,7 @@ from srdata.base.options import as_list
 from srdata.base.parallel import Progress
 from srdata.base.staging import Stage, staged
 from srdata.base.wording import count, few
-from srdata.errors import OptionError, SRDataError
+from srdata.errors import BusyError, OptionError, SRDataError
 from srdata.sets import catalogue, transfer
 from srdata.sets.cache import Copy
 from srdata.sets.catalogue import File
@@ -125,7 +125,7 @@ def _turn(copy: Copy) -> Iterator[Stage]:
 
 def _is_held(error: SRDataError) -> bool:
     just_released = isinstance(error.__cause__, FileNotFoundError)  # Its lock went as we looked.
-    return just_released or str(error).startswith("Another run is writing")
+    return just_released or isinstance(error, BusyError)
 
 
 def _fetch_all(
