@@ -8,6 +8,7 @@ import click
 from srdata.base.wording import count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
+from srdata.images.figures import can_draw
 
 if TYPE_CHECKING:
     from srdata.training.log import Epoch
@@ -73,6 +74,8 @@ def command(as_json: bool, **flags: Any) -> None:
         result = train(**flags, progress=progress, on_epoch=report)
     if os.environ.get("RANK", "0") != "0":
         return
+    if not can_draw():
+        click.echo("Note: with the `plot` extra, a run also draws its learning curve.", err=True)
     if as_json:
         print_json(result)
     else:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,10 @@ from srdata.errors import OptionError, SRDataError
 
 _MARK = "srdata figure"
 _METADATA = {"png": {"Software": _MARK}, "pdf": {"Creator": _MARK, "CreationDate": None}}
+
+
+def can_draw() -> bool:
+    return find_spec("matplotlib") is not None
 
 
 @contextmanager

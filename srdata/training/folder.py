@@ -8,7 +8,7 @@ from typing import Any
 from srdata.base.notices import warn
 from srdata.base.staging import replacing, require_plain_file, require_unprotected
 from srdata.errors import SRDataError
-from srdata.images.figures import is_replaceable
+from srdata.images.figures import can_draw, is_replaceable
 from srdata.models.checkpoint import write_checkpoint
 from srdata.training.curves import Curve, draw
 
@@ -19,7 +19,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
-        self.picture, self._draws = path / "curve.png", True
+        self.picture, self._draws = path / "curve.png", can_draw()
         self.holds_other_run = False  #: One that goes when this run first saves.
         self._first_saved: os.stat_result | None = None
 

@@ -60,7 +60,7 @@ class Trained:
     def _repr_png_(self) -> bytes | None:
         try:
             return draw([Curve(self.arch, self.log)])
-        except MissingExtraError:  # The run has said so, and a notebook shows the repr.
+        except MissingExtraError:  # A notebook then shows the repr.
             return None
 
 

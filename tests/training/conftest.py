@@ -6,4 +6,4 @@ from srdata.training import folder
 @pytest.fixture(autouse=True)
 def quick_pictures(monkeypatch):
     """Drawing takes longer than most of these runs, so a line of text stands in for the curve."""
-    monkeypatch.setattr(folder, "draw", lambda curves: f"Software\0srdata plot {curves}".encode())
+    monkeypatch.setattr(folder, "draw", lambda curves: f"Software\0srdata figure {curves}".encode())

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import cli
 
 import srdata
 from srdata import SRDataWarning
@@ -32,11 +33,11 @@ def test_a_run_draws_its_log_as_it_goes_and_shows_it_in_a_notebook(train):
     assert repr(result).startswith("<Trained 'run/last.pt': srcnn, 2 steps, loss 0.")
 
 
-def test_without_the_extra_a_run_trains_and_says_once_how_to_get_the_picture(train, monkeypatch):
+def test_without_the_extra_a_run_trains_and_the_command_names_it(train, patch_file, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.warns(SRDataWarning, match=r"pip install .*\[plot\].*`srdata plot`") as caught:
-        result = train()
-    assert (len(caught), len(result.log), result._repr_png_()) == (1, 2, None)
+    result = train()
+    assert (len(result.log), result._repr_png_()) == (2, None)
+    assert cli("train", patch_file, "--steps", 1).stderr.count("`plot` extra") == 1
     assert sorted(os.listdir("run")) == ["last.pt", "log.csv"]
 
 
