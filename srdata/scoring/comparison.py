@@ -28,12 +28,13 @@ class Compared:
     path: str | None
     box: Box
     scores: Evaluation
+    png: bytes
 
     def __repr__(self) -> str:
         return f"Compared({self.path!r}, box={tuple(self.box)})"
 
-    def _repr_png_(self) -> bytes | None:
-        return vars(self).get("_png")
+    def _repr_png_(self) -> bytes:
+        return self.png
 
 
 def compare(
@@ -73,16 +74,12 @@ def compare(
         chosen = where_they_differ(_rivals(pictures, outputs[0], truth), case.scale)
     crops = [Panel(chosen.cut(truth), ["HR", " / ".join(["PSNR", "SSIM", *scores[0].metrics])])]
     crops += [Panel(chosen.cut(p), _caption(row)) for p, row in zip(pictures, scores, strict=True)]
-    result = Compared(None if file is None else str(file), chosen, scores)
     whole = Panel(truth, [f"{stem_of(case.name)}, x{case.scale}"])
-    picture = draw(whole, chosen, crops, kind)
-    object.__setattr__(
-        result, "_png", picture if kind == "png" else draw(whole, chosen, crops, "png")
-    )
+    png = draw(whole, chosen, crops, "png")
     if file is not None:
         with replacing(file) as target:
-            target.write(picture)
-    return result
+            target.write(png if kind == "png" else draw(whole, chosen, crops, kind))
+    return Compared(None if file is None else str(file), chosen, scores, png)
 
 
 def _rivals(pictures: list[Array], first: Output, truth: Array) -> list[Array]:
