@@ -88,17 +88,22 @@ class Command(options.Command):
         # click keeps each option's values in order, but only its parser knows the order among them.
         order = [option.name for option in self.make_parser(ctx).parse_args(typed)[2]]
         values = {kind: iter(ctx.params.pop(kind, None) or ()) for kind in _KINDS}
-        ctx.params["model"] = _methods([(k, next(values[k])) for k in order if k in _KINDS])
+        given = [(kind, next(values[kind])) for kind in order if kind in _KINDS]
+        ctx.params["model"] = _methods(given, len(ctx.params.get("name") or ()))
         ctx.params.update({name: None for name, value in ctx.params.items() if value == ()})
         return rest
 
 
-def _methods(typed: list[tuple[Any, str]]) -> list[Given]:
-    """Weights go into the model before them. A lone model and lone weights go together anywhere."""
+def _methods(typed: list[tuple[Any, str]], names: int) -> list[Given]:
+    """Weights go into the model before them.
+
+    A lone model and lone weights go together in either order, unless each has a name of its own.
+    """
     kinds = [kind for kind, _ in typed]
-    if kinds.count("model") == kinds.count("weights") == 1:
-        weights = typed.pop(kinds.index("weights"))
-        typed.insert([kind for kind, _ in typed].index("model") + 1, weights)
+    if kinds.count("model") == kinds.count("weights") == 1 and names != len(typed):
+        pair = [typed[kinds.index(kind)] for kind in ("model", "weights")]
+        first = min(map(typed.index, pair))
+        typed = [*typed[:first], *pair, *(each for each in typed[first:] if each not in pair)]
     methods: list[Given] = []
     model = None
     for kind, value in typed:

@@ -47,10 +47,12 @@ def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
         models = (models or [None]) * len(weights)
     if weights and len(models) != len(weights):
         raise OptionError(
-            f"There are {count(len(models), 'model')}, and weights for {len(weights)}. Give "
+            f"Got {count(len(models), 'model')}, and weights for {len(weights)}. Give "
             "weights for each model, in the same order, with None where a model has none."
         )
-    networks = map(Given, models, weights or [None] * len(models))
+    networks = list(map(Given, models, weights or [None] * len(models)))
+    if Given() in networks:
+        raise OptionError("One method has neither a model nor weights. Leave out its None.")
     return [*networks, *(Given(results_dir=folder) for folder in folders)]
 
 
@@ -179,7 +181,7 @@ def _named(names: str | Sequence[str], given: Sequence[Given]) -> list[str]:
     labels = as_list(names)
     if len(labels) != len(given):
         raise OptionError(
-            f"There are {count(len(labels), 'name')} for {count(len(given), 'method')}. Give a "
+            f"Got {count(len(labels), 'name')} for {count(len(given), 'method')}. Give a "
             "--name for each, in the same order. A --model with its --weights is one method."
         )
     for label in labels:
