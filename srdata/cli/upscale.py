@@ -9,15 +9,27 @@ from srdata.cli import networks, options
 from srdata.cli.printing import print_json, progress_bar
 
 
+def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    if len(values) > 1:
+        raise click.BadParameter("upscale runs one network. To see several, use `srdata compare`.")
+    return values[0] if values else None
+
+
 @click.command("upscale")
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
     "--weights",
+    multiple=True,
+    callback=_only_one,
     metavar="FILE",
     help="A checkpoint: ours, a classic one, or one that spandrel knows.",
 )
 @click.option(
-    "--model", metavar="FILE.py:NET", help="Your own network; --weights are loaded into it."
+    "--model",
+    multiple=True,
+    callback=_only_one,
+    metavar="FILE.py:NET",
+    help="Your own network; --weights are loaded into it.",
 )
 @click.option(
     "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
