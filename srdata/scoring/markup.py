@@ -2,10 +2,22 @@
 
 import html
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
 from srdata.base.wording import printable
+
+_GREEK = (  # pdflatex knows these only as commands.
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+
+
+def _in_unicode(letter: str) -> str:
+    case = "SMALL" if letter.islower() else "CAPITAL"
+    return f"GREEK {case} LETTER {letter.upper().replace('LAMBDA', 'LAMDA')}"
+
 
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -16,6 +28,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    **{unicodedata.lookup(_in_unicode(name)): f"$\\{name}$" for name in _GREEK.split()},
 }
 
 
