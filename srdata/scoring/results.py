@@ -11,15 +11,24 @@ from srdata.base.wording import bullets, few
 from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
-from srdata.images.match import match_results
+from srdata.images.match import is_for_other_scale, match_results
 from srdata.images.reporting import Notes
+from srdata.images.save import safe_stems
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
 from srdata.images.source import Source
 from srdata.pixels.alignment import misalignment
+from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.likeness import likeness
 from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
 from srdata.pixels.resample import imresize
 from srdata.scoring.case import Case, recolour
+
+_FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
+
+
+class NoResults(SRDataError):
+    """A folder has nothing at all for one set at one scale."""
 
 
 class Results:
@@ -37,6 +46,7 @@ class Results:
         self.sources = _find(folder, dataset, [image for image, _ in sizes], scale)
         self.name, self.notes = name, Notes()
         self.folder, self._decoder = folder, decoder
+        self._strangers: list[str] = []
         headers = map(decoder.header, self.sources)
         pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
         self.multiple = common_multiple(pairs, scale, is_enlarged)
@@ -63,6 +73,13 @@ class Results:
         luma = recolour(truth, "y", case.grey)[0]
         if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
             _require_aligned(source, pixels, luma, case.scale)
+        if _is_another_picture(pixels, luma):
+            self._strangers.append(source.name)
+        if self._strangers and place == len(self.sources) - 1:
+            warn(
+                f"Results in {self.folder} do not show the images that they are scored against: "
+                f"{few(self._strangers)}. Check that they were made from this set."
+            )
         if has_red_and_blue_swapped(pixels, luma):
             warn(f"Results in {self.folder} have {SWAPPED}, and so score too low.")
         if not case.grey and _is_y_three_times(pixels, luma):
@@ -111,6 +128,11 @@ def require_consistent(by_task: Sequence[Sequence[Results]]) -> None:
             )
 
 
+def _is_another_picture(pixels: Array, luma: Array) -> bool:
+    errors = rgb_to_y(pixels[::4, ::4]).astype(float) - luma[::4, ::4]
+    return bool(np.abs(errors).mean() > _FAR_OFF) and not likeness(pixels, luma).same
+
+
 def _is_y_three_times(pixels: Array, luma: Array) -> bool:
     if pixels.ndim == 2 or (pixels != pixels[..., :1]).any():
         return False
@@ -133,17 +155,26 @@ def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> 
 
 
 def _find(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
-    own = os.path.join(folder, dataset)
-    has_own = os.path.isdir(own) and os.path.basename(dataset) == dataset
-    sources = find_sources(own if has_own else folder).sources
+    own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
+    own += [os.path.join(folder, dataset)] * (os.path.basename(dataset) == dataset)
+    sources = find_sources(next(filter(os.path.isdir, reversed(own)), folder)).sources
     matches = match_results(names, [source.name for source in sources], scale)
     if unclear := [
         f"{name}: {few([sources[number].name for number in found]) or 'none'}"
         for name, found in zip(names, matches, strict=True)
         if len(found) != 1
     ]:
-        raise SRDataError(
+        one_of_a_set = " For one image of a set, give the set and --include." * (len(names) == 1)
+        raise (SRDataError if any(matches) else NoResults)(
             f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
-            f"it, as in bird.png or bird_x3.png. These have none or several:{bullets(unclear)}"
+            f"it, as in bird.png or bird_x3.png.{one_of_a_set} These have none or several:"
+            f"{bullets(unclear)}"
         )
-    return [sources[number] for (number,) in matches]
+    found = [sources[number] for (number,) in matches]
+    last = os.path.basename(os.path.abspath(folder))
+    if scale > 1 and all(is_for_other_scale(f"{last}/{source.name}", scale) for source in found):
+        raise NoResults(
+            f"By its name, {folder} holds results for another scale than x{scale}. Give that "
+            "--scale, or rename the folder."
+        )
+    return found

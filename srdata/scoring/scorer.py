@@ -20,7 +20,7 @@ from srdata.scoring.halves import GivenSet
 from srdata.scoring.methods import Entrant, Folder
 from srdata.scoring.metrics import Metric
 from srdata.scoring.protocols import POINTER, Protocol
-from srdata.scoring.results import Results, require_consistent
+from srdata.scoring.results import NoResults, Results, require_consistent
 from srdata.scoring.rows import ImageScore, Row, baseline_name
 from srdata.scoring.tasks import Task, open_tasks
 from srdata.scoring.testsets import Reading
@@ -77,7 +77,8 @@ class Scorer:
         """``keep`` is shown every output, the baseline's too."""
         rows, hides_colour, has_rgb = [], False, False
         total, done = sum(len(task.sizes) for task in self.tasks), 0
-        for task, methods in zip(self.tasks, self._with_results(entrants), strict=True):
+        by_task, gaps = self._with_results(entrants)
+        for task, methods in zip(self.tasks, by_task, strict=True):
             scores: defaultdict[str, list[ImageScore]] = defaultdict(list)
             with ExitStack() as notes:
                 folders = [each for each in methods if isinstance(each, Results)]
@@ -96,9 +97,11 @@ class Scorer:
                     if progress:
                         progress(done, total)
             rows += [self._mean(task, method, each) for method, each in scores.items()]
-        return self._evaluation(rows, hides_colour, has_rgb)
+        return self._evaluation(rows, gaps, hides_colour, has_rgb)
 
-    def _evaluation(self, rows: list[Row], hides_colour: bool, has_rgb: bool) -> Evaluation:
+    def _evaluation(
+        self, rows: list[Row], notes: list[str], hides_colour: bool, has_rgb: bool
+    ) -> Evaluation:
         protocol, words = self._protocol, [self._protocol.in_words(self.scales)]
         if hides_colour and protocol.color == "y":  # Colour denoising is scored on RGB by custom.
             words.append("Y leaves out errors of colour; to count them, score with --color rgb.")
@@ -108,25 +111,39 @@ class Scorer:
             words.append(
                 f"{few([m.name for m in self._metrics], 99)}: on 8-bit RGB, less the same border."
             )
-        notes = (
-            [POINTER] if has_rgb and protocol.output_color == "y" and not protocol.chosen else []
-        )
+        if has_rgb and protocol.output_color == "y" and not protocol.chosen:
+            notes = [*notes, POINTER]
         higher = {metric.name: metric.higher_is_better for metric in self._metrics}
         return Evaluation(rows, " ".join(words), notes, higher)
 
     def _with_results(
         self, entrants: Mapping[int, Sequence[Entrant]]
-    ) -> list[list[Enlarger | Results]]:
-        """Return each task's methods, with the files of each folder found and checked."""
+    ) -> tuple[list[list[Enlarger | Results]], list[str]]:
+        """Return each task's methods, with each folder's files found and checked, and any notes.
 
-        def opened(each: Entrant, task: Task) -> Enlarger | Results:
-            if not isinstance(each, Folder):
-                return each
-            return Results(*each, task.name, task.sizes, task.scale, self._reading.decoder)
-
-        methods = [[opened(each, task) for each in entrants[task.scale]] for task in self.tasks]
+        Among several methods, a folder is left out where it has nothing, if it serves elsewhere.
+        """
+        methods: list[list[Enlarger | Results]] = [[] for _ in self.tasks]
+        absent: list[tuple[str, NoResults]] = []
+        notes = []
+        for task, found in zip(self.tasks, methods, strict=True):
+            for each in entrants[task.scale]:
+                try:
+                    found.append(self._opened(each, task))
+                except NoResults as error:
+                    absent.append((each.name, error))
+                    notes.append(f"{each.name} has no results for {task.name} at x{task.scale}.")
+        scored = {method.name for found in methods for method in found}
+        for name, fault in absent:
+            if name not in scored or len(scored) < 2:
+                raise fault
         require_consistent([[m for m in each if isinstance(m, Results)] for each in methods])
-        return methods
+        return methods, notes
+
+    def _opened(self, entrant: Entrant, task: Task) -> Enlarger | Results:
+        if not isinstance(entrant, Folder):
+            return entrant
+        return Results(*entrant, task.name, task.sizes, task.scale, self._reading.decoder)
 
     def _outputs(
         self, task: Task, place: int, given: Case, methods: Sequence[Enlarger | Results]
@@ -169,6 +186,11 @@ class Scorer:
     def _own_metrics(self, output: Output, shave: int) -> dict[str, float]:
         if not self._metrics:
             return {}
+        if output.case.native == "y" and not output.case.grey:
+            raise SRDataError(
+                f"{output.task.name} is stored as Y alone, and --metric needs RGB. Evaluate on the "
+                "folder of images, or prepare the file with --color rgb."
+            )
         inner = np.s_[:, shave : -shave or None, shave : -shave or None]
         ours, truth = output.in_colour()[inner], output.case.truth_in_colour()[inner]
         return {metric.name: metric(ours, truth, output.case.name) for metric in self._metrics}

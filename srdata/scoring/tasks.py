@@ -48,7 +48,7 @@ def open_tasks(sets: Sequence[GivenSet], scales: tuple[int, ...], reading: Readi
         images = _open(given, place, scales, reading)
         chosen = [s for s in scales if s in (images.scales or scales)] or images.scales
         if not chosen:
-            raise OptionError(f"{given} holds plain images, so give --scale, as in --scale 3.")
+            raise OptionError(f"{given} has no scale of its own, so give --scale, as in --scale 3.")
         tasks += [Task(name, images, s) for s in chosen]
     return tasks
 

@@ -90,6 +90,56 @@ def test_methods_keep_the_order_in_which_they_are_typed_and_so_do_their_names():
     assert alone("--weights", "dim.pt", *mine) == expected[2]
 
 
+def test_a_lone_model_and_lone_weights_keep_their_names():
+    flags = ["--weights", "dim.pt", "--name", "A", "--results-dir", "good/out", "--name", "B"]
+    _, mine, theirs = rows(*flags, "--model", "mine.py:Gain", "--scale", 2)
+    assert mine == ("A", 2, alone("--model", "mine.py:Gain", "--weights", "dim.pt"))
+    assert theirs == ("B", 2, alone("--results-dir", "good/out"))
+    _, ours, other = rows(
+        "--weights", "x2/last.pt", "--name", "A", "--model", "mine.py:Gain", "--name", "B"
+    )
+    assert (ours[2], other[2]) == (
+        alone("--weights", "x2/last.pt"),
+        alone("--model", "mine.py:Gain"),
+    )
+
+
+def test_a_folder_serves_only_the_scale_in_its_name():
+    shutil.copytree("good/out", "theirs_x3")
+    result = srdata.evaluate("set", scale=[2, 3], weights="x2/last.pt", results_dir="theirs_x3")
+    assert [(row.method, row.scale) for row in result[1::2]] == [("last", 2), ("theirs_x3", 3)]
+    assert result.notes[-2] == "theirs_x3 has no results for set at x2."
+    for options in ({"weights": "x2/last.pt"}, {"scale": [2, 3]}):
+        with pytest.raises(SRDataError, match="results for another scale than x2"):
+            srdata.evaluate("set", results_dir="theirs_x3", **options)
+
+
+def test_results_of_another_set_draw_a_warning():
+    put_image("good/out/a.png", photo(48, 60, 7))
+    with pytest.warns(srdata.SRDataWarning, match=r"do not show the images.*: a\.png\. Check"):
+        srdata.evaluate("set", scale=2, results_dir="good/out")
+
+
+def test_sets_of_one_name_are_saved_and_found_apart():
+    sets = [shutil.copytree("set", "A/HR"), shutil.copytree("bad/out", "B/HR")]
+    first = srdata.evaluate(sets, weights="x2/last.pt", save_dir="kept")
+    again = srdata.evaluate(sets, scale=2, results_dir="kept/last")
+    assert [row.psnr for row in again] == [row.psnr for row in first]
+
+
+def test_a_metric_is_not_given_y_for_rgb():
+    srdata.prepare("set", "y.h5", scale=2, eval=True)
+    with pytest.raises(SRDataError, match="--metric needs RGB"):
+        srdata.evaluate("y.h5", metric="mine.py:error")
+
+
+def test_upscale_drops_no_network_in_silence():
+    result = cli(
+        "upscale", "set", "-o", "out", "--weights", "x2/last.pt", "--weights", "x3/last.pt"
+    )
+    assert (result.exit_code, "runs one network" in result.output) == (2, True)
+
+
 def test_default_labels_are_distinct():
     shutil.copytree("good/out", "bicubic")
     result = srdata.evaluate(
@@ -246,7 +296,7 @@ def test_a_notebook_shows_the_table_with_names_as_text():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("pivot", [False, True])
 def test_the_latex_compiles_with_no_package(pivot):
-    table = evaluation(r"[a]_b & 5% #1 $ {x} ~^\ *|<é>").to_latex(pivot=pivot)
+    table = evaluation(r"[a]_b & 5% #1 $ {x} ~^\ *|<é> λΩ").to_latex(pivot=pivot)
     text = rf"\documentclass{{article}}\begin{{document}}{table}\end{{document}}"
     Path("table.tex").write_text(text, "utf-8")
     done = subprocess.run(
