@@ -60,6 +60,8 @@ def compare(
     file = None if output_path is None else Path(output_path).expanduser()
     require_not_input([file] if file else [], [path])
     kind = "png" if file is None else require_writable(file, force)
+    if "save_dir" in options:
+        raise OptionError("compare keeps no outputs. Give save_dir to evaluate instead.")
     outputs: list[Output] = []
 
     def keep(output: Output) -> None:

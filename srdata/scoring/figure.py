@@ -41,9 +41,10 @@ def _lay_out(figure: Any, image: Panel, box: Box, crops: Sequence[Panel]) -> Non
     crop_size = _fitted(box.width, box.height, _CROP, _CROP)
     pitch = _CROP + _GAP, crop_size[1] + beneath
     _, height, width = image.planes.shape
-    image_size = _fitted(width, height, _WIDEST_IMAGE, rows * pitch[1] - beneath)
+    tallest = max(_CROP, rows * pitch[1] - beneath)
+    image_size = _fitted(width, height, _WIDEST_IMAGE, tallest)
     left = max(image_size[0], _CROP) + 2 * _GAP
-    figure.set_size_inches(left + columns * pitch[0], _GAP + rows * pitch[1])
+    figure.set_size_inches(left + columns * pitch[0], _GAP + tallest + beneath)
 
     whole = _show(figure, image.planes, captions[0], (left - image_size[0]) / 2, _GAP, image_size)
     corner = box.x - 0.5, box.y - 0.5

@@ -53,6 +53,8 @@ def folder_for(dataset: str, lr_dir: str) -> str:
 def _plan(path: str, lr_dir: str, scale: int, reading: Reading) -> Plan:
     """LR images that are enlarged already are tried if small ones do not fit."""
     gathered = gather([path], lr_dir, reading.chosen, reading.decoder, (scale,))
+    if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.
+        gathered = replace(gathered, spare=[])
     recipe, _ = make_recipe("edsr", scale, {"eval": True}, paired=True)
     plans = [
         make_plan(gathered, Builder(each, reading.decoder), None, 1, may_deepen=False)

@@ -52,6 +52,13 @@ def test_the_figure_holds_the_box_and_the_very_pixels_of_the_crops():
     assert areas[255, 0, 0] > 20
 
 
+def test_one_image_takes_its_input_from_a_folder_of_many():
+    for name in ("bird", "fish"):
+        put_image(f"lr/{name}.png", np.asarray(Image.open(f"set/{name}.png").reduce(2)))
+    scores = srdata.compare("set/bird.png", scale=2, lr_dir="lr").scores
+    assert scores[0].psnr == srdata.evaluate("set", scale=2, lr_dir="lr")[0].per_image[0].psnr
+
+
 def test_a_pdf_is_written_and_only_a_figure_is_replaced():
     for _ in range(2):
         assert cli("compare", "set/bird.png", "--scale", 3, "-o", "a.pdf").exit_code == 0
