@@ -63,7 +63,9 @@ class Results:
     def read(self, place: int, case: Case, truth: Array) -> Array:
         """Return a result as 8-bit planes of the size of ``truth``: RGB, or else Y or grey."""
         source, (height, width) = self.sources[place], truth.shape[1:]
-        pixels = self.notes.picture(source, self._decoder).on_white()
+        picture = self.notes.picture(source, self._decoder)
+        pixels, explained = picture.on_white(), bool(picture.notes)
+        del picture
         if pixels.shape[:2] != (height, width):
             warn(
                 f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
@@ -73,7 +75,7 @@ class Results:
         luma = recolour(truth, "y", case.grey)[0]
         if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
             _require_aligned(source, pixels, luma, case.scale)
-        if _is_another_picture(pixels, luma):
+        if not explained and _is_another_picture(pixels, luma):
             self._strangers.append(source.name)
         if self._strangers and place == len(self.sources) - 1:
             warn(

@@ -115,7 +115,7 @@ def test_a_folder_serves_only_the_scale_in_its_name():
 
 
 def test_results_of_another_set_draw_a_warning():
-    put_image("good/out/a.png", photo(48, 60, 7))
+    put_image("good/out/a.png", photo(48, 60, 5))
     with pytest.warns(srdata.SRDataWarning, match=r"do not show the images.*: a\.png\. Check"):
         srdata.evaluate("set", scale=2, results_dir="good/out")
 
