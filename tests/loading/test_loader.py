@@ -39,10 +39,11 @@ def test_kept_batches_equal_the_dataset(patch_file):
     assert same(joined(PatchLoader(dataset, 8, True, seed=3)), everything(Subset(dataset, shuffle)))
 
 
-def test_memory_is_reused_only_once_nothing_refers_to_it(patch_file):
+def test_memory_is_reused_only_once_nothing_refers_to_it(patch_file, monkeypatch):
+    monkeypatch.setattr("srdata.loading.cutting._VALUES_IN_A_CUT", 2 * 64 * 2 * 33 * 33)
     dataset = H5PatchDataset(patch_file)
     expected, addresses, kept = everything(dataset)[1], [], []
-    loader = PatchLoader(Subset(dataset, [*range(len(dataset))] * 9), 64)
+    loader = PatchLoader(Subset(dataset, [*range(len(dataset))] * 9), 64, jobs=1)  # Two to a cut.
     for step, (_, hr) in enumerate(loader):
         addresses.append(hr.data_ptr())
         if step % 4 == 0:

@@ -49,7 +49,8 @@ def test_the_other_commands_take_a_name(by_hand):
     shutil.copytree(by_hand / "Set5", "mine")
     leaks = srdata.audit("mine", against="Set5").leaks
     assert [leak.against for leak in leaks] == ["Set5/a.bmp", "Set5/b.bmp", "Set5/c.bmp"]
-    trained = srdata.train(srdata.prepare("T91").path, eval_file="T91", epochs=1)
+    with pytest.warns(srdata.SRDataWarning, match="2 of the 2 images in T91"):
+        trained = srdata.train(srdata.prepare("T91").path, eval_file="T91", epochs=1)
     assert trained.best
     assert cli("upscale", "T91", "-o", "big", "--weights", trained.best).exit_code == 0
     assert sorted(os.listdir("big")) == ["t10.png", "t2.png"]
