@@ -23,7 +23,7 @@ class About(NamedTuple):
 
 
 _NO_TERMS = "No licence from its authors is known."
-_ACADEMIC = f"{_NO_TERMS} Its Hugging Face card, by a third party, says academic use only."
+_ACADEMIC = f"{_NO_TERMS} A third party's description of it says academic use only."
 _BERKELEY = (
     "Martin, Fowlkes, Tal and Malik. A database of human segmented natural images and its "
     "application to evaluating segmentation algorithms and measuring ecological statistics. "
