@@ -130,7 +130,7 @@ class H5PatchDataset(_PairDataset):
         handle, seed = Handle.open(request), whole_number("seed", seed, 0)
         reader = handle.reader()
         if random_crop is None:
-            random_crop = all(map(_was_built_to_crop, reader.members()))
+            random_crop = reader.built_to_crop()
         if reader.live:
             opencv()  # A missing extra should be named now, and not by a worker.
         pairs = Pairs(handle, len(reader), None, seed, bool(random_crop), bool(flips), reader.live)
@@ -182,10 +182,6 @@ class H5PatchDataset(_PairDataset):
     def _track_epochs(self) -> None:
         if self._pairs.random or self._finish.takes_generator:
             self._epochs.track(len(self._pairs.reader))
-
-
-def _was_built_to_crop(reader: Reader) -> bool:
-    return reader.planes is not None and reader.planes.recipe.random_crop
 
 
 class H5EvalDataset(_PairDataset):

@@ -183,6 +183,10 @@ class Reader(ABC):
         if self.has_checksums and (problems := list(self.problems())):
             raise SRDataError(f"{self.path} is damaged; rebuild it.{bullets(problems)}")
 
+    def built_to_crop(self) -> bool:
+        """Whether every file's preset asks for random crops."""
+        return all(m.planes is not None and m.planes.recipe.random_crop for m in self.members())
+
     def members(self) -> list["Reader"]:
         """Return a reader for each file."""
         return [self]

@@ -61,13 +61,12 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
     """Return what must be the same for a run to resume. A transform cannot be part of it."""
     pairs = pairs_of(dataset)
     reader, request = pairs.reader, pairs.handle.request
-    built_to_crop = all(m.planes and m.planes.recipe.random_crop for m in reader.members())
     changes = {
         "sources": pairs.stretches is not None and sorted(pairs.sources()),
         "patch_size": request.patch_size,
         "stride": request.stride,
         "flips": pairs.flips,
-        "random_crop": pairs.random_crop != built_to_crop,
+        "random_crop": pairs.random_crop != reader.built_to_crop(),
         "seed": pairs.random and pairs.seed != seed and [pairs.seed],
     }
     if not any(changes.values()):  # It serves what its path would, and so has the file's own ID.
