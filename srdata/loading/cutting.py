@@ -10,7 +10,7 @@ import torch
 from srdata.base.parallel import PIXELS_IN_FLIGHT, Workers
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
-from srdata.loading.ranks import cores_of_this_rank
+from srdata.loading.ranks import threads_for_cutting
 from srdata.pixels.levels import Array
 from srdata.store.reader import Jitter, Pair
 
@@ -18,7 +18,6 @@ from srdata.store.reader import Jitter, Pair
 # A small cut stays in the CPU's cache, and a large one repays the cost of waking a thread.
 _VALUES_IN_A_CUT, _VALUES_ON_A_THREAD = 1 << 19, 1 << 21
 _BYTES_FOR_A_VALUE = 32  # Of a window, so that floats cut ahead take an eighth as much again.
-_MOST_JOBS = 8  # Beyond this, memory is the limit.
 _SLOW_READER = 4  # It takes this many times as long over a batch as cutting one does.
 
 
@@ -33,7 +32,7 @@ class OnCpu:
             PIXELS_IN_FLIGHT, memory // _BYTES_FOR_A_VALUE if memory else math.inf
         )
         self._pairs, self._always = pairs, jobs is not None
-        self._jobs = jobs or min(_MOST_JOBS, cores_of_this_rank())
+        self._jobs = jobs or threads_for_cutting()
         self._values = sum(map(math.prod, pairs.reader.shapes(0)))
         self._cut_seconds, self._wanted = 0.0, self._always
 

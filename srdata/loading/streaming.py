@@ -11,7 +11,7 @@ import torch
 from srdata.base.parallel import ordered_map
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
-from srdata.loading.ranks import cores_of_this_rank
+from srdata.loading.ranks import threads_for_cutting
 from srdata.loading.stored import Finisher, carried, cuts_of, in_batches, stored_planes
 from srdata.pixels.levels import Array
 from srdata.store.compact.lines import Lines
@@ -19,7 +19,6 @@ from srdata.store.joined import JoinedReader
 from srdata.store.reader import Jitter
 
 _VALUES_IN_A_CUT = 1 << 23
-_MOST_JOBS = 8  # Beyond this, memory is the limit.
 
 
 class StreamedPlanes:
@@ -30,7 +29,7 @@ class StreamedPlanes:
 
     def __init__(self, pairs: Pairs, device: torch.device, jobs: int | None) -> None:
         self._pairs, self._device, self._finish = pairs, device, Finisher(device)
-        self._jobs = jobs or min(_MOST_JOBS, cores_of_this_rank())
+        self._jobs = jobs or threads_for_cutting()
 
     def batches(self, indices: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
         pinned, shapes = self._device.type == "cuda", self._pairs.reader.shapes(0)

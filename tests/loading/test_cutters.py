@@ -111,7 +111,7 @@ def test_a_slow_reader_keeps_the_cores_unless_jobs_is_given(
 
     dataset = H5PatchDataset(patch_file)
     monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 1)
-    monkeypatch.setattr(cutting, "cores_of_this_rank", lambda: 4)
+    monkeypatch.setattr(cutting, "threads_for_cutting", lambda: 4)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(CompactReader, "batch", timed_batch)
     for _ in PatchLoader(dataset, 16, jobs=jobs):
