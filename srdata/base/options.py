@@ -42,6 +42,13 @@ def as_list(value: object) -> list[Any]:
     return list(value) if many else [value]  # type: ignore[call-overload]
 
 
+def as_several(value: object) -> list[Any]:
+    """Return none, one or several. A network may have items, so several is a list or a tuple."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
 def as_paths(paths: Paths, name: str) -> list[str]:
     """Return one path or several as a list of strings."""
     items = as_list(paths)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from srdata.base.options import PathLike, as_list, as_paths, as_scale
+from srdata.base.options import PathLike, as_list, as_paths, as_scale, as_several
 from srdata.base.wording import count, few
 from srdata.errors import OptionError
 from srdata.pixels.enlarger import Enlarger, Running
@@ -40,7 +40,7 @@ Entrant: TypeAlias = Enlarger | Folder
 
 def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
     """Models and weights go together in order. A single model takes each of the weights."""
-    models, weights, folders = map(_several, (models, weights, folders))
+    models, weights, folders = map(as_several, (models, weights, folders))
     if models and all(isinstance(each, Given) for each in models):
         return list(models)
     if len(models) < 2 and weights:
@@ -54,11 +54,6 @@ def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
     if Given() in networks:
         raise OptionError("One method has neither a model nor weights. Leave out its None.")
     return [*networks, *(Given(results_dir=folder) for folder in folders)]
-
-
-def _several(value: object) -> list[Any]:
-    """A module such as nn.Sequential has items too, so only a list or a tuple is several."""
-    return list(value) if isinstance(value, (list, tuple)) else [] if value is None else [value]
 
 
 class _Part(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from srdata.base.options import as_several
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array
@@ -48,9 +49,8 @@ class Metric:
 def choose_metrics(given: Metrics | None) -> list[Metric]:
     if isinstance(given, Mapping):
         return [Metric(str(name), _function(each)) for name, each in given.items()]
-    several: Any = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
     metrics: dict[str, Metric] = {}
-    for each in several:
+    for each in as_several(given):
         name = each.rpartition(":")[2] if isinstance(each, str) else getattr(each, "__name__", None)
         name = name or type(each).__name__
         name += f" ({len(metrics) + 1})" * (name in (*metrics, "psnr", "ssim"))
