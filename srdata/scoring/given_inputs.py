@@ -56,11 +56,14 @@ def _plan(path: str, lr_dir: str, scale: int, reading: Reading) -> Plan:
     if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.
         gathered = replace(gathered, spare=[])
     recipe, _ = make_recipe("edsr", scale, {"eval": True}, paired=True)
-    plans = [
-        make_plan(gathered, Builder(each, reading.decoder), None, 1, may_deepen=False)
-        for each in (recipe, replace(recipe, upsampled=True))
-    ]
-    plan = min(plans, key=lambda plan: sum(bool(job.cause) for job in plan.jobs))
+
+    def planned(upsampled: bool) -> Plan:
+        builder = Builder(replace(recipe, upsampled=upsampled), reading.decoder)
+        return make_plan(gathered, builder, None, 1, may_deepen=False)
+
+    plan = planned(upsampled=False)
+    if _misfits(plan):
+        plan = min(plan, planned(upsampled=True), key=_misfits)
     if bad := [f"{job.source.name}: {job.cause}" for job in plan.jobs if job.cause] + plan.unpaired:
         raise SRDataError(
             f"{lr_dir} must hold one LR image at x{scale} for each image of {path}. Fix these, or "
@@ -69,3 +72,7 @@ def _plan(path: str, lr_dir: str, scale: int, reading: Reading) -> Plan:
     for message in plan.warnings:
         warn(message)
     return plan
+
+
+def _misfits(plan: Plan) -> int:
+    return sum(bool(job.cause) for job in plan.jobs)
