@@ -11,6 +11,9 @@ from srdata.errors import OptionError
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+#: The most channels in an image. Imaging spectrometers have up to about 430.
+MAX_BANDS = 512
+
 
 def whole_number(name: str, value: object, low: int, high: int = 2**63 - 1) -> int:
     """Return ``value`` as an int if it is a whole number from ``low`` to ``high``."""

@@ -27,6 +27,7 @@ class Raster:
     profile: bytes | None = None
     animated: bool = False
     bands: int = 0  #: How many the file holds, where that may be more than ``samples`` has.
+    nodata: float | None = None  #: The value with which the file says that it marks holes.
 
 
 @dataclass(frozen=True)
