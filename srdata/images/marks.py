@@ -5,6 +5,7 @@ The mark holds a checksum of the file, since editors keep the metadata of what t
 
 import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,10 +14,15 @@ from PIL import ExifTags, Image, PngImagePlugin
 _NAME = "srdata upscale "
 _BLANK = _NAME + "00000000"
 _MARK = re.compile(_NAME.encode() + rb"([0-9a-f]{8})")
+_PIECE = 1 << 20
+#: What is appended to formats that have no place for text, and whose readers stop at the last
+#: pixel. For gzip it is a member that holds nothing but a comment.
+_TRAILERS = dict.fromkeys(("BMP", "NPY", "NIFTI"), _BLANK.encode())
+_TRAILERS["GZIP"] = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff%s\0\x03\0%s" % (_BLANK.encode(), bytes(8))
 
 
 def blank_mark(kind: str) -> dict[str, Any]:
-    """Return the options with which Pillow saves a mark for ``seal`` to fill in."""
+    """Return the options with which Pillow or tifffile saves a mark for ``seal`` to fill in."""
     text, exif = PngImagePlugin.PngInfo(), Image.Exif()
     text.add_text("Software", _BLANK)
     exif[ExifTags.Base.Software] = _BLANK
@@ -31,29 +37,44 @@ def blank_mark(kind: str) -> dict[str, Any]:
 
 def seal(file: BinaryIO, kind: str) -> None:
     """Fill in the mark of the image that was just saved to ``file``."""
-    if kind == "BMP":  # It has no place for text, and readers stop at the last pixel.
-        file.seek(0, 2)
-        file.write(_BLANK.encode())
-    file.seek(0)
-    contents = file.read()
-    start = contents.index(_BLANK.encode())
-    mark = _NAME.encode() + _checksum(contents, start + len(_NAME))
-    file.seek(start)
-    file.write(mark)
+    start = 0
+    if kind in _TRAILERS:
+        start = file.seek(0, 2)
+        file.write(_TRAILERS[kind])
+    at = next(at for at, digits in _marks(file, start) if digits == b"00000000")
+    digits = _checksum(file, at)
+    file.seek(at)
+    file.write(digits)
     if kind == "PNG":
-        file.write(zlib.crc32(b"tEXtSoftware\0" + mark).to_bytes(4, "big"))
+        file.write(zlib.crc32(b"tEXtSoftware\0" + _NAME.encode() + digits).to_bytes(4, "big"))
 
 
 def is_our_result(path: Path) -> bool:
     """Whether ``path`` was sealed, and has not changed since."""
     try:
-        contents = path.read_bytes()
+        with open(path, "rb") as file:
+            return any(digits == _checksum(file, at) for at, digits in _marks(file, 0))
     except OSError:
         return False
-    return any(m[1] == _checksum(contents, m.start(1)) for m in _MARK.finditer(contents))
 
 
-def _checksum(contents: bytes, digits: int) -> bytes:
+def _marks(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes]]:
+    """Yield the place and the digits of each mark from ``start`` on."""
+    while True:
+        file.seek(start)
+        piece = file.read(_PIECE + len(_BLANK) - 1)  # A mark may begin at its last byte.
+        for found in _MARK.finditer(piece):
+            yield start + found.start(1), found[1]
+        if len(piece) <= _PIECE:
+            return
+        start += _PIECE
+
+
+def _checksum(file: BinaryIO, digits: int) -> bytes:
     """Leave out the mark's eight ``digits``, and the four bytes of PNG's own CRC after them."""
-    view = memoryview(contents)
-    return b"%08x" % zlib.crc32(view[digits + 12 :], zlib.crc32(view[:digits]))
+    checksum, size = 0, file.seek(0, 2)
+    for start, end in ((0, digits), (digits + 12, size)):
+        file.seek(start)
+        for at in range(start, end, _PIECE):
+            checksum = zlib.crc32(file.read(min(_PIECE, end - at)), checksum)
+    return b"%08x" % checksum
