@@ -28,6 +28,8 @@ class Raster:
     animated: bool = False
     bands: int = 0  #: How many the file holds, where that may be more than ``samples`` has.
     nodata: float | None = None  #: The value with which the file says that it marks holes.
+    #: Whether the file marks the band after the colours as alpha. With None, any such band is.
+    has_alpha: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,118 @@
+"""A TIFF as a stack: GeoTIFF, ImageJ, OME, or plain pages."""
+
+import bisect
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Literal
+
+from srdata.images.orientation import xmp_orientation
+from srdata.images.raster import Raster, Unreadable
+from srdata.images.source import Source
+from srdata.images.stacks.arrangement import Arrangement
+from srdata.images.stacks.stack import Asked, Frame, Stack
+from srdata.images.stacks.tiff_file import Tiff, nodata_of
+from srdata.images.stacks.tiff_series import Series, find_series, series_axes
+from srdata.images.stacks.volume import Volume, read_values
+from srdata.pixels.levels import Array
+
+_JPEG = (6, 7, 33007, 34892)
+
+
+class TiffStack(Stack):
+    def __init__(self, source: Source, asked: Asked) -> None:
+        self.suffix = ".tiff" if source.name.lower().endswith(".tiff") else ".tif"
+        self._tiff = Tiff(source, asked.max_values)
+        with self._tiff.opened():
+            self._series = find_series(self._tiff)
+            first = self._series[0].first
+            self._nodata = nodata_of(first)
+            self.georeferenced = any(code in first.tags for code in (33922, 34264, 50844))
+        loose = len(self._series) > 1 and all(s.names == "YX" for s in self._series)
+        if loose and self._series[0].kind == "pages" and asked.axes == "CYX":
+            raise Unreadable(
+                "its pages differ in size or type, so they cannot be the bands that --axes CYX "
+                "asks for. Pass --all-frames instead, or export the bands at one size."
+            )
+        self._volumes = [_volume(series, asked) for series in self._series]
+        self._starts = [0, *accumulate(volume.arrangement.count for volume in self._volumes)]
+        self.frames = [
+            frame
+            for volume in self._volumes
+            for frame in [Frame(*volume.arrangement.frame_shape, volume.dtype)]
+            * volume.arrangement.count
+        ]
+
+    def raster(self, index: int) -> Raster:
+        part = self._part_of(index)
+        series, volume = self._series[part], self._volumes[part]
+        with self._tiff.opened(often=len(self.frames) > 1) as file:
+
+            def read_pages(numbers: Sequence[int], pages: Array) -> None:
+                for number, out in zip(numbers, pages, strict=True):
+                    if series.page:
+                        page = series.page(number)
+                        self._tiff.read_page(page, self._nodata_of(page.keyframe), out)
+                    else:
+                        stored = out.dtype.newbyteorder(self._tiff.parsed.byteorder)
+                        offset = series.first.dataoffsets[0] + number * out.nbytes
+                        read_values(file, offset, stored, out)
+
+            samples = volume.frame(index - self._starts[part], read_pages)
+            return self._described(samples, self._page_of(index))
+
+    def _part_of(self, index: int) -> int:
+        return bisect.bisect_right(self._starts, range(len(self.frames))[index]) - 1
+
+    def _page_of(self, index: int) -> Any:
+        """Return the page whose tags apply to a frame."""
+        part = self._part_of(index)
+        series, count = self._series[part], self._volumes[part].arrangement.count
+        if series.page and series.kind == "pages" and series.page_count == count:
+            return series.page(index - self._starts[part])
+        return series.first
+
+    def _nodata_of(self, page: Any) -> float | None:
+        own = nodata_of(page)
+        return self._nodata if own is None else own
+
+    def _described(self, samples: Array, page: Any) -> Raster:
+        bits, bands = page.bitspersample, samples.shape[2]
+        whole_pixels = bands == page.samplesperpixel
+        extras = [int(kind) for kind in page.extrasamples] if whole_pixels else []
+        odd_depth = samples.dtype.kind in "bu" and bits not in (8, 16, 32, 64)
+        return Raster(
+            samples,
+            _model(page) if whole_pixels else "grey",
+            white=2**bits - 1 if odd_depth else None,
+            premultiplied=extras[:1] == [1],
+            inverted=page.photometric == 0,
+            orientation=int(page.tags.valueof(274) or xmp_orientation(page.tags.valueof(700, b""))),
+            profile=page.tags.valueof(34675),
+            animated=len(self.frames) > 1,
+            bands=bands,
+            nodata=self._nodata_of(page),
+            has_alpha=extras[:1] in ([1], [2]),
+        )
+
+    def _arrangement(self, chosen: Sequence[int]) -> Arrangement:
+        parts = {self._part_of(index) for index in chosen}
+        arrangement = self._volumes[min(parts)].arrangement
+        if len(parts) == 1:
+            return arrangement
+        axes = arrangement.axes.replace("Z", "")
+        sizes = (
+            n for n, axis in zip(arrangement.shape, arrangement.axes, strict=True) if axis != "Z"
+        )
+        return Arrangement((len(chosen), *sizes), "Z" + axes)
+
+
+def _volume(series: Series, asked: Asked) -> Volume:
+    arrangement = Arrangement(series.shape, series_axes(series, asked))
+    return Volume(arrangement, series.first.dtype, series.page_dims, asked.max_values)
+
+
+def _model(page: Any) -> Literal["grey", "rgb", "cmyk"]:
+    decodes_to_rgb = page.photometric == 6 and page.compression in _JPEG and page.planarconfig == 1
+    if page.samplesperpixel >= 3 and (page.photometric == 2 or decodes_to_rgb):
+        return "rgb"
+    return "cmyk" if page.photometric == 5 and page.samplesperpixel >= 4 else "grey"

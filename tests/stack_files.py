@@ -1,0 +1,20 @@
+"""Opening the TIFF, .npy and NIfTI files that tests make."""
+
+import numpy as np
+
+from srdata.images.source import Source
+from srdata.images.stacks.opening import open_stack
+from srdata.images.stacks.stack import Asked
+
+
+def values(*shape):
+    return np.random.default_rng(0).integers(1, 4000, shape, np.uint16)
+
+
+def opened(source, axes=None, all_frames=False, keeps_bands=False, max_values=10**9):
+    source = Source(source, source) if isinstance(source, str) else source
+    return open_stack(source, Asked(axes, all_frames, keeps_bands, max_values))
+
+
+def frames_of(stack):
+    return [stack.raster(index).samples for index in range(len(stack.frames))]
