@@ -1,21 +1,27 @@
 """A TIFF as a stack: GeoTIFF, ImageJ, OME, or plain pages."""
 
 import bisect
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
+from typing import Any, BinaryIO
 
-from srdata.images.orientation import xmp_orientation
 from srdata.images.raster import Raster, Unreadable
 from srdata.images.source import Source
-from srdata.images.stacks.arrangement import Arrangement
+from srdata.images.stacks.arrangement import Arrangement, Fill
+from srdata.images.stacks.descriptions import descriptions
+from srdata.images.stacks.georeferencing import is_georeferenced
 from srdata.images.stacks.stack import Asked, Frame, Stack
 from srdata.images.stacks.tiff_file import Tiff, nodata_of
 from srdata.images.stacks.tiff_series import Series, find_series, series_axes
+from srdata.images.stacks.tiff_tags import (
+    enlarged_options,
+    model_of_page,
+    orientation_of_page,
+    profile_of_page,
+)
+from srdata.images.stacks.tiff_writing import TIFF_SUFFIXES, Run, write_tiff
 from srdata.images.stacks.volume import Volume, read_values
 from srdata.pixels.levels import Array
-
-_JPEG = (6, 7, 33007, 34892)
 
 
 class TiffStack(Stack):
@@ -26,7 +32,7 @@ class TiffStack(Stack):
             self._series = find_series(self._tiff)
             first = self._series[0].first
             self._nodata = nodata_of(first)
-            self.georeferenced = any(code in first.tags for code in (33922, 34264, 50844))
+            self.georeferenced = is_georeferenced(first)
         loose = len(self._series) > 1 and all(s.names == "YX" for s in self._series)
         if loose and self._series[0].kind == "pages" and asked.axes == "CYX":
             raise Unreadable(
@@ -66,10 +72,16 @@ class TiffStack(Stack):
     def _page_of(self, index: int) -> Any:
         """Return the page whose tags apply to a frame."""
         part = self._part_of(index)
-        series, count = self._series[part], self._volumes[part].arrangement.count
-        if series.page and series.kind == "pages" and series.page_count == count:
+        series = self._series[part]
+        if series.page and self._has_separate_pages(part):
             return series.page(index - self._starts[part])
         return series.first
+
+    def _has_separate_pages(self, part: int) -> bool:
+        """Whether each frame is a page that nothing ties to the others, with tags of its own."""
+        series, arrangement = self._series[part], self._volumes[part].arrangement
+        a_page_each = arrangement.axes[0] == "Z" and arrangement.count == series.page_count
+        return series.kind == "pages" and a_page_each
 
     def _nodata_of(self, page: Any) -> float | None:
         own = nodata_of(page)
@@ -82,12 +94,12 @@ class TiffStack(Stack):
         odd_depth = samples.dtype.kind in "bu" and bits not in (8, 16, 32, 64)
         return Raster(
             samples,
-            _model(page) if whole_pixels else "grey",
+            model_of_page(page) if whole_pixels else "grey",
             white=2**bits - 1 if odd_depth else None,
             premultiplied=extras[:1] == [1],
             inverted=page.photometric == 0,
-            orientation=int(page.tags.valueof(274) or xmp_orientation(page.tags.valueof(700, b""))),
-            profile=page.tags.valueof(34675),
+            orientation=orientation_of_page(page),
+            profile=profile_of_page(page),
             animated=len(self.frames) > 1,
             bands=bands,
             nodata=self._nodata_of(page),
@@ -105,14 +117,36 @@ class TiffStack(Stack):
         )
         return Arrangement((len(chosen), *sizes), "Z" + axes)
 
+    def _write(
+        self, file: BinaryIO, suffix: str, scale: int, fill: Fill, chosen: Sequence[int]
+    ) -> None:
+        if suffix not in TIFF_SUFFIXES:
+            return super()._write(file, suffix, scale, fill, chosen)
+        groups = list(self._groups(chosen))
+        with self._tiff.opened():
+            runs = [self._run(part, scale, fill, indices) for part, indices in groups]
+            shapes = [run.arrangement.shape for run in runs]
+            parts = list(zip((self._series[part] for part, _ in groups), shapes, strict=True))
+            texts = descriptions(self._tiff.parsed, parts, scale)
+        for run, text in zip(runs, texts, strict=True):
+            run.options["description"] = text
+        write_tiff(file, runs)
+
+    def _groups(self, chosen: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+        """Yield the frames that are written with one set of tags, after their part."""
+        for part, indices in groupby(chosen, self._part_of):
+            if self._has_separate_pages(part):
+                yield from ((part, [index]) for index in indices)
+            else:
+                yield part, list(indices)
+
+    def _run(self, part: int, scale: int, fill: Fill, indices: Sequence[int]) -> Run:
+        series, volume, page = self._series[part], self._volumes[part], self._page_of(indices[0])
+        arrangement = volume.arrangement.enlarged(scale, len(indices))
+        options = enlarged_options(page, scale, self._nodata_of(page))
+        return Run(arrangement, volume.dtype, series.page_dims, lambda n: fill(indices[n]), options)
+
 
 def _volume(series: Series, asked: Asked) -> Volume:
     arrangement = Arrangement(series.shape, series_axes(series, asked))
     return Volume(arrangement, series.first.dtype, series.page_dims, asked.max_values)
-
-
-def _model(page: Any) -> Literal["grey", "rgb", "cmyk"]:
-    decodes_to_rgb = page.photometric == 6 and page.compression in _JPEG and page.planarconfig == 1
-    if page.samplesperpixel >= 3 and (page.photometric == 2 or decodes_to_rgb):
-        return "rgb"
-    return "cmyk" if page.photometric == 5 and page.samplesperpixel >= 4 else "grey"

@@ -28,7 +28,8 @@ class Series:
     #: Finds a page by its number. It is None if all follow the first, without directories.
     page: Callable[[int], Any] | None
     kind: str = "pages"
-    metadata: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)  #: What else tifffile recorded.
+    number: int = 0  #: Its place among the images that a microscope describes.
 
     @property
     def page_dims(self) -> int:
@@ -108,7 +109,7 @@ def _described(tiff: Tiff, pages: int) -> list[Series]:
     parsed, found = tiff.parsed, []
     if not any(getattr(parsed, f"is_{kind}") for kind in _DESCRIBED):
         return []
-    for series in parsed.series:
+    for number, series in enumerate(parsed.series):
         first = series.keyframe
         if series.kind not in _DESCRIBED or _is_companion(first):
             continue
@@ -117,12 +118,12 @@ def _described(tiff: Tiff, pages: int) -> list[Series]:
             return []
         wanted = math.prod(shape) // first.size
         if series.is_truncated:
-            found.append(Series(shape, names, first, None, series.kind))
+            found.append(Series(shape, names, first, None, series.kind, number=number))
             continue
         held = [page for page in series if page is not None] if wanted <= pages else []
         if len(held) < wanted:
             raise _short_of(wanted)
-        found.append(Series(shape, names, first, held.__getitem__, series.kind))
+        found.append(Series(shape, names, first, held.__getitem__, series.kind, number=number))
     if not found and (wanted := (parsed.imagej_metadata or {}).get("images", 1)) > pages:
         raise _short_of(wanted)
     return found

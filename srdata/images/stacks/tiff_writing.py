@@ -89,7 +89,7 @@ def plain_run(
         "extratags": nodata_tags(nodata),
     }
     if frames:
-        options["description"] = shaped_description(shape, "Z".rjust(len(frames), "T") + names)
+        options["description"] = shaped_description(shape, "Z".rjust(len(frames), "T") + names, {})
     if dtype.kind == "b" and bands > 1:  # tifffile writes single bits only for one sample.
         dtype = np.dtype(np.uint8)
     paged = Arrangement(shape, "Z" * len(frames) + "YXC"[: len(page)])
@@ -103,6 +103,6 @@ def nodata_tags(nodata: float | None) -> list[Tag]:
     return [(NODATA_TAG, 2, 0, text, False)]
 
 
-def shaped_description(shape: Sequence[int], names: str | None, **more: Any) -> str:
+def shaped_description(shape: Sequence[int], names: str | None, more: dict[str, Any]) -> str:
     """Return tifffile's own way to record an array's shape."""
     return json.dumps(more | {"shape": list(shape)} | ({"axes": names} if names else {}))

@@ -9,6 +9,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 from PIL import Image
 from stack_files import frames_of, opened, values
@@ -160,6 +161,33 @@ def test_pages_may_differ_and_thumbnails_and_masks_are_no_frames():
     np.testing.assert_array_equal(second.samples, colour)
     assert np.isnan(first.nodata)
     assert [(r.model, r.has_alpha) for r in (first, second)] == [("grey", False), ("rgb", True)]
+
+
+def gdal_file(**profile):
+    place = rasterio.Affine(10, 0, 0, 0, -10, 0)
+    return rasterio.open("a.tif", "w", height=64, width=64, transform=place, **profile)
+
+
+@pytest.mark.parametrize("nodata", [None, float(np.finfo("f4").min)])
+def test_tiles_that_were_never_written_are_holes_or_refused(nodata):
+    tiles = {"tiled": True, "blockxsize": 32, "blockysize": 32, "sparse_ok": True}
+    with gdal_file(count=1, dtype="float32", nodata=nodata, **tiles) as file:
+        file.write(np.ones((32, 32), "f4"), 1, window=((0, 32), (0, 32)))
+    if nodata is None:
+        with pytest.raises(Unreadable, match="never written"):
+            opened("a.tif").raster(0)
+    else:
+        raster = opened("a.tif").raster(0)
+        assert (raster.samples[0, 0], raster.samples[40, 40], raster.nodata) == (1, nodata, nodata)
+
+
+def test_an_odd_depth_sets_white_and_overviews_are_no_frames():
+    with gdal_file(count=2, dtype="uint16", nbits=12) as file:
+        file.write(values(2, 64, 64))
+        file.build_overviews([2, 4])
+    stack = opened("a.tif")
+    np.testing.assert_array_equal(frames_of(stack), [np.dstack(values(2, 64, 64))])
+    assert stack.raster(0).white == 4095
 
 
 def test_an_ome_file_of_a_set_gives_only_its_own_pages():
