@@ -190,7 +190,7 @@ def _squeezed(shape: Sequence[int], names: str) -> tuple[tuple[int, ...], str]:
 def _page_dims(shape: Sequence[int], page: Any) -> int:
     """Return how many of the last axes of ``shape`` make up ``page``, or 0 if none do."""
     sides = [size for size in page.shape if size != 1]
-    for dims in range(2, len(shape) + 1):
+    for dims in range(len(page.shape), len(shape) + 1):
         if [size for size in shape[-dims:] if size != 1] == sides:
             return dims
     return 0

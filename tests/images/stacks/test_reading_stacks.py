@@ -1,6 +1,7 @@
 """Frames come out as the field's own libraries wrote them, or are refused."""
 
 import gzip
+import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
@@ -14,7 +15,7 @@ import tifffile
 from PIL import Image
 from stack_files import frames_of, opened, values
 
-from srdata.errors import OptionError
+from srdata.errors import MissingExtraError, OptionError
 from srdata.images.raster import Unreadable
 from srdata.images.source import Source
 from srdata.images.stacks.axes import parse_axes
@@ -161,6 +162,15 @@ def test_pages_may_differ_and_thumbnails_and_masks_are_no_frames():
     np.testing.assert_array_equal(second.samples, colour)
     assert np.isnan(first.nodata)
     assert [(r.model, r.has_alpha) for r in (first, second)] == [("grey", False), ("rgb", True)]
+
+
+def test_imagecodecs_is_needed_only_for_its_compressions(monkeypatch):
+    tifffile.imwrite("a.tif", values(7, 6), compression="zlib")
+    tifffile.imwrite("b.tif", values(7, 6), compression="lzw")
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    np.testing.assert_array_equal(frames_of(opened("a.tif")), [values(7, 6, 1)])
+    with pytest.raises(MissingExtraError, match="formats"):
+        opened("b.tif")
 
 
 def gdal_file(**profile):

@@ -196,6 +196,7 @@ def test_each_image_of_an_ome_file_is_kept(frames):
         ((16, 16, 4), {"photometric": "rgb", "extrasamples": [2]}),
         ((16, 16, 4), {"photometric": "rgb", "extrasamples": [0]}),
         ((16, 16, 4), {"photometric": "separated"}),
+        ((1, 16, 3), {"photometric": "rgb", "compression": "lzw"}),
         ((16, 16, 3), {"photometric": "rgb", "compression": "jpeg"}),
         ((2, 3, 16, 16), {"photometric": "rgb", "planarconfig": "separate"}),
         ((16, 16), {"photometric": "miniswhite", "extratags": [(274, 3, 1, 6)]}),
