@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,52 +15,134 @@ from srdata.pixels.levels import Array, data_range_of
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
 _WINDOW /= _WINDOW.sum()
 _STRIP_VALUES = 1 << 18
+_ALL_HOLES = "The holes in the reference leave nothing to score."
 
 
-def psnr(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
+def psnr(
+    image: Any,
+    reference: Any,
+    *,
+    data_range: float | None = None,
+    shave: int = 0,
+    skip_holes: bool = False,
+) -> float:
     """Return 10 log10(data_range^2 / MSE) in dB, or infinity for equal images.
 
     Both have one shape: (H, W), an array (H, W, C), a tensor (C, H, W), or a batch (N, C, H, W),
-    which gives the mean over its images. Up to four channels are recognised at either end.
-    ``data_range`` is the value of white; by default it is 255 for
+    which gives the mean over its images. There may be any number of channels, and up to four are
+    recognised at either end. ``data_range`` is the value of white; by default it is 255 for
     uint8, 65535 for uint16, and 1 or 255 for floats, by the largest value in ``reference``.
     ``shave`` pixels on each side are left out. Nothing is rounded or converted to Y.
+
+    With ``skip_holes``, a pixel that is NaN in any channel of ``reference`` is left out of all
+    channels, whatever ``image`` holds there. So is an image of a batch that has no pixel left.
 
     >>> round(psnr(np.zeros((4, 4)), np.full((4, 4), 0.1)), 6)
     20.0
     """
-    a, b, white = _as_batches(image, reference, data_range, shave, smallest=1)
-    errors = [fmean(map(_mean_square, x, y)) for x, y in zip(a, b, strict=True)]
-    return float(np.mean([10 * math.log10(white**2 / e) if e else math.inf for e in errors]))
+    a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, smallest=1)
+    errors = [fmean(_mean_squares(x, y, skip_holes)) for x, y in zip(a, b, strict=True)]
+    scores = [10 * math.log10(white**2 / e) if e else math.inf for e in errors]
+    return float(np.mean(_scored(scores)))
 
 
-def ssim(image: Any, reference: Any, *, data_range: float | None = None, shave: int = 0) -> float:
+def ssim(
+    image: Any,
+    reference: Any,
+    *,
+    data_range: float | None = None,
+    shave: int = 0,
+    skip_holes: bool = False,
+) -> float:
     """Return the structural similarity of Wang et al. (IEEE Trans. Image Proc. 13(4), 2004).
 
     The window is an 11x11 Gaussian of sigma 1.5, over the valid region, with no downsampling.
-    Channels and images are averaged. The arguments are those of ``psnr``.
+    Channels and images are averaged. The arguments are those of ``psnr``; ``skip_holes`` leaves
+    out every window that touches a hole.
     """
-    a, b, white = _as_batches(image, reference, data_range, shave, smallest=len(_WINDOW))
-    planes = (pair for x, y in zip(a, b, strict=True) for pair in zip(x, y, strict=True))
-    return fmean(_plane_ssim(x, y, white) for x, y in planes)
+    a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, len(_WINDOW))
+    pairs = zip(a, b, strict=True)
+    return fmean(_scored([s for x, y in pairs for s in _similarities(x, y, white, skip_holes)]))
 
 
-def _strips(x: Array, y: Array, overlap: int = 0) -> Iterator[tuple[Array, Array]]:
-    """Yield both planes as float64, a few rows at a time, so that no whole copy is made."""
-    rows = max(_STRIP_VALUES // x.shape[1], 4 * overlap, 1)
-    for top in range(0, len(x) - overlap, rows):
-        strip = slice(top, top + rows + overlap)
-        yield x[strip].astype(np.float64), y[strip].astype(np.float64)
+def band_errors(image: Array, reference: Array) -> Array:
+    """Return each band's mean squared error, as float64, for arrays (H, W) or (H, W, C).
+
+    A pixel that is NaN in any band of ``reference`` is left out. With none left, all are NaN.
+    """
+    return np.array(_mean_squares(_bands(image), _bands(reference), skip_holes=True))
 
 
-def _mean_square(x: Array, y: Array) -> float:
-    return math.fsum(np.square(a - b).sum() for a, b in _strips(x, y)) / x.size
+def mean_ssim(image: Array, reference: Array, white: float) -> float:
+    """Return the SSIM of arrays as ``band_errors`` takes them, or NaN if no window is whole."""
+    if min(reference.shape[:2]) < len(_WINDOW):
+        return math.nan
+    return fmean(_similarities(_bands(image), _bands(reference), white, skip_holes=True))
 
 
-def _plane_ssim(x: Array, y: Array, white: float) -> float:
+def _bands(image: Array) -> Array:
+    return np.moveaxis(np.atleast_3d(image), 2, 0)
+
+
+def _scored(scores: list[float]) -> list[float]:
+    scored = [score for score in scores if not math.isnan(score)]
+    if not scored:
+        raise OptionError(_ALL_HOLES)
+    return scored
+
+
+class _Strip(NamedTuple):
+    """A few rows of two images (C, H, W), and the holes among them if there are any."""
+
+    image: Array
+    reference: Array
+    holes: Array | None
+
+    def bands(self) -> Iterator[tuple[Array, Array]]:
+        """Yield each band of both as float64, with zero in the holes."""
+        for x, y in zip(self.image, self.reference, strict=True):
+            a, b = x.astype(np.float64), y.astype(np.float64)
+            if self.holes is not None:
+                a[self.holes] = b[self.holes] = 0
+            yield a, b
+
+
+def _strips(x: Array, y: Array, skip_holes: bool, overlap: int = 0) -> Iterator[_Strip]:
+    """Yield both images a few rows at a time, so that no whole copy is made."""
+    _, height, width = x.shape
+    rows = max(_STRIP_VALUES // width, 4 * overlap, 1)
+    for top in range(0, height - overlap, rows):
+        a, b = (each[:, top : top + rows + overlap] for each in (x, y))
+        holes = np.isnan(b.min(axis=0)) if skip_holes else None
+        yield _Strip(a, b, holes if holes is not None and holes.any() else None)
+
+
+def _mean_squares(x: Array, y: Array, skip_holes: bool) -> list[float]:
+    sums, count = [], 0
+    for strip in _strips(x, y, skip_holes):
+        sums.append([np.square(a - b).sum() for a, b in strip.bands()])
+        count += strip.image[0].size if strip.holes is None else int((~strip.holes).sum())
+    return _band_means(sums, count)
+
+
+def _similarities(x: Array, y: Array, white: float, skip_holes: bool) -> list[float]:
     overlap = len(_WINDOW) - 1
-    total = math.fsum(_similarity(a / white, b / white).sum() for a, b in _strips(x, y, overlap))
-    return total / ((len(x) - overlap) * (len(x[0]) - overlap))
+    sums, count = [], 0
+    for strip in _strips(x, y, skip_holes, overlap):
+        maps = (_similarity(a / white, b / white) for a, b in strip.bands())
+        if strip.holes is None:
+            count += math.prod(side - overlap for side in strip.image.shape[1:])
+        else:
+            whole = _smooth(strip.holes.astype(np.float64)) == 0
+            maps = (each[whole] for each in maps)
+            count += int(whole.sum())
+        sums.append([each.sum() for each in maps])
+    return _band_means(sums, count)
+
+
+def _band_means(sums_by_strip: list[list[float]], count: int) -> list[float]:
+    bands = zip(*sums_by_strip, strict=True)
+    return [math.fsum(sums) / count if count else math.nan for sums in bands]
 
 
 def _similarity(x: Array, y: Array) -> Array:
@@ -79,7 +161,12 @@ def _smooth(plane: Array) -> Array:
 
 
 def _as_batches(
-    image: Any, reference: Any, data_range: float | None, shave: int, smallest: int
+    image: Any,
+    reference: Any,
+    data_range: float | None,
+    shave: int,
+    skip_holes: bool,
+    smallest: int,
 ) -> tuple[Array, Array, float]:
     a, b = as_array(image), as_array(reference)
     if a.shape != b.shape or not 2 <= a.ndim <= 4 or a.size == 0:
@@ -87,36 +174,63 @@ def _as_batches(
             f"The images have shapes {a.shape} and {b.shape}. They must share one shape: "
             "(H, W), (H, W, C), (C, H, W) or (N, C, H, W)."
         )
-    if not np.isfinite([a.min(), a.max(), b.min(), b.max()]).all():
-        raise OptionError("An image holds NaN or infinite values, so it has no score.")
-    white = data_range_of(b, data_range)
-    if data_range is None and a.dtype.kind == "u" and data_range_of(a, None) != white:
-        raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
-    if (
-        data_range is None
-        and a.dtype.kind == "f"
-        and (0 < a.max() <= 2 < b.mean() or (white == 1 and a.mean() > 16))
-    ):
-        raise OptionError(
-            f"The image reaches {a.max():g} but white is {white:g} in the reference. "
-            "Put both on one scale, or pass data_range=."
-        )
-    if _channels_last(image, reference, a.shape, matters=bool(shave) or smallest > 1):
+    has_holes = skip_holes and bool(np.isnan(b.min()))
+    if _channels_last(image, reference, a.shape, matters=bool(shave) or smallest > 1 or has_holes):
         a, b = np.moveaxis(a, -1, -3), np.moveaxis(b, -1, -3)
+    a, b = (np.expand_dims(each, tuple(range(4 - each.ndim))) for each in (a, b))
+    white = _white(a, b, data_range, has_holes)
     height, width = a.shape[-2:]
     if min(height, width) - 2 * whole_number("shave", shave, 0) < smallest:
         raise OptionError(
             f"An image of {width}x{height} less {shave} pixels on each side is too small to score: "
             f"{smallest} pixels must remain."
         )
-    a, b = (np.expand_dims(each, tuple(range(4 - each.ndim))) for each in (a, b))
     rows, columns = slice(shave, height - shave), slice(shave, width - shave)
     return a[..., rows, columns], b[..., rows, columns], white
+
+
+def _white(a: Array, b: Array, data_range: float | None, has_holes: bool) -> float:
+    """Return the value of white in two batches, which must be finite and on one scale."""
+    there = ~np.isnan(b.min(axis=1, keepdims=True)) if has_holes else np.True_
+    if not there.any():
+        raise OptionError(_ALL_HOLES)
+    ends_a, ends_b = _ends(a, there), _ends(b, there)
+    if not np.isfinite([*ends_a, *ends_b]).all():
+        hint = " If NaN marks holes in the reference, pass skip_holes=True."
+        raise OptionError(
+            "An image holds NaN or infinite values, so it has no score."
+            + (hint if np.isnan(ends_b).any() else "")
+        )
+    white = data_range_of(ends_b, data_range)
+    if data_range is not None:
+        return white
+    if a.dtype.kind == "u" and data_range_of(ends_a, None) != white:
+        raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
+    peak, counted = ends_a[1], there if has_holes else True
+    if a.dtype.kind == "f" and (
+        0 < peak <= 2 < b.mean(where=counted) or (white == 1 and a.mean(where=counted) > 16)
+    ):
+        raise OptionError(
+            f"The image reaches {peak:g} but white is {white:g} in the reference. "
+            "Put both on one scale, or pass data_range=."
+        )
+    return white
+
+
+def _ends(batch: Array, there: Array | np.bool_) -> Array:
+    """Return the least and the greatest value of the pixels that are there, in their own type."""
+    if there.all():
+        return np.array([batch.min(), batch.max()])
+    image, _, row, column = np.unravel_index(there.argmax(), there.shape)
+    first = batch[image, 0, row, column]
+    return np.array([end(batch, where=there, initial=first) for end in (np.min, np.max)])
 
 
 def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:
     if len(shape) == 2:
         return False
+    if len(shape) == 4 and is_tensor(image) and is_tensor(reference):
+        return bool(channels_come_last(shape[1:], tensor=True))
     # A batch of arrays is (N, C, H, W), as a batch of tensors is.
     first = (len(shape) == 4 or is_tensor(each) for each in (image, reference))
     answers = {channels_come_last(shape[-3:], tensor) for tensor in first}
