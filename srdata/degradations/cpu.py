@@ -4,8 +4,8 @@ A picture here is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in 
 """
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resample import resize_to
 
+_Step: TypeAlias = Callable[[Array, Drawn], Any]
+
 # Past this, filter2D turns to a transform in doubles, which is four times slower than in floats.
 _WIDEST_DIRECT_KERNEL = 11
 _LONGEST_JPEG_SIDE = 65_500
+_MOST_CHANNELS = 4  # All that every function of OpenCV takes. Its resize by area takes no more.
 
 
 @cache
@@ -34,7 +37,7 @@ def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
 
     Both are float32 (C, H, W), from 0 to 255.
     """
-    picture, label = to_255(np.atleast_3d(opencv().merge(list(hr)))), None
+    picture, label = to_255(_merged(list(hr))), None
     for step in program:
         picture = np.atleast_3d(_STEPS[step.name](picture, step))
         if step.name == "sharpen":
@@ -42,14 +45,39 @@ def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
     return _clipped(picture).transpose(2, 0, 1), label
 
 
+def _merged(planes: list[Array]) -> Array:
+    if len(planes) > _MOST_CHANNELS:
+        return np.dstack(planes)
+    return np.atleast_3d(opencv().merge(planes))
+
+
+def _few_channels_at_once(function: _Step) -> _Step:
+    """For a step that treats each channel alone."""
+
+    @wraps(function)
+    def in_groups(picture: Array, step: Drawn) -> Any:
+        if picture.shape[2] <= _MOST_CHANNELS:
+            return function(picture, step)
+        groups = np.split(picture, range(_MOST_CHANNELS, picture.shape[2], _MOST_CHANNELS), axis=2)
+        return np.dstack([function(np.ascontiguousarray(group), step) for group in groups])
+
+    return in_groups
+
+
 def _clipped(picture: Array) -> Array:
     return picture.clip(0, 255, out=picture)
 
 
+def _rows(picture: Array) -> Array:
+    """As one channel, for arithmetic on each value. OpenCV 5 wraps at most 128 channels."""
+    return picture.reshape(len(picture), -1)
+
+
 def _bytes(picture: Array) -> Array:
-    return np.atleast_3d(opencv().convertScaleAbs(picture.clip(0, 255)))
+    return np.reshape(opencv().convertScaleAbs(_rows(picture.clip(0, 255))), picture.shape)
 
 
+@_few_channels_at_once
 def _filter(picture: Array, step: Drawn) -> Any:
     cv2, kernel = opencv(), kernel_of(step)
     if is_separable(step):
@@ -74,6 +102,7 @@ def _filter_by_transform(picture: Array, kernel: Array) -> Any:
     return cv2.merge(planes)
 
 
+@_few_channels_at_once
 def _resize(picture: Array, step: Drawn) -> Any:
     cv2, (height, width), method = opencv(), step.values["size"], step.values["method"]
     if method == "matlab":
@@ -106,6 +135,8 @@ def _poisson(picture: Array, step: Drawn) -> Array:
     light = picture
     if step.values["grey"] and picture.shape[2] == 3:
         light = opencv().transform(picture, np.array([BRIGHTNESS]))
+    elif step.values["grey"] and picture.shape[2] > 1:
+        light = picture.mean(axis=2, keepdims=True)
     levels = _bytes(light)
     words = random_words(step.seed, levels.shape) >> 8
     words |= np.left_shift(levels, 8, dtype=np.uint16)
@@ -115,8 +146,8 @@ def _poisson(picture: Array, step: Drawn) -> Array:
 def _add(picture: Array, table: Array, words: Array, strength: float) -> Array:
     cv2, noise = opencv(), table.take(words, mode="wrap")  # The quickest mode; none needs it.
     if noise.shape != picture.shape:
-        noise = cv2.merge([noise] * picture.shape[2])
-    return _clipped(cv2.scaleAdd(noise, strength, picture))
+        noise = _merged([noise] * picture.shape[2])
+    return _clipped(cv2.scaleAdd(_rows(noise), strength, _rows(picture)).reshape(picture.shape))
 
 
 def _jpeg(picture: Array, step: Drawn) -> Array:
@@ -146,7 +177,7 @@ def _sharpen(picture: Array, step: Drawn) -> Array:
     return _clipped(picture + np.atleast_3d(_filter(edges, UNSHARP)) * (sharp - picture))
 
 
-_STEPS: dict[str, Callable[[Array, Drawn], Any]] = {
+_STEPS: dict[str, _Step] = {
     "blur": _filter,
     "sinc": _filter,
     "resize": _resize,

@@ -8,22 +8,23 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from srdata.base.options import PathLike, as_scale, whole_number
+from srdata.base.options import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.degradations import cpu, realesrgan_options
 from srdata.degradations.drawing import Drawn, draw
 from srdata.degradations.parsing import parse
 from srdata.degradations.program import Program, make_program, with_ending
-from srdata.degradations.vocabulary import GROUPS
+from srdata.degradations.vocabulary import GROUPS, JPEG_CHANNELS, Step
 from srdata.degradations.written import Written, from_file, from_python
 from srdata.errors import MissingExtraError, OptionError
-from srdata.pixels.axes import as_array, is_tensor
+from srdata.pixels.axes import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array
 
 Images = TypeVar("Images")
 
 BUILT_IN = ("realesrgan", "mild", "denoise", "jpeg")
+_CHANNELS_FIRST = "Put the channels before the height and width."
 _OVERSHOOT = 0.25  # An image that was itself resized may lie this far outside [0, 1].
 
 
@@ -62,7 +63,8 @@ class Degradation:
         """Return the LR of ``hr``, a tensor on any device or an array.
 
         Args:
-            hr: Floats in [0, 1], as (N, C, H, W) or (C, H, W), with one channel or three.
+            hr: Floats in [0, 1], as (N, C, H, W) or (C, H, W), with up to 512 channels. A chain
+                with a jpeg step takes one or three.
             scale: How many times smaller LR is. It must divide H and W.
             seed: With an image's place in the batch, decides its draws. Change it at each step.
         """
@@ -102,6 +104,7 @@ class Degradation:
 
     def _run(self, hr: Any, scale: int, seed: int, label: bool) -> Any:
         batch = _as_batch(hr, scale)
+        require_channels(self, batch.shape[1])
         size, programs = (batch.shape[2], batch.shape[3]), []
         for index in range(len(batch)):
             steps = self._draw(seed, index)
@@ -128,6 +131,22 @@ def draw_from(chain: Degradation, seed: int) -> list[Drawn]:
     return draw(chain._steps, seed)
 
 
+def require_channels(chain: Degradation, channels: int) -> None:
+    """Refuse a chain that might draw a step which means nothing for so many channels."""
+    if channels not in JPEG_CHANNELS and "jpeg" in _names(chain._steps):
+        raise OptionError(
+            f"The chain has a jpeg step, and a JPEG holds 1 or 3 channels, not {channels}. Use a "
+            "chain without that step, or choose one band or three, as with --bands 4,3,2."
+        )
+
+
+def _names(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        if step.p:
+            yield step.name
+            yield from _names(step.members)
+
+
 def built_in_name(chain: Degradation) -> str | None:
     """Files record steps alone, so that a copy of a chain builds the same bytes as the original."""
     with suppress(MissingExtraError):
@@ -149,10 +168,15 @@ def _path_of(chain: PathLike) -> Path:
 
 def _as_batch(hr: Any, scale: int) -> Any:
     shape = tuple(getattr(hr, "shape", ()))
-    if len(shape) not in (3, 4) or shape[-3] not in (1, 3) or 0 in shape[-2:]:
+    if len(shape) not in (3, 4) or shape[-3] > MAX_BANDS or 0 in shape[-3:]:
         raise OptionError(
-            "A chain takes a tensor or an array (N, C, H, W) or (C, H, W), with 1 or 3 channels, "
-            f"not {shape or type(hr).__name__}. Put the channels before the height and width."
+            f"A chain takes a tensor or an array (N, C, H, W) or (C, H, W), with 1 to {MAX_BANDS} "
+            f"channels, not {shape or type(hr).__name__}. {_CHANNELS_FIRST}"
+        )
+    if _may_be_channels_last(shape[-3:], batch_of_tensors=is_tensor(hr) and len(shape) == 4):
+        raise OptionError(
+            f"A chain takes (N, C, H, W) or (C, H, W), and {shape} looks the other way round. "
+            f"{_CHANNELS_FIRST} If they are there already, give a tensor (N, C, H, W)."
         )
     if shape[-2] % scale or shape[-1] % scale:
         height, width = (side // scale * scale for side in shape[-2:])
@@ -169,6 +193,13 @@ def _as_batch(hr: Any, scale: int) -> Any:
             f"{float(hr.max()):g}. Rescale HR, and normalise after degrading."
         )
     return hr if len(shape) == 4 else hr[None]
+
+
+def _may_be_channels_last(shape: tuple[int, ...], batch_of_tensors: bool) -> bool:
+    last = channels_come_last(shape, tensor=True)
+    if batch_of_tensors or shape[0] <= 4:
+        return last is True
+    return last is not False or shape[0] == shape[1] != shape[2]
 
 
 def _on_cpu(batch: Array, programs: list[Program], shape: tuple[int, ...]) -> Array:

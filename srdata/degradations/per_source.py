@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image
 
 from srdata.degradations.spans import SPAN_LIMITS, Span, digest_of, within
+from srdata.degradations.vocabulary import JPEG_CHANNELS
+from srdata.errors import OptionError
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.resample import blur
 
@@ -32,6 +34,11 @@ class SourceDraw:
         if sigma := self.drawn.get("noise"):
             lr = (lr + self._random.normal(0, sigma * white / 255, lr.shape)).clip(0, white)
         if quality := self.drawn.get("jpeg"):
+            if len(lr) not in JPEG_CHANNELS:
+                raise OptionError(
+                    f"A JPEG holds 1 or 3 channels, not {len(lr)}. Leave out --jpeg, or choose one "
+                    "band or three, as with --bands 4,3,2."
+                )
             pixels = np.moveaxis(to_depth(lr, white, np.uint8), 0, 2)
             encoded = io.BytesIO()
             image = Image.fromarray(pixels[..., 0] if len(lr) == 1 else pixels)

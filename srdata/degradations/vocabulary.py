@@ -114,6 +114,9 @@ STEPS: dict[str, dict[str, Option]] = {
     "sharpen": {"amount": Amount(0, 10, default=0.5), "threshold": Amount(0, 255, default=10)},
 }
 
+#: A JPEG is grey or RGB. Every other step takes any number of channels.
+JPEG_CHANNELS = (1, 3)
+
 #: These hold a list of steps, of which they run one or all.
 GROUPS = ("one_of", "all_of")
 

@@ -13,7 +13,10 @@ from scipy.special import j1
 import srdata
 from srdata import Degradation, SRDataError
 from srdata.degradations import degradation
+from srdata.degradations.on_device.patches import make_pairs
 from srdata.degradations.on_device.running import degrade_images
+from srdata.degradations.window import Window
+from srdata.pixels.grid import Grid
 
 PHOTO = torch.tensor(photo(96, 120).transpose(2, 0, 1) / 255).float()[None]
 
@@ -230,3 +233,66 @@ def test_the_result_is_of_the_kind_that_was_given_which_is_left_alone():
 def test_images_that_would_give_a_wrong_result_are_refused(hr, message):
     with pytest.raises(SRDataError, match=message):
         Degradation.load("mild")(hr, 4)
+
+
+def bands(channels):
+    return np.random.default_rng(channels).uniform(0.3, 0.7, (1, channels, 36, 30))
+
+
+@pytest.mark.parametrize("channels", [2, 4, 13, 200, 512])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"blur": {"sigma": 1}}, {"blur": {"sigma": [1, 2], "size": 7, "anisotropic": True}}],
+        [{"sharpen": {}}, {"sinc": {"cutoff": 0.5}}],
+        [{"resize": {"factor": factor, "method": "area"}} for factor in (0.7, 1.3, 0.65)],
+        [{"resize": {"factor": f, "method": m}} for f, m in ((0.7, "bilinear"), (1.2, "bicubic"))],
+    ],
+)
+def test_each_of_many_bands_is_blurred_and_resized_as_if_alone(degrade, channels, steps):
+    hr = bands(channels)
+    lr = degrade(steps, hr, 2)
+    for band in {0, 1, channels // 2, channels - 1}:
+        alone = Degradation(steps)(hr[:, [band]].astype(np.float32), 2)
+        np.testing.assert_allclose(lr[:, [band]], alone, atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [2, 4, 13, 200, 512])
+@pytest.mark.parametrize("grey", [False, True])
+def test_noise_on_many_bands_is_one_field_only_if_grey(degrade, channels, grey):
+    levels = np.linspace(0.2, 0.7, channels)
+    hr = np.broadcast_to(levels[None, :, None, None], (1, channels, 64, 64)).copy()
+    light = np.full(channels, 0.45) if grey else levels
+    for step, deviations in (
+        ({"noise": {"sigma": 5, "grey": grey}}, 5 / 255),
+        ({"poisson": {"strength": 1, "grey": grey}}, np.sqrt(light / 256)),
+    ):
+        noise = (degrade([step], hr) - hr).reshape(channels, -1)
+        np.testing.assert_allclose(noise.std(axis=1), deviations, rtol=0.06)
+        assert np.corrcoef(noise[0], noise[-1])[0, 1] == pytest.approx(int(grey), abs=0.07)
+
+
+def test_a_chain_that_might_draw_a_jpeg_is_refused_for_other_bands():
+    nested = [{"one_of": [{"noise": {"sigma": 1}}, {"jpeg": {"quality": 50}}], "p": 0.01}]
+    with pytest.raises(SRDataError, match=r"jpeg step.*not 4.*--bands"):
+        Degradation(nested)(torch.tensor(bands(4)), 2)
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (2, 32, 32, 13), (32, 32, 200), (513, 8, 8)])
+def test_channels_that_are_not_plainly_first_are_refused(shape):
+    with pytest.raises(SRDataError, match="channels before the height"):
+        Degradation([{"noise": {"sigma": 1}}])(np.zeros(shape), 1)
+
+
+@pytest.mark.parametrize("channels", [2, 13, 200])
+def test_patches_of_many_bands_are_the_same_with_opencv_and_torch(channels):
+    plane = (bands(channels)[0] * 65535).astype(np.uint16)
+    chain = Degradation([{"blur": {"sigma": 1}}, {"resize": {"factor": 0.7, "method": "area"}}])
+    grid = Grid(patch=8, stride=8, ratio=2)
+    windows = [
+        Window.around(plane, (2, 3, turn), grid, 2, degradation.draw_from(chain, 0))
+        for turn in (0, 5)
+    ]
+    for row, made in enumerate(zip(*make_pairs(windows, grid, torch.device("cpu")), strict=True)):
+        for side, expected in zip(made, windows[row].pair(grid), strict=True):
+            np.testing.assert_allclose(side, expected / 65535, atol=1e-4)

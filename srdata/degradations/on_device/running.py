@@ -117,6 +117,8 @@ def _poisson(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
     if light.shape[1] == 3:
         brightness = (light * _table(_brightness, light.device)).sum(dim=1, keepdim=True)
         light = torch.where(_greys(steps, light.device), brightness, light)
+    elif light.shape[1] > 1:
+        light = torch.where(_greys(steps, light.device), light.mean(dim=1, keepdim=True), light)
     words = light.clamp(0, 255).round_().int() * 256 + _random(canvas, steps, 256)
     noise = _table(poisson_table, light.device)[words]
     return _add(canvas, noise, [step.values["strength"] for step in steps])
