@@ -43,7 +43,9 @@ if TYPE_CHECKING:
     "--eval-every", type=int, metavar="STEPS", help="Score and log this often, not each epoch."
 )
 @click.option("--batch-size", type=int, default=16, show_default=True, help="Pairs in a step.")
-@click.option("--learning-rate", type=float, default=1e-3, show_default=True, help="For Adam.")
+@click.option(
+    "--learning-rate", type=float, help="For Adam.  [default: 0.001, less for over 3 channels]"
+)
 @click.option("--scale", type=int, help="Only for a classic file that does not show its scale.")
 @click.option(
     "--seed", type=int, default=0, show_default=True, help="Decides first weights and order."

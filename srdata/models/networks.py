@@ -3,6 +3,7 @@
 Layers have the names that the classic scripts use, so that state dicts pass both ways.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,17 @@ from srdata.base.options import one_of, whole_number
 from srdata.models.needs import Needs
 
 
+def filters_of(arch: str, width: int = 1) -> tuple[int, int]:
+    """Return the number of filters in the first layer, and in the narrowest."""
+    wide, narrow = (56, 12) if arch == "fsrcnn" else (64, 32)
+    return wide * width, narrow * width
+
+
+def width_for(arch: str, channels: int) -> int:
+    """Return the least width at which a third of each layer is left after carrying the picture."""
+    return math.ceil(1.5 * channels / filters_of(arch)[1])
+
+
 def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
 
@@ -19,15 +31,17 @@ def _conv(inputs: int, outputs: int, kernel: int) -> nn.Conv2d:
 class Network(nn.Module):
     """``scale`` is the enlargement that the weights are for. SRCNN's may be unknown.
 
-    At scale 1 the output has the size of the input, as for denoising and deblurring.
+    At scale 1 the output has the size of the input, as for denoising and deblurring. ``width``
+    multiplies the filters of every hidden layer, to make room for many ``channels``.
     """
 
     upsampled = False  #: Whether the input is already enlarged by bicubic.
 
-    def __init__(self, scale: int | None, channels: int) -> None:
+    def __init__(self, scale: int | None, channels: int, width: int = 1) -> None:
         super().__init__()
         self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 1)
         self.channels = whole_number("channels", channels, 1)
+        self.width = whole_number("width", width, 1)
 
     @property
     def needs(self) -> Needs:
@@ -50,11 +64,13 @@ class SRCNN(Network):
         *,
         channels: int = 1,
         kernels: Sequence[int] = (9, 5, 5),
+        width: int = 1,
     ) -> None:
-        super().__init__(scale, channels)
-        self.conv1 = _conv(channels, 64, kernels[0])
-        self.conv2 = _conv(64, 32, kernels[1])
-        self.conv3 = _conv(32, channels, kernels[2])
+        super().__init__(scale, channels, width)
+        wide, narrow = filters_of("srcnn", self.width)
+        self.conv1 = _conv(channels, wide, kernels[0])
+        self.conv2 = _conv(wide, narrow, kernels[1])
+        self.conv3 = _conv(narrow, channels, kernels[2])
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = self.conv3(self.conv2(self.conv1(image).relu()).relu())
@@ -67,14 +83,15 @@ class FSRCNN(Network):
     This is the paper's FSRCNN(56, 12, 4). The input is the small LR image.
     """
 
-    def __init__(self, scale: int, *, channels: int = 1) -> None:
-        super().__init__(scale, channels)
-        self.first_part = nn.Sequential(_conv(channels, 56, 5), nn.PReLU(56))
-        layers = [(56, 12, 1), *[(12, 12, 3)] * 4, (12, 56, 1)]
+    def __init__(self, scale: int, *, channels: int = 1, width: int = 1) -> None:
+        super().__init__(scale, channels, width)
+        wide, narrow = filters_of("fsrcnn", self.width)
+        self.first_part = nn.Sequential(_conv(channels, wide, 5), nn.PReLU(wide))
+        layers = [(wide, narrow, 1), *[(narrow, narrow, 3)] * 4, (narrow, wide, 1)]
         self.mid_part = nn.Sequential(
             *(module for layer in layers for module in (_conv(*layer), nn.PReLU(layer[1])))
         )
-        self.last_part = nn.ConvTranspose2d(56, channels, 9, scale, 4, output_padding=scale - 1)
+        self.last_part = nn.ConvTranspose2d(wide, channels, 9, scale, 4, output_padding=scale - 1)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = self.last_part(self.mid_part(self.first_part(image)))
@@ -88,11 +105,18 @@ class ESPCN(Network):
     The input is the small LR image. ``activation`` is "tanh" or "relu"; the paper tries both.
     """
 
-    def __init__(self, scale: int, *, channels: int = 1, activation: str = "tanh") -> None:
-        super().__init__(scale, channels)
+    def __init__(
+        self, scale: int, *, channels: int = 1, activation: str = "tanh", width: int = 1
+    ) -> None:
+        super().__init__(scale, channels, width)
+        wide, narrow = filters_of("espcn", self.width)
         kind = nn.Tanh if one_of("activation", activation, ("tanh", "relu")) == "tanh" else nn.ReLU
-        self.first_part = nn.Sequential(_conv(channels, 64, 5), kind(), _conv(64, 32, 3), kind())
-        self.last_part = nn.Sequential(_conv(32, channels * scale**2, 3), nn.PixelShuffle(scale))
+        self.first_part = nn.Sequential(
+            _conv(channels, wide, 5), kind(), _conv(wide, narrow, 3), kind()
+        )
+        self.last_part = nn.Sequential(
+            _conv(narrow, channels * scale**2, 3), nn.PixelShuffle(scale)
+        )
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = self.last_part(self.first_part(image))
@@ -102,10 +126,12 @@ class ESPCN(Network):
 ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
 
 
-def build(arch: str, scale: int | None, channels: int) -> Network:
+def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Network:
     if one_of("--arch", arch, ARCHITECTURES).startswith("srcnn"):
-        return SRCNN(scale, channels=channels, kernels=(9, 1 if arch == "srcnn-915" else 5, 5))
+        kernels = 9, 1 if arch == "srcnn-915" else 5, 5
+        return SRCNN(scale, channels=channels, kernels=kernels, width=width)
     scale = whole_number("scale", scale, 1)
     if arch == "fsrcnn":
-        return FSRCNN(scale, channels=channels)
-    return ESPCN(scale, channels=channels, activation="relu" if arch == "espcn-relu" else "tanh")
+        return FSRCNN(scale, channels=channels, width=width)
+    activation = "relu" if arch == "espcn-relu" else "tanh"
+    return ESPCN(scale, channels=channels, activation=activation, width=width)

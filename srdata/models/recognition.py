@@ -47,8 +47,9 @@ class Recognised:
             warn(f"{self.path} was trained at scale {few(known)}, so it will do badly at {scale}.")
         if self.warning:
             warn(self.warning)
+        scale = scale or next(iter(known), None)
         with torch.random.fork_rng(devices=[]):
-            network = build(self.arch, scale or next(iter(known), None), self.match.channels)
+            network = build(self.arch, scale, self.match.channels, self.match.width)
         network.load_state_dict(self.match.state)
         return network.eval()
 

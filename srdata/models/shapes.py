@@ -4,17 +4,18 @@ import itertools
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import torch
 
-from srdata.models.networks import build
+from srdata.models.networks import build, filters_of
 
 State: TypeAlias = dict[str, torch.Tensor]
 
-# The filters and the kernel's side in a first layer, and the networks that begin so.
-_FIRST_LAYERS = {(64, 9): ("srcnn", "srcnn-915"), (56, 5): ("fsrcnn",), (64, 5): ("espcn",)}
+# The kernel's side in a first layer, and the networks that begin so.
+_FIRST_LAYERS = {9: ("srcnn", "srcnn-915"), 5: ("fsrcnn", "espcn")}
 # What training code keeps beside the layers. Any other tensor there may be a further layer.
 _APPARATUS = re.compile(
     r"loss|criterion|metric|psnr|ssim|lpips|vgg|percept|discrim|optim|total_(ops|params)",
@@ -31,6 +32,7 @@ class Match:
     scale: int | None
     state: State
     keys: list[str]
+    width: int
 
     @property
     def layers(self) -> list[str]:
@@ -64,17 +66,27 @@ def _match(tensors: State) -> Match | None:
     kernels = [t.shape for t in tensors.values() if t.ndim == 4 and t.numel()]
     if len(kernels) not in (3, 8):  # Every other group is dismissed without building a network.
         return None
-    for filters, channels, side, _ in kernels:
-        for arch in _FIRST_LAYERS.get((filters, side), ()):
-            shuffled = max((shape[0] for shape in kernels if shape[1:] == (32, 3, 3)), default=0)
-            scale = max(1, math.isqrt(shuffled // channels))
-            with torch.random.fork_rng(devices=[]):
-                ours = build(arch, scale, channels).state_dict()
-            if keys := _keys_for(ours, tensors):
-                state = {name: tensors[key].expand_as(ours[name]) for name, key in keys.items()}
-                known = scale if arch == "espcn" else None
-                return Match(arch, channels, known, state, list(keys.values()))
+    for arch, channels, width in _candidates(kernels):
+        last = filters_of(arch, width)[1], 3, 3
+        shuffled = max((shape[0] for shape in kernels if shape[1:] == last), default=0)
+        scale = max(1, math.isqrt(shuffled // channels))
+        with torch.random.fork_rng(devices=[]):
+            ours = build(arch, scale, channels, width).state_dict()
+        if keys := _keys_for(ours, tensors):
+            state = {name: tensors[key].expand_as(ours[name]) for name, key in keys.items()}
+            known = scale if arch == "espcn" else None
+            return Match(arch, channels, known, state, list(keys.values()), width)
     return None
+
+
+def _candidates(kernels: list[torch.Size]) -> Iterator[tuple[str, int, int]]:
+    """Yield the architecture, channels and width of each network whose first layers are there."""
+    for filters, channels, side, _ in kernels:
+        for arch in _FIRST_LAYERS.get(side, ()):
+            width = filters // filters_of(arch)[0]
+            wide, narrow = filters_of(arch, width)
+            if filters == wide and any(shape[:2] == (narrow, wide) for shape in kernels):
+                yield arch, channels, width
 
 
 def _keys_for(ours: State, theirs: State) -> dict[str, str] | None:

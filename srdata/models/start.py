@@ -1,7 +1,8 @@
 """Initial weights with which a network begins as bicubic interpolation, or at scale 1 as a copy.
 
 From the papers' random start, the first minutes of training go to learning to copy the picture.
-Here one channel of each layer carries it through, and the rest start at random but silent.
+Here one filter of each layer carries each channel through, and the rest start at random but silent.
+So no layer may have fewer filters than there are channels: see ``width_for``.
 """
 
 import numpy as np

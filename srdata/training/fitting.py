@@ -3,12 +3,12 @@
 import torch
 
 from srdata.base.memory import available_memory
-from srdata.base.options import as_scale
+from srdata.base.options import as_scale, real_number
 from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.preflight import check
-from srdata.models.networks import Network, build
+from srdata.models.networks import Network, build, width_for
 from srdata.models.start import start_as_bicubic
 from srdata.scoring.halves import GivenSet, open_given
 from srdata.scoring.testsets import Reading
@@ -47,12 +47,19 @@ def choose_arch(reader: Reader) -> str:
     return "fsrcnn" if lr[1] < 17 else "espcn"
 
 
+def choose_rate(learning_rate: float | None, channels: int) -> float:
+    """Bands are alike, so Adam's steps on their weights add up, and RGB's rate would overshoot."""
+    if learning_rate is None:
+        return 1e-3 * min(1, 3 / channels)
+    return real_number("--learning-rate", learning_rate, 1e-12)
+
+
 def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
     """Return the network as training begins, leaving the caller's random state alone."""
     lr, _ = reader.shapes(0)
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU too.
-        network = build(arch, scale, channels=lr[0])
+        network = build(arch, scale, lr[0], width_for(arch, lr[0]))
         start_as_bicubic(network)
     return network
 

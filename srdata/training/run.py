@@ -28,7 +28,13 @@ from srdata.scoring.testsets import Reading
 from srdata.store.reader import Reader, ValueRange
 from srdata.training import data
 from srdata.training.curves import Curve, draw
-from srdata.training.fitting import choose_arch, choose_scales, first_network, require_fit
+from srdata.training.fitting import (
+    choose_arch,
+    choose_rate,
+    choose_scales,
+    first_network,
+    require_fit,
+)
 from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
 from srdata.training.log import Epoch
@@ -77,7 +83,7 @@ def train(
     minutes: float | None = None,
     eval_every: int | None = None,
     batch_size: int = 16,
-    learning_rate: float = 1e-3,
+    learning_rate: float | None = None,
     device: str = "auto",
     cuda_graph: bool = False,
     memory: str | int | None = None,
@@ -101,12 +107,12 @@ def train(
 
     ``scale`` is needed only where another tool's file does not show it; ``keys`` and
     ``value_range`` describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
+    ``learning_rate`` is 0.001 by default, and 0.003 / C for more than three channels.
 
     ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
     ``memory``, such as "4GB", reads a set too large to cache through a window of that size.
     """
     schedule = Schedule.of(epochs, steps, minutes, eval_every)
-    rate = real_number("--learning-rate", learning_rate, 1e-12)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
     graph = Graph(target) if cuda_graph else None
@@ -120,6 +126,7 @@ def train(
 
     scales, arch = choose_scales(reader, scale, eval_set), arch or choose_arch(reader)
     network = first_network(arch, scales[0], reader, seed)
+    rate = choose_rate(learning_rate, network.channels)
     require_fit(network, scales, dataset, reader, window)
     reading = Reading(scale_stated=scale is not None, for_tables=False)
     score = None if eval_set is None else _scoring(eval_set, reading, scales, arch, network)
