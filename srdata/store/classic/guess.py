@@ -1,18 +1,22 @@
 """Working out what another tool's file holds, and asking where that is not plain."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from srdata.base.options import as_list, real_number
+from srdata.base.options import MAX_BANDS, as_list, real_number
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, guess_white
 from srdata.store.reader import OVERSHOOT, Shape, ValueRange
 
 KNOWN_KEYS = (("lr", "hr"), ("data", "label"))
+#: The root attribute in which a file may say where its channels are.
+AXES = "axes"
+_CHANNELS_AT = {"CHW": 0, "HWC": 2}
+_NARROWEST = 5  # An axis with fewer entries holds channels rather than pixels.
 _ASK_FOR_KEYS = 'Name the input and the label with keys=("lr", "hr"), or --keys lr,hr.'
 
 
@@ -36,23 +40,50 @@ def choose_keys(path: str, root: Any, keys: Sequence[str] | None) -> tuple[str, 
     )
 
 
-def choose_axes(path: str, lr: Shape, hr: Shape) -> str:
-    """Return "HW", "CHW" or "HWC" for one pair's stored shapes."""
-    if len(lr) == len(hr) == 2:
-        options = ["HW"]
-    elif len(lr) == len(hr) == 3:
-        places = (("CHW", 0), ("HWC", 2))
-        options = [axes for axes, at in places if lr[at] == hr[at] and lr[at] in (1, 3)]
-    else:
-        options = []
-    if len(options) == 2:  # Three pixels a side: only squareness can tell.
-        options = [axes for axes in options if len(set(as_chw(lr, axes)[1:])) == 1]
-    if len(options) != 1 or 0 in lr + hr:
+def choose_axes(path: str, pairs: Sequence[tuple[Shape, Shape]], stated: str | None) -> list[str]:
+    """Return "HW", "CHW" or "HWC" for the stored shapes of each pair.
+
+    ``stated`` is what the file says of itself, which settles what the shapes leave open.
+    """
+    inputs = [lr for lr, _ in pairs if len(lr) == 3]
+    constant = [axes for axes, at in _CHANNELS_AT.items() if len({lr[at] for lr in inputs}) == 1]
+    return [_axes_of(path, lr, hr, stated, constant) for lr, hr in pairs]
+
+
+def _axes_of(path: str, lr: Shape, hr: Shape, stated: str | None, constant: list[str]) -> str:
+    options = [axes for axes in ("HW", *_CHANNELS_AT) if _could_be(axes, lr, hr)]
+    if not options:
         raise SRDataError(
-            f"{path} pairs shape {lr} with {hr}, which are not plainly images of 1 or 3 channels. "
-            f"Store them as (H, W). If these are the wrong arrays: {_ASK_FOR_KEYS}"
+            f"{path} pairs shape {lr} with {hr}, which are not plainly images with the same 1 to "
+            f"{MAX_BANDS} channels. Store them as (H, W) or (C, H, W). If these are the wrong "
+            f"arrays: {_ASK_FOR_KEYS}"
+        )
+    # Only an input of the label's own shape can be read both ways. The strongest sign is first.
+    signs: list[Callable[[str], bool]] = [
+        lambda axes: min(as_chw(lr, axes)[1:]) >= _NARROWEST,
+        lambda axes: stated in (axes, "N" + axes),
+        lambda axes: as_chw(lr, axes)[0] in (1, 3),
+        lambda axes: axes in constant,
+        lambda axes: as_chw(lr, axes)[1] == as_chw(lr, axes)[2],
+    ]
+    for sign in signs:
+        options = list(filter(sign, options)) or options
+    if len(options) > 1:
+        raise SRDataError(
+            f"{path} holds pairs of shape {lr}, whose channels could be first or last. Say which "
+            f'in the file: open it with h5py.File(path, "r+"), and set its attrs["{AXES}"] to '
+            '"CHW" or "HWC".'
         )
     return options[0]
+
+
+def _could_be(axes: str, lr: Shape, hr: Shape) -> bool:
+    if not len(lr) == len(hr) == len(axes) or 0 in lr + hr:
+        return False
+    channels = as_chw(lr, axes)[0]
+    added, taller, wider = np.sign(np.subtract(as_chw(hr, axes), as_chw(lr, axes)))
+    # Where one side alone changes, that is more likely another number of channels.
+    return not added and channels <= MAX_BANDS and bool(channels in (1, 3) or taller == wider)
 
 
 def as_chw(shape: Shape, axes: str) -> Shape:

@@ -14,7 +14,14 @@ from srdata.pixels.grid import turn_each
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
-from srdata.store.classic.guess import as_chw, choose_axes, choose_keys, choose_range, parse_range
+from srdata.store.classic.guess import (
+    AXES,
+    as_chw,
+    choose_axes,
+    choose_keys,
+    choose_range,
+    parse_range,
+)
 from srdata.store.classic.note import NOTE, add_to_checksums, format_checksum
 from srdata.store.classic.stored import StoredArray
 from srdata.store.mapped import MappedFile, require_known_version, text_attribute
@@ -53,14 +60,15 @@ class ClassicReader(Reader):
             self._images = [
                 [StoredArray(file, file.member(n, k)) for n in nodes] for k in self._names
             ]
-            self._axes = [choose_axes(self.path, lr.shape, hr.shape) for lr, hr in self._images]
-            self._length = len(self._images)
+            stored = [(lr.shape, hr.shape) for lr, hr in self._images]
         else:
             self._arrays = lr, hr = [StoredArray(file, node) for node in nodes]
-            self._axes = [choose_axes(self.path, lr.shape[1:], hr.shape[1:])]
-            self._length = lr.shape[0]
-            if hr.shape[0] != self._length:
-                raise file.damaged(f"it has {self._length} inputs but {hr.shape[0]} labels")
+            stored = [(lr.shape[1:], hr.shape[1:])]
+        stated = text_attribute(root, AXES) or ("CHW" if NOTE in root.attrs else None)
+        self._axes = choose_axes(self.path, stored, stated)
+        self._length = len(self._images) if self.whole_images else lr.shape[0]
+        if not self.whole_images and hr.shape[0] != self._length:
+            raise file.damaged(f"it has {self._length} inputs but {hr.shape[0]} labels")
         if not self._length:
             raise SRDataError(f"{self.path} holds no pairs. Build it again from some images.")
         shapes = [self.shapes(index) for index in range(len(self._axes))]
