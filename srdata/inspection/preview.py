@@ -16,7 +16,7 @@ from srdata.base.randomness import Draws, random_bits
 from srdata.base.staging import replacing, require_not_input, require_unprotected
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
-from srdata.inspection.sheet import Cell, enlarged, lay_out
+from srdata.inspection.sheet import Cell, enlarged, lay_out, legend
 from srdata.store.compact.live import with_chain
 from srdata.store.opening import open_reader
 from srdata.store.reader import DegradedLocation, Jitter, Location, Reader, ValueRange
@@ -59,7 +59,7 @@ def preview(
     With a live chain, the file's or ``degrade``, each row is one patch and several ``draws`` of its
     input, with their parameters. The default is 12 pairs, or 4 patches with 4 draws each.
     ``dropped`` shows the pairs that ``--min-std`` left out instead. Without ``force``, only an
-    earlier sheet is replaced.
+    earlier sheet is replaced. Of many channels three are drawn, and the title says which.
     """
     output = Path(output_path).expanduser()
     if output.suffix.lower() != ".png":
@@ -84,11 +84,13 @@ def preview(
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
     kind = "dropped pairs" if dropped else "image centres" if reader.whole_images else "pairs"
     title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}"
+    colours = "".join(map(legend, sorted({reader.shapes(index)[1][0] for index in indices})))
     if reader.live:
         cells = [cell for index in indices for cell in _row_of_draws(reader, index, draws, seed)]
-        sheet = lay_out(f"{title}, HR and then {draws} draws of LR", cells, 1 + draws)
+        sheet = lay_out(f"{title}, HR and then {draws} draws of LR{colours}", cells, 1 + draws)
     else:
-        sheet = lay_out(f"{title}, LR beside HR", [_cell(reader, i) for i in indices], _COLUMNS)
+        cells = [_cell(reader, index) for index in indices]
+        sheet = lay_out(f"{title}, LR beside HR{colours}", cells, _COLUMNS)
     with replacing(output) as file:
         mark = PngImagePlugin.PngInfo()
         mark.add_text("Software", _MARK)
@@ -118,7 +120,7 @@ def _cell(reader: Reader, index: int) -> Cell:
     sizes = f"LR {lr.shape[2]}x{lr.shape[1]}, HR {hr.shape[2]}x{hr.shape[1]}"
     border = reader.recipe.label_border if reader.recipe else 0
     ratio = max(1, round((hr.shape[1] + 2 * border) / lr.shape[1]))
-    if max(hr.shape) > 2 * _SIDE or reader.whole_images:
+    if max(hr.shape[1:]) > 2 * _SIDE or reader.whole_images:
         side = max(1, _SIDE // ratio)
         top, left = (max(0, (length - side) // 2) for length in lr.shape[1:])
         lr = lr[:, top : top + side, left : left + side]

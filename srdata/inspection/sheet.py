@@ -15,8 +15,29 @@ class Cell(NamedTuple):
     caption: list[str]
 
 
+def shown_channels(channels: int) -> list[int]:
+    """Return the channels that are drawn as red, green and blue, or the one drawn as grey."""
+    if channels == 2:
+        return [0, 1, 0]
+    if channels <= 4:
+        return list(range(min(channels, 3)))
+    # The middle of each third, since the ends of a spectrum are its noisiest part.
+    return [channels * sixths // 6 for sixths in (1, 3, 5)]
+
+
+def legend(channels: int) -> str:
+    """Say how so many channels are drawn, unless they are grey or RGB."""
+    if channels in (1, 3):
+        return ""
+    if channels == 2:
+        return "; channels 1 and 2 as magenta and green"
+    red, green, blue = (index + 1 for index in shown_channels(channels))
+    return f"; channels {red}, {green} and {blue} of {channels} as red, green and blue"
+
+
 def enlarged(plane: Array, zoom: int) -> Image.Image:
     """Return ``plane`` (C, H, W), from 0 to 255, with each pixel as a square."""
+    plane = plane[shown_channels(len(plane))]
     pixels = np.moveaxis(to_depth(np.nan_to_num(plane), 255, np.uint8), 0, 2)
     pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
     return Image.fromarray(pixels[..., 0] if len(plane) == 1 else pixels)

@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from helpers import cli
@@ -54,3 +55,26 @@ def test_a_chains_sheet_shows_each_epochs_input_with_its_draws(images, monkeypat
             np.testing.assert_allclose(pixels, patch * 255, atol=1e-3)
         quality = dataset.locate(index).draws[-1]["jpeg"]["quality"]
         assert cell.caption[-1] == f"jpeg quality {quality}"
+
+
+@pytest.mark.parametrize(
+    ("channels", "shown", "words"),
+    [
+        (2, [0, 1, 0], "channels 1 and 2 as magenta and green"),
+        (4, [0, 1, 2], "channels 1, 2 and 3 of 4 as red, green and blue"),
+        (300, [50, 150, 250], "channels 51, 151 and 251 of 300 as red, green and blue"),
+    ],
+)
+def test_a_sheet_says_which_of_many_channels_it_shows(monkeypatch, channels, shown, words):
+    sheets = []
+    monkeypatch.setattr(
+        "srdata.inspection.preview.lay_out",
+        lambda *given: sheets.append(given) or lay_out(*given),
+    )
+    hr = np.random.default_rng(0).integers(0, 256, (1, channels, 140, 140), np.uint8)
+    with h5py.File("a.h5", "w") as file:
+        file["lr"], file["hr"] = hr[..., ::2, ::2], hr
+    srdata.preview("a.h5", "sheet.png")
+    ((title, (cell,), _),) = sheets
+    assert title.endswith(words)
+    np.testing.assert_array_equal(np.asarray(cell.picture)[:, 144:], np.dstack(hr[0, shown]))
