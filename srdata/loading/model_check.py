@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from srdata.base.wording import count
 from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
+
+_ON_CHANNELS = (
+    " For RGB prepare with --color rgb; for Y, --color y. --color bands keeps every band, and "
+    "--bands 4,3,2 chooses some."
+)
 
 
 def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -> list[str]:
@@ -25,7 +31,7 @@ def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -
         with torch.no_grad():
             output = as_array(model(batch))
     except Exception as error:
-        hint = " For RGB prepare with --color rgb; for Y, --color y." * ("channel" in str(error))
+        hint = _ON_CHANNELS * ("channel" in str(error))
         return [f"The model fails on a {lr.dtype} input of shape {lr.shape}: {error}.{hint}"]
     if output.shape != hr.shape:
         return [
@@ -37,20 +43,30 @@ def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -
     return []
 
 
+def _for_channels(wanted: int, held: int) -> str:
+    if {wanted, held} == {1, 3}:
+        return f"Prepare with --color {'rgb' if wanted == 3 else 'y'}"
+    if wanted < held:
+        return f"Prepare with --color bands and choose {count(wanted, 'band')} with --bands"
+    return f"Prepare images of {wanted} bands with --color bands"
+
+
 def _remedy(lr: Shape, output: Shape, label: Shape) -> str:
     if not len(lr) == len(output) == len(label) == 4:
         return "Both must be (C, H, W) for each sample."
     if output[1] != label[1]:
-        return f"Prepare with --color {'rgb' if output[1] == 3 else 'y'}, or change its last layer."
+        return f"{_for_channels(output[1], label[1])}, or change its last layer."
     ratio = -(-output[-1] // lr[-1])
     lost = ratio * lr[-1] - output[-1]
     flags, aside = [], ""
     if ratio != -(-label[-1] // lr[-1]):
-        small = f"--preset {'edsr' if label[1] == 3 else 'fsrcnn (or espcn)'} --scale {ratio}"
+        small = f"--preset {'fsrcnn (or espcn)' if label[1] == 1 else 'edsr'} --scale {ratio}"
         flags.append("--preset srcnn (or vdsr)" if ratio == 1 else small)
         aside = " A network for denoising needs --scale 1 instead." if ratio == 1 else ""
     if lost % 2:
         return f"It loses {lost} pixels, which no even border matches. Check its padding."
     if lost or not flags:
         flags.append(f"--label-border {lost // 2}")
+    if label[1] not in (1, 3):  # A preset alone would make them Y or RGB.
+        flags.append("--color bands")
     return f"Prepare with {' '.join(flags)}{', or pad its convolutions' * bool(lost)}.{aside}"

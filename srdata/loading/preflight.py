@@ -1,6 +1,7 @@
 """``check``: finding, on the CPU and before training, what would stop it hours in."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -25,7 +26,7 @@ from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
 
 _KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))
-_CHUNK = 256
+_CHUNK, _VALUES_IN_A_CHUNK = 256, 1 << 24
 _MOST_DEGRADED = 256  # A live chain takes milliseconds for a sample, and all its pairs are alike.
 
 
@@ -134,8 +135,10 @@ def _cut_batches(dataset: Any, limit: int, survey: Survey) -> bool:
     if source is None or source.finish.transform is not None:
         return False
     pairs, indices = source.pairs, _spread(len(dataset), limit)
-    for start in range(0, len(indices), _CHUNK):
-        some = indices[start : start + _CHUNK]
+    values = math.prod(pairs.reader.hr_shape or ())
+    step = min(_CHUNK, max(1, _VALUES_IN_A_CHUNK // values))
+    for start in range(0, len(indices), step):
+        some = indices[start : start + step]
         in_file = pairs.in_file(nest.find(some)[1])
         survey.add(some, *pairs.reader.batch(in_file, pairs.jitter(in_file, Draws(0))))
     return True

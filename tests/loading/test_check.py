@@ -119,3 +119,17 @@ def test_a_collate_function_that_only_stacks_is_tried_across_batches():
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_a_model_with_weight_norm_can_be_checked():
     assert check(pairs(), nn.utils.weight_norm(nn.Conv2d(1, 1, 1))).samples == 30
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        (torch.nn.Conv2d(3, 3, 1), "--bands 4,3,2 chooses some"),
+        (torch.nn.Conv2d(13, 4, 1), "--color bands and choose 4 bands with --bands"),
+        (torch.nn.Conv2d(13, 20, 1), "images of 20 bands with --color bands"),
+        (torch.nn.Upsample(scale_factor=3), "--preset edsr --scale 3 --color bands"),
+    ],
+)
+def test_advice_on_a_model_keeps_to_bands(model, advice):
+    with pytest.raises(srdata.SRDataError, match=advice):
+        srdata.check([(torch.zeros(13, 8, 8), torch.zeros(13, 16, 16))], model)
