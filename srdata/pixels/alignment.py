@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
-from srdata.pixels.likeness import correlation
+from srdata.pixels.likeness import correlation, grey_of
 from srdata.pixels.resample import imresize
 
 NOT_THE_SAME = "does not look like the same picture"
@@ -24,6 +23,8 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
         return None
     window = hr[top * scale : (top + height) * scale, left * scale : (left + width) * scale]
     ours = imresize(_grey(window), 1 / scale)
+    if np.isnan(ours).any() or np.isnan(given).any():  # Holes leave nothing certain.
+        return None
     if ours.std() < _FLAT and given.std() < 30:  # A flat picture, perhaps under noise.
         return None
     tries = [(0, 0), _whole_shift(given, ours)]
@@ -55,7 +56,7 @@ def differs_by_noise(hr: Array, lr: Array) -> bool:
 
 
 def _grey(pixels: Array) -> Array:
-    return np.asarray(to_channels(pixels, "y")[0] * (255 / white_of(pixels.dtype)))
+    return np.asarray(grey_of(pixels) * (255 / white_of(pixels.dtype)))
 
 
 def _smooth(plane: Array) -> Array:

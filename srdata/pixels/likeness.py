@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.pixels.color import to_channels
+from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, white_of
 
 _THUMBNAIL = 24
@@ -33,12 +33,12 @@ def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 def likeness(picture: Array, other: Array) -> Likeness:
-    """Compare two upright pictures, grey (H, W) or RGB (H, W, 3). Blank ones are like nothing."""
+    """Compare two upright pictures, (H, W) or (H, W, C). Blank ones are like nothing."""
     ratio = picture.shape[1] / other.shape[1]
-    small, large = map(_grey, (picture, other) if ratio <= 1 else (other, picture))
+    small, large = map(grey_of, (picture, other) if ratio <= 1 else (other, picture))
     small, large = max(_alignments(small, large), key=lambda pair: correlation(*_thumbnails(*pair)))
     thumbnails = _thumbnails(small, large)
-    if correlation(*thumbnails) < _LEAST_CORRELATION:
+    if not correlation(*thumbnails) >= _LEAST_CORRELATION:  # Holes make it NaN.
         return Likeness(False)
     if small.shape != large.shape:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
@@ -91,8 +91,15 @@ def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
     return pairs
 
 
-def _grey(pixels: Array) -> Array:
-    return np.asarray(to_channels(pixels, "y")[0])
+def grey_of(pixels: Array) -> Array:
+    """Return the Y of grey or RGB ``pixels``, or the mean of other bands, in their own type."""
+    floats = pixels.dtype.kind == "f"
+    if pixels.ndim == 2:
+        return pixels
+    if pixels.shape[2] == 3:
+        return rgb_to_y(pixels, data_range=white_of(pixels.dtype) if floats else None)
+    mean = pixels.mean(axis=2, dtype=np.float32)
+    return np.asarray(mean if floats else mean.round(out=mean), pixels.dtype)
 
 
 def _middle(pixels: Array) -> Array:

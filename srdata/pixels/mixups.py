@@ -17,7 +17,7 @@ SWAPPED = "red and blue exchanged, as when OpenCV's BGR order is saved or read a
 
 
 def has_red_and_blue_swapped(pixels: Array, truth: Array) -> bool:
-    if pixels.ndim == 2:
+    if not _is_rgb(pixels):
         return False
     means = block_means(pixels, BLOCKS)
     as_it_is, swapped = (rgb_to_y(rgb, data_range=255) for rgb in (means, means[..., ::-1]))
@@ -32,7 +32,7 @@ def has_opposite_hues(pixels: Array, original: Array) -> bool:
 
     Noise that was clipped at black and white moves Y as far as an exchange does, but not R - B.
     """
-    if pixels.ndim == 2:
+    if not (_is_rgb(pixels) and _is_rgb(original)):
         return False
     given, target = (block_means(rgb, BLOCKS) @ [1, 0, -1] for rgb in (pixels, original))
     return correlation(given, target) < -0.7 and _fits_better(-given, given, target)
@@ -45,6 +45,10 @@ def is_full_range(grey: Array, truth: Array) -> bool | None:
     if _fits_better(converted, as_y, target):
         return True
     return False if _fits_better(as_y, converted, target) else None
+
+
+def _is_rgb(pixels: Array) -> bool:
+    return pixels.shape[2:] == (3,)
 
 
 def _fits_better(first: Array, second: Array, target: Array) -> bool:
