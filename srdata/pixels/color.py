@@ -56,7 +56,9 @@ def _integer_luma(rgb: Array) -> Array:
 
 
 def to_channels(pixels: Array, color: str) -> Array:
-    """Return a grey (H, W) or RGB (H, W, 3) picture as (C, H, W). Grey pixels are their own Y."""
+    """Return a picture (H, W) or (H, W, C) as (C, H, W). Grey pixels are their own Y."""
     if pixels.ndim == 2:
         return np.broadcast_to(pixels, (3 if color == "rgb" else 1, *pixels.shape))
-    return np.moveaxis(pixels, 2, 0) if color == "rgb" else rgb_to_y(pixels)[None]
+    if color != "y":
+        return np.moveaxis(pixels, 2, 0)
+    return rgb_to_y(pixels, data_range=255 if pixels.dtype.kind == "f" else None)[None]

@@ -11,6 +11,7 @@ from srdata.pixels.color import RGB_PER_Y
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.resample import imresize
 from srdata.pixels.tiling import tiles
+from srdata.pixels.units import Units
 
 LARGEST_WHOLE = 1 << 19  # Input pixels. The images of Set5, Set14 and BSD100 are smaller.
 OVERLAP = 16
@@ -74,7 +75,8 @@ class Enlarger:
     """``run`` maps float32 (C, H, W) in [0, 1] to the same, ``scale`` times as large.
 
     If ``upsampled``, its input is already at that size. ``halo`` is how many LR pixels around an
-    output pixel affect it, or 0 if that is unknown.
+    output pixel affect it, or 0 if that is unknown. ``units`` is what 0 and 1 stood for in
+    training, if that is recorded.
     """
 
     name: str
@@ -84,6 +86,7 @@ class Enlarger:
     upsampled: bool
     halo: int = 0
     running: Running = PLAINLY
+    units: Units | None = None
 
     def __call__(self, planes: Array) -> Array:
         """Run on all of an input from 0 to 255, and return float64 on the same scale."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from srdata.pixels.holes import any_within
 from srdata.pixels.levels import Array, white_of
 
 
@@ -25,6 +26,11 @@ class Grid:
         """The side of an HR patch."""
         return self.patch * self.ratio - 2 * self.border
 
+    @property
+    def half_stride(self) -> int:
+        """How far a random crop may stray from its cell, where not every place will do."""
+        return (self.stride + 1) // 2
+
     def steps(self, side: Any) -> Any:
         """Return how many patches fit along an input ``side``, a number or an array of them."""
         return np.maximum((side - self.patch) // self.stride + 1, 0)
@@ -32,6 +38,12 @@ class Grid:
     def cells(self, height: Any, width: Any) -> Any:
         """Return how many patches fit on an input plane."""
         return self.steps(height) * self.steps(width)
+
+    def touching(self, mask: Array, margin: int = 0) -> Array:
+        """Return which cells (rows, columns) come within ``margin`` of an input's ``mask``."""
+        corners = (np.arange(self.steps(side), dtype=np.int64) * self.stride for side in mask.shape)
+        down, across = ((at - margin, at + self.patch + margin) for at in corners)
+        return any_within(mask, down, across)
 
     def detailed(self, hr: Array, min_std: float) -> Array:
         """Return which cells (rows, columns) have a label that is not flat.

@@ -118,6 +118,13 @@ def resize_to(planes: Array, shape: tuple[int, int], white: int) -> Array:
     return np.stack([resize_by_taps(plane, None, shape, white, False) for plane in planes])
 
 
+def inputs_of(scale: float | Fraction, size: int, outputs: int) -> tuple[Array, Array]:
+    """Return the start and the stop of the inputs that ``resize`` weighs for each output."""
+    positions, weights = _taps(_as_ratio(scale), outputs, exact=False)
+    positions, used = mirrored(positions, size), np.abs(weights) > _WEIGHT_STEP**2
+    return np.where(used, positions, size).min(axis=1), np.where(used, positions, 0).max(axis=1) + 1
+
+
 def gaussian_radius(sigma: float) -> int:
     return math.ceil(4 * sigma)
 

@@ -1,0 +1,101 @@
+"""Missing pixels: what to put in their place, and which other pixels they spoil.
+
+A mask is a boolean array (H, W) that is true where a pixel is missing or spoilt.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from srdata.pixels.levels import Array
+from srdata.pixels.resample import inputs_of
+from srdata.pixels.tiling import tiles
+
+_TILE, _HALO, _BANDS_AT_ONCE = 256, 32, 8
+_VALUES_AT_ONCE = 1 << 22
+
+
+def fill(planes: Array, holes: Array) -> None:
+    """Continue ``planes`` (C, H, W) smoothly into their holes, in place.
+
+    A network sees further than a mask reaches, and would ring at a cliff. What the holes held
+    does not matter, even if it is NaN.
+    """
+    for tile in tiles(planes.shape[1], planes.shape[2], _TILE, _HALO):
+        missing = holes[None][tile.window][0]
+        if not missing[None][tile.inner(1)].any():
+            continue
+        for first in range(0, len(planes), _BANDS_AT_ONCE):
+            group = planes[first : first + _BANDS_AT_ONCE]
+            known = np.where(missing, 0, group[tile.window]).astype(np.float64)
+            smooth = _from_coarser(known, ~missing)[tile.inner(1)]
+            smooth = np.rint(smooth) if planes.dtype.kind != "f" else smooth
+            np.copyto(group[tile.place(1)], smooth, "unsafe", where=missing[None][tile.inner(1)])
+
+
+def _from_coarser(values: Array, known: Array) -> Array:
+    """Give each unknown pixel, which is 0, its value in a copy of half the size."""
+    if known.all() or not known.any():
+        return values
+    counts = _sums_of_four(known[None].astype(np.float64))
+    coarse = _from_coarser(_sums_of_four(values) / np.maximum(counts, 1), counts[0] > 0)
+    height, width = known.shape
+    return np.where(known, values, _doubled(_doubled(coarse))[:, :height, :width])
+
+
+def _sums_of_four(values: Array) -> Array:
+    even = np.pad(values, ((0, 0), (0, values.shape[1] % 2), (0, values.shape[2] % 2)))
+    rows = even[:, ::2] + even[:, 1::2]
+    return np.asarray(rows[:, :, ::2] + rows[:, :, 1::2])
+
+
+def _doubled(values: Array) -> Array:
+    """Double the height by linear interpolation, and swap it with the width."""
+    edged = np.pad(values, ((0, 0), (1, 1), (0, 0)), "edge")
+    halves = [0.75 * values + 0.25 * neighbour for neighbour in (edged[:, :-2], edged[:, 2:])]
+    return np.stack(halves, axis=2).reshape(len(values), -1, values.shape[2]).swapaxes(1, 2)
+
+
+def resized(mask: Array, scale: float | Fraction, shape: tuple[int, int]) -> Array:
+    """Return which pixels of ``resample.resize`` draw on a masked one."""
+    down, across = (inputs_of(scale, *sides) for sides in zip(mask.shape, shape, strict=True))
+    return any_within(mask, down, across)
+
+
+def widened(mask: Array, radius: int) -> Array:
+    """Return which pixels have a masked one within ``radius`` rows and columns."""
+    down, across = ((np.arange(n) - radius, np.arange(n) + radius + 1) for n in mask.shape)
+    return any_within(mask, down, across)
+
+
+def pooled(mask: Array, ratio: int) -> Array:
+    """Return which blocks of ``ratio`` pixels a side hold a masked one."""
+    if ratio == 1:
+        return mask
+    down, across = (np.arange(side // ratio) * ratio for side in mask.shape)
+    return any_within(mask, (down, down + ratio), (across, across + ratio))
+
+
+def repeated(mask: Array, ratio: int) -> Array:
+    """Return ``mask`` with each pixel made a block of ``ratio`` a side."""
+    return mask.repeat(ratio, axis=0).repeat(ratio, axis=1)
+
+
+def any_within(mask: Array, down: tuple[Array, Array], across: tuple[Array, Array]) -> Array:
+    """Return which boxes hold a masked pixel. Each axis has its starts and its stops."""
+    wide = _any_along_rows(mask, *across)
+    return np.ascontiguousarray(_any_along_rows(wide.T, *down).T)
+
+
+def _any_along_rows(mask: Array, starts: Array, stops: Array) -> Array:
+    height, width = mask.shape
+    starts, stops = starts.clip(0, width), stops.clip(0, width)
+    out = np.zeros((height, len(starts)), bool)
+    step = max(1, _VALUES_AT_ONCE // max(width, len(starts), 1))
+    for top in range(0, height, step):
+        strip = np.ascontiguousarray(mask[top : top + step])
+        if strip.any():
+            running = np.zeros((len(strip), width + 1), np.int32)
+            np.cumsum(strip, axis=1, out=running[:, 1:])
+            out[top : top + step] = running.take(stops, axis=1) > running.take(starts, axis=1)
+    return out
