@@ -14,18 +14,19 @@ _ROWS = 48  # Enough to judge by, at a cost that does not grow with the height.
 def band_notes(raster: Raster, pixels: Array, alpha: Array | None) -> list[str]:
     """Say which bands were left out or doubtfully used. Files of one kind get the same words."""
     notes = []
-    colours, used = pixels.shape[2], raster.samples.shape[2]
+    colours = pixels.shape[2]
+    used = colours + (alpha is not None)
     if raster.bands > used:
         verb = "is" if raster.bands == used + 1 else "are"
         notes.append(
             f"has {raster.bands} bands. It is read as {_NAMES[raster.model]} from "
             f"{_span(1, colours)}, and {_span(used + 1, raster.bands)} {verb} left out. "
-            "To use others, export them as grey or RGB."
+            "Pass --color bands to keep them all, or --bands to choose."
         )
     if alpha is not None and _is_a_picture(alpha, pixels):
         notes.append(
             f"band {used} {DOUBTFUL_ALPHA}, such as near infrared. If it is, the colours come out "
-            f"wrong: export {_span(1, colours)} without it."
+            f"wrong: pass --color bands to keep it, or --bands to take {_span(1, colours)} alone."
         )
     return notes
 

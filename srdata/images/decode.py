@@ -3,8 +3,8 @@
 import hashlib
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import IO
 
 import numpy as np
@@ -14,15 +14,23 @@ from srdata.base.wording import format_bytes
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.images.damage import signs_of_damage
 from srdata.images.libraries import strict_and_quiet
+from srdata.images.measuring import NOT_MEASURING, Measuring, require_one_scaling
 from srdata.images.picture import Picture, to_picture
 from srdata.images.pillow import open_image, open_pillow
-from srdata.images.raster import METADATA_BYTES, Opened, Unreadable
+from srdata.images.raster import METADATA_BYTES, Opened, Raster, Unreadable
 from srdata.images.ration import BYTES_A_PIXEL, OverRation, ration, rationed
+from srdata.images.scaling import no_set_white
 from srdata.images.source import Source
+from srdata.images.stacks.opening import kind_of, open_stack
+from srdata.images.stacks.stack import Asked, Stack
+from srdata.images.values import chosen_bands
+from srdata.images.volumes import Remembered, frames_of, open_frame
 from srdata.pixels.levels import to_depth
 
 #: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
 MAX_PIXELS = 250_000_000
+#: With the limit on pixels, this bounds how many values of a stack are unpacked at once.
+VALUES_A_PIXEL = 8
 
 
 class BadSource(SRDataError):
@@ -34,41 +42,90 @@ class BadSource(SRDataError):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """An image's upright size, and whether it has more than 8 bits a sample."""
+    """An image's upright size, and whether it is read with more than 8 bits a sample.
+
+    ``bands`` is how many channels it gives if its bands are kept, and 0 otherwise.
+    """
 
     width: int
     height: int
     deep: bool
+    bands: int = 0
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """How sources are read. ``white_level`` is the value of white in 16-bit and float data."""
+    """How sources are read. ``white_level`` is the value of white in 16-bit and float data.
+
+    If ``exact``, deep data is neither rounded nor clipped.
+    """
 
     white_level: float | None = None
     max_pixels: int = MAX_PIXELS
+    measuring: Measuring = NOT_MEASURING
+    exact: bool = False
+    _remembered: Remembered = field(
+        default_factory=Remembered, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         whole_number("--max-pixels", self.max_pixels, 1)
-        as_white_level(self.white_level)
+        require_one_scaling(as_white_level(self.white_level), self.measuring.ranged)
+
+    def frames(self, source: Source) -> list[Source]:
+        """Return a source for each frame of a stack under ``all_frames``, or else the one given.
+
+        A file that cannot be read is returned too, and fails when its header is asked for.
+        """
+        with suppress(BadSource):
+            if self.measuring.all_frames and (stack := self.stack(source)):
+                return frames_of(source, len(stack.frames))
+        return [source]
+
+    def stack(self, source: Source) -> Stack | None:
+        """Open an array or a volume, or a TIFF if the options concern its bands or its pages."""
+        wanted = self.measuring
+        bands = wanted.keeps_bands or wanted.bands is not None
+        if not (bands or wanted.all_frames or wanted.axes or source.is_array()):
+            return None
+        asked = Asked(wanted.axes, wanted.all_frames, bands, VALUES_A_PIXEL * self.max_pixels)
+
+        def opened() -> Stack | None:
+            return open_stack(source, asked) if kind_of(source) else None
+
+        with blame(source), strict_and_quiet:
+            return self._remembered.get(source, "stack", opened)
 
     def header(self, source: Source) -> Header:
-        with _blame(source), self._opened(source) as (opened, _):
-            return Header(opened.width, opened.height, opened.deep)
+        with blame(source), self._opened(source) as (opened, _):
+            bands = 0
+            if self.measuring.keeps_bands:
+                held = opened.bands or opened.read().samples.shape[2]
+                bands = len(chosen_bands(held, self.measuring))
+            return Header(opened.width, opened.height, opened.deep or self.measuring.ranged, bands)
 
     def hashed(self, source: Source) -> tuple[str, bytes | None]:
-        """Return the whole file's SHA-256, and its contents unless they dwarf the picture."""
-        with _blame(source):
-            contents = source.read() if self._fits_in_memory(source) else None
-            digest = hashlib.sha256()
-            for piece in source.pieces() if contents is None else [contents]:
-                digest.update(piece)
-            return digest.hexdigest(), contents
+        """Return the whole file's SHA-256, and its contents if they are worth holding."""
+        with blame(source):
+            contents = source.read() if self._is_read_whole(source) else None
+
+            def digest() -> str:
+                running = hashlib.sha256()
+                for piece in source.pieces() if contents is None else [contents]:
+                    running.update(piece)
+                return running.hexdigest()
+
+            return self._remembered.get(source, "sha256", digest), contents
+
+    def raster(self, source: Source) -> Raster:
+        """Return the samples of ``source`` in their own type and units."""
+        with blame(source), self._opened(source) as (opened, _):
+            return opened.read()
 
     def picture(self, source: Source, contents: bytes | None = None) -> Picture:
         """Decode ``source``, from its ``contents`` if the caller has them already."""
-        with _blame(source):
-            if contents is None and self._fits_in_memory(source):
+        with blame(source):
+            if contents is None and self._is_read_whole(source):
                 contents = source.read()
             with self._opened(source, contents) as (opened, file):
                 raster, deep = opened.read(), opened.deep
@@ -76,13 +133,17 @@ class Decoder:
                     file.seek(0)
                     contents = file.read(_in_proportion(opened.width * opened.height))
             del opened  # Frees the decoder's own copy of the pixels.
-            picture = to_picture(raster, deep, self.white_level)
-            picture.notes.extend(signs_of_damage(contents, picture.pixels))
+            picture = to_picture(raster, deep, self.white_level, self.measuring, self.exact)
+            if picture.pixels.dtype.kind == "u" and picture.pixels.shape[2:] in ((), (3,)):
+                picture.notes.extend(signs_of_damage(contents, picture.pixels))
             return picture
 
     def classic_picture(self, source: Source, contents: bytes | None) -> Picture:
         """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""
         picture = self.picture(source, contents)
+        if picture.holes is not None:
+            cause = "has missing pixels, which the classic scripts would use. Leave out --compat."
+            raise BadSource(source.name, cause)
         right = picture.on_white()
         grey, deep = right.ndim == 2, right.itemsize == 2
         right = np.atleast_3d(to_depth(right, np.iinfo(right.dtype).max, np.uint8))
@@ -90,7 +151,7 @@ class Decoder:
         if deep and (grey or self.white_level):
             note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
             return Picture(right, notes=[*picture.notes, note])
-        with _blame(source), self._opened(source, contents) as (_, file):
+        with blame(source), self._opened(source, contents) as (_, file):
             try:
                 image = open_pillow(file)
             except (OSError, OverRation):  # Pillow cannot open it, so there is nothing to match.
@@ -106,7 +167,10 @@ class Decoder:
         )
         return Picture(theirs, notes=[*picture.notes, note])
 
-    def _fits_in_memory(self, source: Source) -> bool:
+    def _is_read_whole(self, source: Source) -> bool:
+        """Stacks read what they need for themselves, and a file may dwarf its picture."""
+        if self.stack(source):
+            return False
         size = source.size()
         if size <= _in_proportion(0):
             return True
@@ -117,7 +181,11 @@ class Decoder:
     def _opened(
         self, source: Source, contents: bytes | None = None
     ) -> Iterator[tuple[Opened, IO[bytes]]]:
-        """Yield the image and its file, which is rationed if it is large."""
+        """Yield the image and its file, which is rationed if it is large. A stack has none."""
+        if stack := self.stack(source):
+            with strict_and_quiet:
+                yield self._checked(open_frame(stack, source.frame)), io.BytesIO()
+            return
         size = source.size() if contents is None else len(contents)
         # No image within the limit is this large, and a small zip can claim any size.
         if size > ration(self.max_pixels):
@@ -128,26 +196,21 @@ class Decoder:
         file = source.open() if contents is None else io.BytesIO(contents)
         with file, strict_and_quiet:
             if contents is not None or size <= _in_proportion(0):
-                yield self._open(file), file
+                yield self._checked(open_image(file)), file
                 return
             with rationed(file, size, self.max_pixels) as (view, allow):
-                opened = self._open(view)
+                opened = self._checked(open_image(view))
                 allow(opened.width * opened.height)
                 yield opened, view
 
-    def _open(self, file: IO[bytes]) -> Opened:
-        opened = open_image(file)
+    def _checked(self, opened: Opened) -> Opened:
         if opened.width * opened.height > self.max_pixels:
             raise Unreadable(
                 f"{opened.width}x{opened.height} is over the limit of {self.max_pixels:,} pixels. "
                 "Raise --max-pixels if you trust it."
             )
-        if opened.unscaled and self.white_level is None:
-            sign = "unsigned" if opened.unscaled.startswith("u") else "signed"
-            raise Unreadable(
-                f"holds {sign} {opened.unscaled} data, which has no set white. If no value is "
-                "negative, pass --white-level; otherwise convert it to unsigned 16-bit."
-            )
+        if opened.unscaled and self.white_level is None and not self.measuring.ranged:
+            raise Unreadable(no_set_white(opened.unscaled))
         return opened
 
 
@@ -157,7 +220,8 @@ def _in_proportion(pixels: int) -> int:
 
 
 @contextmanager
-def _blame(source: Source) -> Iterator[None]:
+def blame(source: Source) -> Iterator[None]:
+    """Turn whatever goes wrong in the block into a ``BadSource``."""
     try:
         yield
     except (BadSource, MemoryError):

@@ -9,7 +9,7 @@ from srdata.base.extras import import_extra
 from srdata.images.orientation import xmp_orientation
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.ration import require_modest_blocks
-from srdata.images.tiff_pages import has_further_frames
+from srdata.images.tiff_pages import NODATA_TAG, has_further_frames, nodata_in
 
 _TIFF_MODELS: dict[int, tuple[Literal["grey", "rgb", "cmyk"], int]] = {
     0: ("grey", 1),
@@ -40,7 +40,8 @@ def open_tiff(file: IO[bytes]) -> Opened:
     ):
         raise Unreadable(
             f"a TIFF of {page.samplesperpixel} {page.dtype} samples a pixel that is not a plain "
-            "grey, RGB or CMYK picture. Export the bands that you want as grey or RGB."
+            "grey, RGB or CMYK picture. Pass --color bands to keep its bands as they are, or "
+            "--all-frames if it is a volume."
         )
     block = max(page.nbytes, math.prod(page.chunks) * page.dtype.itemsize)
     require_modest_blocks(block, page.imagewidth * page.imagelength)
@@ -63,6 +64,7 @@ def open_tiff(file: IO[bytes]) -> Opened:
             profile=page.tags.valueof(34675),
             animated=has_further_frames(file),
             bands=page.samplesperpixel,
+            nodata=nodata_in(page.tags.valueof(NODATA_TAG)),
         )
 
     unscaled = page.dtype.name if kind == "i" or (kind == "u" and bits in (32, 64)) else None

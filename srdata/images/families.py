@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from srdata.images.names import Words, is_tag, untagged
+from srdata.images.names import Words, is_tag, split_name, untagged
 from srdata.images.source import Source
 
 _MOST_VERSIONS = 12  # More images with one beginning are a series.
@@ -50,7 +50,7 @@ def _shorter(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
 
 def _beginnings(paths: list[str]) -> dict[int, tuple[str, ...]]:
     """Return what is left of the stems that come with several endings, as in _big and _small."""
-    stems = (os.path.splitext(path.rpartition("/")[2])[0] for path in paths)
+    stems = (split_name(path.rpartition("/")[2])[0] for path in paths)
     parts = {
         n: found.groups() for n, stem in enumerate(stems) if (found := _ENDING.fullmatch(stem))
     }

@@ -9,7 +9,8 @@ from pathlib import Path
 from srdata.base.options import Paths, as_paths
 from srdata.base.wording import count, few
 from srdata.errors import SRDataError
-from srdata.images.roots import candidates, first_lookalike
+from srdata.images.names import split_name
+from srdata.images.roots import Candidate, candidates, first_lookalike
 from srdata.images.source import UNREAD_SUFFIXES, Source
 from srdata.sets.naming import as_published
 
@@ -41,13 +42,16 @@ def sample_images(split: str) -> Path:
 def short_name(path: str) -> str:
     """Return what to call a set of images: its folder's name, or its file's without the ending."""
     path = as_published(path)
-    return Path(os.path.abspath(path)).name if os.path.isdir(path) else Path(path).stem
+    return (
+        Path(os.path.abspath(path)).name if os.path.isdir(path) else split_name(Path(path).name)[0]
+    )
 
 
-def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
+def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> Found:
     """Return the images in ``paths``. Each path must hold at least one.
 
-    A list of pairs is refused, unless the caller takes ``pairs``.
+    A list of pairs is refused, unless the caller takes ``pairs``. Arrays beside other images may
+    be labels or masks, so there they count only if the caller asks for ``arrays``.
     """
     roots = [as_published(path) for path in as_paths(paths, "The images")]
     found = Found()
@@ -59,7 +63,7 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
     for number, root in enumerate(roots):
         before = len(found.sources) + len(repeated)
         prefix = f"{Path(os.path.abspath(root)).name}/" if len(roots) > 1 else ""
-        for source in candidates(root, prefix):
+        for source in _with_non_images_as_none(list(candidates(root, prefix)), arrays):
             if isinstance(source, tuple):  # One HR image may be listed with several LR images.
                 if not pairs:
                     raise SRDataError(f"{root} lists pairs. Here, give one folder or column of it.")
@@ -69,7 +73,7 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
             elif source is not None and UNREAD_SUFFIXES.search(source.name):
                 unread.append(source.name)
                 found.passed_over += 1
-            elif source is None or (os.path.exists(source.path) and not source.is_image()):
+            elif source is None:
                 found.passed_over += 1
             elif (source.path, source.member) in seen:
                 repeated.append(source.name)
@@ -97,13 +101,29 @@ def find_sources(paths: Paths, *, pairs: bool = False) -> Found:
     return found
 
 
+def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candidate]:
+    """A missing file stays, to be reported, as does one of a format that is not read."""
+
+    def kept(file: Source) -> bool:
+        unread = UNREAD_SUFFIXES.search(file.name) is not None
+        return unread or not os.path.exists(file.path) or file.is_image()
+
+    images = [None if isinstance(file, Source) and not kept(file) else file for file in files]
+    if any(images) and not arrays:
+        return images
+    return [
+        file if isinstance(file, Source) and file.is_array() else image
+        for file, image in zip(files, images, strict=True)
+    ]
+
+
 def uniquely_named(sources: list[Source]) -> Iterator[Source]:
     uses: Counter[str] = Counter()
     for source in sources:
         name = source.name
         while name in uses:
             uses[source.name] += 1
-            stem, suffix = os.path.splitext(source.name)
+            stem, suffix = split_name(source.name)
             name = f"{stem}~{uses[source.name]}{suffix}"
         uses[name] = 1
         yield source if name == source.name else replace(source, name=name)

@@ -1,5 +1,6 @@
 """What the words in an image's path say about it."""
 
+import os
 import re
 import unicodedata
 from functools import lru_cache
@@ -43,7 +44,7 @@ class Words(NamedTuple):
     @classmethod
     def of(cls, name: str) -> "Words":
         folders, _, file = name.rpartition("/")
-        return cls(_split(folders), _split(file.rpartition(".")[0] or file))
+        return cls(_split(folders), _split(split_name(file)[0]))
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -81,3 +82,8 @@ def _split(text: str) -> tuple[str, ...]:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return tuple(_WORD.findall(unicodedata.normalize("NFC", text).casefold()))
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """Return the stem and the suffix, of which ".nii.gz" is one."""
+    return (name[:-7], name[-7:]) if name.lower().endswith(".nii.gz") else os.path.splitext(name)

@@ -1,4 +1,4 @@
-"""From a raster as stored to the picture that a person would see."""
+"""From a raster as stored to the picture that a person would see, or to scaled measurements."""
 
 import io
 from dataclasses import dataclass, field
@@ -7,97 +7,98 @@ import numpy as np
 from PIL import Image
 
 from srdata.images.bands import band_notes
-from srdata.images.raster import Raster, Unreadable
+from srdata.images.measuring import Measuring
+from srdata.images.raster import CHANNELS, Raster, Unreadable
+from srdata.images.scaling import alpha_of, choose_scaling
+from srdata.images.values import Values
 from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.likeness import grey_of
+from srdata.pixels.units import Units
 
-_CHANNELS = {"grey": 1, "rgb": 3, "cmyk": 4}
+_SEVERAL_FRAMES = (
+    "holds several frames; only the first is used. In a TIFF, --all-frames takes every one."
+)
 
 
 @dataclass(frozen=True)
 class Picture:
-    """Upright uint8 or uint16 ``pixels``, grey (H, W) or RGB (H, W, 3), with straight ``alpha``."""
+    """Upright ``pixels``, grey (H, W), RGB or bands (H, W, C), with straight ``alpha``.
+
+    They are uint8 or uint16, or exact: float32 from 0 to 255 that is not clipped. ``units`` says
+    what their levels stand for, and ``clipped`` how many values lay past its limits. ``holes``
+    (H, W) marks the missing pixels, if there are any, which have been filled in.
+    ``darkest`` is the least value of deep data, as a share of a white that no range set.
+    """
 
     pixels: Array
     alpha: Array | None = None
     profile: bytes | None = None
     notes: list[str] = field(default_factory=list)
+    units: Units | None = None
+    holes: Array | None = None
+    clipped: int = 0
+    darkest: float = 0
 
     def on_white(self) -> Array:
         """Return the pixels composited on white."""
         if self.alpha is None:
             return self.pixels
         white = white_of(self.pixels.dtype)
+        alpha = self.alpha if self.pixels.ndim == 2 else self.alpha[..., None]
+        if self.pixels.dtype.kind == "f":
+            return np.asarray(white - (white - self.pixels) * (alpha / white), np.float32)
         out = np.empty(self.pixels.shape, self.pixels.dtype)
         for top in range(0, len(out), 64):
             rows = slice(top, top + 64)
-            alpha = self.alpha[rows].astype(np.uint32)
-            ink = (white - self.pixels[rows]) * (alpha if out.ndim == 2 else alpha[..., None])
+            ink = (white - self.pixels[rows]) * alpha[rows].astype(np.uint32)
             out[rows] = white - (ink + white // 2) // white
         return out
 
 
-def to_picture(raster: Raster, deep: bool, white_level: float | None) -> Picture:
-    """Scale ``raster`` to 8 or, if ``deep``, 16 bits. Values out of range are refused."""
-    notes = ["holds several frames; only the first is used."] if raster.animated else []
-    samples = _upright(raster.samples, raster.orientation)
-    channels = _CHANNELS[raster.model]
-    dtype = np.uint16 if deep else np.uint8
-    pixels = samples[..., :channels]
-    natural = raster.white or (1 if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max)
-    adjustable = deep and raster.white is None
-    if natural not in (1, 255, 65535, raster.white) and not white_level:
-        raise Unreadable(f"holds {samples.dtype} data, which has no set white. Pass --white-level.")
-    white = white_level if adjustable and white_level else natural
-    if deep:
-        peak = _checked_peak(pixels, white, adjustable)
-        if adjustable and not white_level and white == 65535 and 0 < peak < 2**14:
-            bits = next(bits for bits in (8, 10, 12, 14) if peak < 2**bits)
-            notes.append(
-                f"is 16-bit but no value exceeds {2**bits - 1}, so it reads as very dark. "
-                f"If it holds {bits}-bit data, pass --white-level {2**bits - 1}."
-            )
-        if samples.dtype.kind == "f" and 0 < peak <= 1 < white / 4:
-            notes.append(f"has no value above 1, so --white-level {white:g} makes it nearly black.")
-    pixels = to_depth(pixels, white, dtype)
-    if raster.inverted:
-        pixels = white_of(dtype) - pixels
-    alpha = None
-    if samples.shape[2] > channels:
-        alpha = samples[..., channels]
-        peak = _checked_peak(alpha, max(natural, white), adjustable)
-        # Alpha may share the colours' white level or fill its type.
-        alpha = to_depth(alpha, white if natural < peak or 1 < peak <= white else natural, dtype)
-        if peak == 0:
+def shown(pixels: Array) -> Array:
+    """Return a picture's pixels as grey or RGB integers, in which to compare what they show."""
+    pixels = pixels if pixels.shape[2:] == (3,) else grey_of(pixels)
+    return to_depth(pixels, 255, np.uint16) if pixels.dtype.kind == "f" else pixels
+
+
+def to_picture(
+    raster: Raster, deep: bool, white_level: float | None, measuring: Measuring, exact: bool
+) -> Picture:
+    """Scale ``raster`` to 8 bits or, if it is ``deep`` or has a range, to 16 or ``exact`` floats.
+
+    Values past a range are counted. Those past black or white are refused.
+    """
+    as_numbers = measuring.keeps_bands or measuring.bands is not None
+    as_inks = raster.model == "cmyk" and not as_numbers
+    if as_inks and measuring.ranged:
+        raise Unreadable("is CMYK, whose inks have no range. Pass --color bands to keep them.")
+    values = Values.of(raster, measuring)
+    scaling = choose_scaling(raster, values, deep, white_level, measuring)
+    notes = [_SEVERAL_FRAMES] * raster.animated + scaling.notes
+    dtype: type[np.generic] = np.uint8
+    if deep or measuring.ranged:
+        dtype = np.float32 if exact and not as_inks else np.uint16
+    if as_numbers or measuring.ranged or values.holes is not None or dtype is np.float32:
+        planes, clipped = values.as_levels(scaling.units, dtype)
+        pixels = np.moveaxis(planes, 0, 2)
+    else:
+        colours = values.samples[..., : CHANNELS[raster.model]]
+        pixels, clipped = to_depth(colours, scaling.units.limits[0][1], dtype), 0
+    alpha, profile = None, None if as_numbers or as_inks else raster.profile
+    if not as_numbers:
+        if raster.inverted and not measuring.ranged:
+            pixels = white_of(dtype) - pixels
+        alpha = alpha_of(raster, values, scaling.units, dtype)
+        if alpha is not None and not alpha.any():
             notes.append("is wholly transparent, so it reads as plain white.")
-        if raster.premultiplied:
+        if alpha is not None and raster.premultiplied:
             pixels = to_depth(pixels / np.maximum(alpha, 1)[..., None], 1, dtype)
-    notes += band_notes(raster, pixels, alpha)
-    if raster.model == "cmyk":
-        return Picture(_cmyk_to_rgb(pixels, raster.profile), alpha, None, notes)
-    return Picture(pixels[..., 0] if channels == 1 else pixels, alpha, raster.profile, notes)
-
-
-def _upright(samples: Array, orientation: int) -> Array:
-    if orientation in (5, 6, 7, 8):
-        samples = samples.swapaxes(0, 1)
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    return samples[::down, ::across]
-
-
-def _checked_peak(values: Array, white: float, adjustable: bool) -> float:
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise Unreadable("holds NaN or infinite values. Replace them and save it again.")
-    slack = white / 131070  # Half a 16-bit level, for the rounding errors of float data.
-    if low < -slack:
-        raise Unreadable(
-            f"holds negative values (from {low:g} to {high:g}). Shift or clip them to start at 0."
-        )
-    if high > white + slack:
-        way_out = "Pass --white-level with the value of white" if adjustable else "Save it again"
-        raise Unreadable(f"holds values up to {high:g}, beyond white at {white:g}. {way_out}.")
-    return high
+        notes += band_notes(raster, pixels, alpha)
+    if as_inks:
+        pixels = _cmyk_to_rgb(pixels, raster.profile)
+    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    units, darkest = scaling.units, scaling.darkest
+    return Picture(pixels, alpha, profile, notes, units, values.holes, clipped, darkest)
 
 
 def _cmyk_to_rgb(inks: Array, profile: bytes | None) -> Array:

@@ -14,7 +14,7 @@ from srdata.images.netpbm import netpbm_white, open_colour_pfm, read_netpbm
 from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
 from srdata.images.ration import OverRation, require_modest_blocks
-from srdata.images.tiff_pages import has_further_frames
+from srdata.images.tiff_pages import NODATA_TAG, has_further_frames, nodata_in
 from srdata.images.unlocked import decode_unlocked, decodes_unlocked
 from srdata.images.unopened import why_unopened
 from srdata.pixels.levels import Array
@@ -71,7 +71,15 @@ def open_image(file: IO[bytes]) -> Opened:
     if image.format == "PPM" and netpbm_white(image) > 255:
         return Opened(*size, True, lambda: read_netpbm(file, image))
     deep_grey = image.mode == "F" or image.mode.startswith("I")
-    return Opened(*size, deep_grey or _is_16_bit_colour(image), lambda: _read(file, image))
+    is_deep = deep_grey or _is_16_bit_colour(image)
+    return Opened(*size, is_deep, lambda: _read(file, image), bands=_plain_bands(image))
+
+
+def _plain_bands(image: Any) -> int:
+    """Return 0 where a palette or a transparent colour leaves it to be seen by decoding."""
+    if image.format not in ("PNG", "JPEG") or image.mode == "P" or "transparency" in image.info:
+        return 0
+    return 2 if _rawmode(image) == "LA;16B" else len(image.getbands())
 
 
 def _open_tiff(file: IO[bytes], image: Any) -> Opened:
@@ -90,6 +98,7 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
         return extra_formats.open_tiff(file)
     tile = tags.get(_TILE_WIDTH, 0) * tags.get(_TILE_HEIGHT, 0)
     require_modest_blocks(tile * tags.get(_SAMPLES, 1) * bits // 8, image.width * image.height)
+    nodata = None if image.mode == "P" else nodata_in(tags.get(NODATA_TAG))
     unscaled = f"{'' if signed else 'u'}int{bits}" if signed or image.mode == "I" else None
 
     def read() -> Raster:
@@ -101,6 +110,7 @@ def _open_tiff(file: IO[bytes], image: Any) -> Opened:
             inverted=photometric == 0 and bits > 8,  # Pillow inverts up to 8 bits itself.
             animated=raster.animated and has_further_frames(file),
             bands=tags.get(_SAMPLES, 1),
+            nodata=nodata,
         )
 
     # Pillow turns the pixels by EXIF or XMP, but its size allows only for EXIF.

@@ -9,6 +9,8 @@ from srdata.pixels.levels import Array
 #: The most text, profiles and other metadata that is read with one image.
 METADATA_BYTES = 64 << 20
 
+CHANNELS = {"grey": 1, "rgb": 3, "cmyk": 4}
+
 
 class Unreadable(Exception):
     """The cause and the way out, for a file that the caller will name."""
@@ -41,6 +43,16 @@ class Opened:
     deep: bool  #: More than 8 bits a sample.
     read: Callable[[], Raster]
     unscaled: str | None = None  #: The samples' type, if it is one with no natural white.
+    bands: int = 0  #: How many ``read`` will give, or 0 if the header does not tell.
+
+
+def upright(samples: Array, orientation: int) -> Array:
+    """Return a view of ``samples`` (H, W, ...) with an EXIF turn applied."""
+    if orientation in (5, 6, 7, 8):
+        samples = samples.swapaxes(0, 1)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return samples[::down, ::across]
 
 
 def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:

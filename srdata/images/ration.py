@@ -30,7 +30,7 @@ def require_modest_blocks(size: int, pixels: int) -> None:
     if size > ration(pixels):
         raise Unreadable(
             f"its bands or tiles unpack to {format_bytes(size)}, over the limit of "
-            f"{format_bytes(ration(pixels))} for its size. Export what you want as grey or RGB."
+            f"{format_bytes(ration(pixels))} for its size. For many bands, pass --color bands."
         )
 
 

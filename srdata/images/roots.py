@@ -42,7 +42,7 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
             )
         elif not os.path.isfile(root):
             raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
-        elif (single := _on_disk(os.path.basename(root), root)).is_image():
+        elif (single := _on_disk(os.path.basename(root), root)).is_image() or single.is_array():
             yield single
         elif mistaken := lookalike_at(root):
             raise SRDataError(f"{root} {mistaken}")

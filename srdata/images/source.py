@@ -1,4 +1,4 @@
-"""A source: one image file, on disk or in a zip."""
+"""A source: one image file, on disk or in a zip, or one frame of it."""
 
 import os
 import re
@@ -21,6 +21,7 @@ UNREAD_SUFFIXES = re.compile(
     r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw|3fr|iiq|exr|hdr|jxl|psd|dcm|fits)\Z",
     re.IGNORECASE,
 )
+_ARRAY_SUFFIXES = re.compile(r"\.(npy|nii|nii\.gz)\Z", re.IGNORECASE)
 _SIGNATURES = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0"
     rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s"
@@ -31,11 +32,15 @@ _SIGNATURES = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``."""
+    """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``.
+
+    ``frame`` is its place in the file, if that is a stack whose frames are each a source.
+    """
 
     name: str
     path: str
     member: int | None = None
+    frame: int | None = None
 
     def open(self) -> IO[bytes]:
         if self.member is None:
@@ -57,6 +62,9 @@ class Source:
         if self.member is None:
             return os.path.getsize(self.path)
         return open_zip(self.path).infolist()[self.member].file_size
+
+    def is_array(self) -> bool:
+        return _ARRAY_SUFFIXES.search(self.name) is not None
 
     def is_image(self) -> bool:
         """Whether its name or else its first bytes say that it is an image."""

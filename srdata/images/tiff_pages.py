@@ -3,7 +3,11 @@
 import struct
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO
+from typing import IO, Any
+
+from srdata.images.raster import Unreadable
+
+NODATA_TAG = 42113  #: GDAL's.
 
 _NEW_SUBFILE_TYPE, _SUBFILE_TYPE, _PHOTOMETRIC = 254, 255, 262
 _REDUCED, _MASK = 1, 4
@@ -43,3 +47,15 @@ def has_further_frames(file: IO[bytes]) -> bool:
 def _is_companion(tags: dict[int, int]) -> bool:
     flagged = tags.get(_NEW_SUBFILE_TYPE, 0) & (_REDUCED | _MASK)
     return bool(flagged) or tags.get(_SUBFILE_TYPE) == 2 or tags.get(_PHOTOMETRIC) == 4
+
+
+def nodata_in(text: Any) -> float | None:
+    """Return the number in a page's ``NODATA_TAG``, which is text, or None if it has none."""
+    if not text:
+        return None
+    try:
+        return float(text.replace(",", "."))
+    except (ValueError, AttributeError) as error:
+        raise Unreadable(
+            f"its no-data tag is {text!r}, which is not a number. Correct or remove the tag."
+        ) from error

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.families import group_families, telling_paths
 from srdata.images.names import HIGH, LOW, MADE, TRUTH, Words, is_method, is_scale, is_tag, untagged
+from srdata.images.picture import shown
 from srdata.images.source import Source
 from srdata.pixels.levels import Array
 from srdata.pixels.likeness import Likeness, could_be_same, likeness
@@ -147,7 +148,7 @@ class _Judge:
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
 
     def _decode(self, source: Source) -> Array:
-        return self._decoder.picture(source).on_white()
+        return shown(self._decoder.picture(source).on_white())
 
     def findings(
         self, order: list[_Kind], kinds: Mapping[_Kind, list[_Pair]]

@@ -23,7 +23,7 @@ def why_unopened(file: IO[bytes], head: bytes) -> str:
             f"is a {bits}-bit JPEG, which srdata does not read. Convert it to 16-bit PNG or TIFF."
         )
     if (bands := _jpeg_2000_bands(head)) > 4:
-        return f"is a JPEG 2000 of {bands} bands. Export the bands that you want as grey or RGB."
+        return f"is a JPEG 2000 of {bands} bands. Convert it to TIFF, and pass --color bands."
     for signature, kind in _UNREAD.items():
         if re.match(signature, head):
             return f"is in the {kind} format, which srdata does not read. Convert it to PNG."

@@ -235,7 +235,6 @@ def test_cmyk_goes_through_its_profile_if_it_has_one():
         (np.int32([[-5, 900]]), 1000, "negative"),
         (np.uint32([[5, 900]]), None, "unsigned.*--white-level"),
         (np.float32([[-0.2, 0.5]]), None, "negative"),
-        (np.float64([[np.inf, 0.5]]), None, "infinite"),
         (np.uint16([[0, 5000]]), 4095, "up to 5000.*--white-level"),
         (np.complex64([[0, 1]]), None, "not a plain"),
     ],
@@ -320,7 +319,7 @@ def test_overviews_and_masks_are_not_frames_but_pages_are(layout, values, second
         if second_picture:
             tiff.write(values[::2, ::2], photometric="rgb", subfiletype=2)
     close(read("a.tif"), RGB)
-    assert notes_on("a.tif") == ["holds several frames; only the first is used."] * second_picture
+    assert ["--all-frames" in note for note in notes_on("a.tif")] == [True] * second_picture
 
 
 @pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(257)])

@@ -32,6 +32,7 @@ class Frame:
     width: int
     bands: int
     dtype: np.dtype[Any]
+    orientation: int = 1
 
 
 class Stack(ABC):

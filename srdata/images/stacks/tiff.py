@@ -33,6 +33,7 @@ class TiffStack(Stack):
             first = self._series[0].first
             self._nodata = nodata_of(first)
             self.georeferenced = is_georeferenced(first)
+            turns = [orientation_of_page(series.first) for series in self._series]
         loose = len(self._series) > 1 and all(s.names == "YX" for s in self._series)
         if loose and self._series[0].kind == "pages" and asked.axes == "CYX":
             raise Unreadable(
@@ -43,8 +44,8 @@ class TiffStack(Stack):
         self._starts = [0, *accumulate(volume.arrangement.count for volume in self._volumes)]
         self.frames = [
             frame
-            for volume in self._volumes
-            for frame in [Frame(*volume.arrangement.frame_shape, volume.dtype)]
+            for volume, turn in zip(self._volumes, turns, strict=True)
+            for frame in [Frame(*volume.arrangement.frame_shape, volume.dtype, turn)]
             * volume.arrangement.count
         ]
 

@@ -19,8 +19,8 @@ from srdata.images.libraries import strict_and_quiet
 from srdata.images.raster import METADATA_BYTES, Unreadable
 from srdata.images.source import Source
 from srdata.images.stacks.flat import require_real_numbers
-from srdata.images.stacks.tiff_writing import NODATA_TAG
 from srdata.images.stacks.volume import Once, damaged, require_within
+from srdata.images.tiff_pages import NODATA_TAG, nodata_in
 from srdata.images.zips import PIECE
 from srdata.pixels.levels import Array
 
@@ -162,12 +162,4 @@ class Tiff:
 
 
 def nodata_of(page: Any) -> float | None:
-    text = page.tags.valueof(NODATA_TAG)
-    if not text:
-        return None
-    try:
-        return float(text.replace(",", "."))
-    except (ValueError, AttributeError) as error:
-        raise Unreadable(
-            f"its no-data tag is {text!r}, which is not a number. Correct or remove the tag."
-        ) from error
+    return nodata_in(page.tags.valueof(NODATA_TAG))

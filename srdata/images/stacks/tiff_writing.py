@@ -11,10 +11,10 @@ import numpy as np
 from srdata.base.extras import import_extra
 from srdata.images.marks import blank_mark, seal
 from srdata.images.stacks.arrangement import Arrangement, Fill
+from srdata.images.tiff_pages import NODATA_TAG
 from srdata.pixels.levels import Array
 
 TIFF_SUFFIXES = (".tif", ".tiff")
-NODATA_TAG = 42113
 
 #: A tag as tifffile takes it: code, type, count, value, and whether only the first page has it.
 Tag = tuple[int, int, int, Any, bool]
