@@ -34,11 +34,7 @@ class SourceDraw:
         if sigma := self.drawn.get("noise"):
             lr = (lr + self._random.normal(0, sigma * white / 255, lr.shape)).clip(0, white)
         if quality := self.drawn.get("jpeg"):
-            if len(lr) not in JPEG_CHANNELS:
-                raise OptionError(
-                    f"A JPEG holds 1 or 3 channels, not {len(lr)}. Leave out --jpeg, or choose one "
-                    "band or three, as with --bands 4,3,2."
-                )
+            require_jpeg_channels(len(lr))
             pixels = np.moveaxis(to_depth(lr, white, np.uint8), 0, 2)
             encoded = io.BytesIO()
             image = Image.fromarray(pixels[..., 0] if len(lr) == 1 else pixels)
@@ -46,3 +42,11 @@ class SourceDraw:
             decoded = np.atleast_3d(np.asarray(Image.open(encoded)))
             lr = np.moveaxis(decoded, 2, 0) * (white / 255)
         return lr
+
+
+def require_jpeg_channels(channels: int) -> None:
+    if channels not in JPEG_CHANNELS:
+        raise OptionError(
+            f"A JPEG holds 1 or 3 channels, not {channels}. Leave out --jpeg, or choose one band "
+            "or three, as with --bands 4,3,2."
+        )

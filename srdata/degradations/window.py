@@ -1,6 +1,6 @@
 """A patch with the surroundings that its draws need, so that its border is like its middle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,17 +27,34 @@ class Window(NamedTuple):
 
     @classmethod
     def around(
-        cls, hr: Array, place: Sequence[int], grid: Grid, scale: int, drawn: Sequence[Drawn]
+        cls,
+        hr: Array,
+        place: Sequence[int],
+        grid: Grid,
+        scale: int,
+        drawn: Sequence[Drawn],
+        clearance: Callable[[int, int, int, int], int] | None = None,
     ) -> "Window":
-        """``place`` is the top and left of a patch on ``grid``, and its orientation."""
+        """``place`` is the top and left of a patch on ``grid``, and its orientation.
+
+        ``clearance(y, x, side, most)`` says how much room holes leave around it, in input pixels.
+        The plane is taken to end there.
+        """
         *corner, orientation = place
         steps = with_ending(drawn, upsampled=grid.ratio < scale)
         margin = margin_for(steps, scale)
         # An upsampled patch may begin inside an LR pixel, and the window must begin on one.
         top, left = (at * grid.ratio % scale + margin for at in corner)
         side = -(-((grid.patch - 1) * grid.ratio + scale) // scale) * scale + 2 * margin
+        y, x = (at * grid.ratio for at in corner)
+        if clearance is not None:
+            most = -(-(margin + 2 * scale) // grid.ratio)
+            room = clearance(corner[0], corner[1], grid.patch, most) * grid.ratio
+            end = grid.patch * grid.ratio + room
+            hr = hr[:, max(y - room, 0) : y + end, max(x - room, 0) : x + end]
+            y, x = min(y, room), min(x, room)
         return cls(
-            _square(hr, corner[0] * grid.ratio - top, corner[1] * grid.ratio - left, side),
+            _square(hr, y - top, x - left, side),
             make_program(steps, (side, side), scale, shift_blocks=True),
             (top // grid.ratio, left // grid.ratio),
             (top + grid.border, left + grid.border),

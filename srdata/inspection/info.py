@@ -16,7 +16,9 @@ class Info:
     """``kind`` is "patches" or "images". A shape is (C, H, W), or None if images differ in size.
 
     ``size`` is in bytes. ``dropped`` counts flat pairs. ``keys``, ``axes`` and ``value_range`` say
-    how a file that is not compact is being read.
+    how a file that is not compact is being read. ``clipped`` counts the sources' values that lay
+    past the recipe's range, ``missing`` their missing pixels, and ``dropped_for_holes`` the pairs
+    that those cost.
     """
 
     path: str
@@ -38,6 +40,9 @@ class Info:
     keys: list[str] | None = None
     axes: str | None = None
     value_range: list[float] | None = None
+    clipped: int = 0
+    missing: int = 0
+    dropped_for_holes: int = 0
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.path!r}: {', '.join(self._in_words())}>"

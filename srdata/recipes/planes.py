@@ -8,25 +8,30 @@ import numpy as np
 
 from srdata.degradations import cpu
 from srdata.degradations.degradation import draw_from
+from srdata.degradations.drawing import Drawn
 from srdata.degradations.per_source import SourceDraw
-from srdata.degradations.program import make_program, with_ending
+from srdata.degradations.program import make_program, margin_for, with_ending
 from srdata.degradations.spans import digest_of
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.resample import resize
+from srdata.pixels.strips import gathered
 from srdata.recipes.recipe import Recipe
+from srdata.recipes.spoiling import Holes, spoilt_inputs
 
 
 class Planes(NamedTuple):
     """A stored LR and HR plane (C, H, W). ``factor`` is a place in the recipe's factors.
 
-    Under a live recipe LR has a height and a width, but no channels.
+    Under a live recipe LR has a height and a width, but no channels. ``spoilt`` marks the pixels of
+    LR that lie over a hole or draw on one, if any do.
     """
 
     scale: int
     factor: int
     lr: Array
     hr: Array
+    spoilt: Array | None = None
 
 
 def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int, int, int]]:
@@ -43,36 +48,92 @@ def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int
 
 
 def make_planes(
-    pixels: Array, recipe: Recipe, given_lr: Array | None = None
+    pixels: Array, recipe: Recipe, given_lr: Array | None = None, holes: Holes | None = None
 ) -> tuple[list[Planes], dict[str, Any]]:
-    """Return the planes of an upright picture, and the degradations that were drawn for it."""
-    image = to_channels(pixels, recipe.color)
+    """Return the planes of an upright picture, and the degradations that were drawn for it.
+
+    Exact ``pixels`` stay as they are in HR, even past black and white. LR is made of them clipped.
+    """
+    whole = to_channels(pixels, recipe.color)
+    exact = whole.dtype.kind == "f"
+    image = whole.clip(0, 255) if exact else whole
     white = white_of(image.dtype)
-    rounded = recipe.color == "rgb"  # MATLAB resizes RGB as integers, and Y as doubles.
+    rounded = recipe.color == "rgb" and not exact  # MATLAB resizes RGB as integers, Y as doubles.
     degradation = SourceDraw(recipe.spans, recipe.seed, image)
     drawn: dict[str, Any] = dict(degradation.drawn)
     planes = []
     for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
-        factor, size = recipe.factors[place], (height, width)
+        factor, size, reach = recipe.factors[place], (height, width), 0
         if factor == 1:
-            hr = np.ascontiguousarray(image[:, :height, :width])
+            hr = gathered(image[:, :height, :width])
         else:
             hr = resize(image, factor, size, white, image.dtype, round_passes=rounded)
-        small = (height // scale, width // scale)
+        label = whole[:, :height, :width] if exact and factor == 1 else hr
+        inputs = _Inputs(recipe, scale, size, white, rounded, degradation)
         if recipe.live:
-            lr = np.empty((0, *(size if recipe.upsampled else small)), recipe.dtype)
+            lr = np.empty((0, *inputs.stored_size), recipe.dtype)
         elif recipe.chain:
-            lr, hr, draws = frozen_pair(hr, scale, recipe)
+            if holes:
+                reach = margin_for(with_ending(_frozen(hr, recipe), recipe.upsampled), scale)
+            lr, sharpened, draws = frozen_pair(hr, scale, recipe)
+            label = label if sharpened is hr else sharpened
             drawn.setdefault("draws", []).append(draws)
         elif given_lr is None:
-            blurred = degradation.before_shrinking(hr, white)
-            lr = resize(blurred, Fraction(1, scale), small, white, np.float64, round_passes=rounded)
-            lr = _as_input(degradation.after_shrinking(lr, white), white, scale, size, recipe)
+            lr = inputs.shrunk_from(hr)
         else:
-            lr = _given(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
-            lr = _as_input(degradation.after_shrinking(lr, white), white, scale, size, recipe)
-        planes.append(Planes(scale, place, lr, to_depth(hr, white, recipe.dtype)))
+            lr = inputs.finished(
+                _given(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
+            )
+        if not (exact and recipe.dtype == "float32"):
+            label = to_depth(label, white, recipe.dtype)
+        spoilt = holes and spoilt_inputs(holes, recipe, scale, factor, size, drawn, reach)
+        planes.append(Planes(scale, place, lr, label, spoilt))
     return planes, drawn
+
+
+class _Inputs(NamedTuple):
+    """How the input plane is made for an HR plane of ``size``."""
+
+    recipe: Recipe
+    scale: int
+    size: tuple[int, int]
+    white: int
+    rounded: bool
+    degradation: SourceDraw
+
+    @property
+    def small(self) -> tuple[int, int]:
+        return self.size[0] // self.scale, self.size[1] // self.scale
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.size if self.recipe.upsampled else self.small
+
+    def shrunk_from(self, hr: Array) -> Array:
+        if self.recipe.color != "bands" or self.recipe.jpeg:
+            return self._shrunk(hr)
+        lr = np.empty((len(hr), *self.stored_size), self.recipe.dtype)
+        for band in range(len(hr)):  # One at a time, for the memory that doubles take.
+            lr[band] = self._shrunk(hr[band : band + 1])[0]
+        return lr
+
+    def _shrunk(self, hr: Array) -> Array:
+        blurred, ratio = self.degradation.before_shrinking(hr, self.white), Fraction(1, self.scale)
+        return self.finished(
+            resize(blurred, ratio, self.small, self.white, np.float64, round_passes=self.rounded)
+        )
+
+    def finished(self, lr: Array) -> Array:
+        """Degrade ``lr``, enlarge it if the recipe wants that, and return it as it is stored."""
+        lr, dtype = self.degradation.after_shrinking(lr, self.white), self.recipe.dtype
+        if self.recipe.upsampled and lr.shape[1:] == self.small:  # A given LR may be enlarged.
+            return resize(lr, self.scale, self.size, self.white, dtype, round_passes=self.rounded)
+        return to_depth(lr, self.white, dtype)
+
+
+def _frozen(hr: Array, recipe: Recipe) -> list[Drawn]:
+    assert recipe.chain is not None
+    return draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
 
 
 def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, list[Any]]:
@@ -80,8 +141,7 @@ def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, li
 
     Returns LR in the recipe's type, HR in its own, and the draws.
     """
-    assert recipe.chain is not None
-    steps = draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
+    steps = _frozen(hr, recipe)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
     lr, label = cpu.run(hr, make_program(ended, size, scale, shift_blocks=False))
     lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As MATLAB rounds.
@@ -90,13 +150,6 @@ def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, li
         hr if label is None else to_depth(label, 255, hr.dtype),
         [step.plain() for step in steps],
     )
-
-
-def _as_input(lr: Array, white: int, scale: int, hr: tuple[int, int], recipe: Recipe) -> Array:
-    is_small = lr.shape[1:] == (hr[0] // scale, hr[1] // scale)  # A given LR may be enlarged.
-    if recipe.upsampled and is_small:
-        return resize(lr, scale, hr, white, recipe.dtype, round_passes=recipe.color == "rgb")
-    return to_depth(lr, white, recipe.dtype)
 
 
 def _given(lr: Array, grey_hr: bool, color: str, white: int) -> Array:

@@ -4,12 +4,13 @@ import contextlib
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias
 
 from srdata.base.options import as_list, as_scale, one_of
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
+from srdata.images.measuring import Measuring, MeasuringOptions
 from srdata.recipes.recipe import Recipe
 
 #: A value, a (low, high) pair or "LOW:HIGH".
@@ -20,7 +21,7 @@ AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
 AUG_ROTATIONS = (0, 90, 180, 270)
 
 
-class RecipeOptions(TypedDict, total=False):
+class RecipeOptions(MeasuringOptions, total=False):
     """The flags of ``srdata prepare`` that vary a preset. None leaves the preset's value."""
 
     patch_size: int | None
@@ -85,8 +86,9 @@ def make_recipe(
             "holds several scales in one file. Build a file for each scale."
         )
     whole_images, compat = bool(given.get("eval")), bool(given.get("compat"))
+    measuring = Measuring.of(options, given.get("color"))
     if compat:
-        _check_compat(preset, given, paired)
+        _check_compat(preset, given, paired, measuring)
     warnings = []
     if whole_images and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
         warnings.append(f"--eval keeps whole images as they are, so {_flags(unused)} did nothing.")
@@ -103,7 +105,7 @@ def make_recipe(
     recipe = Recipe(
         preset=preset,
         scales=scales,
-        color=given.get("color", base.color),
+        color="bands" if measuring.keeps_bands else given.get("color", base.color),
         upsampled=base.upsampled,
         patch_size=given.get("patch_size", base.patch_size),
         stride=given.get("stride", base.stride),
@@ -123,6 +125,11 @@ def make_recipe(
         compat=compat,
         chain=_chain(given, base, paired),
         random_crop=base.random_crop and not whole_images,
+        range=measuring.range,
+        bands=measuring.bands,
+        nodata=measuring.nodata,
+        all_frames=measuring.all_frames,
+        axes=measuring.axes,
     )
     # A seed that decides nothing must not change the content_id.
     return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
@@ -157,11 +164,12 @@ def _chain(given: dict[str, Any], base: _Preset, paired: bool) -> Degradation | 
     return Degradation.load(chain)
 
 
-def _check_compat(preset: str, given: dict[str, Any], paired: bool) -> None:
+def _check_compat(preset: str, given: dict[str, Any], paired: bool, measuring: Measuring) -> None:
     if preset not in PRESETS[:3]:
         raise OptionError(f"--compat exists for srcnn, fsrcnn and espcn, not for {preset}.")
     foreign = [name for name in _NOT_CLASSIC if given.get(name)] + ["lr_dir"] * paired
     foreign += [k for k, v in (("color", "y"), ("dtype", "float32")) if given.get(k, v) != v]
+    foreign += [name for name in MeasuringOptions.__annotations__ if measuring and name in given]
     if foreign:
         raise OptionError(
             f"--compat reproduces the classic scripts, which have no {_flags(foreign)}. "

@@ -6,14 +6,22 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-from srdata.base.options import as_scale, as_white_level, one_of, real_number, whole_number
+from srdata.base.options import (
+    MAX_BANDS,
+    as_scale,
+    as_white_level,
+    one_of,
+    real_number,
+    whole_number,
+)
 from srdata.degradations.degradation import Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
+from srdata.images.measuring import COLORS, Measuring, as_bands, as_nodata, as_range
+from srdata.images.stacks.axes import parse_axes
 from srdata.pixels.grid import Grid
 from srdata.pixels.levels import WHITE
-
-COLORS = ("y", "rgb")
+from srdata.pixels.units import Limits, Units
 
 # Never add to these: every released content_id hashes exactly the fields that a file stores.
 _ALWAYS_STORED = (
@@ -65,6 +73,11 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "seed": partial(whole_number, "--seed", low=0),
     "min_std": partial(real_number, "--min-std", low=0, high=255),
     "white_level": as_white_level,
+    "range": as_range,
+    "bands": as_bands,
+    "band_count": partial(whole_number, "The number of bands", low=1, high=MAX_BANDS),
+    "nodata": as_nodata,
+    "axes": lambda axes: None if axes is None else parse_axes(axes),
     "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
 }
@@ -96,6 +109,12 @@ class Recipe:
     compat: bool = False
     chain: Degradation | None = None
     random_crop: bool = False
+    range: tuple[Limits, ...] | None = None
+    bands: tuple[int, ...] | None = None
+    band_count: int = 1
+    nodata: float | None = None
+    all_frames: bool = False
+    axes: str | None = None
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
@@ -110,7 +129,24 @@ class Recipe:
 
     @property
     def channels(self) -> int:
-        return 3 if self.color == "rgb" else 1
+        return {"y": 1, "rgb": 3, "bands": self.band_count}[self.color]
+
+    @property
+    def measuring(self) -> Measuring:
+        """How the sources were read, beyond ``white_level``."""
+        return Measuring(
+            range=self.range,
+            keeps_bands=self.color == "bands",
+            bands=self.bands,
+            nodata=self.nodata,
+            all_frames=self.all_frames,
+            axes=self.axes,
+        )
+
+    @property
+    def units(self) -> Units | None:
+        """What the stored levels stand for, if the user said."""
+        return Units.up_to(self.white_level) if self.white_level else self.measuring.units
 
     @property
     def grid(self) -> Grid:

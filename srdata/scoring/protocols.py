@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srdata.base.options import one_of, whole_number
+from srdata.images.measuring import COLORS
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_depth
-from srdata.recipes.recipe import COLORS
 from srdata.scoring.case import Case, recolour
 
 PROTOCOLS = ("srcnn", "basicsr")

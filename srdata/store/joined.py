@@ -10,6 +10,7 @@ from srdata.base.wording import few
 from srdata.errors import SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
+from srdata.pixels.units import Units
 from srdata.store import schema
 from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape
 
@@ -128,6 +129,10 @@ class JoinedReader(Reader):
     def locate(self, index: int, jitter: Jitter | None = None) -> Location:
         reader, index = self._owner(index)
         return reader.locate(index, jitter)
+
+    def units(self) -> Units | None:
+        each = {reader.units() for reader in self.readers}
+        return each.pop() if len(each) == 1 else None
 
     def accelerate(self) -> None:
         for reader in self.readers:

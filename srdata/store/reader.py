@@ -11,6 +11,7 @@ from srdata.base.wording import bullets
 from srdata.degradations.window import Window
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
+from srdata.pixels.units import Units
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.mapped import MappedFile
@@ -88,6 +89,8 @@ class Reader(ABC):
     """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
 
     Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary.
+    In a whole image, HR is NaN where holes spoil the pair. With a ``white`` of 255, it also keeps
+    the values that lie past the recipe's range.
     Only a reader that has ``planes`` can ``recut``, ``locate``, give ``walks`` or crop at random.
     """
 
@@ -158,6 +161,10 @@ class Reader(ABC):
     def extents(self, size: int) -> Extents:
         """Divide one file of patches into runs of about ``size`` bytes, or of a larger source."""
         raise NotImplementedError
+
+    def units(self) -> Units | None:
+        """Return what the levels stand for, if the file records it."""
+        return self.recipe.units if self.recipe else None
 
     def dropped_pairs(self) -> "Reader | None":
         """Return the pairs that ``--min-std`` left out, if the file still holds any."""

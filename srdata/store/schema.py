@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.levels import Array
+from srdata.pixels.strips import bytes_of
 from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"
@@ -31,8 +32,11 @@ class Part:
     set_id: str
 
 
-def version_for(recipe: Recipe | None) -> int:
-    return 2 if recipe and (1 in recipe.scales or recipe.chain or recipe.random_crop) else 1
+def version_for(recipe: Recipe | None, holes: bool = False) -> int:
+    newer = recipe and (
+        1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.measuring
+    )
+    return 2 if newer or holes else 1
 
 
 def encode(value: Any) -> bytes:
@@ -43,7 +47,8 @@ def encode(value: Any) -> bytes:
 def sha256(pieces: Iterable[bytes | Array]) -> str:
     digest = hashlib.sha256()
     for piece in pieces:
-        digest.update(piece if isinstance(piece, bytes) else piece.reshape(-1).data)
+        for part in [piece] if isinstance(piece, bytes) else bytes_of(piece):
+            digest.update(part)
     return digest.hexdigest()
 
 

@@ -29,7 +29,7 @@ class Gatherer:
         self._kernel: ModuleType | None = None
         grid = index.grid
         geometry = np.array(
-            [grid.stride, grid.ratio, grid.border, index.reach, grid.patch], np.int64
+            [grid.stride, grid.ratio, grid.border, grid.half_stride, grid.patch], np.int64
         )
         tables = (index.starts, index.table, index.orientations, index.words, index.ranks)
         self._fixed = (*tables, WALKS, geometry)

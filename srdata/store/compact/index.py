@@ -10,7 +10,9 @@ from srdata.store import schema
 from srdata.store.reader import Jitter
 
 #: The columns of ``PatchIndex.table``. Sizes are the LR plane's.
-CELLS, ACROSS, LR_OFFSET, HR_OFFSET, HEIGHT, WIDTH, FIRST_RANK, FIRST_WORD = range(8)
+CELLS, ACROSS, LR_OFFSET, HR_OFFSET, HEIGHT, WIDTH, FIRST_RANK, FIRST_WORD, FIRST_PINNED = range(9)
+NONE = -1  #: The first word of a bitmap that a plane does not have.
+ANYWHERE = 2**31  #: The reach of a random crop that nothing holds back.
 
 #: A jitter's lowest 3 bits choose the orientation; the next two groups choose y and x.
 Y_SHIFT, X_SHIFT, CROP_MASK = 3, 33, 2**30 - 1
@@ -30,24 +32,23 @@ class Places(NamedTuple):
 class PatchIndex:
     """Pairs in order of plane, then orientation, then cell, row by row.
 
-    ``kept`` has a bit for each cell if flat cells were dropped, and is None otherwise.
+    ``kept`` holds as many of ``masks.cell_bits``' bitmaps for each plane as ``bitmaps`` says.
     """
 
     def __init__(
-        self, planes: Array, grid: Grid, orientations: tuple[int, ...], kept: Array | None
+        self, planes: Array, grid: Grid, orientations: tuple[int, ...], kept: Array, bitmaps: Array
     ) -> None:
         self.grid = grid
         self.orientations = np.array(orientations, np.int64)
-        self.filtered = kept is not None
-        self.words = np.zeros(0, "<u8") if kept is None else kept.copy().view("<u8")
+        self.words = kept.copy().view("<u8")
         heights, widths = planes[:, schema.LR_HEIGHT], planes[:, schema.LR_WIDTH]
-        self.all_cells = cells = grid.cells(heights, widths)
+        self.all_cells = grid.cells(heights, widths)
         per_word = _BITS_SET[self.words.view(np.uint8)].reshape(-1, 8).sum(1, dtype=np.int64)
         self.ranks = running_total(per_word)
-        first_words = running_total(schema.mask_words(cells) * self.filtered)
-        first_ranks = self.ranks[first_words]
-        if self.filtered:
-            cells = np.diff(first_ranks)
+        lengths = schema.mask_words(self.all_cells)
+        firsts = running_total(lengths * bitmaps)[:-1]
+        ends = firsts + lengths * (bitmaps > 0)
+        cells = np.where(bitmaps > 0, self.ranks[ends] - self.ranks[firsts], self.all_cells)
         offsets = planes[:, schema.LR_OFFSET], planes[:, schema.HR_OFFSET]
         self.table = np.column_stack(
             [
@@ -56,8 +57,9 @@ class PatchIndex:
                 *offsets,
                 heights,
                 widths,
-                first_ranks[:-1],
-                first_words[:-1],
+                self.ranks[firsts],
+                np.where(bitmaps > 0, firsts, NONE),
+                np.where(bitmaps > 1, ends, NONE),
             ]
         )
         self.starts = running_total(cells * len(orientations))
@@ -67,33 +69,45 @@ class PatchIndex:
 
     @property
     def dropped(self) -> int:
-        """How many pairs were left out as flat."""
+        """How many pairs were left out, as flat or for holes."""
         return int(self.all_cells.sum()) * len(self.orientations) - len(self)
 
     def marks_only_real_cells(self) -> bool:
         """Whether every plane's padding bits are clear, as a gather relies on."""
         spare = self.all_cells % 64
-        last = (self.table[:, FIRST_WORD] + self.all_cells // 64)[spare > 0]
-        return not (self.words[last] >> spare[spare > 0].astype(np.uint64)).any()
+        padded = (spare > 0) & (self.table[:, FIRST_WORD] != NONE)
+        last = (self.table[:, FIRST_WORD] + self.all_cells // 64)[padded]
+        return not (self.words[last] >> spare[padded].astype(np.uint64)).any()
 
     def find(self, indices: Array, jitter: Jitter | None = None) -> Places:
         plane = np.searchsorted(self.starts, indices, side="right") - 1
         rows = self.table[plane]
         turn, cell = np.divmod(indices - self.starts[plane], rows[:, CELLS])
-        if self.filtered:
-            cell = self._set_bit(rows[:, FIRST_RANK] + cell) - 64 * rows[:, FIRST_WORD]
+        reach: Array | int = ANYWHERE
+        if len(self.words):
+            cell, reach = self._among_kept(rows, cell)
         y, x = (step * self.grid.stride for step in np.divmod(cell, rows[:, ACROSS]))
         if jitter is not None and jitter.crop:
-            y = self._moved(y, rows[:, HEIGHT], jitter.bits >> Y_SHIFT & CROP_MASK)
-            x = self._moved(x, rows[:, WIDTH], jitter.bits >> X_SHIFT & CROP_MASK)
+            y = self._moved(y, rows[:, HEIGHT], reach, jitter.bits >> Y_SHIFT & CROP_MASK)
+            x = self._moved(x, rows[:, WIDTH], reach, jitter.bits >> X_SHIFT & CROP_MASK)
         if jitter is not None and jitter.flips:
             return Places(plane, y, x, jitter.bits & 7)
         return Places(plane, y, x, self.orientations[turn])
 
-    @property
-    def reach(self) -> int:
-        """How far a random crop may stray: anywhere, unless that would bring flat patches back."""
-        return (self.grid.stride + 1) // 2 if self.filtered else 2**31
+    def _among_kept(self, rows: Array, cell: Array) -> tuple[Array, Array]:
+        """Return each cell's place among all of its plane's, and how far a crop may stray from it.
+
+        Going anywhere would bring flat patches and holes back.
+        """
+        filtered, holed = rows[:, FIRST_WORD] != NONE, rows[:, FIRST_PINNED] != NONE
+        own = rows[filtered]
+        cell[filtered] = (
+            self._set_bit(own[:, FIRST_RANK] + cell[filtered]) - 64 * own[:, FIRST_WORD]
+        )
+        reach = np.where(filtered, self.grid.half_stride, np.int64(ANYWHERE))
+        words = self.words[rows[holed, FIRST_PINNED] + cell[holed] // 64].view(np.int64)
+        reach[holed] *= 1 - (words >> cell[holed] % 64 & 1)
+        return cell, reach
 
     def walks(self, places: Places, label: bool) -> Array:
         """Return (N, 4): each patch's first pixel, and its steps by channel, row and column."""
@@ -112,7 +126,7 @@ class PatchIndex:
         passed = bits.cumsum(axis=1, dtype=np.uint8) <= (rank - self.ranks[word])[:, None]
         return np.asarray(64 * word + passed.sum(axis=1))
 
-    def _moved(self, at: Array, side: Array, bits: Array) -> Array:
-        low = np.maximum(at - self.reach, 0)
-        high = np.minimum(at + self.reach, side - self.grid.patch)
+    def _moved(self, at: Array, side: Array, reach: Array | int, bits: Array) -> Array:
+        low = np.maximum(at - reach, 0)
+        high = np.minimum(at + reach, side - self.grid.patch)
         return np.asarray(low + bits % (high - low + 1))

@@ -16,13 +16,16 @@ from numba.extending import intrinsic
 from srdata.pixels.levels import Array
 from srdata.store.compact.index import (
     ACROSS,
+    ANYWHERE,
     CELLS,
     CROP_MASK,
+    FIRST_PINNED,
     FIRST_RANK,
     FIRST_WORD,
     HEIGHT,
     HR_OFFSET,
     LR_OFFSET,
+    NONE,
     WIDTH,
     X_SHIFT,
     Y_SHIFT,
@@ -167,15 +170,18 @@ def find(
     flips: bool,
 ) -> Array:
     """For each patch: the numbers of ``PatchIndex.walks``, its top left, and its plane's width."""
-    stride, ratio, border, reach, patch = geometry[:5]
+    stride, ratio, border, half_stride, patch = geometry[:5]
     found = np.empty((len(indices), 2, 6), np.int64)
     for sample in range(len(indices)):
         plane = _last_at_most(starts, indices[sample])
         height, width = table[plane, HEIGHT], table[plane, WIDTH]
         turn, cell = divmod(indices[sample] - starts[plane], table[plane, CELLS])
-        if len(words):
+        reach, pinned = ANYWHERE, table[plane, FIRST_PINNED]
+        if table[plane, FIRST_WORD] != NONE:
             cell = _set_bit(words, ranks, table[plane, FIRST_RANK] + cell)
             cell -= 64 * table[plane, FIRST_WORD]
+            stays = pinned != NONE and np.int64(words[pinned + cell // 64]) >> cell % 64 & 1 == 1
+            reach = 0 if stays else half_stride
         y, x = cell // table[plane, ACROSS] * stride, cell % table[plane, ACROSS] * stride
         if crop:
             y = _moved(y, height - patch, reach, bits[sample] >> Y_SHIFT)

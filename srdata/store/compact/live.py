@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from srdata.base.randomness import Draws, random_bits
-from srdata.degradations.degradation import Degradation, draw_from
+from srdata.degradations.degradation import Degradation, draw_from, require_channels
 from srdata.degradations.drawing import Drawn
 from srdata.degradations.window import Window
 from srdata.errors import SRDataError
@@ -40,11 +40,15 @@ class LiveReader(CompactReader):
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
         rows, *places = (values.tolist() for values in self._index.find(indices, jitter))
-        planes, grid = self.planes, self.recipe.grid
         return [
-            Window.around(planes.pair(row)[1], place, grid, self._scale(row), drawn)
+            self._window(row, place, drawn)
             for row, drawn, *place in zip(rows, self._drawn(indices, jitter), *places, strict=True)
         ]
+
+    def _window(self, row: int, place: list[int], drawn: list[Drawn]) -> Window:
+        hr, spoilt = self.planes.pair(row)[1], self.planes.spoilt(row)
+        clearance = None if spoilt is None else spoilt.clearance
+        return Window.around(hr, place, self.recipe.grid, self._scale(row), drawn, clearance)
 
     def whole_pair(self, row: int) -> Pair:
         return frozen_pair(self.planes.pair(row)[1], self._scale(row), self.recipe)[:2]
@@ -75,6 +79,8 @@ def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = Non
             f"{reader.path} holds whole images, whose inputs are fixed. "
             "Build it again with `srdata prepare --eval --degrade`."
         )
+    if chain:
+        require_channels(chain, built.channels)
     recipe = replace(built, blur=None, noise=None, jpeg=None, paired=False)
     recipe = replace(recipe, chain=chain or built.chain, seed=built.seed if seed is None else seed)
     return LiveReader(reader.planes, recipe, reader.planes.kept)

@@ -12,18 +12,20 @@ from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
+from srdata.store.compact.masks import Spoilt, bitmaps_of
 from srdata.store.compact.writer import Entry
 from srdata.store.mapped import MappedFile, require_known_version, text_attribute
 from srdata.store.schema import HR_HEIGHT, HR_OFFSET, HR_WIDTH, LR_HEIGHT, LR_OFFSET, LR_WIDTH
 
 _SOURCE_FIELDS = ("name", "sha256", "checksum")
+_NO_SUM = "the planes in its index do not add up to its pixels"
 
 
 class StoredPlanes:
     """Opening checks all the metadata, so that no gather can leave ``pixels``.
 
     ``table`` has a row for each pair of an LR and an HR plane. ``recipe`` and ``kept`` are as the
-    file was built, however it is re-cut later.
+    file was built, however it is re-cut later. ``holed`` says which rows have a mask.
     """
 
     def __init__(self, file: MappedFile, root: Any) -> None:
@@ -72,9 +74,16 @@ class StoredPlanes:
         sides = np.stack([lr_sides, hr_sides], axis=1)
         # Floats first: integer products of forged sides could wrap round to a plausible total.
         channels = np.array(recipe.stored_channels)
-        if (sides < 1).any() or (sides.prod(2, float) * channels).sum() != len(self.pixels):
-            raise damaged("the planes in its index do not add up to its pixels")
-        offsets = running_total((sides.prod(axis=2) * channels).reshape(-1))
+        if (sides < 1).any() or (sides.prod(2, float) * channels).sum() > len(self.pixels):
+            raise damaged(_NO_SUM)
+        sizes = sides.prod(axis=2) * channels
+        # A mask of spoilt pixels shows only as the room that it takes after its HR plane.
+        self.holed = np.diff(table[:, LR_OFFSET], append=len(self.pixels)) != sizes.sum(axis=1)
+        self._mask_bytes = Spoilt.byte_count(*lr_sides.T) * self.holed
+        sizes[:, 1] += self._mask_bytes // self.pixels.itemsize
+        offsets = running_total(sizes.reshape(-1))
+        if offsets[-1] != len(self.pixels):
+            raise damaged(_NO_SUM)
         owners, factors = table[:, schema.SOURCE], table[:, schema.FACTOR]
         if (
             (table[:, [LR_OFFSET, HR_OFFSET]].reshape(-1) != offsets[:-1]).any()
@@ -85,7 +94,7 @@ class StoredPlanes:
             or (np.diff(owners) < 0).any()
         ):
             raise damaged("its index points outside its planes or sources")
-        words = schema.mask_words(recipe.grid.cells(*lr_sides.T) * bool(recipe.min_std))
+        words = schema.mask_words(recipe.grid.cells(*lr_sides.T)) * bitmaps_of(recipe, self.holed)
         if self.kept.dtype != np.uint8 or self.kept.shape != (8 * words.sum(),):
             raise damaged("`kept` does not fit its planes")
         #: Each source's first row, and then the end. The next two do the same for its data.
@@ -115,6 +124,19 @@ class StoredPlanes:
             channels, height, width
         )
 
+    def spoilt(self, row: int) -> Spoilt | None:
+        """Return which pixels of one row's LR plane are spoilt by holes, or None if none are."""
+        if not self.holed[row]:
+            return None
+        values = self.table[row].tolist()
+        start = values[HR_OFFSET] + self.recipe.channels * values[HR_HEIGHT] * values[HR_WIDTH]
+        return Spoilt.at(self.pixels[start:], values[LR_HEIGHT], values[LR_WIDTH])
+
+    def total(self, count: str) -> int:
+        """Return the sum of a count that sources record where it is not 0."""
+        with self.file.parsing():
+            return sum(int(source.get(count, 0)) for source in self.sources)
+
     def frozen_draws(self, row: int) -> list[Any]:
         """Return what the chain of an eval file drew for one row."""
         source = self.table[row, schema.SOURCE]
@@ -135,21 +157,33 @@ class StoredPlanes:
         """Yield each source as a writer takes it, with its pixels."""
         columns = [schema.SCALE, schema.FACTOR, LR_HEIGHT, LR_WIDTH, HR_HEIGHT, HR_WIDTH]
         for number, record in enumerate(self.sources):
-            rows = self.table[slice(*self.first_rows[number : number + 2]), columns]
+            own = slice(*self.first_rows[number : number + 2])
+            sizes = zip(
+                self.table[own, columns].tolist(), self._mask_bytes[own].tolist(), strict=True
+            )
+            rows = [[*row, mask] if mask else row for row, mask in sizes]
             kept = self.kept[slice(*self._first_kept[number : number + 2])]
             pixels = self.pixels[slice(*self._first_values[number : number + 2])]
-            yield Entry(record, rows.tolist(), kept.tobytes().hex()), pixels
+            yield Entry(record, rows, kept.tobytes().hex()), pixels
             self.file.release()
 
     def problems(self) -> Iterator[str]:
-        for entry, values in self.entries():
+        for number, (entry, values) in enumerate(self.entries()):
             name = entry.record["name"]
             if schema.sha256([values]) != entry.record["checksum"]:
                 yield f"{name}: its pixels do not match their checksum."
-            if values.dtype.kind == "f" and values.size:
-                low, high = values.min(), values.max()
-                if not 0 <= low <= high <= 255:
-                    yield f"{name}: has NaN or values outside 0-255 ({low} to {high})."
+            if values.dtype.kind == "f" and (fault := self._fault_in_floats(number)):
+                yield f"{name}: {fault}"
         checksums = "".join(source["checksum"] for source in self.sources).encode(errors="replace")
         if schema.content_id(self._stored_recipe, self.table, checksums) != self.content_id:
             yield "content_id does not match the recipe and the checksums."
+
+    def _fault_in_floats(self, source: int) -> str | None:
+        """The truth of an eval file keeps what lies past its range."""
+        unclipped = self.recipe.eval and self.recipe.range
+        for row in range(*self.first_rows[source : source + 2]):
+            for plane, free in zip(self.pair(row), (False, unclipped), strict=True):
+                low, high = (plane.min(), plane.max()) if plane.size else (0, 0)
+                if not (np.isfinite([low, high]).all() if free else 0 <= low <= high <= 255):
+                    return f"has NaN or values outside 0-255 ({low} to {high})."
+        return None

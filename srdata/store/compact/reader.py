@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.grid import running_total
+from srdata.pixels.holes import repeated
 from srdata.pixels.levels import Array, to_255, to_unit
+from srdata.pixels.units import Units
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.gather import Gatherer
 from srdata.store.compact.index import PatchIndex
+from srdata.store.compact.masks import bitmaps_of, cell_bits
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.reader import (
     DegradedLocation,
@@ -27,7 +30,7 @@ from srdata.store.reader import (
 
 
 class CompactReader(Reader):
-    """The grid of ``recipe``, laid over ``planes``. ``kept`` marks its cells that are not flat."""
+    """The grid of ``recipe``, laid over ``planes``. ``kept`` marks the cells to serve."""
 
     layout = "compact"
     recipe: Recipe
@@ -37,9 +40,9 @@ class CompactReader(Reader):
         self.planes, self.recipe, self.part = planes, recipe, planes.part
         self.path, self.files, self.identity = planes.file.path, [planes.file], planes.content_id
         self.whole_images = recipe.eval
-        mask = kept if recipe.min_std else None
-        self._index = PatchIndex(planes.table, recipe.grid, recipe.orientations, mask)
-        if mask is not None and not self._index.marks_only_real_cells():
+        bitmaps = bitmaps_of(recipe, planes.holed)
+        self._index = PatchIndex(planes.table, recipe.grid, recipe.orientations, kept, bitmaps)
+        if not self._index.marks_only_real_cells():
             raise planes.file.damaged("`kept` marks patches outside their planes")
         self._gather = Gatherer(planes.pixels, self._index, recipe.channels)
         shapes = [self.shapes(index) for index in range(len(self) if self.whole_images else 1)]
@@ -55,20 +58,32 @@ class CompactReader(Reader):
         return self if recipe == self.recipe else self._with(recipe, flat=False)
 
     def dropped_pairs(self) -> Reader | None:
-        return self._with(self.recipe, flat=True) if self._index.dropped else None
+        flat = self._with(self.recipe, flat=True) if self.recipe.min_std else None
+        return flat or None
 
     def _with(self, recipe: Recipe, flat: bool) -> Reader:
-        rows = range(len(self.planes) if recipe.min_std else 0)
-        labels = (self.planes.pair(row)[1] for row in rows)
-        masks = (recipe.grid.detailed(hr, recipe.min_std) != flat for hr in labels)
-        kept = np.frombuffer(b"".join(map(schema.pack_mask, masks)), np.uint8)
-        return type(self)(self.planes, recipe, kept)
+        planes = self.planes
+        rows = np.flatnonzero(bitmaps_of(recipe, planes.holed)).tolist()
+        parts = (cell_bits(recipe, planes.pair(r)[1], self._spoilt(r), flat)[0] for r in rows)
+        return type(self)(planes, recipe, np.frombuffer(b"".join(parts), np.uint8))
+
+    def _spoilt(self, row: int) -> Array | None:
+        spoilt = self.planes.spoilt(row)
+        return None if spoilt is None else spoilt.whole()
 
     def __len__(self) -> int:
         return len(self.planes) if self.whole_images else len(self._index)
 
     def content_id(self) -> str:
         return self.identity
+
+    def units(self) -> Units | None:
+        """Failing a range, files of measurements record the white of each source's type."""
+        if self.recipe.units or not (self.recipe.measuring or self.planes.holed.any()):
+            return self.recipe.units
+        with self.planes.file.parsing():
+            whites = {float(source["white"]) for source in self.planes.sources if "white" in source}
+        return Units.up_to(whites.pop()) if len(whites) == 1 else None
 
     def shapes(self, index: int) -> tuple[Shape, Shape]:
         if not self.whole_images:
@@ -79,6 +94,10 @@ class CompactReader(Reader):
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
             lr, hr = map(to_unit if white == 1 else to_255, self.planes.pair(index))
+            if white == 1 and self.recipe.range:
+                hr.clip(0, 1, out=hr)
+            if (spoilt := self._spoilt(index)) is not None:
+                hr[:, repeated(spoilt, self.recipe.grid.ratio)] = np.nan
             self.planes.file.require_uncut()
             return lr, hr
         lr, hr = self.batch(np.array([index], np.int64), None, white)
@@ -141,13 +160,18 @@ class CompactReader(Reader):
         return [self.planes.sources[source]["name"] for source in np.flatnonzero(cells == 0)]
 
     def details(self) -> dict[str, Any]:
+        planes, holes = self.planes, bool(self.planes.holed.any())
+        for_holes = planes.total("spoilt_cells") * len(self.recipe.orientations) if holes else 0
         return {
-            "format_version": schema.version_for(self.planes.recipe),
+            "format_version": schema.version_for(planes.recipe, holes),
             "dtype": self.recipe.dtype,
             "sources": self.planes.source_count,
             "too_small": self._too_small(),
             "skipped": self.planes.skipped,
-            "dropped": self._index.dropped,
+            "dropped": self._index.dropped - for_holes,
+            "dropped_for_holes": for_holes,
+            "missing": planes.total("missing") if holes else 0,
+            "clipped": planes.total("clipped") if self.recipe.range else 0,
             "part": asdict(self.part) if self.part else None,
         }
 

@@ -8,9 +8,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from srdata.pixels.levels import Array
+from srdata.pixels.strips import bytes_of, gathered
 from srdata.recipes.planes import Planes
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
+from srdata.store.compact.masks import Spoilt, cell_bits
 from srdata.store.skeleton import Skeleton
 
 
@@ -19,7 +21,8 @@ class Entry:
     """All that is known of one built source except its pixels. It survives a trip through JSON."""
 
     record: dict[str, Any]  #: Its item in ``sources``, or in ``skipped`` if it has a "cause".
-    planes: list[list[int]] = field(default_factory=list)  #: Scale, factor, LR size, HR size.
+    #: Scale, factor, LR size, HR size and, if it has a mask of spoilt pixels, the bytes of that.
+    planes: list[list[int]] = field(default_factory=list)
     kept: str = ""  #: Its part of ``kept``, in hex.
     notes: list[str] = field(default_factory=list)
 
@@ -30,18 +33,24 @@ class Entry:
     def byte_count(self, recipe: Recipe) -> int:
         lr, hr = recipe.stored_channels
         values = sum(lr * row[2] * row[3] + hr * row[4] * row[5] for row in self.planes)
-        return values * np.dtype(recipe.dtype).itemsize
+        masks = sum(sum(row[6:]) for row in self.planes)
+        return values * np.dtype(recipe.dtype).itemsize + masks
 
 
 def describe_planes(
     record: dict[str, Any], planes: list[Planes], recipe: Recipe, notes: list[str]
 ) -> tuple[Entry, list[Array]]:
     """Return a source's entry, and its planes in the order in which they are stored."""
-    arrays = [np.ascontiguousarray(plane) for pair in planes for plane in (pair.lr, pair.hr)]
-    rows = [[pair.scale, pair.factor, *pair.lr.shape[1:], *pair.hr.shape[1:]] for pair in planes]
-    masks = (recipe.grid.detailed(pair.hr, recipe.min_std) for pair in planes if recipe.min_std)
-    kept = b"".join(map(schema.pack_mask, masks)).hex()
-    return Entry({**record, "checksum": schema.sha256(arrays)}, rows, kept, notes), arrays
+    arrays, rows, kept, spoilt_cells = [], [], "", 0
+    for pair in planes:
+        masks = [] if pair.spoilt is None else [Spoilt.pack(pair.spoilt)]
+        arrays += [gathered(pair.lr), gathered(pair.hr), *masks]
+        sides = (*pair.lr.shape[1:], *pair.hr.shape[1:])
+        rows.append([pair.scale, pair.factor, *sides, *map(len, masks)])
+        bits, spoilt = cell_bits(recipe, pair.hr, pair.spoilt)
+        kept, spoilt_cells = kept + bits.hex(), spoilt_cells + spoilt
+    counts = {"spoilt_cells": spoilt_cells} if spoilt_cells else {}
+    return Entry({**record, **counts, "checksum": schema.sha256(arrays)}, rows, kept, notes), arrays
 
 
 class CompactWriter:
@@ -53,6 +62,7 @@ class CompactWriter:
             self._start = skeleton.add_space("pixels", (1 << 20,), recipe.dtype)
         self.position = self._start  #: Where the next source's pixels go.
         self._values = self._source_count = 0
+        self._has_holes = False
         self._planes = array("q")
         self._kept, self._sources, self._checksums = bytearray(), bytearray(b"["), bytearray()
         self._skipped: list[dict[str, Any]] = []
@@ -61,17 +71,20 @@ class CompactWriter:
         """Add a source. With no ``pixels``, they are taken to be in the file already."""
         self._file.seek(self.position)
         for piece in pixels:
-            self._file.write(piece.reshape(-1).data)
+            self._file.writelines(bytes_of(piece))
         self.position += entry.byte_count(self._recipe)
         if entry.skipped:
             self._skipped.append(entry.record)
             return
         for scale, factor, *sides in entry.planes:
             self._planes.extend((self._source_count, scale, factor))
-            sizes = zip(self._recipe.stored_channels, (sides[:2], sides[2:]), strict=True)
+            sizes = zip(self._recipe.stored_channels, (sides[:2], sides[2:4]), strict=True)
             for channels, (height, width) in sizes:
                 self._planes.extend((self._values, height, width))
                 self._values += channels * height * width
+            for mask_bytes in sides[4:]:
+                self._values += mask_bytes // np.dtype(self._recipe.dtype).itemsize
+                self._has_holes = True
         self._kept += bytes.fromhex(entry.kept)
         self._sources += b"," * bool(self._source_count) + schema.encode(entry.record)
         self._checksums += entry.record["checksum"].encode()
@@ -98,7 +111,9 @@ class CompactWriter:
                 for name, values in zip(schema.METADATA, arrays, strict=True)
             ]
             skeleton.set_attribute("format", schema.FORMAT)
-            skeleton.set_attribute("format_version", schema.version_for(self._recipe))
+            skeleton.set_attribute(
+                "format_version", schema.version_for(self._recipe, self._has_holes)
+            )
             skeleton.set_attribute("content_id", identity)
             skeleton.set_attribute("metadata_sha256", schema.sha256([identity.encode(), *arrays]))
         self._file.truncate(self.position)  # Whatever follows must start out as zeros.
