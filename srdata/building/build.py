@@ -1,19 +1,30 @@
 """Building one source: the unit of work on a thread or on a cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from srdata.building.given import colour_fault, picture_fault, size_fault
 from srdata.images.decode import BadSource, Decoder, Header
+from srdata.images.picture import Picture, shown
 from srdata.images.sizes import cut_to
 from srdata.images.source import Source
 from srdata.pixels.levels import Array
 from srdata.recipes.compat import make_classic_planes
 from srdata.recipes.planes import make_planes
 from srdata.recipes.recipe import Recipe
+from srdata.recipes.spoiling import Holes
 from srdata.store.compact.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
+
+_ROUNDED = "has more than 8 bits, which --dtype uint8 rounds away."
+#: Worth a warning only if it is true of every source.
+FAR_FROM_BLACK = (
+    "has no value in the darker half of 0 to white, so a network would see little contrast. "
+    "If these are measurements, pass --range auto in place of a white level."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,7 @@ class Builder:
         area = sum(factor**2 for factor in recipe.factors) * copies * recipe.channels
         stored = area * (1 + recipe.upsampled) * {"uint8": 1, "uint16": 2}.get(recipe.dtype, 4)
         decoded = 24 if job.header and job.header.deep else 10
+        decoded = decoded * max(4, recipe.channels) // 4
         working = 16 * bool(recipe.spans) + 40 * bool(recipe.chain and not recipe.live)
         return int(job.pixels * (decoded + stored + working * recipe.channels) / 12)
 
@@ -63,41 +75,66 @@ class Builder:
         if job.cause:
             return Entry({**record, "cause": job.cause}), []
         read = self.decoder.classic_picture if self.recipe.compat else self.decoder.picture
-        pictures, notes = [], []
+        pictures = []
         for source, field in zip(job.files, ("sha256", "lr_sha256"), strict=False):
             try:
                 record[field], contents = self.decoder.hashed(source)
                 picture = read(source, contents)
             except BadSource as error:
                 return Entry({**record, "cause": job.blame(error, source)}), []
-            pictures.append(picture.on_white())
-            notes += picture.notes
+            pictures.append(replace(picture, pixels=picture.on_white(), alpha=None))
             del contents, picture
-        hr, lr = pictures[0], pictures[1] if job.lr else None
+        notes = [note for picture in pictures for note in picture.notes] + self._notes(pictures[0])
+        hr, lr = pictures[0].pixels, pictures[1].pixels if job.lr else None
         record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
-        if hr.itemsize == 2 and self.recipe.dtype == "uint8":
-            notes.append("has more than 8 bits, which --dtype uint8 rounds away.")
         if job.lr and lr is not None:
-            sizes = (lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])
-            if cause := size_fault(*sizes, job.lr.name, self.recipe, job.multiple):
+            cause, hr, doubts = self._paired(job, job.lr.name, lr, hr)
+            if cause:
                 return Entry({**record, "cause": cause}), []
-            if job.multiple != self.recipe.scales[0]:
-                height, width = cut_to(sizes[1], job.multiple)
-                hr = hr[:height, :width]
-            fault, another_picture = picture_fault(lr, hr, self.recipe.scales[0])
-            if another_picture and job.inferred:
-                return Entry({**record, "cause": f"its LR image {job.lr.name} {fault}"}), []
             record["lr_name"] = job.lr.name
-            if mixup := colour_fault(lr, hr, self.recipe.scales[0]):
-                notes.append(mixup)
-            elif fault:
-                notes.append(f"its LR image {job.lr.name} {fault}")
+            notes += doubts
+        record.update(self._measured(pictures))
         if self.recipe.compat:
             planes = make_classic_planes(hr, self.recipe)
         else:
-            planes, drawn = make_planes(hr, self.recipe, lr)
+            holes = Holes.of([hr] if lr is None else [hr, lr], [p.holes for p in pictures])
+            planes, drawn = make_planes(hr, self.recipe, lr, holes)
             record.update(drawn)
         return describe_planes(record, planes, self.recipe, notes)
+
+    def _notes(self, picture: Picture) -> list[str]:
+        rounds = picture.pixels.itemsize == 2 and self.recipe.dtype == "uint8"
+        return [_ROUNDED] * rounds + [FAR_FROM_BLACK] * (picture.darkest > 0.5)
+
+    def _measured(self, pictures: list[Picture]) -> dict[str, float]:
+        """Return what a source's record says of measurements. Ordinary pictures add nothing."""
+        missing = sum(int(np.count_nonzero(p.holes)) for p in pictures if p.holes is not None)
+        facts: dict[str, float] = {"missing": missing, "clipped": sum(p.clipped for p in pictures)}
+        units = pictures[0].units
+        if units and units.bounded and (self.recipe.measuring or missing):
+            facts["white"] = units.limits[0][1]
+        return {name: value for name, value in facts.items() if value}
+
+    def _paired(
+        self, job: Job, name: str, lr: Array, hr: Array
+    ) -> tuple[str | None, Array, list[str]]:
+        """Return any cause that rules the pair out, HR cut to fit ``lr``, and any doubts."""
+        scale, sizes = (
+            self.recipe.scales[0],
+            ((lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])),
+        )
+        if cause := size_fault(*sizes, name, self.recipe, job.multiple):
+            return cause, hr, []
+        if job.multiple != scale:
+            height, width = cut_to(sizes[1], job.multiple)
+            hr = hr[:height, :width]
+        seen = shown(lr), shown(hr)
+        fault, another_picture = picture_fault(*seen, scale)
+        fault = fault and f"its LR image {name} {fault}"
+        if another_picture and job.inferred:
+            return fault, hr, []
+        doubt = (self.recipe.color != "bands" and colour_fault(*seen, scale)) or fault
+        return None, hr, [doubt] if doubt else []
 
     def still_matches(self, job: Job, record: dict[str, Any]) -> bool:
         """Whether an earlier build's ``record`` came from the files that ``job`` names now."""

@@ -74,6 +74,7 @@ def export(
 def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Exported:
     if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
         raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
+    _require_fit_for_png(reader)
     keeps_size = reader.recipe is not None and reader.recipe.scales == (1,)
     if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1] and not keeps_size:
         warn(
@@ -97,6 +98,17 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
         for folder in folders:
             folder.rename(output / folder.name)
     return Exported(str(output), "images", len(stems), size)
+
+
+def _require_fit_for_png(reader: Reader) -> None:
+    channels = reader.shapes(0)[1][0]
+    holes = reader.planes is not None and reader.planes.holed.any()
+    if holes or channels not in (1, 3):
+        what = "missing pixels" if holes else f"{channels} bands"
+        raise SRDataError(
+            f"{reader.path} has {what}, which PNG images cannot hold. Export its patches with "
+            "--to classic, or load it with srdata's Datasets."
+        )
 
 
 def _as_levels(plane: Array, stem: str) -> Array:

@@ -55,6 +55,7 @@ def other_recipe_in(output: Path, recipe: Recipe) -> str | None:
 
 def write_cut(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:
     """Write ``reader`` on ``stage`` in the classic or Caffe layout, and return the file."""
+    _require_plain_images(reader)
     writer = ClassicWriter(reader, layout)
     path = stage.folder / layout
     path.unlink(missing_ok=True)
@@ -63,6 +64,17 @@ def write_cut(reader: Reader, layout: str, stage: Stage, progress: Progress | No
         reserve(file, writer.size)
         writer.write(file, progress)
     return path
+
+
+def _require_plain_images(reader: Reader) -> None:
+    if reader.whole_images and reader.planes is not None:
+        facts = reader.details()
+        if facts["missing"] or facts["clipped"]:
+            what = "missing pixels" if facts["missing"] else "values past their range"
+            raise SRDataError(
+                f"The whole images have {what}, which only the compact layout can hold, and "
+                "without which scores would be wrong. Keep the compact layout."
+            )
 
 
 def choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:

@@ -15,6 +15,7 @@ from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found, find_sources
 from srdata.images.listed_pairs import hr_first
 from srdata.images.match import infer_matches, is_for_other_scale, match_names
+from srdata.images.picture import shown
 from srdata.images.source import Source
 from srdata.images.truth import find_truth
 from srdata.pixels.likeness import likeness
@@ -45,7 +46,8 @@ def gather(
     scales: tuple[int, ...],
 ) -> Gathered:
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
-    everything = hr_first(find_sources(roots, pairs=True), where, decoder)
+    arrays = bool(decoder.measuring)
+    everything = hr_first(find_sources(roots, pairs=True, arrays=arrays), where, decoder)
     found = chosen.applied(everything, where)
     inputs = [*roots, *(s.path for s in (*everything.sources, *everything.partners.values()))]
     if found.partners:
@@ -58,7 +60,7 @@ def gather(
         return Gathered(
             list(map(Job, found.sources)), [], inputs, found.passed_over, found.warnings
         )
-    given = find_sources(lr_dir)
+    given = find_sources(lr_dir, arrays=arrays)
     inputs += [source.path for source in given.sources]
     given = Filter(exclude=chosen.exclude).applied(given, "--lr-dir")
     highs, lows = _apart(found, given.sources, decoder, scales[0])
@@ -67,6 +69,31 @@ def gather(
     # The LR images of what the user left out are not missed.
     warnings = found.warnings + given.warnings + inferences
     return Gathered(jobs, [] if chosen else spare, inputs, found.passed_over, warnings)
+
+
+def frame_by_frame(gathered: Gathered, decoder: Decoder) -> Gathered:
+    """Return ``gathered`` with a job for each frame of a stack, if the user asked for that."""
+    if not decoder.measuring.all_frames:
+        return gathered
+    return replace(gathered, jobs=[each for job in gathered.jobs for each in _frames(job, decoder)])
+
+
+def _frames(job: Job, decoder: Decoder) -> list[Job]:
+    if job.cause:
+        return [job]
+    highs = decoder.frames(job.source)
+    if job.lr is None:
+        return list(map(Job, highs))
+    lows = decoder.frames(job.lr)
+    if len(lows) != len(highs):
+        cause = (
+            f"has {count(len(highs), 'frame')}, and its LR image {job.lr.name} has {len(lows):,}. "
+            "Frames are paired one to one, and only their height and width are enlarged."
+        )
+        return [replace(job, lr=None, cause=cause)]
+    # A blank slice shows nothing by which to confirm a match, so only whole files are held to it.
+    inferred = job.inferred and len(highs) == 1
+    return [Job(high, lr=low, inferred=inferred) for high, low in zip(highs, lows, strict=True)]
 
 
 def _pair(
@@ -110,7 +137,7 @@ def _show_the_same(pairs: list[tuple[Source, Source]], decoder: Decoder) -> bool
     """Whether any of a few pairs does. The build goes on to compare every one."""
     for pair in pairs[:: max(1, len(pairs) // 3)]:
         with suppress(BadSource):
-            if likeness(*(decoder.picture(source).on_white() for source in pair)).same:
+            if likeness(*(shown(decoder.picture(source).on_white()) for source in pair)).same:
                 return True
     return False
 

@@ -1,4 +1,4 @@
-"""All that can be known about a build from names and headers, before any pixel is decoded."""
+"""All that can be known about a build from names and headers, before it begins."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srdata.base.parallel import map_small, ordered_map
+from srdata.base.parallel import Progress, map_small, ordered_map
 from srdata.base.wording import bullets, count
 from srdata.building.build import Builder, Job
 from srdata.building.given import fits, size_fault
 from srdata.building.pairing import Gathered
+from srdata.building.settling import settle
 from srdata.building.shards import set_id, shard_of
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, Header
@@ -46,13 +47,15 @@ def make_plan(
     threads: int,
     *,
     may_deepen: bool,
+    progress: Progress | None = None,
 ) -> Plan:
-    """Read the headers. If ``may_deepen``, one deep source makes the recipe uint16."""
+    """Read the headers, and ``settle`` the recipe by them. Only ``--range auto`` reads pixels."""
     scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
-    if may_deepen:  # Shards must agree on the dtype, so each reads every header.
+    measuring, warnings = builder.decoder.measuring, gathered.warnings
+    if may_deepen or measuring.auto or measuring.keeps_bands:  # Shards must agree on the recipe.
         jobs = _read_headers(every, builder, threads)
-        if any(job.header and job.header.deep for job in jobs):
-            builder = replace(builder, recipe=replace(builder.recipe, dtype="uint16"))
+        jobs, builder, doubts = settle(jobs, builder, may_deepen, threads, progress)
+        warnings = warnings + doubts
         jobs = shard_of(jobs, shard)
     else:
         jobs = _read_headers(shard_of(every, shard), builder, threads)
@@ -63,7 +66,7 @@ def make_plan(
         part=Part(*shard, set_id(every, builder)) if shard else None,
         unpaired=unpaired,
         passed_over=gathered.passed_over,
-        warnings=gathered.warnings + _about_cuts(jobs, scale) + unpaired,
+        warnings=warnings + _about_cuts(jobs, scale) + unpaired,
     )
 
 
@@ -94,6 +97,12 @@ def _fitted(job: Job, headers: list[Header], recipe: Recipe, multiple: int) -> J
     """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
     hr, lr = headers
     if cause := size_fault(_size(lr), _size(hr), job.files[1].name, recipe, multiple):
+        return replace(job, header=None, cause=cause)
+    if lr.bands != hr.bands:
+        cause = (
+            f"has {count(hr.bands, 'band')}, and its LR image {job.files[1].name} has {lr.bands}. "
+            "Choose those that both have with --bands."
+        )
         return replace(job, header=None, cause=cause)
     height, width = cut_to(_size(hr), multiple)
     header = replace(hr, width=width, height=height, deep=hr.deep or lr.deep)

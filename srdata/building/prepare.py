@@ -15,7 +15,7 @@ from srdata.base.parallel import Progress, usable_cores
 from srdata.base.staging import Stage, require_not_input, staged
 from srdata.base.wording import bullets, count, few
 from srdata.building.assemble import Assembly
-from srdata.building.build import Builder
+from srdata.building.build import FAR_FROM_BLACK, Builder
 from srdata.building.estimate import Estimate, estimate, foresee
 from srdata.building.output import (
     choose_layout,
@@ -24,7 +24,7 @@ from srdata.building.output import (
     require_replaceable,
     write_cut,
 )
-from srdata.building.pairing import gather
+from srdata.building.pairing import frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan
 from srdata.building.remote import choose_workers
 from srdata.building.shards import parse_shard
@@ -32,6 +32,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.find import sample_images, short_name
+from srdata.images.measuring import Measuring
 from srdata.images.reporting import summarise_notes
 from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
@@ -94,18 +95,19 @@ def prepare(
     which = None if shard is None else parse_shard(shard)
     layout = choose_layout(layout, recipe, sharded=which is not None)
     workers = choose_workers(scheduler, executor)
-    threads, builder = usable_cores(jobs), Builder(recipe, Decoder(recipe.white_level, max_pixels))
+    threads, builder = usable_cores(jobs), Builder(recipe, _decoder(recipe, options, max_pixels))
     roots, name = _choose_images(images_dir, recipe)
     output = choose_path(output_path, name, recipe, which)
 
     gathered = gather(roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales)
     require_not_input([output], gathered.inputs)
+    gathered = frame_by_frame(gathered, builder.decoder)
     if lr_dir is None and any(job.lr for job in gathered.jobs):  # From a list of pairs.
         recipe, warnings = make_recipe(preset, scale, options, paired=True)
         builder = replace(builder, recipe=recipe)
     require_something_to_learn(recipe)
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
-    plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen)
+    plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen, progress=progress)
     require_replaceable(output, force, plan.part)
     replaced = other_recipe_in(output, plan.builder.recipe)
     if not skip_bad:
@@ -123,13 +125,20 @@ def prepare(
             staged(output, resume=resume) as stage,
             assembly.keeping_work(stage, resume),
         ):
-            _require_space(stage, expected, layout, recipe, remote=pool is not None)
+            _require_space(stage, expected, layout, plan.builder.recipe, remote=pool is not None)
             compact = assembly.run(stage, expected.compact_size, pool)
             finished, summary = _in_layout(compact, layout, plan, stage, progress)
             require_replaceable(output, force, plan.part)
             stage.publish(finished)
     result = _report(summary, plan, assembly, warnings)
     return replace(result, path=str(output), dry_run=dry_run, replaced=replaced)
+
+
+def _decoder(recipe: Recipe, options: RecipeOptions, max_pixels: int) -> Decoder:
+    """The truth of an eval file keeps what lies past its range, so that scores count it."""
+    measuring = Measuring.of(options, recipe.color)
+    exact = recipe.eval and recipe.dtype == "float32" and measuring.ranged
+    return Decoder(recipe.white_level, max_pixels, measuring, exact)
 
 
 def _choose_images(images_dir: Paths | None, recipe: Recipe) -> tuple[list[str], str]:
@@ -164,7 +173,8 @@ def _in_layout(
         return compact, summary
     classic = write_cut(reader, layout, stage, progress)
     cut = describe(open_reader(classic))
-    return classic, replace(cut, too_small=summary.too_small, dropped=summary.dropped)
+    counts = ("too_small", "dropped", "dropped_for_holes", "missing", "clipped")
+    return classic, replace(cut, **{name: getattr(summary, name) for name in counts})
 
 
 def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[str]) -> Prepared:
@@ -175,7 +185,9 @@ def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[s
         warnings.append(
             "--layout classic stores one draw of each pair, so epochs get no fresh ones."
         )
-    warnings += summarise_notes(assembly.notes)
+    pale = sum(note == FAR_FROM_BLACK for _, note in assembly.notes) == summary.sources
+    notes = summarise_notes(item for item in assembly.notes if pale or item[1] != FAR_FROM_BLACK)
+    warnings += [note for note in notes if note not in warnings]
     warnings += [f"Skipped {item['name']}: {item['cause']}" for item in summary.skipped]
     for message in warnings:
         warn(message)
@@ -193,6 +205,11 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
         return
     if summary.dropped:
         cause = f"--min-std {recipe.min_std:g} dropped all {summary.dropped:,} as flat. Lower it."
+    elif summary.dropped_for_holes:
+        cause = (
+            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel. "
+            "Lower --patch-size and --stride, or choose bands with fewer holes with --bands."
+        )
     elif summary.too_small:
         cause = (
             f"every usable image is too small ({few(summary.too_small)}). {_room_needed(recipe)}"

@@ -13,6 +13,7 @@ import numpy as np
 from srdata.building.build import Builder, Built, Job
 from srdata.building.cluster import WorkerError, connected
 from srdata.errors import OptionError, SRDataError, SRDataWarning
+from srdata.pixels.strips import bytes_of
 from srdata.store import schema
 from srdata.store.compact.writer import Entry
 
@@ -100,7 +101,7 @@ def _write_part(builder: Builder, jobs: list[Job], path: str, token: str) -> Non
     with open(temporary, "wb") as file:
         for entry, planes in map(builder, jobs):
             file.write(schema.encode(vars(entry)) + b"\n")
-            file.writelines(plane.reshape(-1).data for plane in planes)
+            file.writelines(part for plane in planes for part in bytes_of(plane))
         file.flush()
         os.fsync(file.fileno())
     os.replace(temporary, path)

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import click
 
 from srdata.degradations.degradation import BUILT_IN
 from srdata.images.decode import MAX_PIXELS
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBERS = re.compile(r"\.?\d[\d.,]*")
 
@@ -100,6 +102,43 @@ white_level = click.option(
     type=float,
     help="The value of white in 16-bit and float images, such as 4095 for 12-bit data.",
 )
+_MEASURING = (
+    click.option(
+        "--range",
+        multiple=True,
+        metavar="LOW:HIGH",
+        callback=lambda ctx, option, given: given or None,
+        help="The values of black and white, or auto. For each band, as in 0:3000,0:6000.",
+    ),
+    click.option(
+        "--bands",
+        type=int,
+        multiple=True,
+        metavar="LIST",
+        callback=lambda ctx, option, given: given or None,
+        help="Use these bands, counting from 1, as in 4,3,2.",
+    ),
+    click.option(
+        "--nodata",
+        type=float,
+        help="The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.",
+    ),
+    click.option(
+        "--all-frames", is_flag=True, help="Take each page of a TIFF or slice of a volume."
+    ),
+    click.option(
+        "--axes", help="The order of an array's axes: Y, X, C for bands, Z or T for frames."
+    ),
+)
+
+
+def measuring(command: F) -> F:
+    """Add the flags of ``MeasuringOptions``."""
+    for option in reversed(_MEASURING):
+        command = option(command)
+    return command
+
+
 max_pixels = click.option(
     "--max-pixels",
     type=int,

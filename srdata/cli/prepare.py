@@ -9,12 +9,13 @@ from srdata.building.output import LAYOUTS
 from srdata.building.prepare import prepare
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
+from srdata.images.measuring import COLORS
 from srdata.pixels.levels import WHITE
 from srdata.recipes.presets import PRESETS
-from srdata.recipes.recipe import COLORS
 
 _HEADINGS = {
     "images_dir": "Sources",
+    "range": "Scientific images",
     "output_path": "Output",
     "scale": "Pairs",
     "with_aug": "Augmentation",
@@ -37,8 +38,9 @@ _HEADINGS = {
 @options.include
 @options.exclude
 @click.option("--skip-bad", is_flag=True, help="Go on without unusable files, and record them.")
-@options.white_level
 @options.max_pixels
+@options.measuring
+@options.white_level
 @click.option(
     "--output-path",
     "-o",
@@ -77,7 +79,7 @@ _HEADINGS = {
 @click.option(
     "--color",
     type=click.Choice(COLORS),
-    help="Luma or colour.  [default: y; rgb for edsr, realesrgan]",
+    help="Luma, colour, or every band as it is.  [default: y; rgb for edsr, realesrgan]",
 )
 @click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
 @click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")

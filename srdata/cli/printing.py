@@ -14,6 +14,7 @@ from srdata.base.options import as_list
 from srdata.base.parallel import Progress
 from srdata.base.wording import count, few, format_bytes, printable
 from srdata.degradations.degradation import built_in_name
+from srdata.pixels.units import exactly
 from srdata.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -75,6 +76,10 @@ def file_facts(info: "Info") -> dict[str, object]:
     sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
     skipped = [item["name"] for item in info.skipped]
+    dropped = (
+        (info.dropped, count(info.dropped, "flat pair")),
+        (info.dropped_for_holes, f"{count(info.dropped_for_holes, 'pair')} on or near holes"),
+    )
     return {
         "recipe": recipe and _recipe_in_words(recipe),
         "chain": recipe and _chain_in_words(recipe, info.layout),
@@ -84,8 +89,21 @@ def file_facts(info: "Info") -> dict[str, object]:
         "shard": info.part and f"{info.part['index']}/{info.part['count']}",
         "too small": _listed(info.too_small, "smaller than a patch"),
         "skipped": _listed(skipped, "unusable"),
-        "dropped": info.dropped and f"{count(info.dropped, 'flat pair')}",
+        "range": recipe and recipe.range and str(recipe.units),
+        "clipped": _clipped(info, recipe),
+        "missing": info.missing and count(info.missing, "pixel"),
+        "dropped": [words for number, words in dropped if number],
     }
+
+
+def _clipped(info: "Info", recipe: Recipe | None) -> str | None:
+    """A classic file and a dry run have no count."""
+    if not (
+        recipe and recipe.range and (info.clipped or info.layout == "compact") and info.content_id
+    ):
+        return None
+    kept = "; scores use them as they are" * bool(info.clipped and recipe.eval)
+    return f"{count(info.clipped, 'value')} outside the range{kept}"
 
 
 def _listed(names: list[str], what: str) -> str:
@@ -103,7 +121,8 @@ def print_loading(info: "Info") -> None:
 def _recipe_in_words(recipe: Recipe) -> str:
     words = [
         f"{recipe.preset} x{few(recipe.scales, 99)}",
-        recipe.color.upper(),
+        count(recipe.channels, "band") if recipe.color == "bands" else recipe.color.upper(),
+        recipe.bands and f"from bands {few(recipe.bands, 20)}",
         "classic protocol" if recipe.compat else "paper protocol",
         not recipe.eval and f"stride {recipe.stride}",
         recipe.label_border and f"label border {recipe.label_border}",
@@ -116,6 +135,9 @@ def _recipe_in_words(recipe: Recipe) -> str:
         recipe.degraded and f"seed {recipe.seed}",
         recipe.min_std and f"min std {recipe.min_std:g}",
         recipe.white_level and f"white level {recipe.white_level:g}",
+        recipe.nodata is not None and f"no data {exactly(recipe.nodata)}",
+        recipe.all_frames and "all frames",
+        recipe.axes and f"axes {recipe.axes}",
     ]
     return "; ".join(word for word in words if isinstance(word, str))
 
