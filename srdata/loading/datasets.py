@@ -19,6 +19,7 @@ from srdata.loading.caching import prepare_to_shuffle
 from srdata.loading.epochs import Epochs, is_serving
 from srdata.loading.finishing import Finish, Transform
 from srdata.loading.pairs import Pairs
+from srdata.loading.ranges import in_units, warn_of_mixed_ranges
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request
 from srdata.store.reader import Location, Reader, ValueRange
@@ -30,6 +31,7 @@ class _PairDataset(Dataset[Sample]):
     def __init__(self, h5_file: Paths, finish: Finish, pairs: Pairs) -> None:
         self.h5_file, self.transform, self._finish = h5_file, finish.transform, finish
         self._serve(pairs)
+        warn_of_mixed_ranges(pairs.reader)
 
     def _serve(self, pairs: Pairs) -> None:
         self._pairs, self._epochs = pairs, Epochs()
@@ -64,6 +66,13 @@ class _PairDataset(Dataset[Sample]):
         for half, pairs in zip(halves, self._pairs.split(fraction, seed), strict=True):
             half._serve(pairs)  # Fixing one half's epoch must not freeze the other.
         return halves
+
+    def to_units(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Map an input, a label or a prediction ([N,] C, H, W) from [0, 1] to the data's units.
+
+        The file must record them, as one built with ``--range`` or ``--white-level`` does.
+        """
+        return in_units(self._pairs.reader, tensor)
 
     def locate(self, index: SupportsIndex) -> Location:
         """Return the source, position and augmentation of a pair, as it was last served.
@@ -188,7 +197,8 @@ class H5EvalDataset(_PairDataset):
     """Whole test images ``(lr, hr)``: fresh float32 tensors (C, H, W) in [0, 1].
 
     Their sizes differ, so use ``batch_size=1``, or ``crop`` to take a centre square of that many
-    input pixels. The other arguments are those of ``H5PatchDataset``.
+    input pixels. ``hr`` is NaN where a pixel is missing, or its input was made from one.
+    The other arguments are those of ``H5PatchDataset``.
     """
 
     def __init__(
