@@ -19,6 +19,8 @@ from srdata.inspection.audit import audit
 @click.option(
     "--min-size", type=int, default=33, show_default=True, help="Report images with a shorter side."
 )
+@options.measuring
+@click.option("--color", type=click.Choice(["bands"]), help="Compare all the bands, by their mean.")
 @options.white_level
 @options.max_pixels
 @options.jobs

@@ -1,8 +1,11 @@
 """Finding unreadable, small and flawed images, duplicates, and copies of test images."""
 
+from __future__ import annotations
+
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from srdata.base.extras import import_extra
 from srdata.base.notices import warn
@@ -10,12 +13,18 @@ from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.base.wording import count
 from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
-from srdata.images.find import find_sources
+from srdata.images.find import Found, find_sources
+from srdata.images.limits import with_range
+from srdata.images.measuring import Measuring, MeasuringOptions, only_measuring
+from srdata.images.picture import shown
 from srdata.images.reporting import summarise_notes
 from srdata.images.source import Source
 from srdata.inspection.copies import best_matches
 from srdata.inspection.fingerprint import Fingerprint, fingerprint
 from srdata.inspection.flaws import Flaws, find_flaws
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _TRIMS = (1, 4, 12)  # Test sets often go round cropped to a multiple of their scales.
 _TURNS = ("", "rotated 90", "rotated 180", "rotated 270")
@@ -69,23 +78,29 @@ def audit(
     max_pixels: int = MAX_PIXELS,
     jobs: int | None = None,
     progress: Progress | None = None,
+    color: str | None = None,
+    **options: Unpack[MeasuringOptions],
 ) -> Audited:
     """Audit the training images in ``images_dir``, and look for copies of those in ``against``.
 
     Copies are found when resized, recompressed, turned by quarter turns or flipped. Tilts and
     crops of more than a few pixels are not. An image is too small if a side is under ``min_size``.
     ``progress`` counts from the start for each step: reading, finding leaks, finding duplicates.
+    ``color="bands"`` and the other ``options`` read scientific images, as in ``prepare``.
     """
     imagehash = import_extra("imagehash", "audit", "srdata audit")
     min_size, threads = whole_number("--min-size", min_size, 1), usable_cores(jobs)
-    decoder, found = Decoder(white_level, max_pixels), find_sources(images_dir)
+    decoder = Decoder(
+        white_level, max_pixels, Measuring.of(only_measuring(options, "audit"), color)
+    )
+    found = _every_frame(images_dir, decoder)
     sources, warnings = list(found.sources), found.warnings
     for root in as_paths(against, "--against") if against else ():
-        more = find_sources(root)
+        more = _every_frame(root, decoder)
         inside = "" if more.sources[0].name == root.rsplit("/")[-1] else root.rstrip("/") + "/"
-        sources += [Source(inside + s.name, s.path, s.member) for s in more.sources]
+        sources += [replace(s, name=inside + s.name) for s in more.sources]
         warnings += more.warnings
-    notes: list[tuple[str, str]] = []
+    decoder, notes = with_range(decoder, sources, False, threads)
     flaws: dict[Source, Flaws] = {}
     train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])
@@ -96,7 +111,7 @@ def audit(
         except BadSource as error:
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
         notes.extend((source.name, note) for note in picture.notes)
-        pixels = picture.on_white()
+        pixels = shown(picture.on_white())
         if source in train_sources:
             flaws[source] = find_flaws(pixels)
         height, width = pixels.shape[:2]
@@ -109,7 +124,7 @@ def audit(
         results.append(result)
         if progress:
             progress(len(results), len(sources))
-    for message in warnings + summarise_notes(sorted(notes)):
+    for message in warnings + summarise_notes(sorted(set(notes))):
         warn(message)
     train, test = (
         [item for result in half if isinstance(result, list) for item in result]
@@ -131,6 +146,11 @@ def audit(
         enlarged=[s.name for s in found.sources if s in flaws and flaws[s].enlarged],
         blocky=[s.name for s in found.sources if s in flaws and flaws[s].blocky],
     )
+
+
+def _every_frame(paths: Paths, decoder: Decoder) -> Found:
+    found = find_sources(paths, arrays=bool(decoder.measuring))
+    return replace(found, sources=[each for file in found.sources for each in decoder.frames(file)])
 
 
 def _pixel_count(decoder: Decoder, source: Source) -> int:
