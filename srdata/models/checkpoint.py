@@ -12,10 +12,12 @@ import torch
 from srdata.base.notices import warn
 from srdata.base.options import PathLike
 from srdata.errors import SRDataError
+from srdata.images.measuring import MeasuringOptions
 from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
 from srdata.models.prefixes import by_prefix, left_out, only_prefix
 from srdata.models.shapes import State
+from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata-checkpoint"
 VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
@@ -46,6 +48,15 @@ class Weights:
                 [scale] if scale > 1 else []
             )  # A network for upsampled inputs keeps the size too.
         return []
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """That of the training file, if the checkpoint is ours and the file had one."""
+        recorded = self.fields.get("recipe")
+        try:
+            return None if recorded is None else Recipe.from_dict(recorded)
+        except (SRDataError, TypeError, ValueError) as error:
+            raise broken(self.path, f"its recipe cannot be read ({error})") from error
 
     def load_into(self, module: torch.nn.Module) -> None:
         """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
@@ -110,7 +121,7 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
         raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
     require_form(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
     for key, sound in (
-        ("version", fields["version"] >= _version_for(fields["scales"])),
+        ("version", fields["version"] >= _version_for(fields)),
         ("arch", fields["arch"] in ARCHITECTURES),
         ("scales", min(fields["scales"], default=0) >= 1),
     ):
@@ -119,14 +130,18 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _version_for(scales: list[int]) -> int:
-    """A reader of version 1 would report scale 1 as damage, and not ask for an upgrade."""
-    return 2 if 1 in scales else 1
+def _version_for(fields: dict[str, Any]) -> int:
+    """A reader of version 1 would report scale 1 as damage, and ignore a range or bands."""
+    recipe = fields.get("recipe")
+    measured = isinstance(recipe, Mapping) and (
+        recipe.get("color") == "bands" or any(map(recipe.get, MeasuringOptions.__annotations__))
+    )
+    return 2 if 1 in fields["scales"] or measured else 1
 
 
 def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> None:
     """``fields`` holds only tensors and plain values, so that ``weights_only=True`` loads it."""
-    version = _version_for(fields["scales"])
+    version = _version_for(fields)
     try:
         torch.save({"format": FORMAT, "version": version, **fields}, file)
     except RuntimeError as error:  # How torch reports a full disk.

@@ -1,6 +1,7 @@
 """From what a caller gave as ``model`` and ``weights`` to a network for each scale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from srdata.models.needs import needs_of, require_same_task
 from srdata.models.recognition import recognise
 from srdata.models.running import as_enlarger, choose_device
 from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
+from srdata.recipes.recipe import Recipe
 
 
 class ModelChoice:
@@ -63,6 +65,11 @@ class ModelChoice:
         return [scale] if scale else []
 
     @property
+    def recipe(self) -> Recipe | None:
+        """How the data that it was trained on was made, if its checkpoint says."""
+        return self._weights.recipe if self._weights else None
+
+    @property
     def note(self) -> str | None:
         """What is assumed of the weights, but is too likely to be right for a warning."""
         return (self._recognised.note or None) if self._recognised else None
@@ -71,7 +78,8 @@ class ModelChoice:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         # A callable stays on its own device.
         network = self._model if callable(self._model) else self._build(scale)
-        return self._doubts.watching(as_enlarger(network, self.name, scale, self._running))
+        enlarger, recipe = as_enlarger(network, self.name, scale, self._running), self.recipe
+        return self._doubts.watching(replace(enlarger, units=recipe.units if recipe else None))
 
     def _build(self, scale: int) -> Any:
         if self._recognised:

@@ -1,0 +1,32 @@
+"""Reading new images as those that a network learnt from were read."""
+
+from typing import Any, cast
+
+from srdata.images.decode import Decoder
+from srdata.images.measuring import Measuring, MeasuringOptions
+from srdata.recipes.recipe import Recipe
+
+
+def decoder_like(
+    recipe: Recipe | None,
+    white_level: float | None,
+    max_pixels: int,
+    options: MeasuringOptions,
+    color: str | None = None,
+) -> Decoder:
+    """Take from ``recipe`` whatever the user's ``white_level`` and ``options`` leave open.
+
+    A ``color`` of "bands" keeps the bands even if the recipe did not.
+    """
+    given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and v is not False}
+    color = color if color == "bands" else None
+    if recipe is not None:
+        recorded = {name: getattr(recipe, name) for name in MeasuringOptions.__annotations__}
+        if white_level is not None:
+            recorded["range"] = None
+        elif "range" not in given:
+            white_level = recipe.white_level
+        if recipe.color == "bands" or not (color or "bands" in given or "range" in given):
+            color = recipe.color
+        given = recorded | given
+    return Decoder(white_level, max_pixels, Measuring.of(cast(MeasuringOptions, given), color))
