@@ -3,7 +3,7 @@
 import os
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_AS_IMAGES = "save its images as PNG or TIFF with Pillow"
+_AS_IMAGES = "save each image in a .npy file of its own with numpy.save"
 
 
 def lookalike(start: bytes, name: str = "", convert: str = _AS_IMAGES) -> str | None:
@@ -18,13 +18,18 @@ def lookalike(start: bytes, name: str = "", convert: str = _AS_IMAGES) -> str | 
         )
     if start.startswith(b"MATLAB "):
         kind, load = "MATLAB .mat file", "scipy.io.loadmat"
+    elif start.startswith(b"\x93NUMPY") and convert == _AS_IMAGES:
+        return (
+            "is a NumPy .npy array. If it holds an image, give it to `srdata prepare "
+            "--images-dir`, under a name that ends in .npy."
+        )
     elif start.startswith(b"\x93NUMPY"):
         kind, load = "NumPy .npy array", "numpy.load"
     elif start.startswith(b"PK") and name.lower().endswith(".npz"):
         kind, load = "NumPy .npz archive", "numpy.load"
     else:
         return None
-    return f"is a {kind}, which srdata does not read. Open it with {load}, and {convert}."
+    return f"is a {kind}, which srdata cannot use here. Open it with {load}, and {convert}."
 
 
 def lookalike_at(path: str | os.PathLike[str], convert: str = _AS_IMAGES) -> str | None:
