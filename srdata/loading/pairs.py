@@ -107,7 +107,9 @@ class Pairs:
             ours &= np.isin(starts, self.stretches[1])
         images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
         if len(images) < 2:
-            raise SRDataError(f"{path} has pairs from one image only, and a split needs two.")
+            stack = self.reader.recipe is not None and self.reader.recipe.all_frames
+            why = " The slices of one file are too alike to part, so add a second file." * stack
+            raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
         shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
         chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
         first = np.array([run.sha256 in chosen for run in runs])
