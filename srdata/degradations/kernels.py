@@ -17,7 +17,11 @@ _NEGLIGIBLE = 1e-12  # Products of smaller weights would be subnormal, which is 
 _SHARPEST = 1e-3
 
 
-def radius_of(step: Drawn, sigmas: float = 5) -> int:
+#: Where kernels are cut when they run.
+FULL_SIGMAS = 5
+
+
+def radius_of(step: Drawn, sigmas: float = FULL_SIGMAS) -> int:
     """Return how far the kernel reaches. A bell is cut where a Gaussian is at ``sigmas``."""
     values = step.values
     sigma = max(values.get("sigma", 0), values.get("sigma2", 0))

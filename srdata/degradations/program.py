@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from srdata.degradations.drawing import Drawn
-from srdata.degradations.kernels import UNSHARP, radius_of
+from srdata.degradations.kernels import FULL_SIGMAS, UNSHARP, radius_of
 
 Size: TypeAlias = tuple[int, int]
 
@@ -18,7 +18,8 @@ WIDEST_MARGIN = 256
 _TO_LR = Drawn("resize", {"factor": 1, "of": "lr", "method": "matlab"})
 _TO_HR = Drawn("resize", {"factor": 1, "of": "hr", "method": "matlab"})
 _JPEG_PERIOD = 16  # Blocks of 8 pixels, which for colour are at half size.
-_JPEG_REACH = 4  # Half a block. The rest of one that the margin cuts is filled plausibly.
+_JPEG_MARGIN = 4  # Half a block. The rest of one that the margin cuts is filled plausibly.
+JPEG_REACH = _JPEG_PERIOD + 1  #: A whole block, and one pixel of its interpolation.
 
 
 def with_ending(drawn: Sequence[Drawn], upsampled: bool) -> list[Drawn]:
@@ -48,15 +49,20 @@ def margin_for(steps: Sequence[Drawn], scale: int) -> int:
 
     Spreads add in quadrature, as the deviations of two blurs do.
     """
-    reach = min(math.hypot(*_reaches(steps, scale)), max(WIDEST_MARGIN, 3 * scale))
+    reach = min(math.hypot(*_reaches(steps, scale, 4, _JPEG_MARGIN)), max(WIDEST_MARGIN, 3 * scale))
     return math.ceil(reach / scale) * scale
+
+
+def full_reach(steps: Sequence[Drawn], scale: int) -> int:
+    """Return the distance, in HR pixels, past which a pixel has no effect at all on the input."""
+    return math.ceil(sum(_reaches(steps, scale, FULL_SIGMAS, JPEG_REACH))) + scale
 
 
 def _factor(step: Drawn, scale: int) -> float:
     return float(step.values["factor"] / (scale if step.values["of"] == "lr" else 1))
 
 
-def _reaches(steps: Sequence[Drawn], scale: int) -> Iterator[float]:
+def _reaches(steps: Sequence[Drawn], scale: int, sigmas: float, jpeg: int) -> Iterator[float]:
     pixel = 1.0  # The width of the picture's pixels at this step, in HR pixels.
     for step in steps:
         if step.name == "resize":
@@ -65,8 +71,8 @@ def _reaches(steps: Sequence[Drawn], scale: int) -> Iterator[float]:
                 reaches = {"matlab": 2 * max(before, pixel), "bicubic": 2 * before}
                 yield reaches.get(step.values["method"], before)
         elif step.name in ("blur", "sinc"):
-            yield radius_of(step, sigmas=4) * pixel
+            yield radius_of(step, sigmas) * pixel
         elif step.name == "jpeg":
-            yield _JPEG_REACH * pixel
+            yield jpeg * pixel
         elif step.name == "sharpen":  # It blurs twice.
             yield 2 * radius_of(UNSHARP)

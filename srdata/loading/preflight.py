@@ -20,6 +20,7 @@ from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
 from srdata.loading.model_check import model_problems
 from srdata.loading.nesting import Nest
+from srdata.loading.pairs import Pairs
 from srdata.loading.survey import Survey
 from srdata.pixels.axes import as_array
 from srdata.pixels.levels import Array
@@ -66,9 +67,9 @@ def check(
         hasattr(dataset, method) for method in ("__getitem__", "__iter__")
     ):
         raise OptionError(f"check takes a dataset or a loader, not {dataset!r}.")
-    survey = Survey(tolerance)
+    survey = Survey(tolerance, _marks_holes(dataset))
     if limit is None:
-        limit = _MOST_DEGRADED if _has_live_chain(dataset) else 1_000_000
+        limit = _MOST_DEGRADED if any(pairs.live for pairs in _pairs_in(dataset)) else 1_000_000
     limit = whole_number("limit", limit, 1)
     with _leaving_no_trace():
         if collate:
@@ -112,11 +113,17 @@ def _is_indexed(dataset: Any) -> bool:
     return sized and not isinstance(dataset, IterableDataset)
 
 
-def _has_live_chain(dataset: Any) -> bool:
+def _pairs_in(dataset: Any) -> list[Pairs]:
     with suppress(IndexError):  # A Subset's wrong indices are named later.
         ours = Nest(dataset).ours().values() if _is_indexed(dataset) else []
-        return any(each.pairs.live for each in ours)
-    return False
+        return [each.pairs for each in ours]
+    return []
+
+
+def _marks_holes(dataset: Any) -> bool:
+    """The truth of an eval file is NaN where its source had missing pixels."""
+    readers = [part for pairs in _pairs_in(dataset) for part in pairs.reader.members()]
+    return any(reader.whole_images and reader.details().get("missing") for reader in readers)
 
 
 def _spread(length: int, limit: int) -> Array:

@@ -11,8 +11,10 @@ from srdata.store.reader import Shape
 
 
 class Survey:
-    def __init__(self, tolerance: float) -> None:
-        self._tolerance = tolerance
+    """If ``holes`` are expected, NaN in a target marks one, and is no fault."""
+
+    def __init__(self, tolerance: float, holes: bool = False) -> None:
+        self._tolerance, self._holes = tolerance, holes
         self.shapes: defaultdict[tuple[Shape, Shape], list[int]] = defaultdict(list)
         self.examples: dict[tuple[Shape, Shape], tuple[Array, Array]] = {}
         self.failures: defaultdict[str, list[int]] = defaultdict(list)
@@ -30,7 +32,8 @@ class Survey:
         if shapes not in self.examples and shapes == self.usual:
             self.examples = {shapes: (lr[:1], hr[:1])}
         inputs, targets = lr.reshape(len(lr), -1), hr.reshape(len(hr), -1)
-        for found, values in zip(self._not_finite.values(), (inputs, targets), strict=True):
+        present = np.where(np.isnan(targets), 0, targets) if self._holes else targets
+        for found, values in zip(self._not_finite.values(), (inputs, present), strict=True):
             found.extend(indices[~np.isfinite(values).all(axis=1)].tolist())
         if targets.size:
             low, high = np.fmin.reduce(targets, axis=1), np.fmax.reduce(targets, axis=1)

@@ -10,7 +10,7 @@ from srdata.degradations import cpu
 from srdata.degradations.degradation import draw_from
 from srdata.degradations.drawing import Drawn
 from srdata.degradations.per_source import SourceDraw
-from srdata.degradations.program import make_program, margin_for, with_ending
+from srdata.degradations.program import full_reach, make_program, with_ending
 from srdata.degradations.spans import digest_of
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
@@ -74,7 +74,7 @@ def make_planes(
             lr = np.empty((0, *inputs.stored_size), recipe.dtype)
         elif recipe.chain:
             if holes:
-                reach = margin_for(with_ending(_frozen(hr, recipe), recipe.upsampled), scale)
+                reach = full_reach(with_ending(_frozen(hr, recipe), recipe.upsampled), scale)
             lr, sharpened, draws = frozen_pair(hr, scale, recipe)
             label = label if sharpened is hr else sharpened
             drawn.setdefault("draws", []).append(draws)

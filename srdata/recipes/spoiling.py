@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srdata.degradations.program import JPEG_REACH
 from srdata.pixels.holes import pooled, resized, widened
 from srdata.pixels.levels import Array
 from srdata.pixels.resample import gaussian_radius
 from srdata.recipes.recipe import Recipe
-
-_JPEG_REACH = 17  # A block of halved chroma, and one pixel of its interpolation.
 
 
 class Holes(NamedTuple):
@@ -54,7 +53,7 @@ def spoilt_inputs(
     else:
         lr = holes.lr[: size[0], : size[1]]
     if drawn.get("jpeg"):
-        lr = widened(lr, _JPEG_REACH)
+        lr = widened(lr, JPEG_REACH)
     if recipe.upsampled and lr.shape == small:
         lr = resized(lr, scale, size)
     spoilt = lr | pooled(hr, recipe.grid.ratio)

@@ -53,6 +53,12 @@ def check_case(name):
         with pytest.raises(SRDataError, match=name):
             srdata.prepare(path, eval=True)
         return
+    if behaviour == "holes":
+        missing = ~np.isfinite(np.asarray(Image.open(path)))
+        assert srdata.prepare(path, "out.h5", eval=True).missing == missing.sum() > 0
+        truth = H5EvalDataset("out.h5")[0][1][0].numpy()
+        assert np.isnan(truth[missing[: truth.shape[0], : truth.shape[1]]]).all()
+        return
     with pytest.warns(SRDataWarning, match=name) if "warn" in behaviour else nullcontext():
         srdata.prepare(path, "out.h5", eval=True)
     if "white-level" in behaviour:
