@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fields import field, put_arrays
 from helpers import ROOT, SAMPLES, cli, photo, write_images
 from PIL import Image
 
@@ -65,9 +66,15 @@ def test_links_in_the_docs_lead_somewhere():
         {"preset": "edsr", "patch_size": 5, "stride": 2, "aug_flip": True, "min_std": 20},
         {"preset": "vdsr", "scale": [2, 3], "dtype": "uint16", "aug_rotations": [270, 90]},
         {"preset": "espcn", "eval": True},
+        {"preset": "espcn", "range": "auto", "color": "bands", "axes": "YXC", "min_std": 9},
+        {"preset": "espcn", "range": "275:290", "bands": [2], "axes": "YXC", "eval": True},
     ],
 )
 def test_the_reader_in_the_format_page_reads_what_we_do(images, options):
+    if "range" in options:
+        scenes = [field(150, 141, bands=5, number=number) for number in range(3)]
+        scenes[0][70:75, 20] = scenes[2][3, 100] = np.nan
+        images = put_arrays("scenes", *scenes)
     names = {}
     exec(blocks(ROOT / "docs/format.md")[0][1], names)
     path = srdata.prepare(images, **options).path

@@ -66,3 +66,18 @@ def test_a_version_2_file_opens_whole_and_draws_the_same(name):
         np.testing.assert_array_equal(hr.round(), expected[f"{name}_hr"])
         # Another OpenCV or CPU may round a value the other way, and so change a JPEG block.
         assert np.median(np.abs(lr.round().numpy() - expected[f"{name}_lr"])) == 0
+
+
+@pytest.mark.parametrize("kind", [srdata.H5PatchDataset, srdata.H5EvalDataset])
+def test_a_version_2_file_of_measurements_opens_whole(kind):
+    """Both files were built from ``scene``, of which they keep bands 3 and 1."""
+    path = V2 / ("measured.h5" if kind is srdata.H5PatchDataset else "measured_eval.h5")
+    dataset, found = kind(path), srdata.info(path)
+    assert (found.format_version, found.missing, srdata.verify(path).ok) == (2, 2, True)
+    assert len(dataset) == (36 if kind is srdata.H5PatchDataset else 1)
+    scene = np.load(V2 / "scene.npy")[[2, 0]]
+    for index, (_, hr) in enumerate(dataset):
+        at, present = dataset.locate(index), hr.isfinite().numpy()
+        wanted = scene[:, at.y : at.y + hr.shape[1], at.x : at.x + hr.shape[2]]
+        assert present.mean() > 0.7
+        np.testing.assert_allclose(dataset.to_units(hr)[present], wanted[present], atol=0.02)
