@@ -80,10 +80,11 @@ def file_facts(info: "Info") -> dict[str, object]:
         (info.dropped, count(info.dropped, "flat pair")),
         (info.dropped_for_holes, f"{count(info.dropped_for_holes, 'pair')} on or near holes"),
     )
+    pairs = count(info.pairs, "whole image") if info.kind == "images" else f"{info.pairs:,}"
     return {
         "recipe": recipe and _recipe_in_words(recipe),
         "chain": recipe and _chain_in_words(recipe, info.layout),
-        "pairs": f"{info.pairs:,}{' whole images' * (info.kind == 'images')}{sources}",
+        "pairs": f"{pairs}{sources}",
         "shapes": shapes,
         "size": f"{format_bytes(info.size)}, {info.layout} layout, {info.dtype}",
         "shard": info.part and f"{info.part['index']}/{info.part['count']}",
