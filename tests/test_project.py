@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fields import field, put_arrays
+from arrays import put_arrays, textured
 from helpers import ROOT, SAMPLES, cli, photo, write_images
 from PIL import Image
 
@@ -72,7 +72,7 @@ def test_links_in_the_docs_lead_somewhere():
 )
 def test_the_reader_in_the_format_page_reads_what_we_do(images, options):
     if "range" in options:
-        scenes = [field(150, 141, bands=5, number=number) for number in range(3)]
+        scenes = [textured(150, 141, bands=5, number=number) for number in range(3)]
         scenes[0][70:75, 20] = scenes[2][3, 100] = np.nan
         images = put_arrays("scenes", *scenes)
     names = {}

@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 import tifffile
-from fields import field, put_arrays
+from arrays import put_arrays, textured
 from helpers import everything, joined, slow_resize
 
 import srdata
@@ -21,7 +21,7 @@ def kelvin(path):
 
 @pytest.mark.parametrize("bands", [1, 2, 3, 4, 13, 224])
 def test_every_band_is_a_channel_with_no_colour_or_alpha(bands):
-    image = field(48, 48, 275, 295, bands=bands)
+    image = textured(48, 48, 275, 295, bands=bands)
     srdata.prepare(put_arrays("in", image), "a.h5", color="bands", axes="YXC", **WHOLE)
     lr, hr = kelvin("a.h5")
     np.testing.assert_allclose(hr[0], image.transpose(2, 0, 1), atol=3e-4)
@@ -32,7 +32,7 @@ def test_every_band_is_a_channel_with_no_colour_or_alpha(bands):
 
 @pytest.mark.parametrize("planar", ["contig", "separate"])
 def test_chosen_bands_come_in_the_order_given(planar):
-    image = field(48, 48, bands=5)
+    image = textured(48, 48, bands=5)
     stored = image if planar == "contig" else image.transpose(2, 0, 1)
     tifffile.imwrite("a.tif", stored, photometric="minisblack", planarconfig=planar)
     srdata.prepare("a.tif", "a.h5", color="bands", bands="4,3,2", **WHOLE)
@@ -42,7 +42,7 @@ def test_chosen_bands_come_in_the_order_given(planar):
 
 
 def test_an_image_with_other_bands_than_the_rest_is_named():
-    put_arrays("in", *(field(48, 48, bands=bands) for bands in (5, 5, 6)))
+    put_arrays("in", *(textured(48, 48, bands=bands) for bands in (5, 5, 6)))
     with pytest.raises(SRDataError, match=r"2.npy.*6 bands.*--bands"):
         srdata.prepare("in", color="bands", axes="YXC", **WHOLE)
 
@@ -55,7 +55,7 @@ def test_more_bands_than_the_limit_are_refused():
 
 @pytest.mark.parametrize("path", ["numba", "numpy", "resident", "streamed", "window", "classic"])
 def test_many_bands_are_the_same_through_every_way_of_loading(path, monkeypatch):
-    put_arrays("in", field(48, 60, bands=7), field(55, 48, bands=7, number=3))
+    put_arrays("in", textured(48, 60, bands=7), textured(55, 48, bands=7, number=3))
     options = WHOLE | {"patch_size": 9, "color": "bands", "axes": "YXC", "aug_rotations": [0, 90]}
     srdata.prepare("in", "a.h5", **options)
     expected, loading = everything(H5PatchDataset("a.h5")), {}
@@ -76,7 +76,7 @@ def test_many_bands_are_the_same_through_every_way_of_loading(path, monkeypatch)
 
 
 def volume(number=0):
-    return np.stack([field(48, 48, number=number + z) for z in range(6)])
+    return np.stack([textured(48, 48, number=number + z) for z in range(6)])
 
 
 def test_a_tiff_an_array_and_a_nifti_of_one_volume_give_its_slices():
@@ -126,7 +126,7 @@ def test_bands_that_are_left_out_draw_a_warning():
 
 
 def test_audit_finds_a_copied_field():
-    put_arrays("train", field(90, 90), field(90, 90, number=4))
-    put_arrays("test", field(90, 90, number=4))
+    put_arrays("train", textured(90, 90), textured(90, 90, number=4))
+    put_arrays("test", textured(90, 90, number=4))
     found = srdata.audit("train", against="test", range="270:300")
     assert (len(found.leaks), found.unreadable) == (1, [])

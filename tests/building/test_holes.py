@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from fields import field, put_arrays
+from arrays import put_arrays, textured
 from helpers import cli, everything, joined, resize_matrix, same
 
 import srdata
@@ -18,7 +18,7 @@ BLUR = [{"blur": {"sigma": 1.5, "size": 7}}, {"resize": {"factor": 1, "of": "lr"
 
 
 def holed(height=120, width=131, mark=np.nan, number=0):
-    image = field(height, width, number=number)
+    image = textured(height, width, number=number)
     image[30:37, 41:50] = image[95, 100] = image[-1, 0] = mark
     return image
 
@@ -61,7 +61,7 @@ def served(path, epochs=3, **options):
     ids=["upsampled", "two scales", "small", "augmented", "blurred", "live"],
 )
 def test_what_a_hole_holds_reaches_no_pair(twins, options, random_crop):
-    files = twins(put_arrays("in", holed(), field(50, 60)), **options)
+    files = twins(put_arrays("in", holed(), textured(50, 60)), **options)
     assert same(*(served(path, random_crop=random_crop) for path in files))
 
 
@@ -95,7 +95,7 @@ def test_the_truth_of_an_eval_file_is_nan_wherever_a_hole_has_reached(twins, opt
 
 
 def test_holes_in_given_lr_images_are_kept_out_too(twins):
-    small = srdata.imresize(field(120, 130).astype(float), 1 / 2).clip(270, 300)
+    small = srdata.imresize(textured(120, 130).astype(float), 1 / 2).clip(270, 300)
     small[40, 10] = np.nan
     put_arrays("lr", small.astype(np.float32))
     files = twins(put_arrays("hr", holed(120, 130)), lr_dir="lr", **SMALL)
@@ -147,7 +147,7 @@ def test_nan_a_flag_and_a_geotiffs_tag_mark_the_same_holes():
 
 
 def test_a_hole_in_a_band_that_is_not_chosen_costs_nothing():
-    image = field(60, 60, bands=4)
+    image = textured(60, 60, bands=4)
     image[30, 30, 3] = np.nan
     options = {"color": "bands", **KELVIN, **SMALL}
     assert srdata.prepare(put_arrays("in", image), bands=[1, 2], **options).missing == 0
@@ -169,14 +169,14 @@ def test_an_unusual_mark_draws_a_warning():
 
 
 def test_a_set_with_no_whole_patch_says_that_holes_are_the_cause():
-    image = field(60, 60)
+    image = textured(60, 60)
     image[::10, ::10] = np.nan
     with pytest.raises(SRDataError, match="missing"):
         srdata.prepare(put_arrays("in", image), **KELVIN)
 
 
 def test_holes_survive_shards_merging_and_export():
-    put_arrays("in", holed(), field(50, 60), holed(number=2))
+    put_arrays("in", holed(), textured(50, 60), holed(number=2))
     whole = srdata.prepare("in", "whole.h5", **KELVIN, **SMALL)
     shards = [srdata.prepare("in", f"{n}.h5", shard=(n, 2), **KELVIN, **SMALL).path for n in (0, 1)]
     assert srdata.merge(shards, "merged.h5").content_id == whole.content_id

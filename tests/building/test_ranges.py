@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from fields import field, put_arrays
+from arrays import put_arrays, textured
 from helpers import cli, slow_resize
 
 import srdata
@@ -35,7 +35,7 @@ def limits(path):
     ],
 )
 def test_a_range_maps_any_type_to_0_and_1_and_back(dtype, low, high):
-    image = (low + field(48, 48, 0, 1).astype(float) * (high - low)).astype(dtype)
+    image = (low + textured(48, 48, 0, 1).astype(float) * (high - low)).astype(dtype)
     result = srdata.prepare(put_arrays("in", image), "a.h5", range=(low, high), **WHOLE)
     dataset = H5PatchDataset("a.h5")
     lr, hr = dataset[0]
@@ -48,13 +48,15 @@ def test_a_range_maps_any_type_to_0_and_1_and_back(dtype, low, high):
 
 
 def test_each_band_has_its_own_range():
-    image = field(48, 48, 0, 1, bands=2) * [10, 4000] + [-5, 0]
+    image = textured(48, 48, 0, 1, bands=2) * [10, 4000] + [-5, 0]
     line = "prepare --images-dir in -o a.h5 --color bands --range -5:5,0:4000 --axes YXC"
     put_arrays("in", image)
     assert cli(*line.split(), "--scale", 2, "--patch-size", 48).exit_code == 0
     dataset = H5PatchDataset("a.h5")
     labels = dataset[0][1][None]
-    np.testing.assert_allclose(labels[0].permute(1, 2, 0), field(48, 48, 0, 1, bands=2), atol=1e-5)
+    np.testing.assert_allclose(
+        labels[0].permute(1, 2, 0), textured(48, 48, 0, 1, bands=2), atol=1e-5
+    )
     np.testing.assert_allclose(dataset.to_units(labels)[0].permute(1, 2, 0), image, atol=0.04)
     assert "-5:5,0:4000" in cli("info", "a.h5").stdout
     with pytest.raises(SRDataError, match="2, H, W"):
@@ -62,7 +64,7 @@ def test_each_band_has_its_own_range():
 
 
 def test_values_past_the_range_are_clipped_and_counted():
-    image = field(48, 48)
+    image = textured(48, 48)
     outside = int(((image < 275.01) | (image > 290.01)).sum())
     line = "prepare --images-dir in -o a.h5 --range 275.01:290.01 --json"
     put_arrays("in", image)
@@ -74,7 +76,7 @@ def test_values_past_the_range_are_clipped_and_counted():
 
 
 def test_auto_finds_one_range_for_the_set_and_none_for_each_image():
-    cold, warm = field(48, 48, 250, 260), field(48, 48, 290, 300)
+    cold, warm = textured(48, 48, 250, 260), textured(48, 48, 290, 300)
     srdata.prepare(put_arrays("in", cold, warm), "a.h5", range="auto", **WHOLE)
     ((low, high),) = limits("a.h5")
     assert cold.min() - 0.1 <= low <= cold.min() and warm.max() <= high <= warm.max() + 0.1
@@ -83,7 +85,7 @@ def test_auto_finds_one_range_for_the_set_and_none_for_each_image():
 
 
 def test_auto_is_not_moved_by_a_few_wild_values():
-    image = field(200, 200, 0, 100, bands=2) * [1, 50]
+    image = textured(200, 200, 0, 100, bands=2) * [1, 50]
     image[5, 5], image[9, 9] = 1e6, -2e5
     options = {"range": "auto", "color": "bands", "axes": "YXC"}
     assert srdata.prepare(put_arrays("in", image), "a.h5", **options).clipped == 4
@@ -92,7 +94,7 @@ def test_auto_is_not_moved_by_a_few_wild_values():
 
 
 def test_shards_threads_and_workers_agree_on_an_auto_range():
-    put_arrays("in", *(field(48, 48, 10 * n, 10 * n + 5, n) for n in range(4)))
+    put_arrays("in", *(textured(48, 48, 10 * n, 10 * n + 5, n) for n in range(4)))
     whole = srdata.prepare("in", "whole.h5", range="auto", jobs=1)
     shards = [srdata.prepare("in", f"{n}.h5", range="auto", shard=(n, 3)).path for n in range(3)]
     assert [limits(shard) for shard in shards] == [limits("whole.h5")] * 3
@@ -104,7 +106,7 @@ def test_shards_threads_and_workers_agree_on_an_auto_range():
 
 
 def test_files_of_different_ranges_are_not_joined_in_silence():
-    put_arrays("in", field(48, 48))
+    put_arrays("in", textured(48, 48))
     files = [srdata.prepare("in", f"{high}.h5", range=(270, high)).path for high in (300, 310)]
     with pytest.warns(SRDataWarning, match="270:300.*270:310"):
         both = H5PatchDataset(files)
@@ -113,7 +115,7 @@ def test_files_of_different_ranges_are_not_joined_in_silence():
 
 
 def test_a_white_level_is_a_unit_too_and_a_photograph_has_none(patch_file):
-    image = field(48, 48, 0, 4095).astype(np.uint16)
+    image = textured(48, 48, 0, 4095).astype(np.uint16)
     srdata.prepare(put_arrays("in", image), "a.h5", white_level=4095, **WHOLE)
     assert H5PatchDataset("a.h5").to_units(torch.tensor([0, 1.0])).tolist() == [0, 4095]
     with pytest.raises(SRDataError, match="--range"):
@@ -122,7 +124,7 @@ def test_a_white_level_is_a_unit_too_and_a_photograph_has_none(patch_file):
 
 @pytest.mark.parametrize(
     "image",
-    [field(48, 48), field(48, 48, -1, 1), field(48, 48, -900, 900).astype(np.int16)],
+    [textured(48, 48), textured(48, 48, -1, 1), textured(48, 48, -900, 900).astype(np.int16)],
     ids=["large", "negative", "signed"],
 )
 def test_data_that_needs_a_range_is_told_so(image):
@@ -132,5 +134,5 @@ def test_data_that_needs_a_range_is_told_so(image):
 
 @pytest.mark.parametrize("given", ["300:270", "5", "1:nan", "a:b", "1:1", ""])
 def test_a_range_that_makes_no_sense_is_bad_usage(given):
-    result = cli("prepare", "--images-dir", put_arrays("in", field(48, 48)), "--range", given)
+    result = cli("prepare", "--images-dir", put_arrays("in", textured(48, 48)), "--range", given)
     assert (result.exit_code, "range" in result.stderr) == (2, True)

@@ -1,4 +1,4 @@
-"""Made-up measurements: smooth fields with fine detail, in any units."""
+"""Photographs as arrays of measurements, in any units."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 from helpers import photo
 
 
-def field(height, width, low=270.0, high=300.0, number=0, bands=None):
+def textured(height, width, low=270.0, high=300.0, number=0, bands=None):
     """Float32 values from ``low`` to ``high``: (H, W), or (H, W, bands)."""
     planes = [photo(height, width, number + band)[..., band % 3] for band in range(bands or 1)]
     levels = np.stack([(plane - plane.min()) / np.ptp(plane) for plane in planes], axis=2)
