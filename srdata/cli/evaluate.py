@@ -31,7 +31,7 @@ from srdata.scoring.tables import FORMATS
 )
 @click.option("--pivot", is_flag=True, help="The papers' layout, with the best two marked.")
 @click.option("--per-image", is_flag=True, help="Add each image's scores.")
-@click.option("--save-dir", metavar="DIR", help="Keep the networks' outputs here, as PNG.")
+@click.option("--save-dir", metavar="DIR", help="Keep the networks' outputs here.")
 @options.as_json
 def command(
     sets: tuple[str, ...] | None,

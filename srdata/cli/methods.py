@@ -13,7 +13,12 @@ from srdata.scoring.protocols import PROTOCOLS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-HEADINGS = {"weights": "Methods (each may repeat)", "protocol": "Scoring", "device": "Running"}
+HEADINGS = {
+    "weights": "Methods (each may repeat)",
+    "protocol": "Scoring",
+    "device": "Running",
+    "white_level": "Reading (by default, as a checkpoint's training images were read)",
+}
 
 _KINDS = ("model", "weights", "results_dir")
 _OPTIONS: list[Callable[[Any], Any]] = [
@@ -42,7 +47,9 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         help="basicsr scores as papers since EDSR do.  [default: srcnn]",
     ),
     click.option(
-        "--color", type=click.Choice(COLORS), default="y", show_default=True, help="What is scored."
+        "--color",
+        type=click.Choice(COLORS),
+        help="What is scored.  [default: y, or the bands of a network or file]",
     ),
     click.option(
         "--shave",
@@ -67,6 +74,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     networks.arch,
     networks.running,
     options.white_level,
+    options.measuring,
     options.max_pixels,
     options.keys,
     options.value_range,

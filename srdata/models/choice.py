@@ -1,6 +1,6 @@
 """From what a caller gave as ``model`` and ``weights`` to a network for each scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -74,11 +74,12 @@ class ModelChoice:
         """What is assumed of the weights, but is too likely to be right for a warning."""
         return (self._recognised.note or None) if self._recognised else None
 
-    def at(self, scale: int) -> Enlarger:
+    def at(self, scale: int, bands: Sequence[int] = ()) -> Enlarger:
+        """``bands`` are the numbers of bands that it may be given, if they are not Y and RGB."""
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         # A callable stays on its own device.
         network = self._model if callable(self._model) else self._build(scale)
-        enlarger, recipe = as_enlarger(network, self.name, scale, self._running), self.recipe
+        enlarger, recipe = as_enlarger(network, self.name, scale, self._running, bands), self.recipe
         return self._doubts.watching(replace(enlarger, units=recipe.units if recipe else None))
 
     def _build(self, scale: int) -> Any:

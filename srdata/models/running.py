@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from srdata.base.notices import warn
-from srdata.base.wording import bullets
+from srdata.base.wording import bullets, few
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.needs import needs_of
@@ -49,9 +49,16 @@ def fastest_device() -> torch.device:
 
 
 def as_enlarger(
-    model: Callable[[torch.Tensor], Any], name: str, scale: int, running: Running = PLAINLY
+    model: Callable[[torch.Tensor], Any],
+    name: str,
+    scale: int,
+    running: Running = PLAINLY,
+    bands: Sequence[int] = (),
 ) -> Enlarger:
-    """``model`` runs where its parameters are, and keeps them and the mode that it was in."""
+    """``model`` runs where its parameters are, and keeps them and the mode that it was in.
+
+    ``bands`` are the numbers of bands in the images. Failing those, it is tried on Y and RGB.
+    """
     like, needs, failures = _first_weight(model), needs_of(model), []
     half = _half_type(name, needs.half) if running.half else None
 
@@ -67,7 +74,9 @@ def as_enlarger(
 
     side = _PROBE + -_PROBE % (running.pad_to or 1)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
-    for channels in [needs.channels] if needs.channels else [1, 3]:
+    # Where sets differ in their bands, only a model that takes one at a time serves them all.
+    tried = dict.fromkeys([*bands, 1, 3] if len(bands) == 1 else [1, *bands, 3])
+    for channels in [needs.channels] if needs.channels else tried:
         try:
             shape = run(np.full((channels, side, side), 0.5, np.float32)).shape
         except _Failure as failure:
@@ -78,14 +87,15 @@ def as_enlarger(
                 return Enlarger(name, run, scale, channels, ratio == 1, halo, running)
         failures.append(f"{name} turns {(channels, side, side)} into {shape}.")
     larger = f" or to {scale} times that" if scale > 1 else ""
+    kinds = f"with C = {few(list(tried))}" if bands else "Y or RGB"
     raise SRDataError(
-        f"{name} must map a tensor (1, C, H, W), Y or RGB, to the same size{larger}. "
+        f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
         f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"
     )
 
 
 def call_with_images(function: Callable[..., Any], *images: Array) -> Any:
-    """Give 8-bit planes to ``function`` as tensors (1, C, H, W) in [0, 1], on its own device."""
+    """Give planes of 0-255 to ``function`` as tensors (1, C, H, W) in [0, 1], on its own device."""
     like = _first_weight(function)
     tensors = [torch.from_numpy(to_unit(planes))[None].to(like.device) for planes in images]
     with torch.no_grad(), full_precision(), _evaluating(function):

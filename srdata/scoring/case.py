@@ -6,9 +6,11 @@ import numpy as np
 
 from srdata.errors import SRDataError
 from srdata.images.sizes import cut_to
+from srdata.images.source import Source
 from srdata.pixels.color import rgb_to_y
-from srdata.pixels.enlarger import bicubic, with_luma
+from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.levels import Array, to_255, to_depth
+from srdata.pixels.units import Units
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
 
@@ -24,9 +26,16 @@ def recolour(planes: Array, color: str, grey_source: bool) -> Array:
     return rgb_to_y(np.moveaxis(planes, 0, 2))[None]
 
 
+def no_units_for(model: Enlarger) -> SRDataError:
+    return SRDataError(
+        f"{model.name} was trained on the range {model.units}, and the units of this image are not "
+        "known. Evaluate on the folder of images, or prepare the file with that --range."
+    )
+
+
 @dataclass(frozen=True)
 class Case:
-    """One test image at one scale: a ``picture``, or the ``stored`` LR and HR of a file."""
+    """One 8-bit test image at one scale: a ``picture``, or the ``stored`` LR and HR of a file."""
 
     name: str
     scale: int
@@ -34,6 +43,15 @@ class Case:
     picture: Array | None = None
     stored: tuple[Array, Array] | None = None
     plain: bool = False  #: The stored LR is just our bicubic of the stored HR.
+    units: Units | None = None
+    spoilt: Array | None = None  #: The pixels of HR (H, W) that holes leave out of every score.
+    numbers: tuple[int, ...] | None = None  #: Of the source's bands, if some were chosen.
+    source: Source | None = None
+    deep: bool = False
+
+    @property
+    def is_photograph(self) -> bool:
+        return not self.deep and self.units is None and self.spoilt is None
 
     @property
     def native(self) -> str | None:
@@ -51,15 +69,19 @@ class Case:
 
     def cut_to(self, multiple: int) -> "Case":
         """Return the case as it would be if HR had been cut to ``multiple`` at its far edges."""
+        case = self
+        if self.spoilt is not None:
+            height, width = cut_to((self.spoilt.shape[0], self.spoilt.shape[1]), multiple)
+            case = replace(self, spoilt=self.spoilt[:height, :width])
         if self.stored is None:
             assert self.picture is not None
             height, width = cut_to((self.picture.shape[0], self.picture.shape[1]), multiple)
-            return replace(self, picture=self.picture[:height, :width])
+            return replace(case, picture=self.picture[:height, :width])
         lr, hr = self.stored
         height, width = cut_to((hr.shape[1], hr.shape[2]), multiple)
         ratio = hr.shape[1] // lr.shape[1]
         return replace(
-            self, stored=(lr[:, : height // ratio, : width // ratio], hr[:, :height, :width])
+            case, stored=(lr[:, : height // ratio, : width // ratio], hr[:, :height, :width])
         )
 
     def pair(self, color: str, upsampled: bool, dtype: str = "float32") -> tuple[Array, Array]:
@@ -68,11 +90,7 @@ class Case:
             assert self.picture is not None
             return self._made_from(self.picture, color, upsampled, dtype)
         if color == "rgb" and self.native == "y":
-            folder = ", or evaluate on the folder of images" * self.plain  # Its inputs are clean.
-            raise SRDataError(
-                f"{self.name} is stored as Y alone, and RGB is needed. "
-                f"Prepare the file with --color rgb{folder}."
-            )
+            raise self._y_alone()
         lr, hr = self.stored
         stored_upsampled = lr.shape == hr.shape
         if self.plain and (color, upsampled) != (self.native, stored_upsampled):
@@ -80,11 +98,7 @@ class Case:
             levels = to_depth(hr, 255, np.uint8 if whole else np.uint16)
             picture = levels[0] if self.grey or len(hr) == 1 else np.moveaxis(levels, 0, 2)
             return self._made_from(picture, color, upsampled, dtype)
-        if stored_upsampled and not upsampled:
-            raise SRDataError(
-                f"{self.name} is stored already upsampled, and the model takes a small input. "
-                "Prepare the eval file with the model's own --preset."
-            )
+        self._require_small(upsampled, stored_upsampled)
         if upsampled and not stored_upsampled:
             lr = bicubic(lr, self.scale)
         lr = lr.astype(np.float32, copy=False).clip(0, 255)
@@ -97,6 +111,30 @@ class Case:
         """Return LR enlarged by bicubic, which at scale 1 is LR itself, and HR, in 8 bits."""
         lr, hr = self.pair(color, upsampled=True, dtype="uint8")
         return to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
+
+    def as_rgb(self) -> "Case":
+        """Return the case with RGB inputs, as files would hold them. Grey gets three channels."""
+        pair = self.pair("rgb", self.only_upsampled, "uint8")
+        lr, hr = (to_depth(plane, 255, np.uint8) for plane in pair)
+        return replace(self, grey=False, picture=None, stored=(lr, hr), plain=False)
+
+    def enlarged(self, model: Enlarger, color: str) -> Array:
+        """Return what ``model`` makes of LR, to be scored as ``color``."""
+        if model.units and not model.units.bounded:
+            raise no_units_for(model)
+        if model.channels not in (1, 3):
+            raise SRDataError(
+                f"{model.name} takes {model.channels} bands. Keep them all with --color bands."
+            )
+        taken = "rgb" if model.channels == 3 else "y"
+        if taken == "y" and color == "rgb" and not self.grey:
+            luma = model.in_pieces(self.pair(taken, model.upsampled)[0])
+            output = with_luma(self.pair("rgb", True)[0], self.pair("y", True)[0], luma)
+            return to_depth(output, 255, np.uint8)
+        return model.in_pieces(self.pair(taken, model.upsampled)[0], rounded=True)
+
+    def recoloured(self, planes: Array, color: str) -> Array:
+        return recolour(planes, color, self.grey)
 
     def in_colour(self, planes: Array) -> Array:
         """Return an 8-bit output as RGB. One of Y alone gets its chroma from bicubic, if it can."""
@@ -112,6 +150,20 @@ class Case:
                 self.pair(self.native or "rgb", self.only_upsampled, "uint8")[1], 255, np.uint8
             )
         )
+
+    def _y_alone(self) -> SRDataError:
+        folder = ", or evaluate on the folder of images" * self.plain  # Its inputs are clean.
+        return SRDataError(
+            f"{self.name} is stored as Y alone, and RGB is needed. "
+            f"Prepare the file with --color rgb{folder}."
+        )
+
+    def _require_small(self, upsampled: bool, stored_upsampled: bool) -> None:
+        if stored_upsampled and not upsampled:
+            raise SRDataError(
+                f"{self.name} is stored already upsampled, and the model takes a small input. "
+                "Prepare the eval file with the model's own --preset."
+            )
 
     def _made_from(
         self, picture: Array, color: str, upsampled: bool, dtype: str

@@ -5,20 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from srdata.base.options import PathLike, as_paths
 from srdata.base.staging import replacing, require_not_input
 from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.images.figures import require_writable
 from srdata.images.save import stem_of
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, to_depth
 from srdata.scoring.boxes import Box, where_they_differ
+from srdata.scoring.case import Case
 from srdata.scoring.evaluate import evaluate
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.figure import Panel, draw
+from srdata.scoring.frames import file_and_frame
 from srdata.scoring.methods import Model
-from srdata.scoring.rows import Row, baseline_name
+from srdata.scoring.rows import RMSE, Row, baseline_name
 from srdata.scoring.scorer import Output
+
+_MAGENTA = np.array([255, 0, 255], np.uint8)[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,16 @@ def compare(
     scores = evaluate(path, model, **options, _keep=keep)
     case, pictures = outputs[0].case, [output.in_colour() for output in outputs]
     truth = case.truth_in_colour()
+    if case.spoilt is not None:  # So that the box goes where the scores come from.
+        pictures = [np.where(case.spoilt, truth, picture) for picture in pictures]
     if chosen is None:
         chosen = where_they_differ(_rivals(pictures, outputs[0], truth), case.scale)
-    crops = [Panel(chosen.cut(truth), ["HR", " / ".join(["PSNR", "SSIM", *scores[0].metrics])])]
-    crops += [Panel(chosen.cut(p), _caption(row)) for p, row in zip(pictures, scores, strict=True)]
-    whole = Panel(truth, [f"{stem_of(case.name)}, x{case.scale}"])
+    metrics = [name for name in scores[0].metrics if not name.startswith(f"{RMSE} band ")]
+    captions = [["HR", " / ".join(["PSNR", "SSIM", *metrics])]]
+    captions += [_caption(row, metrics) for row in scores]
+    drawn = [_drawn(planes, case) for planes in (truth, *pictures)]
+    crops = [Panel(chosen.cut(p), caption) for p, caption in zip(drawn, captions, strict=True)]
+    whole = Panel(drawn[0], [f"{stem_of(case.name)}, x{case.scale}", *_legend(truth, case)])
     png = draw(whole, chosen, crops, "png")
     if file is not None:
         with replacing(file) as target:
@@ -94,9 +105,25 @@ def _one_only(path: str, output: Output) -> str:
     names = [name for name, _ in output.task.sizes]
     if len(names) == 1:
         return "A figure shows one scale. Give one --scale."
-    return f"{path} holds {few(names)}. Give one image, or choose it with --include."
+    example = f", as in --include '{names[0]}'" * (file_and_frame(names[0])[1] is not None)
+    return f"{path} holds {few(names)}. Give one image, or choose it with --include{example}."
 
 
-def _caption(row: Row) -> list[str]:
-    others = [f"{value:.4g}" for value in row.metrics.values()]
+def _drawn(planes: Array, case: Case) -> Array:
+    """Return 8-bit RGB: the first three bands, or the first of fewer as grey."""
+    planes = planes[:3] if len(planes) >= 3 else np.repeat(planes[:1], 3, axis=0)
+    planes = to_depth(planes, 255, np.uint8)
+    return planes if case.spoilt is None else np.where(case.spoilt, _MAGENTA, planes)
+
+
+def _legend(truth: Array, case: Case) -> list[str]:
+    lines = []
+    if case.native == "bands" and len(truth) > 1:
+        numbers = list(case.numbers or range(1, len(truth) + 1))
+        lines.append(f"band {numbers[0]}" if len(truth) == 2 else f"bands {few(numbers[:3])}")
+    return lines + ["magenta: not scored"] * (case.spoilt is not None)
+
+
+def _caption(row: Row, metrics: list[str]) -> list[str]:
+    others = [f"{row.metrics[name]:.4g}" for name in metrics]
     return [row.method, " / ".join([f"{row.psnr:.2f}", f"{row.ssim:.4f}", *others])]

@@ -1,23 +1,25 @@
 """``evaluate``: from its arguments to scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.base.parallel import Progress
+from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.images.choosing import Filter, Patterns
-from srdata.images.decode import MAX_PIXELS, Decoder
+from srdata.images.decode import MAX_PIXELS
 from srdata.images.find import sample_images
-from srdata.pixels.enlarger import Running
+from srdata.images.measuring import Measuring, MeasuringOptions, RangeLike
+from srdata.pixels.enlarger import Enlarger, Running
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import Sets, as_sets
-from srdata.scoring.methods import Model, Weights, choose_lineup, gather_given
+from srdata.scoring.methods import Entrant, Model, Weights, choose_lineup, gather_given
 from srdata.scoring.metrics import Metrics, choose_metrics
 from srdata.scoring.protocols import Protocol
+from srdata.scoring.reading import Reading, decoder_of_networks
 from srdata.scoring.saving import Saver
 from srdata.scoring.scorer import Output, Scorer
-from srdata.scoring.testsets import Reading
 from srdata.store.reader import ValueRange
 
 
@@ -34,7 +36,7 @@ def evaluate(
     results_dir: PathLike | Sequence[PathLike] | None = None,
     name: str | Sequence[str] | None = None,
     protocol: str | None = None,
-    color: str = "y",
+    color: str | None = None,
     shave: int | None = None,
     metric: Metrics | None = None,
     save_dir: PathLike | None = None,
@@ -45,6 +47,11 @@ def evaluate(
     self_ensemble: bool = False,
     half: bool = False,
     white_level: float | None = None,
+    range: RangeLike | None = None,
+    bands: int | str | Sequence[int] | None = None,
+    nodata: float | None = None,
+    all_frames: bool = False,
+    axes: str | None = None,
     max_pixels: int = MAX_PIXELS,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
@@ -62,8 +69,14 @@ def evaluate(
         name: Labels. The three above may be lists, and the folders of results come last.
         scale: By default, that of the weights or of each file. At 1 the baseline is the input.
         protocol: "srcnn", the default, or "basicsr" for comparing with papers since EDSR.
+        color: "y", "rgb" or "bands". By default Y, or the bands of a network or file that has them.
         shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
         metric: Functions of (output, truth), two RGB tensors (1, 3, H, W) in [0, 1].
+        range: The values of black and white, which set PSNR's peak. This, ``white_level``,
+            ``bands``, ``nodata``, ``all_frames`` and ``axes`` default to a checkpoint's own. A
+            network that records a range sees the data in that range, whatever this one is.
+
+    Deep data is scored unrounded, and with an "RMSE" in its own units among the ``metrics``.
 
     The others are the flags of ``srdata evaluate``. ``progress`` is told (done, total).
     """
@@ -77,16 +90,52 @@ def evaluate(
         raise OptionError("--save-dir keeps a network's outputs. Give --weights or --model.")
 
     lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
-    decoder, chosen = Decoder(white_level, max_pixels), Filter.of(include, exclude)
-    reading = Reading(decoder, keys, value_range, chosen, bool(stated), lr_dirs=lr_dirs)
+    options = MeasuringOptions(
+        range=range, bands=bands, nodata=nodata, all_frames=all_frames, axes=axes
+    )
+    reading = Reading(
+        decoder_of_networks(lineup.recipes, white_level, max_pixels, options, color),
+        keys,
+        value_range,
+        Filter.of(include, exclude),
+        scale_stated=bool(stated),
+        lr_dirs=lr_dirs,
+        stated=Measuring.of(options),
+        color=color,
+    )
     scales = stated or lineup.scales or ((3,) if sets is None else ())
     scorer = Scorer(paths, scales, reading, rules, choose_metrics(metric))
     if lineup.has_networks or not given:
         scorer.require_inputs()
-    entrants = lineup.at(scorer.scales)
+    entrants = lineup.at(scorer.scales, scorer.band_counts)
+    if white_level is not None:
+        entrants = {s: list(map(_without_white_level, each)) for s, each in entrants.items()}
     if save_dir is not None:
         inputs = [path for path in (*paths, *lr_dirs) if isinstance(path, str)]
         _keep = Saver(as_paths([save_dir], "--save-dir")[0], scorer.tasks, entrants, inputs)
     result = scorer.score_all(entrants, progress, _keep)
     how = f" Networks ran with {', '.join(running.in_words())}." if running else ""
-    return replace(result, protocol=result.protocol + how, notes=lineup.notes + result.notes)
+    notes = (
+        lineup.notes
+        + _about_borrowed_units(entrants, range is not None or white_level is not None)
+        + result.notes
+    )
+    return replace(result, protocol=result.protocol + how, notes=notes)
+
+
+def _without_white_level(entrant: Entrant) -> Entrant:
+    """The user's white level says that these images are of another depth, not in other units."""
+    if isinstance(entrant, Enlarger) and entrant.units and entrant.units.bounded:
+        return replace(entrant, units=None)
+    return entrant
+
+
+def _about_borrowed_units(entrants: Mapping[int, Sequence[Entrant]], stated: bool) -> list[str]:
+    networks = [e for each in entrants.values() for e in each if isinstance(e, Enlarger)]
+    bare = list(dict.fromkeys(network.name for network in networks if network.units is None))
+    if stated or not bare or not any(network.units for network in networks):
+        return []
+    return [
+        f"No range is recorded for {few(bare)}, so black and white are as for the other networks. "
+        "If it was trained on another scale, score it in a table of its own."
+    ]

@@ -14,7 +14,7 @@ class Evaluation:
     """The rows, the baseline first for each set and scale, and their protocol in words.
 
     ``notes`` are advice that is no warning. ``higher_is_better`` has an item for each of the
-    caller's metrics, which is None if the metric does not say.
+    rows' metrics, which is None if the metric does not say.
 
     Each ``to_`` method returns a table. ``per_image`` adds each image's scores. ``pivot`` gives the
     papers' layout, with a column for each set, the best in bold and the second best underlined.

@@ -10,17 +10,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
+import numpy as np
+
 from srdata.base.notices import warn
 from srdata.base.options import PathLike, as_list, as_paths
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.find import short_name
 from srdata.images.sizes import Size
+from srdata.pixels.holes import repeated
 from srdata.pixels.levels import Array, to_255
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.planes import make_planes
+from srdata.recipes.spoiling import Holes
 from srdata.scoring.case import Case
-from srdata.scoring.testsets import FileSet, FolderSet, Reading, open_set
+from srdata.scoring.posing import StoredCases
+from srdata.scoring.reading import Reading
+from srdata.scoring.testsets import FileSet, FolderSet, open_set
 from srdata.store import schema
 from srdata.store.reader import Reader
 
@@ -58,6 +64,8 @@ class HalfSet:
         else:
             sources = pairs.sources()
             self._parts = [WholePlanes(member, sources, reading) for member in reader.members()]
+        self.decoder = self._parts[0].decoder
+        self.band_counts = {bands for part in self._parts for bands in part.band_counts}
         offered = sorted({scale for part in self._parts for scale in part.scales})
         self.scales = tuple(scale for scale in offered if self.sizes(scale))
         if wanted and not set(wanted) & set(self.scales):
@@ -91,6 +99,9 @@ class WholePlanes:
             raise reader.needs_planes("scoring whole images")
         self._reader, self._planes, self._recipe = reader, reader.planes, reader.recipe
         self._runs, self.scales = reader.runs() or [], reader.recipe.scales
+        self.decoder = reading.decoder_beside(reader)
+        self._cases = StoredCases(reader, reading.decoder.measuring.keeps_bands)
+        self.band_counts = self._cases.band_counts
         self._offsets = reader.planes.source_offsets()
         chosen = {n for n, run in enumerate(self._runs) if run.pairs and run.sha256 in only}
         self._require_intact(chosen)
@@ -137,8 +148,21 @@ class WholePlanes:
             if plain and (recipe.color, recipe.dtype) == ("y", "uint8"):
                 lr = self._unrounded_input(hr, scale)
             stored, run = (to_255(lr), to_255(hr)), self._runs[source]
+            spoilt = self._spoilt(row, scale)
             self._planes.file.release(*self._offsets[source : source + 2].tolist())
-            yield Case(run.name, scale, run.grey, None, stored, plain)
+            case = Case(run.name, scale, run.grey, None, stored, plain)
+            yield self._cases.case(case, source, spoilt)
+
+    def _spoilt(self, row: int, scale: int) -> Array | None:
+        """A live file marks the holes alone, but run on a whole image its chain reaches further."""
+        marked = self._planes.spoilt(row)
+        if marked is None or not self._recipe.live:
+            return None if marked is None else marked.whole()
+        frozen = replace(self._recipe, eval=True, scales=(scale,), factors=(1.0,))
+        stored = self._planes.pair(row)[1]
+        pixels = stored[0] if len(stored) == 1 else np.moveaxis(stored, 0, 2)
+        holes = Holes(repeated(marked.whole(), frozen.grid.ratio))
+        return make_planes(pixels, frozen, holes=holes)[0][0].spoilt
 
     def _unrounded_input(self, hr: Array, scale: int) -> Array:
         """A training file rounds LR to 8 bits, where an eval file and a folder do not."""

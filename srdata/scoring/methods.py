@@ -10,6 +10,7 @@ from srdata.base.options import PathLike, as_list, as_paths, as_scale, as_severa
 from srdata.base.wording import count, few
 from srdata.errors import OptionError
 from srdata.pixels.enlarger import Enlarger, Running
+from srdata.recipes.recipe import Recipe
 from srdata.scoring.rows import baseline_name
 
 if TYPE_CHECKING:
@@ -94,11 +95,21 @@ class Lineup:
         return list(dict.fromkeys(filter(None, notes)))
 
     @property
+    def recipes(self) -> dict[str, Recipe]:
+        """How the networks' training data was made, by label, where their checkpoints say."""
+        return {
+            label: recipe
+            for label, parts in self._methods.items()
+            for part in parts
+            if part.choice and (recipe := part.choice.recipe)
+        }
+
+    @property
     def has_networks(self) -> bool:
         return any(part.choice for part in self._parts)
 
-    def at(self, scales: Sequence[int]) -> dict[int, list[Entrant]]:
-        """Return the methods that are scored at each scale."""
+    def at(self, scales: Sequence[int], bands: Sequence[int] = ()) -> dict[int, list[Entrant]]:
+        """Return the methods that are scored at each scale, on images of these numbers of bands."""
         entrants: dict[int, list[Entrant]] = {scale: [] for scale in scales}
         for label, parts in self._methods.items():
             for scale in scales:
@@ -108,7 +119,7 @@ class Lineup:
                         f"{len(serving)} methods are named {label} at x{scale}. Give each its own "
                         f"--name, or for one method with several scales write {_SCALE} in its path."
                     )
-                entrants[scale] += [_entrant(part, label, scale) for part in serving]
+                entrants[scale] += [_entrant(part, label, scale, bands) for part in serving]
         return entrants
 
     def _serves(self, part: _Part, scale: int, scales: Sequence[int]) -> bool:
@@ -117,8 +128,10 @@ class Lineup:
         return scale in part.scales or not chooses
 
 
-def _entrant(part: _Part, label: str, scale: int) -> Entrant:
-    return replace(part.choice.at(scale), name=label) if part.choice else Folder(label, part.folder)
+def _entrant(part: _Part, label: str, scale: int, bands: Sequence[int]) -> Entrant:
+    if part.choice is None:
+        return Folder(label, part.folder)
+    return replace(part.choice.at(scale, bands), name=label)
 
 
 def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:

@@ -30,7 +30,7 @@ class Metric:
         return None
 
     def __call__(self, output: Array, truth: Array, image: str) -> float:
-        """Both are 8-bit RGB planes. The function gets fresh tensors, on its own device."""
+        """Both are planes from 0 to 255. The function gets fresh tensors, on its own device."""
         from srdata.models.running import call_with_images  # This imports torch.
 
         try:
@@ -38,7 +38,8 @@ class Metric:
         except Exception as error:
             raise SRDataError(
                 f"The metric {self.name} fails on {image} ({type(error).__name__}: {error}). It "
-                "must take the output and the truth, as two tensors (1, 3, H, W) in [0, 1]."
+                f"must take the output and the truth, as two tensors (1, {len(truth)}, H, W) in "
+                "[0, 1]."
             ) from error
         if value.size != 1 or value.dtype.kind not in "iuf" or np.isnan(value).any():
             shown = value.item() if value.size == 1 else f"an array of {value.shape}"

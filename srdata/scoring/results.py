@@ -2,7 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources
 from srdata.images.match import is_for_other_scale, match_results
+from srdata.images.picture import shown
 from srdata.images.reporting import Notes
 from srdata.images.save import safe_stems
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
@@ -23,6 +26,15 @@ from srdata.pixels.likeness import likeness
 from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
 from srdata.pixels.resample import imresize
 from srdata.scoring.case import Case, recolour
+from srdata.scoring.frames import file_and_frame
+from srdata.scoring.measured import Measured
+from srdata.scoring.measured_results import (
+    fitting_decoder,
+    is_far_off,
+    require_no_new_holes,
+    result_levels,
+)
+from srdata.scoring.scores import less_border
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
 
@@ -43,11 +55,15 @@ class Results:
         scale: int,
         decoder: Decoder,
     ) -> None:
-        self.sources = _find(folder, dataset, [image for image, _ in sizes], scale)
-        self.name, self.notes = name, Notes()
-        self.folder, self._decoder = folder, decoder
+        self.sources = _find(folder, dataset, [image for image, _ in sizes], scale, decoder)
+        self.name, self.folder, self._notes = name, folder, Notes()
+        self._decoders = [
+            fitting_decoder(source, decoder, size)
+            for source, (_, size) in zip(self.sources, sizes, strict=True)
+        ]
         self._strangers: list[str] = []
-        headers = map(decoder.header, self.sources)
+        self._has_units = False
+        headers = map(Decoder.header, self._decoders, self.sources)
         pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
         self.multiple = common_multiple(pairs, scale, is_enlarged)
         for source, (image, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
@@ -60,28 +76,57 @@ class Results:
                 "little from tables that use the whole images."
             )
 
-    def read(self, place: int, case: Case, truth: Array) -> Array:
-        """Return a result as 8-bit planes of the size of ``truth``: RGB, or else Y or grey."""
-        source, (height, width) = self.sources[place], truth.shape[1:]
-        picture = self.notes.picture(source, self._decoder)
-        pixels, explained = picture.on_white(), bool(picture.notes)
-        del picture
-        if pixels.shape[:2] != (height, width):
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Warn, when the block ends, of what was odd about the results that it read."""
+        with self._notes:
+            yield
+        if self._strangers:
+            warn(
+                f"Results in {self.folder} do not show the images that they are scored against: "
+                f"{few(self._strangers)}. Check that they were made from this set"
+                f"{', and are in its units' * self._has_units}."
+            )
+
+    def read(self, place: int, case: Case, truth: Array, shave: int) -> Array:
+        """Return a result as planes of the size of ``truth``: RGB, Y, grey or bands."""
+        source, decoder = self.sources[place], self._decoders[place]
+        if not isinstance(case, Measured):  # Any of 256 levels may be a result, even --nodata's.
+            plainly = replace(decoder.measuring, nodata=None)
+            decoder = replace(decoder, measuring=plainly, exact=False)
+        picture, (height, width) = self._notes.picture(source, decoder), truth.shape[1:]
+        if picture.pixels.shape[:2] != (height, width):
             warn(
                 f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
                 "bottom. If they were stretched to that size, they are misaligned and score low."
             )
+        masks = (picture.holes, case.spoilt)
+        inner = (None if m is None else less_border(m[:height, :width], shave) for m in masks)
+        require_no_new_holes(source, *inner)
+        if isinstance(case, Measured):
+            return self._measured(source, result_levels(source, picture, case, truth), case, truth)
+        return self._photograph(source, picture.on_white(), bool(picture.notes), case, truth)
+
+    def _measured(self, source: Source, planes: Array, case: Measured, truth: Array) -> Array:
+        ours = case.recoloured(planes, "y") if len(truth) == 1 else planes
+        if self.multiple != case.scale and case.spoilt is None:
+            pixels, luma = (shown(each.mean(axis=0)) for each in (ours, truth))
+            _require_aligned(source, pixels, luma, case.scale)
+        if is_far_off(ours, truth, case.spoilt):
+            self._strangers.append(source.name)
+            self._has_units = True
+        return planes
+
+    def _photograph(
+        self, source: Source, pixels: Array, explained: bool, case: Case, truth: Array
+    ) -> Array:
+        height, width = truth.shape[1:]
         pixels = to_depth(pixels[:height, :width], white_of(pixels.dtype), np.uint8)
         luma = recolour(truth, "y", case.grey)[0]
         if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
             _require_aligned(source, pixels, luma, case.scale)
         if not explained and _is_another_picture(pixels, luma):
             self._strangers.append(source.name)
-        if self._strangers and place == len(self.sources) - 1:
-            warn(
-                f"Results in {self.folder} do not show the images that they are scored against: "
-                f"{few(self._strangers)}. Check that they were made from this set."
-            )
         if has_red_and_blue_swapped(pixels, luma):
             warn(f"Results in {self.folder} have {SWAPPED}, and so score too low.")
         if not case.grey and _is_y_three_times(pixels, luma):
@@ -156,13 +201,45 @@ def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> 
     )
 
 
-def _find(folder: str, dataset: str, names: list[str], scale: int) -> list[Source]:
+def _matches(
+    names: list[str], sources: list[Source], scale: int, decoder: Decoder
+) -> list[list[Source]]:
+    """A frame's result is a file of its own, or the same frame of a stack."""
+
+    def named(wanted: list[str]) -> list[list[Source]]:
+        ours, theirs = (
+            [name.removesuffix(".gz") for name in each]
+            for each in (wanted, [source.name for source in sources])
+        )
+        return [[sources[n] for n in found] for found in match_results(ours, theirs, scale)]
+
+    matches = named(names)
+    if not decoder.measuring.all_frames:
+        return matches
+    places = list(map(file_and_frame, names))
+    files = list(dict.fromkeys(file for file, _ in places))
+    stacks = {
+        file: [decoder.frames(source) for source in found]
+        for file, found in zip(files, named(files), strict=True)
+    }
+    return [
+        found or [each for frames in stacks[file] for each in frames if each.frame == frame]
+        for found, (file, frame) in zip(matches, places, strict=True)
+    ]
+
+
+def _find(
+    folder: str, dataset: str, names: list[str], scale: int, decoder: Decoder
+) -> list[Source]:
     own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
     own += [os.path.join(folder, dataset)] * (os.path.basename(dataset) == dataset)
-    sources = find_sources(next(filter(os.path.isdir, reversed(own)), folder)).sources
-    matches = match_results(names, [source.name for source in sources], scale)
+    arrays = bool(decoder.measuring) or any(Source(name, "").is_array() for name in names)
+    sources = find_sources(
+        next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
+    ).sources
+    matches = _matches(names, sources, scale, decoder)
     if unclear := [
-        f"{name}: {few([sources[number].name for number in found]) or 'none'}"
+        f"{name}: {few([source.name for source in found]) or 'none'}"
         for name, found in zip(names, matches, strict=True)
         if len(found) != 1
     ]:
@@ -172,7 +249,7 @@ def _find(folder: str, dataset: str, names: list[str], scale: int) -> list[Sourc
             f"it, as in bird.png or bird_x3.png.{one_of_a_set} These have none or several:"
             f"{bullets(unclear)}"
         )
-    found = [sources[number] for (number,) in matches]
+    found = [source for (source,) in matches]
     last = os.path.basename(os.path.abspath(folder))
     if scale > 1 and all(is_for_other_scale(f"{last}/{source.name}", scale) for source in found):
         raise NoResults(

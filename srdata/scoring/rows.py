@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+#: Among ``metrics``, the error in the data's own units. Each band's is "RMSE band 1" and so on.
+RMSE = "RMSE"
+
 
 @dataclass(frozen=True)
 class ImageScore:
@@ -15,7 +18,8 @@ class ImageScore:
 class Row:
     """One method on one set at one scale.
 
-    ``psnr``, in dB, ``ssim`` and any of the caller's own ``metrics`` are means over images.
+    ``psnr``, in dB, ``ssim`` and ``metrics`` are means over images. Those are the caller's own
+    and, for measurements whose units are known, "RMSE" and each band's, as in "RMSE band 1".
     """
 
     dataset: str

@@ -1,4 +1,4 @@
-"""Keeping the networks' outputs, as ``DIR/method/set/image_xSCALE.png``."""
+"""Keeping the networks' outputs, as ``DIR/method/set/image_xSCALE.png`` or, in units, ``.tif``."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,9 +7,17 @@ import numpy as np
 
 from srdata.base.staging import replacing
 from srdata.errors import OptionError, SRDataError
+from srdata.images.decode import Decoder
 from srdata.images.marks import blank_mark, is_our_result, seal
+from srdata.images.names import split_name
 from srdata.images.save import safe_stems, save_image, stem_of
+from srdata.images.source import Source
+from srdata.images.stacks.opening import write_plain
+from srdata.images.values import marks_in
 from srdata.pixels.enlarger import Enlarger
+from srdata.pixels.levels import Array
+from srdata.pixels.units import Units
+from srdata.scoring.measured import Measured
 from srdata.scoring.methods import Entrant
 from srdata.scoring.scorer import Output
 from srdata.scoring.tasks import Task
@@ -44,12 +52,50 @@ class Saver:
         }
 
     def __call__(self, output: Output) -> None:
-        if paths := self._paths.get((output.task, output.method)):
-            paths[output.place].parent.mkdir(parents=True, exist_ok=True)
-            with replacing(paths[output.place]) as file:
-                pixels = np.moveaxis(output.planes, 0, 2)
-                save_image(file, pixels, compress_level=3, **blank_mark("PNG"))
+        paths, case = self._paths.get((output.task, output.method)), output.case
+        if not paths:
+            return
+        path, pixels, nodata = paths[output.place], output.planes, None
+        if isinstance(case, Measured):
+            pixels, nodata = _as_its_source(pixels, case, output.task.images.decoder)
+            plain = (
+                not case.keeps_bands and nodata is None and pixels.dtype in (np.uint8, np.uint16)
+            )
+            if not (plain and case.name.lower().endswith(".png")):
+                in_npy = case.name.lower().endswith(".npy") and len(pixels) == 1
+                path = _require_free(path.with_suffix(".npy" if in_npy else ".tif"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            if path.suffix == ".png":
+                save_image(file, np.moveaxis(pixels, 0, 2), compress_level=3, **blank_mark("PNG"))
                 seal(file, "PNG")
+            else:
+                write_plain(file, path.suffix, np.moveaxis(pixels, 0, 2), nodata)
+
+
+def _as_its_source(planes: Array, case: Measured, decoder: Decoder) -> tuple[Array, float | None]:
+    """Return a result in the units and type of its source, and the value that marks its holes.
+
+    A file does not record the type, so it gives float32: from 0 to 1 if it records no units either.
+    """
+    values = (case.units or Units.up_to(1)).from_levels(case.in_every_band(planes))
+    raster = decoder.raster(case.source) if case.source else None
+    dtype = raster.samples.dtype.newbyteorder("=") if raster else np.dtype(np.float32)
+    marks = marks_in(dtype, decoder.measuring.nodata, raster.nodata if raster else None)
+    if dtype.kind == "b" or (dtype.kind != "f" and case.spoilt is not None and not marks):
+        dtype = np.dtype(np.float32)
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype.name)
+        values = np.floor(values + 0.5).clip(limits.min, limits.max)
+    samples = values.astype(dtype)
+    for mark in marks:  # A result must not pass for a hole.
+        if dtype.kind == "f":
+            samples[samples == mark] = np.nextafter(mark, dtype.type(np.inf))
+        else:
+            samples[samples == mark] = int(mark) + (1 if mark < limits.max else -1)
+    if case.spoilt is not None:
+        samples[:, case.spoilt] = marks[0] if marks else np.nan
+    return samples, float(marks[0]) if marks else None
 
 
 def _file_names(names: Iterable[str]) -> dict[str, str]:
@@ -58,9 +104,12 @@ def _file_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _free_paths(folder: Path, task: Task) -> list[Path]:
-    stems = safe_stems(stem_of(name) for name, _ in task.sizes)
-    paths = [folder / f"{stem}_x{task.scale}.png" for stem in stems]
-    for path in paths:
-        if path.exists() and not is_our_result(path):
-            raise SRDataError(f"{path} is not an earlier output. Choose another --save-dir.")
-    return paths
+    names = (name for name, _ in task.sizes)
+    stems = safe_stems(split_name(n)[0] if Source(n, "").is_array() else stem_of(n) for n in names)
+    return [_require_free(folder / f"{stem}_x{task.scale}.png") for stem in stems]
+
+
+def _require_free(path: Path) -> Path:
+    if path.exists() and not is_our_result(path):
+        raise SRDataError(f"{path} is not an earlier output. Choose another --save-dir.")
+    return path

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,23 +12,24 @@ import numpy as np
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.pixels.enlarger import Enlarger, with_luma
-from srdata.pixels.levels import Array, to_depth
-from srdata.pixels.metrics import psnr, ssim
+from srdata.pixels.enlarger import Enlarger
+from srdata.pixels.levels import Array
+from srdata.scoring.account import Account
 from srdata.scoring.case import Case
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import GivenSet
 from srdata.scoring.methods import Entrant, Folder
 from srdata.scoring.metrics import Metric
-from srdata.scoring.protocols import POINTER, Protocol
+from srdata.scoring.protocols import Protocol
+from srdata.scoring.reading import Reading
 from srdata.scoring.results import NoResults, Results, require_consistent
 from srdata.scoring.rows import ImageScore, Row, baseline_name
+from srdata.scoring.scores import less_border, nothing_to_score, score
 from srdata.scoring.tasks import Task, open_tasks
-from srdata.scoring.testsets import Reading
 
 
 class Output(NamedTuple):
-    """What a method made of image ``place`` of a task, as 8-bit planes: RGB, or else Y or grey."""
+    """What a method made of image ``place`` of a task, from 0 to 255: RGB, Y, grey or bands."""
 
     task: Task
     place: int
@@ -37,7 +39,7 @@ class Output(NamedTuple):
 
     def in_colour(self) -> Array:
         if self.method == baseline_name(self.case.scale) and self.case.native != "y":
-            return self.case.bicubic("rgb")[0]
+            return self.case.bicubic("bands" if self.case.native == "bands" else "rgb")[0]
         return self.case.in_colour(self.planes)
 
 
@@ -59,6 +61,11 @@ class Scorer:
     def scales(self) -> list[int]:
         return list(dict.fromkeys(task.scale for task in self.tasks))
 
+    @property
+    def band_counts(self) -> list[int]:
+        """How many bands the images have, in the sets whose bands are kept."""
+        return sorted({bands for task in self.tasks for bands in task.images.band_counts})
+
     def score(self, model_for: Callable[[int], Enlarger]) -> Evaluation:
         self.require_inputs()
         return self.score_all({scale: [model_for(scale)] for scale in self.scales})
@@ -75,7 +82,7 @@ class Scorer:
         keep: Callable[[Output], None] | None = None,
     ) -> Evaluation:
         """``keep`` is shown every output, the baseline's too."""
-        rows, hides_colour, has_rgb = [], False, False
+        rows, account = [], Account(self._protocol)
         total, done = sum(len(task.sizes) for task in self.tasks), 0
         by_task, gaps = self._with_results(entrants)
         for task, methods in zip(self.tasks, by_task, strict=True):
@@ -83,38 +90,33 @@ class Scorer:
             with ExitStack() as notes:
                 folders = [each for each in methods if isinstance(each, Results)]
                 for folder in folders:
-                    notes.enter_context(folder.notes)
+                    notes.enter_context(folder.reporting())
                 for place, case in enumerate(task.images.cases(task.scale)):
                     if folders and folders[0].multiple != case.scale:
                         case = case.cut_to(folders[0].multiple)
-                    for output, truth in self._outputs(task, place, case, methods):
+                    for output, truth in self._outputs(task, place, case, methods, account):
                         scores[output.method].append(self._compare(output, truth))
-                        has_rgb |= len(output.planes) == 3 and case.scale > 1
                         if keep:
                             keep(output)
-                    hides_colour |= case.scale == 1 and case.native != "y" and not case.grey
                     done += 1
                     if progress:
                         progress(done, total)
-            rows += [self._mean(task, method, each) for method, each in scores.items()]
-        return self._evaluation(rows, gaps, hides_colour, has_rgb)
+            if not scores and (causes := " ".join(account.left_out(task))):
+                raise SRDataError(f"Nothing is left to score. {causes} Use other images.")
+            one_unit = account.has_one_unit(task)
+            rows += [self._mean(task, method, each, one_unit) for method, each in scores.items()]
+        return self._evaluation(rows, gaps, account)
 
-    def _evaluation(
-        self, rows: list[Row], notes: list[str], hides_colour: bool, has_rgb: bool
-    ) -> Evaluation:
-        protocol, words = self._protocol, [self._protocol.in_words(self.scales)]
-        if hides_colour and protocol.color == "y":  # Colour denoising is scored on RGB by custom.
-            words.append("Y leaves out errors of colour; to count them, score with --color rgb.")
+    def _evaluation(self, rows: list[Row], gaps: list[str], account: Account) -> Evaluation:
+        words = account.in_words(self.scales, rows)
         if self._reading.lr_dirs:
             words.append("The inputs are the given LR images.")
         if self._metrics:
-            words.append(
-                f"{few([m.name for m in self._metrics], 99)}: on 8-bit RGB, less the same border."
-            )
-        if has_rgb and protocol.output_color == "y" and not protocol.chosen:
-            notes = [*notes, POINTER]
-        higher = {metric.name: metric.higher_is_better for metric in self._metrics}
-        return Evaluation(rows, " ".join(words), notes, higher)
+            names = few([metric.name for metric in self._metrics], 99)
+            words.append(f"{names}: {account.metrics_in_words()}.")
+        higher: dict[str, bool | None] = {name: False for row in rows for name in row.metrics}
+        higher |= {metric.name: metric.higher_is_better for metric in self._metrics}
+        return Evaluation(rows, " ".join(words), gaps + account.notes(rows), higher)
 
     def _with_results(
         self, entrants: Mapping[int, Sequence[Entrant]]
@@ -143,59 +145,70 @@ class Scorer:
     def _opened(self, entrant: Entrant, task: Task) -> Enlarger | Results:
         if not isinstance(entrant, Folder):
             return entrant
-        return Results(*entrant, task.name, task.sizes, task.scale, self._reading.decoder)
+        return Results(*entrant, task.name, task.sizes, task.scale, task.images.decoder)
 
     def _outputs(
-        self, task: Task, place: int, given: Case, methods: Sequence[Enlarger | Results]
+        self,
+        task: Task,
+        place: int,
+        given: Case,
+        methods: Sequence[Enlarger | Results],
+        account: Account,
     ) -> Iterator[tuple[Output, Array]]:
-        case = self._protocol.posed(given)
-        plain, truth = case.bicubic(self._protocol.output_color)
+        protocol = self._protocol
+        case, color = protocol.posed(given), protocol.output_color(given)
+        plain, truth = case.bicubic(color)
+        if cause := nothing_to_score(case, plain, truth, protocol.border(case.scale)):
+            account.leave_out(task, case, cause)
+            return
         if not task.images.missing_inputs(task.scale):
             yield Output(task, place, case, baseline_name(case.scale), plain), truth
         del plain
+        has_rgb = False
         for method in methods:
             if isinstance(method, Results):
-                planes = method.read(place, given, truth)
+                planes = method.read(place, given, truth, protocol.border(case.scale))
             else:
                 try:
-                    planes = self._run(method, case)
+                    planes = case.enlarged(method, color)
                 except SRDataError as error:
                     raise SRDataError(f"{case.name} of {task.name}: {error}") from error
+            has_rgb |= len(planes) == 3
             yield Output(task, place, case, method.name, planes), truth
-
-    def _run(self, model: Enlarger, case: Case) -> Array:
-        color = "rgb" if model.channels == 3 else "y"
-        if color == "y" and self._protocol.output_color == "rgb" and not case.grey:
-            luma = model.in_pieces(case.pair(color, model.upsampled)[0])
-            output = with_luma(case.pair("rgb", True)[0], case.pair("y", True)[0], luma)
-            return to_depth(output, 255, np.uint8)
-        return model.in_pieces(case.pair(color, model.upsampled)[0], rounded=True)
+        account.scored(task, given, has_rgb and color == "y")
 
     def _compare(self, output: Output, truth: Array) -> ImageScore:
         protocol, case = self._protocol, output.case
         shave = protocol.border(case.scale)
-        ours, theirs = (protocol.scored(planes, case)[None] for planes in (output.planes, truth))
+        ours, theirs = (protocol.scored(planes, case) for planes in (output.planes, truth))
         try:
-            values = [f(ours, theirs, data_range=255, shave=shave) for f in (psnr, ssim)]
+            found = score(case, ours, theirs, shave)
         except OptionError as error:
             flag = "--scale or --shave" if protocol.shave is None else "--shave"
             way_out = f"Lower {flag}, or remove it." if shave else "Remove it."
             raise SRDataError(f"{case.name}: {error} {way_out}") from error
-        return ImageScore(case.name, values[0], values[1], self._own_metrics(output, shave))
+        return replace(found, metrics=found.metrics | self._own_metrics(output, shave))
 
     def _own_metrics(self, output: Output, shave: int) -> dict[str, float]:
         if not self._metrics:
             return {}
-        if output.case.native == "y" and not output.case.grey:
+        case = output.case
+        if case.native == "y" and not case.grey:
             raise SRDataError(
                 f"{output.task.name} is stored as Y alone, and --metric needs RGB. Evaluate on the "
                 "folder of images, or prepare the file with --color rgb."
             )
-        inner = np.s_[:, shave : -shave or None, shave : -shave or None]
-        ours, truth = output.in_colour()[inner], output.case.truth_in_colour()[inner]
-        return {metric.name: metric(ours, truth, output.case.name) for metric in self._metrics}
+        ours, truth = output.in_colour(), case.truth_in_colour()
+        if case.spoilt is not None:  # A metric takes whole images.
+            ours = np.where(case.spoilt, truth, ours)
+        ours, truth = (less_border(planes, shave).clip(0, 255) for planes in (ours, truth))
+        return {metric.name: metric(ours, truth, case.name) for metric in self._metrics}
 
-    def _mean(self, task: Task, method: str, scores: list[ImageScore]) -> Row:
+    def _mean(self, task: Task, method: str, scores: list[ImageScore], one_unit: bool) -> Row:
+        """Errors in different units have no mean, and nor has a band that some images lack."""
+        own = [metric.name for metric in self._metrics]
+        names = [n for n in scores[0].metrics if all(n in each.metrics for each in scores)]
+        names = names if one_unit else own
         means = fmean(s.psnr for s in scores), fmean(s.ssim for s in scores)
-        others = {m.name: fmean(s.metrics[m.name] for s in scores) for m in self._metrics}
+        others = {name: fmean(s.metrics[name] for s in scores) for name in names}
         return Row(task.name, task.scale, method, *means, scores, others)

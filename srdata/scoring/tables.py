@@ -14,14 +14,15 @@ from srdata.scoring.markup import Grid, Markup
 from srdata.scoring.rows import ImageScore, Row
 
 FORMATS = ("text", "markdown", "csv", "latex")
+_ABSENT = "-"
 
 
 def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
     """A row for each set and method, and for each scale a column and one for each metric."""
-    scales, metrics = sorted({row.scale for row in rows}), list(rows[0].metrics)
+    scales, metrics = sorted({row.scale for row in rows}), _metrics(rows)
     lines: defaultdict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
     for names, row, score in _lines(rows, per_image):
-        lines[tuple(names)][row.scale] = _cells(_printed(score))
+        lines[tuple(names)][row.scale] = _cells(_printed(score, metrics))
     header = ["Dataset", "Method"] + ["Image"] * per_image
     header += _headings([f"x{scale}" for scale in scales], metrics)
     body = [
@@ -38,7 +39,7 @@ def pivoted(rows: Sequence[Row], markup: Markup, higher: Mapping[str, bool | Non
         lines: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         for dataset in datasets:
             rivals = [row for row in rows if (row.dataset, row.scale) == (dataset, scale)]
-            columns = zip(*map(_printed, rivals), strict=True)
+            columns = zip(*(_printed(row, list(higher)) for row in rivals), strict=True)
             marked = map(partial(_ranked, markup=markup), columns, [True, True, *higher.values()])
             for row, *numbers in zip(rivals, *marked, strict=True):
                 lines[row.method][dataset] = _cells(numbers)
@@ -75,10 +76,11 @@ def coverage(rows: Sequence[Row]) -> str:
 
 def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:
     header = ["dataset", "method"] + ["image"] * per_image + ["scale", "psnr", "ssim", "protocol"]
-    lines: list[list[object]] = [[*header, "images", *map(_inert, rows[0].metrics)]]
+    metrics = _metrics(rows)
+    lines: list[list[object]] = [[*header, "images", *map(_inert, metrics)]]
     for names, row, score in _lines(rows, per_image):
         (psnr, ssim, *others), images = (
-            _printed(score, more_digits=2),
+            _printed(score, metrics, in_csv=True),
             row.images if score is row else 1,
         )
         lines.append([*map(_inert, names), row.scale, psnr, ssim, protocol, images, *others])
@@ -86,13 +88,11 @@ def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:
 
 
 def pivoted_csv(rows: Sequence[Row], protocol: str) -> str:
-    datasets, columns = (
-        list(dict.fromkeys(row.dataset for row in rows)),
-        ["psnr", "ssim", *rows[0].metrics],
-    )
+    datasets, metrics = list(dict.fromkeys(row.dataset for row in rows)), _metrics(rows)
+    columns = ["psnr", "ssim", *metrics]
     found: defaultdict[tuple[str, int], dict[str, list[str]]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: row.scale):
-        found[row.method, row.scale][row.dataset] = _printed(row, more_digits=2)
+        found[row.method, row.scale][row.dataset] = _printed(row, metrics, in_csv=True)
     header = [_inert(f"{dataset} {column}") for dataset in datasets for column in columns]
     lines: list[list[object]] = [["method", "scale", *header, "protocol"]]
     for (method, scale), numbers in found.items():
@@ -111,11 +111,19 @@ def _lines(
         yield names + ["(mean)"] * per_image, row, row
 
 
-def _printed(score: Row | ImageScore, more_digits: int = 0) -> list[str]:
-    numbers = [f"{score.psnr:.{2 + more_digits}f}", f"{score.ssim:.{4 + more_digits}f}"]
-    for value in score.metrics.values():
-        style = "e" if 0 < abs(value) < 0.01 else "f"
-        numbers.append(f"{value:.{4 + more_digits}{style}}")
+def _metrics(rows: Sequence[Row]) -> list[str]:
+    """Sets differ in their bands, and in whether their units are known."""
+    return list(dict.fromkeys(name for row in rows for name in row.metrics))
+
+
+def _printed(score: Row | ImageScore, metrics: Sequence[str], in_csv: bool = False) -> list[str]:
+    digits = 6 if in_csv else 4
+    numbers = [f"{score.psnr:.{digits - 2}f}", f"{score.ssim:.{digits}f}"]
+    for value in map(score.metrics.get, metrics):
+        if value is None:
+            numbers.append("" if in_csv else _ABSENT)
+        else:
+            numbers.append(f"{value:.{digits}{'e' if 0 < abs(value) < 0.01 else 'f'}}")
     return numbers
 
 
@@ -128,12 +136,12 @@ def _headings(groups: Sequence[str], metrics: Sequence[str]) -> list[str]:
 
 
 def _across(cells: Mapping[Any, list[str]], groups: Sequence[object], metrics: int) -> list[str]:
-    return [cell for group in groups for cell in cells.get(group, ["-"] * (1 + metrics))]
+    return [cell for group in groups for cell in cells.get(group, [_ABSENT] * (1 + metrics))]
 
 
 def _ranked(numbers: Sequence[str], higher: bool | None, markup: Markup) -> list[str]:
     """Numbers that print alike share a rank. One that has no rival is not marked."""
-    if higher is None or len(numbers) < 2:
+    if higher is None or len(numbers) < 2 or _ABSENT in numbers:
         return list(numbers)
     values = sorted({float(n) for n in numbers if not math.isnan(float(n))}, reverse=higher)
     templates = dict(zip(values, (markup.best, markup.second), strict=False))

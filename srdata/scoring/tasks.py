@@ -7,16 +7,20 @@ from typing import Protocol
 
 from srdata.base.wording import count
 from srdata.errors import OptionError
+from srdata.images.decode import Decoder
 from srdata.images.find import short_name
 from srdata.images.sizes import Size
 from srdata.scoring.case import Case
 from srdata.scoring.given_inputs import PairedSet, folder_for
 from srdata.scoring.halves import GivenSet, open_given, set_names
-from srdata.scoring.testsets import Reading, is_prepared
+from srdata.scoring.reading import Reading
+from srdata.scoring.testsets import is_prepared
 
 
 class TestSet(Protocol):
     scales: tuple[int, ...]  #: Empty if it serves any.
+    decoder: Decoder  #: Reads an image as its ground truth was read.
+    band_counts: set[int]  #: Empty unless its bands are kept.
 
     def missing_inputs(self, scale: int) -> str | None: ...
 

@@ -1,63 +1,54 @@
 """Test sets: a folder of images, or an eval file."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from srdata.base.notices import warn
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
-from srdata.images.choosing import Filter, ground_truth
-from srdata.images.decode import Decoder
+from srdata.images.choosing import ground_truth
 from srdata.images.find import find_sources
 from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import Notes, readable
 from srdata.images.sizes import Size
 from srdata.pixels.enlarger import bicubic
+from srdata.pixels.holes import fill
+from srdata.pixels.levels import Array, to_255
 from srdata.pixels.likeness import distance
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.case import Case
+from srdata.scoring.posing import StoredCases, from_picture
+from srdata.scoring.reading import Reading
 from srdata.store.opening import open_reader
-from srdata.store.reader import Reader, Run, ValueRange
+from srdata.store.reader import Reader, Run
 
 # In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.
 _ROUNDING = 0.55
-
-
-class Reading(NamedTuple):
-    """How images are chosen and decoded, and how another tool's file is to be understood.
-
-    ``scale_stated`` is False if the scale comes from a model or a training file, not from the user.
-    ``for_tables`` is False in training, where degraded inputs are no cause for a warning.
-    """
-
-    decoder: Decoder = Decoder()
-    keys: Sequence[str] | None = None
-    value_range: ValueRange | None = None
-    chosen: Filter = Filter()
-    scale_stated: bool = True
-    for_tables: bool = True
-    lr_dirs: Sequence[str] = ()
 
 
 class FolderSet:
     scales: tuple[int, ...] = ()  #: Any.
 
     def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
-        self._path, self._decoder, self._notes = path, reading.decoder, Notes()
-        found = reading.chosen.applied(
-            hr_alone(find_sources(path, pairs=True), path, self._decoder), path
-        )
-        self._sources = {
-            scale: readable(
-                ground_truth(found, path, reading.chosen, self._decoder, scale), path, self._decoder
-            )
-            for scale in wanted
-        }
+        self._path, self._notes = path, Notes()
+        decoder, files = reading.decoder, reading.files
+        found = find_sources(path, pairs=True, arrays=bool(decoder.measuring))
+        found = files.applied(hr_alone(found, path, decoder), path)
+        self._sources = {}
+        for scale in wanted:
+            truth = ground_truth(found, path, files, decoder, scale)
+            frames = [frame for source in truth.sources for frame in decoder.frames(source)]
+            truth = replace(truth, sources=reading.frames_among(frames, path))
+            self._sources[scale] = readable(truth, path, decoder)
+        every = list(dict.fromkeys(each for part in self._sources.values() for each in part))
+        self.decoder = reading.decoder_for(every) if every else decoder
+        banded = every if decoder.measuring.keeps_bands else []
+        self.band_counts = {self.decoder.header(source).bands for source in banded}
 
     def missing_inputs(self, scale: int) -> str | None:
         """Say why there are no inputs at ``scale``, or return None if there are."""
@@ -71,18 +62,18 @@ class FolderSet:
 
     def sizes(self, scale: int) -> list[tuple[str, Size]]:
         """Return the name and the size of each HR image."""
-        headers = {source.name: self._decoder.header(source) for source in self._sources[scale]}
+        headers = {source.name: self.decoder.header(source) for source in self._sources[scale]}
         return [(name, (header.height, header.width)) for name, header in headers.items()]
 
     def hashes(self, scale: int) -> list[tuple[str, str]]:
         """Return the name of each HR image, and the SHA-256 of its file."""
-        return [(source.name, self._decoder.hashed(source)[0]) for source in self._sources[scale]]
+        return [(source.name, self.decoder.hashed(source)[0]) for source in self._sources[scale]]
 
     def cases(self, scale: int) -> Iterator[Case]:
         with self._notes:
             for source in self._sources[scale]:
-                picture = self._notes.picture(source, self._decoder)
-                yield Case(source.name, scale, picture.pixels.ndim == 2, picture.on_white())
+                picture = self._notes.picture(source, self.decoder)
+                yield from_picture(source, scale, picture, self.decoder.measuring)
 
 
 class FileSet:
@@ -107,6 +98,9 @@ class FileSet:
         if reader.part and reader.part.count > 1:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
         reader.require_intact()
+        self.decoder = reading.decoder_beside(reader)
+        self._cases = StoredCases(reader, reading.decoder.measuring.keeps_bands)
+        self.band_counts = self._cases.band_counts
         recipe = reader.recipe
         has_tables = (1,) not in (wanted, recipe and recipe.scales)
         if has_tables and (reading.for_tables or not (recipe and recipe.chain)):
@@ -127,6 +121,7 @@ class FileSet:
         self._names = reader.names()
         runs = reader.runs() or [Run("", "", len(reader))]
         self._grey = [run.grey for run in runs for _ in range(run.pairs)]
+        self._sources = [number for number, run in enumerate(runs) for _ in range(run.pairs)]
         self._hashes, self._only = [run.sha256 for run in runs for _ in range(run.pairs)], only
         self._scale_of = [self.scales[index % len(self.scales)] for index in range(len(reader))]
         if reader.planes is not None:
@@ -162,9 +157,26 @@ class FileSet:
         recipe = self._reader.recipe
         plain = recipe is not None and not (recipe.degraded or recipe.paired or recipe.compat)
         for index in self._indices(scale):
-            stored = self._reader.pair(index, 255)
+            lr, hr, spoilt = _filled_pair(self._reader, index)
             self._reader.files[0].release()
-            yield Case(self._names[index], scale, self._grey[index], None, stored, plain)
+            # Without planes, a file has lost the pixels around a hole from which LR was made.
+            remade = plain and (spoilt is None or self._reader.planes is not None)
+            case = Case(self._names[index], scale, self._grey[index], None, (lr, hr), remade)
+            yield self._cases.case(case, self._sources[index], spoilt)
+
+
+def _filled_pair(reader: Reader, index: int) -> tuple[Array, Array, Array | None]:
+    """Return LR, HR with no NaN, and which pixels of LR holes spoil, if any do."""
+    lr, hr = reader.pair(index, 255)
+    missing = np.isnan(hr.min(axis=0))
+    if not missing.any():
+        return lr, hr, None
+    if reader.planes is None:
+        fill(hr, missing)
+    else:
+        hr = to_255(reader.whole_pair(index)[1])
+    ratio = hr.shape[1] // lr.shape[1]
+    return lr, hr, missing[::ratio, ::ratio]
 
 
 def _warn_unless_comparable(path: str, reader: Reader) -> None:
@@ -179,10 +191,10 @@ def _warn_unless_comparable(path: str, reader: Reader) -> None:
 def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
     """Given LR images count if they are within rounding of ours, as MATLAB's own files are."""
     if not recipe.paired:  # Only a small Y input loses anything by being stored in 8 bits.
-        return recipe.dtype != "uint8" or recipe.upsampled or recipe.color == "rgb"
+        return recipe.dtype != "uint8" or recipe.upsampled or recipe.color != "y"
     scale, distances = recipe.scales[0], []
     for index in range(len(reader)):
-        lr, hr = reader.pair(index, 255)
+        lr, hr, _ = _filled_pair(reader, index)
         ours = bicubic(hr, 1 / scale).clip(0, 255)
         ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
         edge = min(4 * scale if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
