@@ -69,6 +69,8 @@ def command(as_json: bool, **flags: Any) -> None:
         line += f"epoch {row.epoch:g}  {row.seconds:.0f} s  loss {row.loss:.6f}"
         if row.psnr is not None:
             line += f"  PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})"
+            if row.rmse is not None:
+                line += f"  RMSE {row.rmse:.4g} ({row.baseline} {row.bicubic_rmse:.4g})"
             line += f" on {count(row.images or 0, 'image')}"
         click.echo(line, err=as_json)
 

@@ -131,12 +131,12 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _version_for(fields: dict[str, Any]) -> int:
-    """A reader of version 1 would report scale 1 as damage, and ignore a range or bands."""
+    """A reader of version 1 would take scale 1 or wide layers for damage, and ignore a range."""
     recipe = fields.get("recipe")
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MeasuringOptions.__annotations__))
     )
-    return 2 if 1 in fields["scales"] or measured else 1
+    return 2 if 1 in fields["scales"] or measured or "width" in fields else 1
 
 
 def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> None:

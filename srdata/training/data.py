@@ -3,19 +3,38 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from srdata.base.notices import warn
 from srdata.base.options import Paths, as_list, as_paths
 from srdata.base.wording import count, few
-from srdata.errors import OptionError, SRDataWarning
+from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
+from srdata.loading.ranges import mixed_ranges
+from srdata.recipes.recipe import Recipe
 from srdata.scoring.halves import GivenSet, as_sets, open_given, set_names
-from srdata.scoring.testsets import Reading, has_clean_inputs
+from srdata.scoring.reading import Reading
+from srdata.scoring.testsets import has_clean_inputs
 from srdata.store import schema
-from srdata.store.reader import ValueRange
+from srdata.store.reader import Reader, ValueRange
 
 
 def open_training_set(
+    given: Paths | H5PatchDataset,
+    seed: int,
+    keys: Sequence[str] | None,
+    value_range: ValueRange | None,
+) -> H5PatchDataset:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
+        dataset = _opened(given, seed, keys, value_range)
+    if message := mixed_ranges(reader_of(dataset)):  # No one range could go in the checkpoint.
+        raise SRDataError(message)
+    return dataset
+
+
+def _opened(
     given: Paths | H5PatchDataset,
     seed: int,
     keys: Sequence[str] | None,
@@ -33,6 +52,23 @@ def open_training_set(
         )
     paths = as_paths(items, "The training file")
     return H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
+
+
+def recipe_of(reader: Reader) -> Recipe | None:
+    """Return the recipe to record. Files that differ in theirs still say how images are read.
+
+    It is then the first file's, less any way of reading that they do not share.
+    """
+    recipes = [member.recipe for member in reader.members() if member.recipe]
+    if reader.recipe or len(recipes) < len(reader.members()):
+        return reader.recipe
+    readings = ("white_level", "bands", "nodata", "axes")
+    differing: dict[str, Any] = {
+        name: None for name in readings if len({getattr(each, name) for each in recipes}) > 1
+    }
+    frames = any(each.all_frames for each in recipes)
+    recipe = replace(recipes[0], **differing, all_frames=frames)
+    return recipe if recipe.measuring or recipe.white_level else None
 
 
 def as_eval_set(eval_file: object) -> "GivenSet | None":

@@ -11,7 +11,7 @@ from srdata.loading.preflight import check
 from srdata.models.networks import Network, build, width_for
 from srdata.models.start import start_as_bicubic
 from srdata.scoring.halves import GivenSet, open_given
-from srdata.scoring.testsets import Reading
+from srdata.scoring.reading import Reading
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.training.learner import cropped_to
 

@@ -14,7 +14,8 @@ from srdata.errors import SRDataError
 class Epoch:
     """A row of log.csv. ``epoch`` may have a fraction; ``loss`` is the MSE since the last row.
 
-    ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input".
+    ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input". ``rmse`` and
+    ``bicubic_rmse`` are in the data's own units, where those are known.
     """
 
     epoch: float
@@ -25,14 +26,18 @@ class Epoch:
     bicubic_psnr: float | None
     images: int | None = field(default=None, compare=False)  #: Scored just now. It is not logged.
     baseline: str = field(default="bicubic", compare=False)
+    rmse: float | None = None
+    bicubic_rmse: float | None = None
 
 
-LOGGED = [column.name for column in fields(Epoch) if column.compare]
+IN_UNITS = ["rmse", "bicubic_rmse"]  #: The columns that only a run on measurements has.
+LOGGED = [each.name for each in fields(Epoch) if each.compare and each.name not in IN_UNITS]
 
 
 def as_csv(log: Sequence[Epoch], baseline: str) -> str:
     text = io.StringIO()
-    columns = LOGGED if baseline == "bicubic" else [*LOGGED, "baseline"]
+    columns = LOGGED + IN_UNITS * any(row.rmse is not None for row in log)
+    columns += ["baseline"] * (baseline != "bicubic")
     csv.writer(text).writerows([columns, *map(attrgetter(*columns), log)])
     return text.getvalue()
 
@@ -60,4 +65,6 @@ def _parsed(row: dict[str, str]) -> Epoch:
         psnr=float(row["psnr"]) if row["psnr"] else None,
         bicubic_psnr=float(row["bicubic_psnr"]) if row["bicubic_psnr"] else None,
         baseline=row.get("baseline") or "bicubic",
+        rmse=float(row["rmse"]) if row.get("rmse") else None,
+        bicubic_rmse=float(row["bicubic_rmse"]) if row.get("bicubic_rmse") else None,
     )

@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
@@ -19,13 +17,14 @@ from srdata.base.parallel import Progress
 from srdata.base.staging import holding
 from srdata.base.wording import count
 from srdata.errors import MissingExtraError, OptionError, SRDataError
+from srdata.images.decode import MAX_PIXELS
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
-from srdata.models.running import as_enlarger, choose_device
-from srdata.scoring.halves import GivenSet
-from srdata.scoring.scorer import Scorer
-from srdata.scoring.testsets import Reading
-from srdata.store.reader import Reader, ValueRange
+from srdata.models.running import choose_device
+from srdata.recipes.recipe import Recipe
+from srdata.recipes.rereading import decoder_like
+from srdata.scoring.reading import Reading
+from srdata.store.reader import ValueRange
 from srdata.training import data
 from srdata.training.curves import Curve, draw
 from srdata.training.fitting import (
@@ -40,7 +39,8 @@ from srdata.training.graph import Graph
 from srdata.training.log import Epoch
 from srdata.training.ranks import agree, leader_decides, process_group
 from srdata.training.schedule import Schedule
-from srdata.training.trainer import Score, Trainer
+from srdata.training.trainer import Trainer
+from srdata.training.validation import Score, scoring
 
 SECONDS_BETWEEN_SAVES = 60
 SECONDS_BETWEEN_PICTURES = 60  # Drawing one can take longer than a short epoch.
@@ -61,6 +61,8 @@ class Trained:
             words += [count(row.steps, "step"), f"loss {row.loss:.6f}"]
             if row.psnr is not None:
                 words.append(f"PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})")
+            if row.rmse is not None:
+                words.append(f"RMSE {row.rmse:.4g} ({row.baseline} {row.bicubic_rmse:.4g})")
         return f"<Trained {self.last!r}: {', '.join(words)}>"
 
     def _repr_png_(self) -> bytes | None:
@@ -103,7 +105,8 @@ def train(
 
     ``eval_file`` is an eval file or, above scale 1, a folder. In its place, ``holdout`` keeps that
     fraction of the sources out of training, and scores on them whole. A dataset, or a half from its
-    ``split``, may stand for either file.
+    ``split``, may stand for either file. A folder is read as the training images were, with their
+    range, bands, holes and frames.
 
     ``scale`` is needed only where another tool's file does not show it; ``keys`` and
     ``value_range`` describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
@@ -128,8 +131,11 @@ def train(
     network = first_network(arch, scales[0], reader, seed)
     rate = choose_rate(learning_rate, network.channels)
     require_fit(network, scales, dataset, reader, window)
-    reading = Reading(scale_stated=scale is not None, for_tables=False)
-    score = None if eval_set is None else _scoring(eval_set, reading, scales, arch, network)
+    recipe = data.recipe_of(reader)
+    decoder = decoder_like(recipe, None, MAX_PIXELS, {})
+    reading = Reading(decoder, scale_stated=scale is not None, for_tables=False)
+    units = recipe.units if recipe else None
+    score = None if eval_set is None else scoring(eval_set, reading, scales, arch, network, units)
     if eval_set is not None and holdout is None:
         data.warn_of_clean_inputs(dataset, eval_set)
         data.warn_of_shared_sources(dataset, eval_set, scales, reading)
@@ -148,7 +154,7 @@ def train(
         )
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
-        facts = _checkpoint_facts(arch, scales, reader)
+        facts = _checkpoint_facts(arch, scales, recipe, network.width)
         trainer = Trainer(network.to(target), loader, folder, facts, settings, graph)
         with _holding(folder, resume, force) as resumes, _advising_resume(folder, trainer.leads):
             if resumes:
@@ -163,28 +169,12 @@ def train(
     return Trained(arch, str(folder.last), best, trainer.log)
 
 
-def _scoring(
-    eval_set: GivenSet,
-    reading: Reading,
-    scales: tuple[int, ...],
-    arch: str,
-    network: torch.nn.Module,
-) -> Score:
-    scorer = Scorer([eval_set], scales, reading)
-
-    def score(model: torch.nn.Module) -> tuple[float, float, int]:
-        rows = scorer.score(partial(as_enlarger, model, arch))
-        ours = fmean(row.psnr for row in rows if row.method == arch)
-        baseline = fmean(row.psnr for row in rows if row.method != arch)
-        return ours, baseline, max(row.images for row in rows)
-
-    score(network)  # An eval file that does not fit should fail now, not after an epoch.
-    return score
-
-
-def _checkpoint_facts(arch: str, scales: tuple[int, ...], reader: Reader) -> dict[str, Any]:
-    recipe = reader.recipe.to_dict() if reader.recipe else None
-    return {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recipe}
+def _checkpoint_facts(
+    arch: str, scales: tuple[int, ...], recipe: Recipe | None, width: int
+) -> dict[str, Any]:
+    recorded = recipe.to_dict() if recipe else None
+    facts = {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recorded}
+    return facts | ({"width": width} if width > 1 else {})
 
 
 @contextmanager

@@ -1,9 +1,8 @@
 """The state of a training run: its steps, its checkpoints and its log."""
 
 import time
-from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, get_type_hints
 
 import torch
 import torch.distributed as dist
@@ -18,15 +17,13 @@ from srdata.training.folder import RunFolder
 from srdata.training.graph import Graph
 from srdata.training.groups import Groups
 from srdata.training.learner import Learner
-from srdata.training.log import LOGGED, Epoch, as_csv
+from srdata.training.log import IN_UNITS, LOGGED, Epoch, as_csv
 from srdata.training.ranks import has_ranks
-
-#: Gives a network's PSNR on the eval file, the baseline's, and the number of images.
-Score: TypeAlias = Callable[[torch.nn.Module], tuple[float, float, int]]
+from srdata.training.validation import Score, Scores
 
 
 def _logged(row: Epoch) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in LOGGED}
+    return {name: getattr(row, name) for name in LOGGED + IN_UNITS * (row.rmse is not None)}
 
 
 class Trainer:
@@ -74,18 +71,10 @@ class Trainer:
         self._catch_up()
         loss, average = self._learner.losses.item() / self.unlogged_steps, self._learner.average
         self._require_finite()
-        psnr, bicubic, images = score(average) if score and self.leads else (None, None, None)
+        scores = score(average) if score and self.leads else Scores()
         seconds = round(time.monotonic() - self._began, 1)
-        row = Epoch(
-            round(self.steps / len(self._loader), 3),
-            self.steps,
-            seconds,
-            loss,
-            psnr,
-            bicubic,
-            images,
-            self._baseline,
-        )
+        epoch = round(self.steps / len(self._loader), 3)
+        row = Epoch(epoch, self.steps, seconds, loss, baseline=self._baseline, **scores._asdict())
         self.log.append(row)
         self._learner.losses.zero_()
         self.save()
@@ -152,7 +141,7 @@ class Trainer:
         self._learner.losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
         self.log = [
-            Epoch(**{name: row[name] for name in LOGGED}, baseline=self._baseline)
+            Epoch(**{name: row.get(name) for name in LOGGED + IN_UNITS}, baseline=self._baseline)
             for row in training["log"]
         ]
 

@@ -1,0 +1,67 @@
+"""Scoring a network as it trains, just as ``evaluate`` will score its checkpoint."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple, TypeAlias
+
+import torch
+
+from srdata.base.notices import warn
+from srdata.models.running import as_enlarger
+from srdata.pixels.units import Units
+from srdata.scoring.evaluation import Evaluation
+from srdata.scoring.halves import GivenSet
+from srdata.scoring.protocols import Protocol
+from srdata.scoring.reading import Reading
+from srdata.scoring.rows import RMSE, Row
+from srdata.scoring.scorer import Scorer
+
+
+class Scores(NamedTuple):
+    """Means over the scales, under the names that ``Epoch`` has for them."""
+
+    psnr: float | None = None
+    bicubic_psnr: float | None = None
+    images: int | None = None
+    rmse: float | None = None
+    bicubic_rmse: float | None = None
+
+
+Score: TypeAlias = Callable[[torch.nn.Module], Scores]
+
+
+def scoring(
+    eval_set: GivenSet,
+    reading: Reading,
+    scales: tuple[int, ...],
+    arch: str,
+    network: torch.nn.Module,
+    units: Units | None,
+) -> Score:
+    """``units`` are those of the training data."""
+    scorer = Scorer([eval_set], scales, reading, Protocol(chosen=True))
+
+    def evaluate(model: torch.nn.Module) -> Evaluation:
+        return scorer.score(lambda scale: replace(as_enlarger(model, arch, scale), units=units))
+
+    def score(model: torch.nn.Module) -> Scores:
+        rows = evaluate(model)
+        ours = [row for row in rows if row.method == arch]
+        baseline = [row for row in rows if row.method != arch]
+        return Scores(
+            fmean(row.psnr for row in ours),
+            fmean(row.psnr for row in baseline),
+            max(row.images for row in rows),
+            _mean_error(ours),
+            _mean_error(baseline),
+        )
+
+    for note in evaluate(network).notes:  # A set that does not fit fails now, not after an epoch.
+        warn(note)
+    return score
+
+
+def _mean_error(rows: Sequence[Row]) -> float | None:
+    known = all(RMSE in row.metrics for row in rows)
+    return fmean(row.metrics[RMSE] for row in rows) if known else None
