@@ -58,12 +58,7 @@ class Saver:
         path, pixels, nodata = paths[output.place], output.planes, None
         if isinstance(case, Measured):
             pixels, nodata = _as_its_source(pixels, case, output.task.images.decoder)
-            plain = (
-                not case.keeps_bands and nodata is None and pixels.dtype in (np.uint8, np.uint16)
-            )
-            if not (plain and case.name.lower().endswith(".png")):
-                in_npy = case.name.lower().endswith(".npy") and len(pixels) == 1
-                path = _require_free(path.with_suffix(".npy" if in_npy else ".tif"))
+            path = _require_free(path.with_suffix(_suffix_for(case.name, pixels, nodata)))
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             if path.suffix == ".png":
@@ -71,6 +66,14 @@ class Saver:
                 seal(file, "PNG")
             else:
                 write_plain(file, path.suffix, np.moveaxis(pixels, 0, 2), nodata)
+
+
+def _suffix_for(name: str, planes: Array, nodata: float | None) -> str:
+    """A TIFF says which axis holds its bands, and which value marks its holes."""
+    suffix = split_name(name)[1].lower()
+    fits_png = planes.dtype in (np.uint8, np.uint16) and nodata is None
+    kept = len(planes) == 1 and (suffix == ".npy" or (suffix == ".png" and fits_png))
+    return suffix if kept else ".tif"
 
 
 def _as_its_source(planes: Array, case: Measured, decoder: Decoder) -> tuple[Array, float | None]:

@@ -94,7 +94,7 @@ class Scorer:
                 for place, case in enumerate(task.images.cases(task.scale)):
                     if folders and folders[0].multiple != case.scale:
                         case = case.cut_to(folders[0].multiple)
-                    for output, truth in self._outputs(task, place, case, methods, account):
+                    for output, truth in self._outputs(task, place, case, methods, account, keep):
                         scores[output.method].append(self._compare(output, truth))
                         if keep:
                             keep(output)
@@ -154,12 +154,16 @@ class Scorer:
         given: Case,
         methods: Sequence[Enlarger | Results],
         account: Account,
+        keep: Callable[[Output], None] | None,
     ) -> Iterator[tuple[Output, Array]]:
         protocol = self._protocol
         case, color = protocol.posed(given), protocol.output_color(given)
         plain, truth = case.bicubic(color)
         if cause := nothing_to_score(case, plain, truth, protocol.border(case.scale)):
             account.leave_out(task, case, cause)
+            for model in methods:  # A folder of results must be whole, to be scored again.
+                if keep and isinstance(model, Enlarger):
+                    keep(Output(task, place, case, model.name, case.enlarged(model, color)))
             return
         if not task.images.missing_inputs(task.scale):
             yield Output(task, place, case, baseline_name(case.scale), plain), truth

@@ -16,7 +16,6 @@ from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import Notes, readable
 from srdata.images.sizes import Size
 from srdata.pixels.enlarger import bicubic
-from srdata.pixels.holes import fill
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.likeness import distance
 from srdata.recipes.compat import NOT_COMPARABLE
@@ -159,24 +158,18 @@ class FileSet:
         for index in self._indices(scale):
             lr, hr, spoilt = _filled_pair(self._reader, index)
             self._reader.files[0].release()
-            # Without planes, a file has lost the pixels around a hole from which LR was made.
-            remade = plain and (spoilt is None or self._reader.planes is not None)
-            case = Case(self._names[index], scale, self._grey[index], None, (lr, hr), remade)
+            case = Case(self._names[index], scale, self._grey[index], None, (lr, hr), plain)
             yield self._cases.case(case, self._sources[index], spoilt)
 
 
 def _filled_pair(reader: Reader, index: int) -> tuple[Array, Array, Array | None]:
     """Return LR, HR with no NaN, and which pixels of LR holes spoil, if any do."""
     lr, hr = reader.pair(index, 255)
-    missing = np.isnan(hr.min(axis=0))
-    if not missing.any():
+    missing = np.isnan(hr[0])
+    if reader.planes is None or not missing.any():
         return lr, hr, None
-    if reader.planes is None:
-        fill(hr, missing)
-    else:
-        hr = to_255(reader.whole_pair(index)[1])
     ratio = hr.shape[1] // lr.shape[1]
-    return lr, hr, missing[::ratio, ::ratio]
+    return lr, to_255(reader.whole_pair(index)[1]), missing[::ratio, ::ratio]
 
 
 def _warn_unless_comparable(path: str, reader: Reader) -> None:

@@ -3,7 +3,9 @@
 import csv
 import json
 import math
+from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -351,3 +353,20 @@ def test_compare_draws_one_frame_of_any_bands(bands):
     assert done["rows"][0]["images"] == 1
     picture = np.asarray(Image.open(done["path"]).convert("RGB"))
     assert (picture == [255, 0, 255]).all(axis=2).any()
+
+
+def test_saved_results_of_a_stack_with_a_blank_frame_can_be_scored_again():
+    np.save("a.npy", np.concatenate([counts() * 0, counts()]))
+    options = {"scale": 2, "range": "0:3000", "all_frames": True, "axes": "ZYX"}
+    first = srdata.evaluate("a.npy", nearest, save_dir="out", **options)[1]
+    again = srdata.evaluate("a.npy", results_dir="out/nearest", **options)[1]
+    assert (first.psnr, first.metrics["RMSE"]) == scores(again)
+
+
+def test_the_result_for_a_16_bit_colour_png_is_saved_with_16_bits():
+    image = np.ascontiguousarray(np.moveaxis(counts(bands=3) * 20, 0, 2))
+    Path("a.png").write_bytes(imagecodecs.png_encode(image))
+    first = srdata.evaluate("a.png", nearest, scale=2, save_dir="out")[1]
+    assert tifffile.imread("out/nearest/a/a_x2.tif").dtype == np.uint16
+    again = srdata.evaluate("a.png", scale=2, results_dir="out/nearest")[1]
+    assert (first.psnr, first.metrics["RMSE"]) == scores(again)
