@@ -1,6 +1,5 @@
-"""The images that another tool wrote, found and read for scoring."""
+"""The images that another tool wrote, read and checked for scoring."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,14 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from srdata.base.notices import warn
-from srdata.base.wording import bullets, few
+from srdata.base.wording import few
 from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
-from srdata.images.find import find_sources
-from srdata.images.match import is_for_other_scale, match_results
 from srdata.images.picture import shown
 from srdata.images.reporting import Notes
-from srdata.images.save import safe_stems
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
 from srdata.images.source import Source
 from srdata.pixels.alignment import misalignment
@@ -26,7 +22,6 @@ from srdata.pixels.likeness import likeness
 from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
 from srdata.pixels.resample import imresize
 from srdata.scoring.case import Case, recolour
-from srdata.scoring.frames import file_and_frame
 from srdata.scoring.measured import Measured
 from srdata.scoring.measured_results import (
     fitting_decoder,
@@ -34,13 +29,10 @@ from srdata.scoring.measured_results import (
     require_no_new_holes,
     result_levels,
 )
+from srdata.scoring.result_files import find_results
 from srdata.scoring.scores import less_border
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
-
-
-class NoResults(SRDataError):
-    """A folder has nothing at all for one set at one scale."""
 
 
 class Results:
@@ -55,7 +47,7 @@ class Results:
         scale: int,
         decoder: Decoder,
     ) -> None:
-        self.sources = _find(folder, dataset, [image for image, _ in sizes], scale, decoder)
+        self.sources = find_results(folder, dataset, [image for image, _ in sizes], scale, decoder)
         self.name, self.folder, self._notes = name, folder, Notes()
         self._decoders = [
             fitting_decoder(source, decoder, size)
@@ -199,61 +191,3 @@ def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> 
         f"{source.name} is {size[1]}x{size[0]}, but {name} at x{scale} is {hr[1]}x{hr[0]}. "
         "A result must be the LR image enlarged, with no border removed."
     )
-
-
-def _matches(
-    names: list[str], sources: list[Source], scale: int, decoder: Decoder
-) -> list[list[Source]]:
-    """A frame's result is a file of its own, or the same frame of a stack."""
-
-    def named(wanted: list[str]) -> list[list[Source]]:
-        ours, theirs = (
-            [name.removesuffix(".gz") for name in each]
-            for each in (wanted, [source.name for source in sources])
-        )
-        return [[sources[n] for n in found] for found in match_results(ours, theirs, scale)]
-
-    matches = named(names)
-    if not decoder.measuring.all_frames:
-        return matches
-    places = list(map(file_and_frame, names))
-    files = list(dict.fromkeys(file for file, _ in places))
-    stacks = {
-        file: [decoder.frames(source) for source in found]
-        for file, found in zip(files, named(files), strict=True)
-    }
-    return [
-        found or [each for frames in stacks[file] for each in frames if each.frame == frame]
-        for found, (file, frame) in zip(matches, places, strict=True)
-    ]
-
-
-def _find(
-    folder: str, dataset: str, names: list[str], scale: int, decoder: Decoder
-) -> list[Source]:
-    own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
-    own += [os.path.join(folder, dataset)] * (os.path.basename(dataset) == dataset)
-    arrays = bool(decoder.measuring) or any(Source(name, "").is_array() for name in names)
-    sources = find_sources(
-        next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
-    ).sources
-    matches = _matches(names, sources, scale, decoder)
-    if unclear := [
-        f"{name}: {few([source.name for source in found]) or 'none'}"
-        for name, found in zip(names, matches, strict=True)
-        if len(found) != 1
-    ]:
-        one_of_a_set = " For one image of a set, give the set and --include." * (len(names) == 1)
-        raise (SRDataError if any(matches) else NoResults)(
-            f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
-            f"it, as in bird.png or bird_x3.png.{one_of_a_set} These have none or several:"
-            f"{bullets(unclear)}"
-        )
-    found = [source for (source,) in matches]
-    last = os.path.basename(os.path.abspath(folder))
-    if scale > 1 and all(is_for_other_scale(f"{last}/{source.name}", scale) for source in found):
-        raise NoResults(
-            f"By its name, {folder} holds results for another scale than x{scale}. Give that "
-            "--scale, or rename the folder."
-        )
-    return found

@@ -22,7 +22,8 @@ from srdata.scoring.methods import Entrant, Folder
 from srdata.scoring.metrics import Metric
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.reading import Reading
-from srdata.scoring.results import NoResults, Results, require_consistent
+from srdata.scoring.result_files import NoResults
+from srdata.scoring.results import Results, require_consistent
 from srdata.scoring.rows import ImageScore, Row, baseline_name
 from srdata.scoring.scores import less_border, nothing_to_score, score
 from srdata.scoring.tasks import Task, open_tasks
