@@ -314,7 +314,7 @@ def test_a_metric_gets_every_band_unrounded():
     assert row.metrics["MAE"] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("degrade", [None, "mild"])
+@pytest.mark.parametrize("degrade", [None, [{"blur": {"sigma": 2}}]])
 @pytest.mark.filterwarnings("ignore:.*not exact bicubic")
 def test_a_dataset_of_patches_scores_as_the_eval_file_does(degrade):
     image = kelvin(side=128)
@@ -323,11 +323,8 @@ def test_a_dataset_of_patches_scores_as_the_eval_file_does(degrade):
     options = {"scale": 2, "preset": "espcn", "range": "284:292", "degrade": degrade}
     srdata.prepare("hr", "p.h5", **options)
     (row,) = srdata.evaluate(srdata.H5PatchDataset("p.h5"))
-    if degrade:  # Its draws are its own, but no filled pixel makes it better than clean inputs.
-        assert row.psnr < srdata.evaluate("hr", scale=2, range="284:292")[0].psnr
-    else:
-        srdata.prepare("hr", "e.h5", eval=True, **options)
-        assert (row.psnr, row.metrics["RMSE"]) == scores(srdata.evaluate("e.h5")[0])
+    srdata.prepare("hr", "e.h5", eval=True, **options)
+    assert (row.psnr, row.metrics["RMSE"]) == scores(srdata.evaluate("e.h5")[0])
 
 
 @pytest.mark.parametrize("bands", [1, 2, 5])
