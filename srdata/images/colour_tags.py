@@ -25,8 +25,16 @@ def refuse_hdr(head: bytes) -> None:
 
 def has_cmyk_profile(head: bytes) -> bool:
     """Whether a JPEG 2000 file says that it is CMYK through an ICC profile alone."""
-    colour = dict(_boxes(dict(_boxes(head)).get(b"jp2h", b""))).get(b"colr", b"")
-    return colour[19:23] == b"CMYK"
+    return _jpeg_2000_colour(head)[19:23] == b"CMYK"
+
+
+def is_marked_grey(head: bytes) -> bool:
+    """Whether a JPEG 2000 file says that it is grey, as GDAL does for any bands without colours."""
+    return _jpeg_2000_colour(head) == b"\1\0\0\0\0\0\x11"
+
+
+def _jpeg_2000_colour(head: bytes) -> bytes:
+    return dict(_boxes(dict(_boxes(head)).get(b"jp2h", b""))).get(b"colr", b"")
 
 
 def _boxes(data: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -1,7 +1,7 @@
 """What Pillow cannot read in full, through the libraries of the ``formats`` extra."""
 
 import math
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -92,15 +92,19 @@ def open_heif(file: IO[bytes]) -> Opened:
     return Opened(heif.size[0], heif.size[1], bits > 8, read)
 
 
-def open_deep(
-    file: IO[bytes], kind: str, size: tuple[int, int], orientation: int, cmyk: bool
-) -> Opened | None:
-    """Open an AVIF or JPEG 2000 of more than 8 bits, which Pillow would cut down. Else None."""
-    file.seek(0)
-    bits, signed = _declared_depth(file.read(1 << 20), kind)
-    if bits <= 8 and not signed:
-        return None
-    codecs: Any = import_extra("imagecodecs", "formats", f"{kind} of {bits} bits")
+class Depth(NamedTuple):
+    bits: int
+    signed: bool
+
+
+def open_with_codec(
+    file: IO[bytes], kind: str, depth: Depth, size: tuple[int, int], orientation: int, cmyk: bool
+) -> Opened:
+    """Open an AVIF or JPEG 2000 that Pillow would not read in full."""
+    bits, signed = depth
+    is_deep = bits > 8 or signed
+    purpose = f"{kind} of {bits} bits" if is_deep else f"{kind} of several grey bands"
+    codecs: Any = import_extra("imagecodecs", "formats", purpose)
 
     def read() -> Raster:
         file.seek(0)
@@ -108,18 +112,20 @@ def open_deep(
         samples = codecs.avif_decode(data) if kind == "AVIF" else codecs.jpeg2k_decode(data)
         animated = samples.ndim == 4 or (samples.ndim == 3 and samples.shape[2] > 4)
         samples = np.atleast_3d(samples[0] if animated else samples)
-        white = None if signed or bits == 16 else 2**bits - 1
+        white = None if signed or bits in (8, 16) else 2**bits - 1
         model: Literal["grey", "rgb", "cmyk"] = "cmyk" if cmyk else model_of(samples)
         return Raster(samples, model, white, orientation=orientation, animated=animated)
 
-    return Opened(*size, True, read, f"int{bits}" if signed else None)
+    return Opened(*size, is_deep, read, f"int{bits}" if signed else None)
 
 
-def _declared_depth(head: bytes, kind: str) -> tuple[int, bool]:
+def declared_depth(file: IO[bytes], kind: str) -> Depth:
+    file.seek(0)
+    head = file.read(1 << 20)
     if kind == "AVIF":
         at = head.find(b"av1C")
         flags = head[at + 6] if at >= 0 else 0
-        return (8 if not flags & 0x40 else 12 if flags & 0x20 else 10), False
+        return Depth(8 if not flags & 0x40 else 12 if flags & 0x20 else 10, False)
     at = head.find(b"\xff\x4f\xff\x51")
     depth = head[at + 42] if at >= 0 else 7
-    return (depth & 0x7F) + 1, bool(depth & 0x80)
+    return Depth((depth & 0x7F) + 1, bool(depth & 0x80))

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from srdata.images import extra_formats
-from srdata.images.colour_tags import has_cmyk_profile, refuse_hdr
+from srdata.images.colour_tags import has_cmyk_profile, is_marked_grey, refuse_hdr
 from srdata.images.netpbm import netpbm_white, open_colour_pfm, read_netpbm
 from srdata.images.orientation import add_late_metadata, orientation_of
 from srdata.images.raster import Opened, Raster, Unreadable, model_of, upright_size
@@ -64,10 +64,12 @@ def open_image(file: IO[bytes]) -> Opened:
                 "is a JPEG 2000 with a CMYK profile, which srdata does not read. Convert it to "
                 "RGB in an image editor."
             )
-        cmyk = image.mode == "CMYK"
-        deep = extra_formats.open_deep(file, image.format, size, orientation_of(image), cmyk)
-        if deep is not None:
-            return deep
+        # Pillow cuts deep samples down to 8 bits, and takes grey with many bands for damage.
+        depth = extra_formats.declared_depth(file, image.format)
+        if depth.bits > 8 or depth.signed or (image.mode[:3] == "RGB" and is_marked_grey(head)):
+            cmyk = image.mode == "CMYK"
+            turn = orientation_of(image)
+            return extra_formats.open_with_codec(file, image.format, depth, size, turn, cmyk)
     if image.format == "PPM" and netpbm_white(image) > 255:
         return Opened(*size, True, lambda: read_netpbm(file, image))
     deep_grey = image.mode == "F" or image.mode.startswith("I")

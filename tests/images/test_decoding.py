@@ -166,6 +166,13 @@ def test_deep_avif_jpeg_2000_and_heic_keep_their_depth():
     close(read("a.heic"), DEEP / 257, 0.3)
 
 
+def test_a_jpeg_2000_of_three_bands_that_is_marked_grey_is_not_damaged():
+    data = imagecodecs.jpeg2k_encode(RGB, level=0, codecformat="jp2", mct=False)
+    at = data.index(b"colr") + 4
+    Path("a.jp2").write_bytes(data[:at] + b"\1\0\0\0\0\0\x11" + data[at + 7 :])
+    close(read("a.jp2"), RGB)
+
+
 def test_a_turned_heic_is_turned_once():
     exif = Image.Exif()
     exif[274] = 6
