@@ -203,12 +203,15 @@ class Decoder:
                 allow(opened.width * opened.height)
                 yield opened, view
 
-    def _checked(self, opened: Opened) -> Opened:
+    def require_modest(self, opened: Opened) -> None:
         if opened.width * opened.height > self.max_pixels:
             raise Unreadable(
                 f"{opened.width}x{opened.height} is over the limit of {self.max_pixels:,} pixels. "
                 "Raise --max-pixels if you trust it."
             )
+
+    def _checked(self, opened: Opened) -> Opened:
+        self.require_modest(opened)
         if opened.unscaled and self.white_level is None and not self.measuring.ranged:
             raise Unreadable(no_set_white(opened.unscaled))
         return opened

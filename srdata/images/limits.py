@@ -1,7 +1,7 @@
 """``--range auto``: limits for a whole set, which a few wild values do not move."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
@@ -71,6 +71,13 @@ def with_range(
     measuring = replace(decoder.measuring, range=limits, auto=False)
     notes = [(name, note) for name, each in samples.items() for note in each.notes]
     return replace(decoder, measuring=measuring), notes
+
+
+def range_of(images: Iterable[Values], count: int, per_band: bool) -> tuple[Limits, ...] | None:
+    """Return the limits for ``count`` images in memory, or None if every pixel is missing."""
+    samples = [_sample(values, _SAMPLED_VALUES // count) for values in images]
+    present = [sample for sample in samples if sample]
+    return _limits(present, per_band, False) if present else None
 
 
 def _weight(decoder: Decoder, source: Source) -> int:

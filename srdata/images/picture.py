@@ -15,7 +15,7 @@ from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.likeness import grey_of
 from srdata.pixels.units import Units
 
-_SEVERAL_FRAMES = (
+SEVERAL_FRAMES = (
     "holds several frames; only the first is used. In a TIFF, --all-frames takes every one."
 )
 
@@ -74,7 +74,7 @@ def to_picture(
         raise Unreadable("is CMYK, whose inks have no range. Pass --color bands to keep them.")
     values = Values.of(raster, measuring)
     scaling = choose_scaling(raster, values, deep, white_level, measuring)
-    notes = [_SEVERAL_FRAMES] * raster.animated + scaling.notes
+    notes = [SEVERAL_FRAMES] * raster.animated + scaling.notes
     dtype: type[np.generic] = np.uint8
     if deep or measuring.ranged:
         dtype = np.float32 if exact and not as_inks else np.uint16

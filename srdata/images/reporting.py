@@ -45,6 +45,10 @@ class Notes:
                 self._told.setdefault((source.name, note), False)
         return picture
 
+    def add(self, source: Source, notes: Iterable[str]) -> None:
+        for note in notes:
+            self._told.setdefault((source.name, note), False)
+
     def __enter__(self) -> "Notes":
         return self
 

@@ -21,7 +21,7 @@ UNREAD_SUFFIXES = re.compile(
     r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw|3fr|iiq|exr|hdr|jxl|psd|dcm|fits)\Z",
     re.IGNORECASE,
 )
-_ARRAY_SUFFIXES = re.compile(r"\.(npy|nii|nii\.gz)\Z", re.IGNORECASE)
+ARRAY_SUFFIXES = re.compile(r"\.(npy|nii|nii\.gz)\Z", re.IGNORECASE)
 _SIGNATURES = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0"
     rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s"
@@ -64,7 +64,7 @@ class Source:
         return open_zip(self.path).infolist()[self.member].file_size
 
     def is_array(self) -> bool:
-        return _ARRAY_SUFFIXES.search(self.name) is not None
+        return ARRAY_SUFFIXES.search(self.name) is not None
 
     def is_image(self) -> bool:
         """Whether its name or else its first bytes say that it is an image."""
