@@ -17,6 +17,7 @@ from srdata.images.stacks.arrangement import Arrangement, Fill
 from srdata.images.stacks.axes import ambiguous, settled_axes, with_ones, without_ones
 from srdata.images.stacks.flat import FlatStack, require_real_numbers, unpacked
 from srdata.images.stacks.stack import Asked
+from srdata.images.stacks.storable import Storable
 from srdata.images.stacks.volume import damaged
 from srdata.images.stacks.writing import write_blocks
 from srdata.pixels.levels import Array
@@ -44,6 +45,8 @@ class NiftiStack(FlatStack):
         plain = self._colours or slope is None or (slope, intercept) == (1, 0)
         self._scaling = None if plain else (slope, intercept)
         super().__init__(source, asked, Arrangement(shape, axes, True), stored, offset, gzipped)
+        if self._scaling and stored.kind != "f":
+            self.storable = Storable.of(stored).scaled(*self._scaling, self._type_in_units())
 
     def raster(self, index: int) -> Raster:
         samples = self._samples(index)

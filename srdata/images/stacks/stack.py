@@ -10,6 +10,7 @@ import numpy as np
 from srdata.errors import SRDataError
 from srdata.images.raster import Raster
 from srdata.images.stacks.arrangement import Arrangement, Fill
+from srdata.images.stacks.storable import Storable
 from srdata.images.stacks.writing import write_array
 from srdata.pixels.levels import Array
 
@@ -41,6 +42,8 @@ class Stack(ABC):
     suffix: str
     frames: Sequence[Frame]
     georeferenced: bool = False
+    #: What the file can hold, where that is less than the type of its frames can.
+    storable: Storable | None = None
 
     @abstractmethod
     def raster(self, index: int) -> Raster:
