@@ -2,20 +2,21 @@
 
 import gzip
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO, Literal
 
-from srdata.images.raster import Unreadable
+from srdata.images.raster import Raster, Unreadable
 from srdata.images.source import UNREAD_SUFFIXES, Source
 from srdata.images.stacks.arrangement import Arrangement
 from srdata.images.stacks.flat import unpacked
 from srdata.images.stacks.nifti import HEADER_BYTES, NiftiStack, version_of
 from srdata.images.stacks.npy import NpyStack
+from srdata.images.stacks.plain_tiff import write_page
 from srdata.images.stacks.stack import Asked, Stack
 from srdata.images.stacks.tiff import TiffStack
-from srdata.images.stacks.tiff_writing import TIFF_SUFFIXES
+from srdata.images.stacks.tiff_writing import TIFF_SUFFIXES, Tag
 from srdata.images.stacks.writing import write_array
-from srdata.pixels.levels import Array
 
 _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 
@@ -55,8 +56,11 @@ def open_stack(source: Source, asked: Asked) -> Stack:
     raise Unreadable("is not a TIFF, .npy or NIfTI file. Convert it to one of these.")
 
 
-def write_plain(file: BinaryIO, suffix: str, samples: Array, nodata: float | None = None) -> None:
-    """Write and seal ``samples`` (H, W, C) as .tif or .npy. One band is written as (H, W)."""
+def write_plain(file: BinaryIO, suffix: str, raster: Raster, tags: Sequence[Tag] = ()) -> None:
+    """Write and seal one frame as .tif, with further ``tags``, or as .npy of (H, W[, C])."""
+    if suffix.lower() in TIFF_SUFFIXES:
+        return write_page(file, raster, tags)
+    samples = raster.samples
     shape = samples.shape if samples.shape[2] > 1 else samples.shape[:2]
     arrangement = Arrangement(shape, "YXC"[: len(shape)])
-    write_array(file, suffix.lower(), arrangement, samples.dtype, lambda _: samples, nodata)
+    write_array(file, suffix.lower(), arrangement, samples.dtype, lambda _: samples)

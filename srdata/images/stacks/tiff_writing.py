@@ -19,8 +19,8 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 #: A tag as tifffile takes it: code, type, count, value, and whether only the first page has it.
 Tag = tuple[int, int, int, Any, bool]
 
-_CLASSIC_BYTES = 4_000_000_000  # Leaves room under 2**32 for data that deflate enlarges.
-_STRIP_BYTES = 1 << 18
+CLASSIC_BYTES = 4_000_000_000  # Leaves room under 2**32 for data that deflate enlarges.
+STRIP_BYTES = 1 << 18
 _DIRECTORY_BYTES = 4096
 
 
@@ -54,7 +54,7 @@ def write_tiff(file: BinaryIO, runs: Sequence[Run]) -> None:
         for run in runs
     )
     handle = tifffile.FileHandle(file, "wb", name="image")  # Else a descriptor is taken for a name.
-    with tifffile.TiffWriter(handle, bigtiff=size > _CLASSIC_BYTES, ome=False) as writer:
+    with tifffile.TiffWriter(handle, bigtiff=size > CLASSIC_BYTES, ome=False) as writer:
         for run in runs:
             writer.write(
                 run.pages(),
@@ -71,12 +71,10 @@ def write_tiff(file: BinaryIO, runs: Sequence[Run]) -> None:
 def _rows_a_strip(run: Run) -> int:
     planar = run.options.get("planarconfig") == "separate"
     row = math.prod(run.page_shape[1 + planar :]) * run.dtype.itemsize
-    return max(1, _STRIP_BYTES // row)
+    return max(1, STRIP_BYTES // row)
 
 
-def plain_run(
-    arrangement: Arrangement, dtype: np.dtype[Any], fill: Fill, nodata: float | None
-) -> Run:
+def plain_run(arrangement: Arrangement, dtype: np.dtype[Any], fill: Fill) -> Run:
     """Return a page for each frame, whose samples are its bands."""
     height, width, bands = arrangement.frame_shape
     frames = arrangement.sizes("Z") if arrangement.count > 1 else ()
@@ -86,7 +84,6 @@ def plain_run(
     options = {
         "photometric": "rgb" if colour else "minisblack",
         "planarconfig": "contig" if bands > 1 else None,
-        "extratags": nodata_tags(nodata),
     }
     if frames:
         options["description"] = shaped_description(shape, "Z".rjust(len(frames), "T") + names, {})

@@ -15,16 +15,11 @@ _VALUES_AT_ONCE = 1 << 20
 
 
 def write_array(
-    file: BinaryIO,
-    suffix: str,
-    arrangement: Arrangement,
-    dtype: np.dtype[Any],
-    fill: Fill,
-    nodata: float | None = None,
+    file: BinaryIO, suffix: str, arrangement: Arrangement, dtype: np.dtype[Any], fill: Fill
 ) -> None:
-    """Write and seal the frames that ``fill`` gives. ``.npy`` has no place for ``nodata``."""
+    """Write and seal the frames that ``fill`` gives."""
     if suffix in TIFF_SUFFIXES:
-        return write_tiff(file, [plain_run(arrangement, dtype, fill, nodata)])
+        return write_tiff(file, [plain_run(arrangement, dtype, fill)])
     if suffix != ".npy":
         raise OptionError(f"This data cannot be written as {suffix}. Use .tif or .npy.")
     header = {

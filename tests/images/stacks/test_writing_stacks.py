@@ -17,7 +17,8 @@ from stack_files import frames_of, opened, values
 from srdata.errors import SRDataError
 from srdata.images import marks
 from srdata.images.marks import is_our_result
-from srdata.images.stacks import tiff_writing
+from srdata.images.raster import Raster
+from srdata.images.stacks import plain_tiff, tiff_writing
 from srdata.images.stacks.opening import write_plain
 
 
@@ -215,7 +216,7 @@ def test_a_tiff_keeps_what_its_samples_mean(shape, options):
 
 
 def test_a_large_result_is_a_bigtiff(monkeypatch):
-    monkeypatch.setattr(tiff_writing, "_CLASSIC_BYTES", 100_000)
+    monkeypatch.setattr(tiff_writing, "CLASSIC_BYTES", 100_000)
     tifffile.imwrite("a.tif", values(100, 100))
     for scale in (2, 3):
         with tifffile.TiffFile(enlarge("a.tif", scale)) as result:
@@ -258,10 +259,34 @@ def test_a_plain_array_comes_back_from_either_container(dtype, bands):
     samples = values(bands, 7, 6).astype(dtype).transpose(1, 2, 0)
     for suffix, load in ((".npy", np.load), (".tif", tifffile.imread)):
         with open(f"a{suffix}", "w+b") as file:
-            write_plain(file, suffix, samples, nodata=0)
+            write_plain(file, suffix, Raster(samples, "grey", nodata=0, has_alpha=False))
         np.testing.assert_array_equal(np.atleast_3d(load(f"a{suffix}")), samples)
     raster = opened("a.tif").raster(0)
     assert (raster.bands, raster.nodata, raster.has_alpha) == (bands, 0, False)
+
+
+@pytest.mark.parametrize("big", [False, True])
+def test_a_plain_tiff_of_many_strips_opens_in_gdal(big, monkeypatch):
+    monkeypatch.setattr(plain_tiff, "STRIP_BYTES", 50)
+    monkeypatch.setattr(plain_tiff, "CLASSIC_BYTES", 0 if big else 10**6)
+    planes = values(3, 7, 5).astype(">i2")
+    place = [(33550, 12, 3, [2, 2, 0], False), (33922, 12, 6, [0, 0, 0, 10, 20, 0], False)]
+    with open("a.tif", "w+b") as file:
+        write_plain(file, ".tif", Raster(planes.transpose(1, 2, 0), "rgb", nodata=-5), place)
+    with rasterio.open("a.tif") as image:
+        np.testing.assert_array_equal(image.read(), planes)
+        assert (image.nodata, image.transform) == (-5, Affine(2, 0, 10, 0, -2, 20))
+    assert (b"+" in Path("a.tif").read_bytes()[:4], is_our_result(Path("a.tif"))) == (big, True)
+
+
+@pytest.mark.parametrize("big", [False, True])
+@pytest.mark.parametrize("order", "<>")
+def test_the_first_pages_tags_are_read_in_every_layout(big, order):
+    tags = [(33550, 12, 3, (1.5, 2.5, 0), False), (42113, 2, 0, "-9999", False)]
+    tifffile.imwrite("a.tif", values(7, 6), bigtiff=big, byteorder=order, extratags=tags)
+    with open("a.tif", "rb") as file:
+        found = plain_tiff.first_tags(file, {256, 33550, 42113, 50844})
+    assert found == {256: [6], 33550: [1.5, 2.5, 0], 42113: b"-9999\0"}
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
