@@ -7,6 +7,7 @@ import click
 from srdata.base.wording import few
 from srdata.cli import networks, options
 from srdata.cli.printing import print_json, progress_bar
+from srdata.pixels.units import Units
 
 
 def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
@@ -29,13 +30,16 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     multiple=True,
     callback=_only_one,
     metavar="FILE.py:NET",
-    help="Your own network; --weights are loaded into it.",
+    help="Your own network; --weights are loaded into it. Or bicubic, for no network.",
 )
 @click.option(
     "--output-path", "-o", metavar="PATH", required=True, help="An image file, or a folder."
 )
 @click.option(
-    "--format", metavar="NAME", help="For a folder: png, jpg, tif, webp or bmp.  [default: png]"
+    "--format",
+    metavar="NAME",
+    help="For a folder: png, jpg, tif, webp, bmp, npy, nii or nii.gz.  "
+    "[default: png, or the input's own where PNG would lose something]",
 )
 @click.option("--skip-bad", is_flag=True, help="Go on without the images that cannot be read.")
 @networks.arch
@@ -53,10 +57,11 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
 @networks.running
 @options.device
 @options.white_level
+@options.measuring
 @options.max_pixels
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Enlarge photographs with a trained network, or at scale 1 restore them."""
+    """Enlarge images with a trained network, or at scale 1 restore them."""
     from srdata.models.upscale import upscale  # It imports torch, which --help can do without.
 
     with progress_bar("image") as progress:
@@ -67,5 +72,7 @@ def command(as_json: bool, **flags: Any) -> None:
         return
     done = f"Enlarged x{result.scale}." if result.scale > 1 else "Restored at the same size."
     click.echo(f"{done} Wrote {few(result.outputs + result.comparisons)}.")
+    if result.range:
+        click.echo(f"The range was {Units(result.range)}. The result is in the input's units.")
     if result.scale == 1 and result.comparisons:
         click.echo("A comparison has the input on the left.")

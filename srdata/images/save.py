@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from srdata.base.extras import import_extra
-from srdata.images.source import IMAGE_SUFFIXES
+from srdata.images.source import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from srdata.pixels.levels import Array
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
@@ -16,7 +16,7 @@ _DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)
 
 
 def stem_of(name: str) -> str:
-    return IMAGE_SUFFIXES.sub("", name)
+    return (ARRAY_SUFFIXES if ARRAY_SUFFIXES.search(name) else IMAGE_SUFFIXES).sub("", name)
 
 
 def safe_stems(stems: Iterable[str]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The files that ``upscale`` writes: their names, their formats and what they may replace."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from srdata.base.staging import (
 from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.images.marks import blank_mark, is_our_result, seal
+from srdata.images.names import split_name
 from srdata.images.picture import Picture
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
@@ -30,40 +32,81 @@ _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
     ".tiff": ("TIFF", {}),
     ".webp": ("WEBP", {"lossless": True}),
     ".bmp": ("BMP", {}),
+    ".npy": ("NPY", {}),
+    ".nii": ("NIFTI", {}),
+    ".nii.gz": ("NIFTI", {}),
 }
+#: These hold any type, and any number of bands and frames.
+ARRAY_KINDS = ("TIFF", "NPY", "NIFTI")
 _MAX_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
 # BMP and TIFF count bytes in 32 bits, and a pixel takes up to three and four.
 _MAX_AREAS = {"BMP": 1_400_000_000, "TIFF": 1_000_000_000}
 _MAX_AREA = 4_000_000_000
 
 
-def plan_outputs(
-    sources: list[Source], images: str, output_path: str, format: str | None
-) -> list[Path]:
-    output, suffix = Path(output_path).expanduser(), _suffix_of(format)
-    single = len(sources) == 1 and sources[0].member is None and not os.path.isdir(images)
-    if single and output.suffix and not output.is_dir() and not output_path.endswith(("/", os.sep)):
-        if output.suffix.lower() not in _FORMATS:
-            raise OptionError(f"{output.name} must end in one of {', '.join(_FORMATS)}.")
-        if format and _FORMATS[output.suffix.lower()] != _FORMATS[suffix]:
-            raise OptionError(f"{output.name} is not a name for --format {format}. Leave that out.")
-        return [output]
-    if output.suffix.lower() in _FORMATS and not output.is_dir():
-        raise OptionError(f"{images} is not a single image, so the output must be a folder.")
-    stems = safe_stems(stem_of(source.name) for source in sources)
-    return [output / f"{stem}{suffix}" for stem in stems]
+@dataclass(frozen=True)
+class Destination:
+    """One file, or a folder. ``suffix`` is the one that was asked for, if any was."""
+
+    path: Path
+    is_file: bool
+    suffix: str | None
+
+    @classmethod
+    def of(
+        cls, sources: list[Source], images: str, output_path: str, format: str | None
+    ) -> "Destination":
+        output, asked = Path(output_path).expanduser(), _suffix_for(format)
+        suffix, is_folder = suffix_of(output), output.is_dir()
+        single = len(sources) == 1 and sources[0].member is None and not os.path.isdir(images)
+        if single and suffix and not is_folder and not output_path.endswith(("/", os.sep)):
+            if suffix not in _FORMATS:
+                raise OptionError(f"{output.name} must end in one of {', '.join(_FORMATS)}.")
+            if asked and _FORMATS[suffix] != _FORMATS[asked]:
+                raise OptionError(
+                    f"{output.name} is not a name for --format {format}. Leave that out."
+                )
+            return cls(output, True, suffix)
+        if suffix in _FORMATS and not is_folder:
+            raise OptionError(f"{images} is not a single image, so the output must be a folder.")
+        return cls(output, False, asked)
+
+    def paths(self, sources: list[Source], defaults: list[str]) -> list[Path]:
+        """``defaults`` has the suffix that each source takes if none was asked for."""
+        if self.is_file:
+            return [self.path]
+        stems = safe_stems(stem_of(source.name) for source in sources)
+        pairs = zip(stems, defaults, strict=True)
+        return [self.path / f"{stem}{self.suffix or default}" for stem, default in pairs]
 
 
-def _suffix_of(format: str | None) -> str:
+def suffix_of(path: Path) -> str:
+    return split_name(path.name)[1].lower()
+
+
+def kind_for(path: Path) -> str:
+    return _FORMATS[suffix_of(path)][0]
+
+
+def comparison_for(path: Path) -> Path:
+    """Two slices side by side have no place in a scanner, so they are not written as NIfTI."""
+    stem, suffix = split_name(path.name)
+    return path.with_name(f"{stem}_compare{'.tif' if kind_for(path) == 'NIFTI' else suffix}")
+
+
+def _suffix_for(format: str | None) -> str | None:
     if format is None:
-        return ".png"
+        return None
     name = str(format).lower().removeprefix(".")
     return "." + one_of("--format", name, [suffix[1:] for suffix in _FORMATS])
 
 
-def require_holdable(path: Path, width: int, height: int) -> None:
-    """Refuse a result that is too large for its format, or for any."""
-    kind, size = _FORMATS[path.suffix.lower()][0], f"{path} would be {width:,}x{height:,} pixels"
+def require_holdable(path: Path, width: int, height: int, measured: bool) -> None:
+    """Refuse a result that is too large for its format, or for any.
+
+    ``measured`` data is written as BigTIFF where it needs to be.
+    """
+    kind, size = kind_for(path), f"{path} would be {width:,}x{height:,} pixels"
     if width * height > _MAX_AREA:
         raise SRDataError(
             f"{size}, over the limit of {_MAX_AREA:,} in all. "
@@ -73,6 +116,8 @@ def require_holdable(path: Path, width: int, height: int) -> None:
         raise SRDataError(
             f"{size}, and {kind} holds at most {_MAX_SIDES[kind]:,} a side. Use .png."
         )
+    if measured and kind in ARRAY_KINDS:
+        return
     if kind in _MAX_AREAS and width * height > _MAX_AREAS[kind]:
         raise SRDataError(
             f"{size}, and the limit for {kind} is {_MAX_AREAS[kind]:,} in all. Use .png."
@@ -97,7 +142,7 @@ def require_replaceable(outputs: list[Path], sources: list[Source], force: bool)
 
 
 def save_result(path: Path, picture: Picture) -> None:
-    kind, options = _FORMATS[path.suffix.lower()]
+    kind, options = _FORMATS[suffix_of(path)]
     pixels = np.atleast_3d(picture.pixels)
     if picture.alpha is not None:
         if kind in ("JPEG", "BMP"):

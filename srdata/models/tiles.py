@@ -1,9 +1,12 @@
 """Running a network over a picture in overlapping tiles."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from srdata.errors import SRDataError
 from srdata.images.picture import Picture
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
@@ -21,7 +24,7 @@ def enlarge(picture: Picture, model: Enlarger) -> Picture:
     out = np.empty((height * scale, width * scale, *pixels.shape[2:]), pixels.dtype)
     source, target = (np.moveaxis(np.atleast_3d(image), 2, 0) for image in (pixels, out))
     side = model.running.tile or max(height, width)
-    for piece in tiles(height, width, side, _margin(model, alpha is not None)):
+    for piece in tiles(height, width, side, margin_of(model, alpha is not None)):
         window = source[piece.window] * (255 / white_of(pixels.dtype))
         if alpha is not None:
             _bleed(window, alpha[piece.window[1:]] > 0)
@@ -37,7 +40,16 @@ def with_tiles(model: Enlarger, tile: int | None, overlap: int | None) -> Enlarg
     return replace(model, running=replace(model.running, tile=tile, tile_overlap=overlap))
 
 
-def _margin(model: Enlarger, has_alpha: bool) -> int:
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say on which source a network failed."""
+    try:
+        yield
+    except SRDataError as error:
+        raise SRDataError(f"{source}: {error}") from error
+
+
+def margin_of(model: Enlarger, has_alpha: bool) -> int:
     """Never less than is known to be needed, and no more unless the network's reach is unknown."""
     needed = model.halo + 2 + _BLEED * has_alpha  # Bicubic reaches two pixels.
     if model.halo and model.running.tile_overlap is None:

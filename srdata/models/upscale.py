@@ -1,8 +1,8 @@
-"""``upscale``: from its arguments to enlarged photographs."""
+"""``upscale``: from its arguments to enlarged images."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -13,14 +13,21 @@ from srdata.base.parallel import Progress
 from srdata.base.wording import few
 from srdata.errors import OptionError
 from srdata.images.decode import MAX_PIXELS, Decoder
+from srdata.images.measuring import Measuring, MeasuringOptions, RangeLike
 from srdata.models.choice import ModelChoice
 from srdata.models.tiles import with_tiles
 from srdata.models.upscale_arrays import enlarge_array
-from srdata.models.upscale_files import Work, plan_jobs
-from srdata.pixels.enlarger import Running
+from srdata.models.upscale_files import Work
+from srdata.models.upscale_jobs import Planner
+from srdata.models.upscale_values import Method
+from srdata.pixels.axes import is_tensor
+from srdata.pixels.enlarger import Enlarger, Running
 from srdata.pixels.levels import Array
+from srdata.pixels.units import Limits
+from srdata.recipes.rereading import decoder_like
 
 _MAX_SCALE = 100
+_BICUBIC = "bicubic"
 _Pixels = TypeVar("_Pixels", Array, torch.Tensor)
 
 
@@ -29,7 +36,8 @@ class Upscaled:
     """The files written: an enlarged image for each source, and any comparisons.
 
     ``note`` says what the weights were taken to be, if they do not record it. ``skipped`` maps the
-    name of each source that ``skip_bad`` left out to the cause.
+    name of each source that ``skip_bad`` left out to the cause. ``range`` is the one that was
+    given, recorded or found, if there was any.
     """
 
     scale: int
@@ -37,6 +45,7 @@ class Upscaled:
     comparisons: list[str]
     note: str | None = None
     skipped: dict[str, str] = field(default_factory=dict)
+    range: tuple[Limits, ...] | None = None
 
 
 @overload
@@ -62,6 +71,11 @@ def upscale(  # type: ignore[misc]
     half: bool = False,
     device: str = "auto",
     white_level: float | None = None,
+    range: RangeLike | None = None,
+    bands: int | str | Sequence[int] | None = None,
+    nodata: float | None = None,
+    all_frames: bool = False,
+    axes: str | None = None,
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
 ) -> Upscaled | Array | torch.Tensor:
@@ -76,27 +90,61 @@ def upscale(  # type: ignore[misc]
     pixels on each side; 0 is the whole image. ``pad_to`` pads them to a multiple of that.
     ``self_ensemble`` averages over eight flips and turns, and ``half`` computes in 16 bits.
 
+    Measurements come back with their type, bands, units, holes and place on the map. ``range``,
+    ``bands``, ``nodata``, ``all_frames`` and ``axes`` are as for ``prepare``, and by default they
+    and ``white_level`` are the checkpoint's. Bands that the network does not take are enlarged by
+    bicubic. ``model="bicubic"`` does that to all, and needs no range.
+
     ``compare`` also writes NAME_compare, with bicubic on the left and the network on the right.
     At scale 1 the size is kept, as for denoising, and the left is the input itself.
     ``skip_bad`` goes on past images that cannot be read.
     Without ``force``, only earlier results that are unchanged and not write-protected are replaced.
     """
     _require_destination(images, output_path, format is not None or compare)
-    if weights is None and model is None:
-        raise OptionError("upscale needs a network. Give --weights, --model or both.")
     running = Running(pad_to, self_ensemble=self_ensemble, half=half)
-    decoder = Decoder(white_level, max_pixels)
-    choice = ModelChoice(model, weights, device, arch, running)
-    scale = _choose_scale(scale, choice.scales, weights or choice.name)
-    network = with_tiles(choice.at(scale), tile, tile_overlap)
+    options = MeasuringOptions(
+        range=range, bands=bands, nodata=nodata, all_frames=all_frames, axes=axes
+    )
+    Decoder(white_level, max_pixels, Measuring.of(options))  # Checks these before weights are read.
+    network, choice = _choose_network(model, weights, device, arch, running, scale)
+    recipe = choice.recipe if choice else None
+    if recipe and is_tensor(images):  # A tensor's axes are torch's, whatever the files' were.
+        recipe = replace(recipe, axes=None)
+    for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
+    decoder = decoder_like(recipe, white_level, max_pixels, options, "bands" if for_bands else None)
+    method = Method(with_tiles(network, tile, tile_overlap), decoder, choice is None, for_bands)
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
-        large: Array | torch.Tensor = enlarge_array(images, network, white_level)
+        large: Array | torch.Tensor = enlarge_array(images, method, white_level)
         return large
-    jobs = plan_jobs(os.fspath(images), os.fspath(output_path), format, compare, force)
-    work = Work(os.fspath(images), network, decoder, skip_bad)
+    planner = Planner(os.fspath(images), method)
+    jobs = planner.jobs(os.fspath(output_path), format, compare, force)
+    work = Work(os.fspath(images), method, skip_bad, planner.bad)
     done = work.do(jobs, progress)
     outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
-    return Upscaled(network.scale, outputs, sides, choice.note, work.skipped)
+    note, used = choice.note if choice else None, work.method.decoder.measuring.range
+    return Upscaled(network.scale, outputs, sides, note, work.skipped, used)
+
+
+def _choose_network(
+    model: Callable[[Any], Any] | str | None,
+    weights: PathLike | None,
+    device: str,
+    arch: str | None,
+    running: Running,
+    scale: int | None,
+) -> tuple[Enlarger, ModelChoice | None]:
+    """Plain bicubic involves no choice."""
+    if weights is None and model is None:
+        raise OptionError(
+            f"upscale needs a network. Give --weights, --model or both, or --model {_BICUBIC}."
+        )
+    if model != _BICUBIC:
+        choice = ModelChoice(model, weights, device, arch, running)
+        return choice.at(_choose_scale(scale, choice.scales, weights or choice.name)), choice
+    if weights is not None or arch is not None:
+        raise OptionError(f"--model {_BICUBIC} has no network. Leave out --weights and --arch.")
+    scale = _choose_scale(scale, [], _BICUBIC)
+    return Enlarger(_BICUBIC, lambda planes: planes, scale, 1, upsampled=True, halo=1), None
 
 
 def _require_destination(images: object, output_path: object, about_files: bool) -> None:

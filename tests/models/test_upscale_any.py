@@ -147,7 +147,8 @@ def test_an_array_with_alpha_gives_what_its_file_does():
     [
         ([np.linspace(-1, 1, 64).reshape(8, 8)], "from -1 to 1"),
         ([np.full((8, 8), 4000.0)], "white_level="),
-        ([np.full((8, 8), np.nan)], "from nan"),
+        ([np.ma.masked_equal(np.eye(8), 1)], "filled"),
+        ([np.ones((8, 8), complex)], "real numbers"),
         ([np.ones((8, 8), int)], "not int"),
         ([np.ones((8, 8, 8))], "not shape"),
         ([np.ones((8, 8)), "a.png"], "Leave out output_path"),
