@@ -1,0 +1,182 @@
+import os
+import sys
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+from helpers import cli, photo, put_image
+from measured_networks import bands_of, blocks, brighter, brighter_checkpoint, field, twice
+from PIL import Image
+from rasterio.transform import Affine
+
+import srdata
+from srdata import SRDataError, SRDataWarning
+
+BICUBIC = {"model": "bicubic", "scale": 2}
+PLACE = Affine(10, 0, 500_000, 0, -10, 4_000_000)
+FINER = Affine(5, 0, 500_000, 0, -5, 4_000_000)
+
+
+def save_map(path, planes, driver="GTiff", **options):
+    os.makedirs(Path(path).parent, exist_ok=True)
+    count, height, width = planes.shape
+    with rasterio.open(
+        path, "w", driver, width, height, count, "EPSG:32633", PLACE, planes.dtype, **options
+    ) as file:
+        file.write(planes)
+
+
+@pytest.fixture
+def no_tifffile(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tifffile", None)
+
+
+def test_a_checkpoint_says_how_a_geotiff_is_read():
+    planes = bands_of(5, -500, 700).astype("i2")
+    save_map("clean/a.tif", planes)
+    options = {"color": "bands", "bands": (4, 1), "range": "-1000:1000,-2000:2000"}
+    weights = brighter_checkpoint("clean", nodata=-9999, **options)
+    holed = planes.copy()
+    holed[1, :2, :2] = -9999
+    save_map("in/a.tif", holed, compress="deflate")
+    result = cli("upscale", "in", "-o", "out", "--weights", weights, "--compare")
+    assert "by bicubic: 2, 3, 5" in result.stderr and "-1000:1000,-2000:2000" in result.stdout
+    with rasterio.open("out/a.tif") as file:
+        large = file.read()
+        assert (file.crs, file.transform) == ("EPSG:32633", FINER)
+    expected = twice(planes) + np.array([400, 0, 0, 200, 0])[:, None, None]
+    np.testing.assert_allclose(large[:, 8:], expected[:, 8:], atol=0.51)
+    np.testing.assert_array_equal(large == -9999, blocks(holed == -9999))
+    left, right = np.split(tifffile.imread("out/a_compare.tif").transpose(2, 0, 1), 2, axis=2)
+    np.testing.assert_allclose(left[:, 8:], twice(planes)[:, 8:], atol=0.51)
+    np.testing.assert_array_equal(right, large, strict=True)
+
+
+def test_a_checkpoints_white_level_keeps_the_units_and_spares_8_bits():
+    deep, shallow = field(100, 3000).astype("u2"), field(20, 200).astype("u1")
+    put_image("in/deep.png", deep)
+    weights = brighter_checkpoint("in", white_level=4000)
+    put_image("in/shallow.png", shallow)
+    outputs = srdata.upscale("in", "out", weights=weights).outputs
+    for image, path, gain in zip((deep, shallow), outputs, (400, 25.5), strict=True):
+        with Image.open(path) as large:
+            np.testing.assert_allclose(large, twice(image) + gain, atol=0.51)
+        np.testing.assert_allclose(
+            srdata.upscale(image, weights=weights), twice(image) + gain, 0, 0.51
+        )
+
+
+@pytest.mark.parametrize(("dtype", "bands"), [("f4", 1), ("i2", 1), ("u1", 3), ("u2", 3)])
+def test_without_tifffile_a_geotiff_keeps_its_place_type_and_tag(dtype, bands, no_tifffile):
+    planes = np.full((bands, 9, 11), 50, dtype)
+    planes[-1, 2:5, 3] = 7
+    colours = {"photometric": "rgb"} if bands == 3 else {}
+    save_map("in/a.tif", planes, nodata=7, compress="lzw", **colours)
+    srdata.upscale("in", "out", range=(0, 100), bands=range(1, bands + 1), **brighter())
+    with rasterio.open("out/a.tif") as file:
+        assert (file.crs, file.transform) == ("EPSG:32633", FINER)
+        assert file.nodata == 7
+        expected = blocks(np.where(planes == 7, 7, 60).astype(dtype))
+        np.testing.assert_allclose(file.read(), expected, atol=1e-4, strict=True)
+
+
+def test_what_pillow_cannot_read_names_the_extra(no_tifffile):
+    save_map("a.tif", bands_of(5, 0, 1).astype("f4"))
+    with pytest.raises(SRDataError, match="`formats` extra"):
+        srdata.upscale("a.tif", "b.tif", **BICUBIC)
+
+
+def test_a_palette_is_enlarged_as_colours_and_keeps_its_place():
+    save_map("a.tif", (field(-1, 1)[None] > 0).astype("u1"), photometric="palette")
+    with rasterio.open("a.tif", "r+") as file:
+        file.write_colormap(1, {0: (200, 50, 50), 1: (50, 50, 200)})
+    srdata.upscale("a.tif", "b.tif", **BICUBIC)
+    with rasterio.open("b.tif") as file:
+        assert file.transform == FINER
+        np.testing.assert_allclose(
+            file.read(1), twice(np.where(field(-1, 1) > 0, 50, 200)), 0, 0.51
+        )
+
+
+def test_each_file_comes_back_whole_in_its_own_container():
+    volume, affine = bands_of(5, -300, 900).astype("i2"), np.diag([2.0, 3, 4, 1])
+    os.mkdir("in")
+    np.save("in/a.npy", volume.transpose(1, 2, 0))
+    nibabel.save(nibabel.Nifti1Image(volume.transpose(1, 2, 0), affine), "in/b.nii.gz")
+    tifffile.imwrite("in/c.tif", volume, imagej=True, metadata={"axes": "ZYX"})
+    steps = []
+    options = {"all_frames": True, "axes": "YXZ", "range": "auto", **brighter()}
+    result = srdata.upscale("in", "out", progress=lambda *step: steps.append(step), **options)
+    assert (result.outputs, result.range) == (
+        ["out/a.npy", "out/b.nii.gz", "out/c.tif"],
+        ((-300, 900),),
+    )
+    assert steps == [(done, 15) for done in range(1, 16)]
+    scan = nibabel.load("out/b.nii.gz")
+    np.testing.assert_allclose(scan.affine @ [0.5, 0.5, 1, 1], affine @ [0, 0, 1, 1])
+    assert scan.header.get_zooms() == (1, 1.5, 4)
+    pages = tifffile.imread("out/c.tif").transpose(1, 2, 0)
+    for large in (np.load("out/a.npy"), np.asarray(scan.dataobj), pages):
+        assert large.dtype == "i2"
+        np.testing.assert_allclose(large.transpose(2, 0, 1), twice(volume) + 120, atol=0.51)
+
+
+def test_without_all_frames_a_tiff_gives_its_first_page_and_says_so():
+    tifffile.imwrite("a.tif", bands_of(5, 0, 9).astype("f4"))
+    with pytest.warns(SRDataWarning, match="--all-frames"):
+        srdata.upscale("a.tif", "b.npy", **BICUBIC)
+    np.testing.assert_allclose(np.load("b.npy").squeeze(), twice(field(0, 9)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "flags", "message"),
+    [
+        ((9, 9), "f4", "-o a.png", "1 band of float32"),
+        ((9, 9, 3), "u2", "-o out --format png", "3 bands of uint16"),
+        ((9, 9, 4), "u1", "-o a.png --axes YXC", "4 bands other than"),
+        ((2, 9, 9), "u1", "-o a.png --axes ZYX --all-frames", "2 frames"),
+        ((9, 9), "u1", "-o a.jpg --nodata 0", "a no-data value"),
+        ((9, 9), "u1", "-o a.nii.gz", "no NIfTI header"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_result_is_refused(shape, dtype, flags, message):
+    np.save("a.npy", np.ones(shape, dtype))
+    error = cli("upscale", "a.npy", "--model", "bicubic", "--scale", 2, *flags.split()).stderr
+    assert message in error and "Write .npy instead" in error
+    assert os.listdir() == ["a.npy"]
+
+
+def test_what_is_lost_is_said():
+    planes = photo(32, 32).transpose(2, 0, 1)
+    save_map("in/map.tif", planes, nodata=0)
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("in/map.tif", "r+") as file:
+        file.write_mask(planes[0] > 100)
+    for name in ("aux", "counted", "world"):
+        put_image(f"in/{name}.png", photo(9, 9))
+    Path("in/world.pgw").write_text("1\n0\n0\n-1\n0\n0\n")
+    Path("in/aux.png.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
+    Path("in/counted.png.aux.xml").write_text("<PAMDataset><Histograms/></PAMDataset>")
+    save_map("in/wavelet.jp2", planes, "JP2OpenJPEG", reversible="yes", quality=100)
+    Path("in/wavelet.jp2.aux.xml").unlink(missing_ok=True)
+    with pytest.warns(SRDataWarning) as caught:
+        srdata.upscale("in", "out", format="png", **BICUBIC)
+    starts = (
+        "aux.png: has an .aux.xml",
+        "map.tif: loses its place on the map and its no-data tag",
+        "map.tif: has a mask",
+        "wavelet.jp2: is a JPEG 2000",
+        "world.png: has a world file",
+    )
+    for warning, start in zip(caught, starts, strict=True):
+        assert str(warning.message).startswith(start)
+
+
+def test_colours_hidden_in_an_orthophoto_leave_no_fringe():
+    planes = np.pad(np.full((4, 9, 9), 255, "u1"), ((0, 0), (5, 5), (5, 5)))
+    save_map("a.tif", planes, photometric="rgb", alpha="yes")
+    srdata.upscale("a.tif", "b.tif", **brighter(3))
+    with rasterio.open("b.tif") as file:
+        np.testing.assert_array_equal(file.read(), blocks(planes))
