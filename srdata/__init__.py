@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from srdata.building.merge import merge
     from srdata.building.prepare import prepare
     from srdata.degradations.degradation import Degradation
+    from srdata.enlarging.upscale import upscale
     from srdata.inspection.audit import audit
     from srdata.inspection.info import info
     from srdata.inspection.preview import preview
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from srdata.loading.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
     from srdata.loading.loader import PatchLoader
     from srdata.loading.preflight import check
-    from srdata.models.upscale import upscale
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resample import imresize
@@ -87,7 +87,7 @@ _HOMES = {
     "rgb_to_y": "pixels.color",
     "ssim": "pixels.metrics",
     "train": "training.run",
-    "upscale": "models.upscale",
+    "upscale": "enlarging.upscale",
     "verify": "inspection.verify",
 }
 

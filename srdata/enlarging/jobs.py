@@ -4,15 +4,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from srdata.base.notices import warn
+from srdata.enlarging.forms import Form
+from srdata.enlarging.results import (
+    Destination,
+    comparison_for,
+    require_holdable,
+    require_replaceable,
+)
+from srdata.enlarging.scenes import open_scene
+from srdata.enlarging.values import Method
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, blame
 from srdata.images.find import find_sources
 from srdata.images.limits import with_range
 from srdata.images.source import Source
-from srdata.models.results import Destination, comparison_for, require_holdable, require_replaceable
-from srdata.models.upscale_forms import Form
-from srdata.models.upscale_scenes import open_scene
-from srdata.models.upscale_values import Method
 
 
 @dataclass(frozen=True)

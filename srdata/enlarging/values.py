@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.base.wording import count, few
+from srdata.enlarging.tiles import margin_of
 from srdata.images.decode import Decoder
 from srdata.images.raster import CHANNELS, Raster, Unreadable
 from srdata.images.scaling import choose_scaling
 from srdata.images.stacks.storable import Storable
 from srdata.images.strays import stray_notes
 from srdata.images.values import Values, is_missing, marks_in
-from srdata.models.tiles import margin_of
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.holes import fill, repeated

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from srdata.base.staging import replacing
+from srdata.enlarging.results import ARRAY_KINDS, kind_for, save_result, suffix_of
+from srdata.enlarging.scenes import Scene
+from srdata.enlarging.tiles import naming
+from srdata.enlarging.values import Method
 from srdata.images.decode import blame
 from srdata.images.picture import SEVERAL_FRAMES, Picture
 from srdata.images.raster import Raster, upright
 from srdata.images.stacks.opening import write_plain
-from srdata.models.results import ARRAY_KINDS, kind_for, save_result, suffix_of
-from srdata.models.tiles import naming
-from srdata.models.upscale_scenes import Scene
-from srdata.models.upscale_values import Method
 
 
 def write_scene(

@@ -8,17 +8,17 @@ import numpy as np
 from srdata.base.notices import warn
 from srdata.base.parallel import Progress
 from srdata.base.wording import bullets, count, few
+from srdata.enlarging.jobs import Job, with_found_range
+from srdata.enlarging.losses import losses
+from srdata.enlarging.measured import write_scene
+from srdata.enlarging.results import save_result
+from srdata.enlarging.scenes import open_scene
+from srdata.enlarging.tiles import enlarge, naming
+from srdata.enlarging.values import Method
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, blame
 from srdata.images.picture import Picture
 from srdata.images.reporting import Notes
-from srdata.models.results import save_result
-from srdata.models.tiles import enlarge, naming
-from srdata.models.upscale_jobs import Job, with_found_range
-from srdata.models.upscale_losses import losses
-from srdata.models.upscale_measured import write_scene
-from srdata.models.upscale_scenes import open_scene
-from srdata.models.upscale_values import Method
 from srdata.pixels.levels import Array
 from srdata.pixels.resample import imresize
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
+from srdata.enlarging.losses import is_placed_jpeg_2000
 from srdata.errors import MissingExtraError
 from srdata.images.decode import VALUES_A_PIXEL, Decoder, blame
 from srdata.images.libraries import strict_and_quiet
@@ -18,7 +19,6 @@ from srdata.images.stacks.opening import kind_of, open_stack, write_plain
 from srdata.images.stacks.stack import Asked, Stack
 from srdata.images.tiff_pages import NODATA_TAG
 from srdata.images.volumes import open_frame
-from srdata.models.upscale_losses import is_placed_jpeg_2000
 
 _TAGS = {*GEO_TAGS, NODATA_TAG, tiff.PHOTOMETRIC, tiff.DESCRIPTION, tiff.ORIENTATION}
 _TAGS |= {tiff.BITS, tiff.SAMPLES, tiff.EXTRA_SAMPLES, tiff.SAMPLE_FORMAT}

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from srdata.base.wording import count
+from srdata.enlarging.results import ARRAY_KINDS, kind_for, suffix_of
+from srdata.enlarging.scenes import Scene
 from srdata.errors import OptionError
 from srdata.images.raster import CHANNELS, Raster, upright_size
 from srdata.images.values import marks_in
-from srdata.models.results import ARRAY_KINDS, kind_for, suffix_of
-from srdata.models.upscale_scenes import Scene
 
 
 @dataclass(frozen=True)

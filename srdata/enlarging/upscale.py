@@ -11,15 +11,15 @@ import torch
 from srdata.base.options import PathLike, whole_number
 from srdata.base.parallel import Progress
 from srdata.base.wording import few
+from srdata.enlarging.arrays import enlarge_array
+from srdata.enlarging.files import Work
+from srdata.enlarging.jobs import Planner
+from srdata.enlarging.tiles import with_tiles
+from srdata.enlarging.values import Method
 from srdata.errors import OptionError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.measuring import Measuring, MeasuringOptions, RangeLike
 from srdata.models.choice import ModelChoice
-from srdata.models.tiles import with_tiles
-from srdata.models.upscale_arrays import enlarge_array
-from srdata.models.upscale_files import Work
-from srdata.models.upscale_jobs import Planner
-from srdata.models.upscale_values import Method
 from srdata.pixels.axes import is_tensor
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.pixels.levels import Array

@@ -1,0 +1,1 @@
+"""``upscale``: enlarging files, arrays and tensors with a network."""
