@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.marks import blank_mark, is_our_result, seal
 from srdata.images.names import split_name
+from srdata.images.raster import Raster
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
 from srdata.images.stacks.opening import write_plain
+from srdata.images.stacks.storable import Storable
 from srdata.images.values import marks_in
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
@@ -65,7 +68,9 @@ class Saver:
                 save_image(file, np.moveaxis(pixels, 0, 2), compress_level=3, **blank_mark("PNG"))
                 seal(file, "PNG")
             else:
-                write_plain(file, path.suffix, np.moveaxis(pixels, 0, 2), nodata)
+                model: Literal["rgb", "grey"] = "rgb" if len(pixels) == 3 else "grey"
+                raster = Raster(np.moveaxis(pixels, 0, 2), model, nodata=nodata, has_alpha=False)
+                write_plain(file, path.suffix, raster)
 
 
 def _suffix_for(name: str, planes: Array, nodata: float | None) -> str:
@@ -87,15 +92,7 @@ def _as_its_source(planes: Array, case: Measured, decoder: Decoder) -> tuple[Arr
     marks = marks_in(dtype, decoder.measuring.nodata, raster.nodata if raster else None)
     if dtype.kind == "b" or (dtype.kind != "f" and case.spoilt is not None and not marks):
         dtype = np.dtype(np.float32)
-    if dtype.kind != "f":
-        limits = np.iinfo(dtype.name)
-        values = np.floor(values + 0.5).clip(limits.min, limits.max)
-    samples = values.astype(dtype)
-    for mark in marks:  # A result must not pass for a hole.
-        if dtype.kind == "f":
-            samples[samples == mark] = np.nextafter(mark, dtype.type(np.inf))
-        else:
-            samples[samples == mark] = int(mark) + (1 if mark < limits.max else -1)
+    samples = Storable.of(dtype).nearest(values.astype(np.float64), [float(m) for m in marks])
     if case.spoilt is not None:
         samples[:, case.spoilt] = marks[0] if marks else np.nan
     return samples, float(marks[0]) if marks else None
