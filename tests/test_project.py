@@ -43,7 +43,7 @@ def test_the_examples_run(page, no_gpu):
         if language == "yaml":
             Path("chain.yaml").write_text(text)
             srdata.Degradation.load("chain.yaml")
-        for line in text.splitlines() if language == "sh" else ():
+        for line in filter(None, text.splitlines()) if language == "sh" else ():
             program, *arguments = shlex.split(re.sub(r"--minutes \S+", "--epochs 1", line), True)
             result = cli(*arguments)
             assert (program, result.exit_code) == ("srdata", 0), result.output
