@@ -2,7 +2,16 @@
 
 
 class SRDataError(Exception):
-    """Bad data or a bad request. The message names the thing, the cause and the way out."""
+    """Bad data or a bad request. The message names the thing, the cause and the way out.
+
+    Examples:
+        >>> import srdata
+        >>> try:
+        ...     srdata.prepare(scale=0)
+        ... except srdata.SRDataError as error:
+        ...     print(error)
+        --scale must be a whole number of at least 1, not 0.
+    """
 
 
 class OptionError(SRDataError, ValueError):
@@ -18,4 +27,15 @@ class BusyError(SRDataError):
 
 
 class SRDataWarning(UserWarning):
-    """The work went on, but its result may not be what was meant."""
+    """The work went on, but its result may not be what was meant.
+
+    Examples:
+        To stop at the first such doubt, turn the warning into an error:
+
+        >>> import srdata, warnings
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", srdata.SRDataWarning)
+        ...     srdata.prepare(eval=True, stride=5)
+        Traceback (most recent call last):
+        srdata.errors.SRDataWarning: --eval keeps whole images as they are, so --stride did nothing.
+    """

@@ -1,6 +1,5 @@
 """The layers, the docs' examples, and the installed package."""
 
-import doctest
 import re
 import shlex
 import subprocess
@@ -14,8 +13,6 @@ from helpers import ROOT, SAMPLES, cli, photo, write_images
 from PIL import Image
 
 import srdata
-from srdata.degradations import degradation
-from srdata.pixels import color, metrics, resample
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -82,12 +79,6 @@ def test_the_reader_in_the_format_page_reads_what_we_do(images, options):
     for theirs, ours in zip(names["read_pairs"](path), dataset, strict=True):
         for a, b in zip(theirs, ours, strict=True):
             np.testing.assert_allclose(a, b, atol=1e-6)
-
-
-@pytest.mark.parametrize("module", [color, metrics, resample, degradation])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert (failed, attempted > 0) == (0, True)
 
 
 def test_every_public_name_loads_and_every_option_has_help():

@@ -49,10 +49,29 @@ def export(
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
 ) -> Exported:
-    """Write ``h5_file`` as "classic" or "caffe" HDF5, or as "images": HR and LR folders of PNGs.
+    """Write a file's pairs in a form that another tool reads.
 
-    From a compact file the images are whole planes, since such trainers cut their own patches.
-    A live chain is drawn once, from ``seed`` or else from the seed that the file was built with.
+    Args:
+        h5_file: The file of pairs.
+        output_path: The file to write, or for "images" a folder.
+        to: "classic" or "caffe" for HDF5 arrays of patches, or "images" for HR and LR folders of
+            PNGs. From a compact file the images are whole, since trainers that read folders cut
+            their own patches.
+        seed: Decides the one draw of a live chain. By default, the seed that the file was built
+            with.
+        force: Replace an output that is not a dataset, or is write-protected.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+        progress: Called as ``progress(done, total)``, in pairs.
+
+    Returns:
+        The path that was written, with its number of pairs and its size.
+
+    Examples:
+        >>> import srdata
+        >>> test = srdata.prepare(scale=3, preset="edsr", eval=True)
+        >>> srdata.export(test.path, "pictures", to="images").pairs
+        2
     """
     one_of("--to", to, TARGETS)
     reader, output = open_reader(h5_file, keys, value_range), Path(output_path).expanduser()

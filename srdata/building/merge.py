@@ -17,7 +17,23 @@ from srdata.store.opening import open_reader
 def merge(
     shards: Paths, output_path: PathLike, *, force: bool = False, progress: Progress | None = None
 ) -> Info:
-    """Join ``shards``, given in any order, into the file that one machine would have built."""
+    """Join the shards of a build into the file that one machine would have built.
+
+    Args:
+        shards: The paths of all the shards, in any order.
+        output_path: The file to write.
+        force: Replace an output that is not a dataset, or is write-protected.
+        progress: Called as ``progress(done, total)``, in images.
+
+    Returns:
+        The facts of the joined file, as ``info`` gives them.
+
+    Examples:
+        >>> import srdata
+        >>> shards = [srdata.prepare(shard=(part, 2)).path for part in range(2)]
+        >>> srdata.merge(shards, "joined.h5").content_id == srdata.prepare().content_id
+        True
+    """
     paths, output = as_paths(shards, "The shards"), Path(output_path).expanduser()
     readers = in_shard_order([open_reader(path) for path in paths])
     parts = [reader.planes for reader in readers if reader.planes is not None]  # All shards do.

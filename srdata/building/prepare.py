@@ -85,11 +85,65 @@ def prepare(
     progress: Progress | None = None,
     **options: Unpack[RecipeOptions],
 ) -> Prepared:
-    """Build a file of LR/HR pairs from ``images_dir``, or from the bundled samples.
+    """Turn images into an HDF5 file of low-resolution (LR) and high-resolution (HR) pairs.
 
-    Each flag of ``srdata prepare`` is a keyword here, such as ``with_aug=True``. ``executor`` runs
-    the work in place of local threads; its workers must see the same paths. ``progress`` is told
-    (done, total). An existing file is replaced only once the new one is complete.
+    An existing file is replaced only once the new one is complete.
+
+    Args:
+        images_dir: A folder, zip, image, text list or downloaded set's name, or a list of them. By
+            default, the bundled photographs.
+        output_path: The file to write. By default it is named after the folder, preset and scale.
+        scale: How many times larger HR is than LR. The "vdsr" preset takes several.
+        preset: The paper whose patches to cut: "srcnn", "fsrcnn", "espcn", "vdsr", "edsr" or
+            "realesrgan".
+        lr_dir: LR images that you already have, matched to the HR images by name.
+        include: Use only the images that match these patterns, such as "*_HR.png".
+        exclude: Leave out the images that match these patterns.
+        layout: "compact", the default, or "classic", which stores every patch for a plain reader.
+        skip_bad: Go on without the files that cannot be used, and record them.
+        max_pixels: Refuse an image with more pixels than this.
+        force: Replace an output that is not a dataset, or is write-protected.
+        dry_run: Report the pairs and the size from the images' headers, and write nothing.
+        resume: Go on from an interrupted build.
+        shard: Build only part I of N, given as "I/N" or (I, N) and counting from 0.
+        jobs: The number of threads. By default, one for each usable core.
+        scheduler: The address of a Dask cluster to build on.
+        executor: Runs the work in place of local threads. Its workers must see the same paths.
+        progress: Called as ``progress(done, total)``, in images.
+
+    Keyword Args:
+        eval: Keep whole images, for testing.
+        with_aug: Add copies at 0.9, 0.8, 0.7 and 0.6 of the size, and turn each in four ways.
+        aug_factors: Other sizes, such as [1, 0.5].
+        aug_rotations: Other turns, such as [0, 180].
+        aug_flip: Add the mirror image of each pair.
+        patch_size: The side of a patch in input pixels, in place of the preset's.
+        stride: The distance between patches in input pixels, in place of the preset's.
+        color: "y" for brightness alone, "rgb", or "bands" to keep every band as it is.
+        label_border: HR pixels to cut from each side of a label, for a network without padding.
+        min_std: Drop pairs whose HR patch has a smaller standard deviation, in 8-bit levels.
+        dtype: How pixels are stored: "uint8", "uint16" or "float32".
+        degrade: A chain that makes each input afresh: a built-in name, a path or a ``Degradation``.
+        blur: The sigma of a Gaussian blur in HR pixels, or (low, high) to draw one for each image.
+        noise: The sigma of Gaussian noise in 8-bit levels, or (low, high).
+        jpeg: A JPEG quality from 1 to 100, or (low, high).
+        seed: Decides what the degradations draw.
+        compat: Reproduce the classic scripts bit for bit, faults included.
+        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
+        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
+        bands: Use these bands, counting from 1.
+        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
+        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
+        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+
+    Returns:
+        The new file's path, number of pairs and shapes, and how the build went.
+
+    Examples:
+        >>> import srdata
+        >>> result = srdata.prepare(scale=3, preset="espcn", output_path="train.h5")
+        >>> result.lr_shape, result.hr_shape
+        ((1, 17, 17), (1, 51, 51))
     """
     recipe, warnings = make_recipe(preset, scale, options, paired=lr_dir is not None)
     which = None if shard is None else parse_shard(shard)

@@ -31,12 +31,16 @@ _OVERSHOOT = 0.25  # An image that was itself resized may lie this far outside [
 class Degradation:
     """A chain of steps that turn HR into LR, with their parameters drawn afresh for each sample.
 
+    It needs the ``degrade`` extra.
+
     Args:
         steps: The list that a chain's YAML file holds. ``str`` gives that file back.
 
-    >>> chain = Degradation([{"blur": {"sigma": [0.2, 3]}}, {"jpeg": {"quality": 60}}])
-    >>> chain(np.zeros((2, 3, 64, 64), np.float32), scale=4, seed=0).shape
-    (2, 3, 16, 16)
+    Examples:
+        >>> import srdata, torch
+        >>> chain = srdata.Degradation([{"blur": {"sigma": [0.2, 3]}}, {"jpeg": {"quality": 60}}])
+        >>> chain(torch.rand(2, 3, 64, 64), scale=4, seed=0).shape
+        torch.Size([2, 3, 16, 16])
     """
 
     def __init__(self, steps: Sequence[Mapping[str, Any]]) -> None:
@@ -46,9 +50,17 @@ class Degradation:
 
     @classmethod
     def load(cls, chain: "ChainLike") -> "Degradation":
-        """Return a built-in chain, or the one in a YAML file or a Real-ESRGAN options file.
+        """Return a built-in chain, or the one in a file.
 
-        The built-in chains are "realesrgan", "mild", "denoise" and "jpeg".
+        Args:
+            chain: "realesrgan", "mild", "denoise" or "jpeg", or the path of a YAML file of steps or
+                a Real-ESRGAN options file.
+
+        Examples:
+            >>> import srdata
+            >>> chain = srdata.Degradation.load("jpeg")
+            >>> srdata.Degradation(chain.to_list()) == chain
+            True
         """
         if isinstance(chain, Degradation):
             return chain
@@ -67,20 +79,54 @@ class Degradation:
                 with a jpeg step takes one or three.
             scale: How many times smaller LR is. It must divide H and W.
             seed: With an image's place in the batch, decides its draws. Change it at each step.
+
+        Examples:
+            >>> import srdata, torch
+            >>> chain, hr = srdata.Degradation.load("mild"), torch.rand(3, 64, 64)
+            >>> chain(hr, 2, seed=1).equal(chain(hr, 2, seed=1))
+            True
         """
         lr: Images = self._run(hr, as_scale(scale), seed, label=False)
         return lr
 
     def label(self, hr: Images, seed: int = 0) -> Images:
-        """Return what to train against: ``hr`` itself, unless the chain begins with ``sharpen``."""
+        """Return what to train against: ``hr`` itself, unless the chain begins with ``sharpen``.
+
+        Args:
+            hr: The images that the chain is called on.
+            seed: The seed of that call.
+
+        Examples:
+            >>> import srdata, torch
+            >>> hr = torch.rand(3, 64, 64)
+            >>> srdata.Degradation([{"sharpen": {}}]).label(hr).equal(hr)
+            False
+        """
         return self._run(hr, 1, seed, label=True) if self._steps[0].name == "sharpen" else hr
 
     def draws(self, seed: int = 0, index: int = 0) -> list[dict[str, dict[str, Any]]]:
-        """Return the steps that a call with ``seed`` runs on image ``index``, with their values."""
+        """Return the steps that a call runs on one image, with the values that they drew.
+
+        Args:
+            seed: The seed of the call.
+            index: The image's place in the batch.
+
+        Examples:
+            >>> import srdata
+            >>> steps = srdata.Degradation([{"noise": {"sigma": [5, 10]}}]).draws(seed=0)
+            >>> 5 <= steps[0]["noise"]["sigma"] <= 10
+            True
+        """
         return [step.plain() for step in self._draw(seed, whole_number("index", index, 0))]
 
     def to_list(self) -> list[dict[str, Any]]:
-        """Return the steps as plain lists and dicts, which the constructor takes."""
+        """Return the steps as plain lists and dicts, which the constructor takes.
+
+        Examples:
+            >>> import srdata
+            >>> srdata.Degradation([{"jpeg": {"quality": 60}}]).to_list()
+            [{'jpeg': {'quality': 60}}]
+        """
         return [step.plain() for step in self._steps]
 
     def __str__(self) -> str:

@@ -79,26 +79,52 @@ def upscale(  # type: ignore[misc]
     max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
 ) -> Upscaled | Array | torch.Tensor:
-    """Enlarge an image into a file, or a folder of them into a folder of ``format``, such as "jpg".
+    """Enlarge an image, a folder of images, an array or a tensor with a network.
 
-    An array (H, W[, C]) or a tensor ([N,] C, H, W) takes no ``output_path``. It is returned
-    enlarged, with its axes, type, range and device. Floats run to 1, 255 or ``white_level``.
+    Measurements come back with their type, bands, units, holes and place on the map. They are read
+    as the checkpoint's training data was, unless ``white_level``, ``range``, ``bands``, ``nodata``,
+    ``all_frames`` or ``axes`` say otherwise. Bands that the network does not take are enlarged by
+    bicubic.
 
-    The network is in ``weights``, and ``arch`` names it where the shapes do not show it. Or it is
-    ``model``: a callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
-    ``tile`` is the side of the input pieces that the network sees, with ``tile_overlap`` more
-    pixels on each side; 0 is the whole image. ``pad_to`` pads them to a multiple of that.
-    ``self_ensemble`` averages over eight flips and turns, and ``half`` computes in 16 bits.
+    Args:
+        images: A file or a folder. Or an array (H, W[, C]) or a tensor ([N,] C, H, W), whose floats
+            run to 1, 255 or ``white_level``.
+        output_path: The file or folder to write. An array or a tensor takes none.
+        weights: A checkpoint from ``train``, or published weights.
+        model: A callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
+            "bicubic" uses no network, and needs no range.
+        arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
+        scale: Needed unless the weights record it. At scale 1 the size is kept, as for denoising.
+        format: For a folder, the format of the results, such as "jpg".
+        compare: Also write NAME_compare, with bicubic on the left and the network on the right. At
+            scale 1 the left is the input itself.
+        skip_bad: Go on past images that cannot be read.
+        force: Replace files that are not unchanged earlier results, or are write-protected.
+        pad_to: Pad the network's input to a multiple of this, as window attention needs.
+        tile: Run the network on squares of this many LR pixels, to save memory. 0 is the whole
+            image.
+        tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
+        self_ensemble: Average the results for the eight flips and quarter turns.
+        half: Compute in 16 bits, which is meant for a GPU.
+        device: Where a network that srdata loads runs. By default a GPU, if there is one.
+        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
+        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
+        bands: Use these bands, counting from 1.
+        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
+        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
+        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+        max_pixels: Refuse an image with more pixels than this.
+        progress: Called as ``progress(done, total)``, in images or frames.
 
-    Measurements come back with their type, bands, units, holes and place on the map. ``range``,
-    ``bands``, ``nodata``, ``all_frames`` and ``axes`` are as for ``prepare``, and by default they
-    and ``white_level`` are the checkpoint's. Bands that the network does not take are enlarged by
-    bicubic. ``model="bicubic"`` does that to all, and needs no range.
+    Returns:
+        For files, the paths that were written. For an array or a tensor, the enlarged one, with the
+        same axes, type, range and device.
 
-    ``compare`` also writes NAME_compare, with bicubic on the left and the network on the right.
-    At scale 1 the size is kept, as for denoising, and the left is the input itself.
-    ``skip_bad`` goes on past images that cannot be read.
-    Without ``force``, only earlier results that are unchanged and not write-protected are replaced.
+    Examples:
+        >>> import numpy as np, srdata
+        >>> run = srdata.train(srdata.prepare(scale=2, preset="espcn").path, steps=10)
+        >>> srdata.upscale(np.zeros((20, 30, 3), np.uint8), weights=run.last).shape
+        (40, 60, 3)
     """
     _require_destination(images, output_path, format is not None or compare)
     running = Running(pad_to, self_ensemble=self_ensemble, half=half)

@@ -81,12 +81,39 @@ def audit(
     color: str | None = None,
     **options: Unpack[MeasuringOptions],
 ) -> Audited:
-    """Audit the training images in ``images_dir``, and look for copies of those in ``against``.
+    """Find bad, enlarged and blocky images, duplicates, and copies of test images.
 
-    Copies are found when resized, recompressed, turned by quarter turns or flipped. Tilts and
-    crops of more than a few pixels are not. An image is too small if a side is under ``min_size``.
-    ``progress`` counts from the start for each step: reading, finding leaks, finding duplicates.
-    ``color="bands"`` and the other ``options`` read scientific images, as in ``prepare``.
+    It needs the ``audit`` extra. Copies are found when resized, recompressed, turned by quarter
+    turns or flipped. Tilts and crops of more than a few pixels are not.
+
+    Args:
+        images_dir: The training images, in any form that ``prepare`` takes.
+        against: Test images, whose copies among the training images are leaks.
+        min_size: Report images with a side shorter than this.
+        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
+        max_pixels: Refuse an image with more pixels than this.
+        jobs: The number of threads. By default, one for each usable core.
+        progress: Called as ``progress(done, total)``, in images. It starts again for each step:
+            reading, finding leaks and finding duplicates.
+        color: "bands" compares all the bands of scientific images, by their mean.
+
+    Keyword Args:
+        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
+        bands: Use these bands, counting from 1.
+        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
+        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
+        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+
+    Returns:
+        A list of images for each kind of finding, and ``ok``.
+
+    Examples:
+        >>> import shutil, srdata
+        >>> _ = srdata.export(srdata.prepare(preset="edsr", eval=True).path, "test", to="images")
+        >>> _ = shutil.copytree("test/HR", "train")
+        >>> result = srdata.audit("train", against="test/HR")
+        >>> result.ok, len(result.leaks)
+        (False, 2)
     """
     imagehash = import_extra("imagehash", "audit", "srdata audit")
     min_size, threads = whole_number("--min-size", min_size, 1), usable_cores(jobs)

@@ -64,7 +64,22 @@ def info(
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
 ) -> Info:
-    """Describe ``h5_file``. For another tool's file, ``content_id`` costs one read of it."""
+    """Describe a file of pairs, whether srdata or another tool wrote it.
+
+    Args:
+        h5_file: The file. Another tool's is read once in full, to compute its ``content_id``.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+
+    Returns:
+        The file's pairs, shapes, size and recipe.
+
+    Examples:
+        >>> import srdata
+        >>> facts = srdata.info(srdata.prepare(scale=3).path)
+        >>> facts.pairs, facts.sources, facts.recipe["preset"]
+        (6007, 5, 'srcnn')
+    """
     return describe(open_reader(h5_file, keys, value_range))
 
 

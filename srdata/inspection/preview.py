@@ -54,12 +54,31 @@ def preview(
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
 ) -> Previewed:
-    """Draw ``count`` random pairs, enlarged without smoothing, into a PNG file.
+    """Draw random pairs from a file on a labelled sheet, enlarged without smoothing.
 
-    With a live chain, the file's or ``degrade``, each row is one patch and several ``draws`` of its
-    input, with their parameters. The default is 12 pairs, or 4 patches with 4 draws each.
-    ``dropped`` shows the pairs that ``--min-std`` left out instead. Without ``force``, only an
-    earlier sheet is replaced. Of many channels three are drawn, and the title says which.
+    With a live chain, each row is one patch and several draws of its input. Of many channels three
+    are drawn, and the title says which.
+
+    Args:
+        h5_file: The file of pairs.
+        output_path: The PNG file to write.
+        count: How many pairs to show. By default 12, or 4 with a live chain.
+        draws: How many inputs a live chain draws for each patch; 4 by default.
+        degrade: A chain to show in place of the file's own.
+        seed: Decides the pairs and the draws.
+        dropped: Show the pairs that ``min_std`` left out.
+        force: Replace a picture that is not an earlier sheet, or is write-protected.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+
+    Returns:
+        The sheet's path and the indices of its pairs. In a notebook, it shows as the picture.
+
+    Examples:
+        >>> import srdata
+        >>> sheet = srdata.preview(srdata.prepare(scale=3).path, "sheet.png", count=4)
+        >>> len(sheet.indices)
+        4
     """
     output = Path(output_path).expanduser()
     if output.suffix.lower() != ".png":

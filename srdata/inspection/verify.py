@@ -36,9 +36,22 @@ def verify(
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
 ) -> Verified:
-    """Check the checksums, index, shapes and values of ``h5_file``.
+    """Read a whole file, and check its checksums, index, shapes and values.
 
-    Faults are returned, not raised. A file that does not open has that as its one problem.
+    Args:
+        h5_file: The file of pairs.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+
+    Returns:
+        Whether the file is ``ok``, and any ``problems``. Faults are returned and not raised, so a
+        file that does not open has that as its one problem.
+
+    Examples:
+        >>> import srdata
+        >>> result = srdata.verify(srdata.prepare(scale=3).path)
+        >>> result.ok, result.problems
+        (True, [])
     """
     try:
         reader = open_reader(h5_file, keys, value_range)

@@ -61,6 +61,17 @@ class _PairDataset(Dataset[Sample]):
 
         All of a source's patches and turns land on one side, as do byte-for-byte copies of it.
         ``random_split`` would put overlapping patches on both, and so inflate validation scores.
+
+        Args:
+            fraction: The share of the images for the first dataset, between 0 and 1.
+            seed: Decides which images those are.
+
+        Examples:
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+            >>> training, validation = dataset.split(0.8)
+            >>> len(training) + len(validation) == len(dataset)
+            True
         """
         halves = copy.copy(self), copy.copy(self)
         for half, pairs in zip(halves, self._pairs.split(fraction, seed), strict=True):
@@ -68,9 +79,20 @@ class _PairDataset(Dataset[Sample]):
         return halves
 
     def to_units(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Map an input, a label or a prediction ([N,] C, H, W) from [0, 1] to the data's units.
+        """Map a tensor from [0, 1] back to the data's own units.
 
         The file must record them, as one built with ``--range`` or ``--white-level`` does.
+
+        Args:
+            tensor: An input, a label or a prediction, as (C, H, W) or (N, C, H, W).
+
+        Examples:
+            >>> import numpy as np, srdata
+            >>> np.save("kelvin.npy", np.linspace(286, 290, 3600).reshape(60, 60))
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare("kelvin.npy", range=(285, 291)).path)
+            >>> lr, hr = dataset[0]
+            >>> round(dataset.to_units(hr)[0, 0, 0].item(), 2)
+            286.0
         """
         return in_units(self._pairs.reader, tensor)
 
@@ -78,6 +100,16 @@ class _PairDataset(Dataset[Sample]):
         """Return the source, position and augmentation of a pair, as it was last served.
 
         If a chain made its input, the result also has ``draws``: the steps that ran.
+
+        Args:
+            index: The pair's index in this dataset.
+
+        Examples:
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+            >>> place = dataset.locate(1)
+            >>> place.source, place.y, place.x
+            ('brick.png', 0, 14)
         """
         in_file = self._pairs.in_file(self._pairs.checked([index]))
         jitter = self._pairs.jitter(in_file, self._epochs.latest(in_file))
@@ -98,19 +130,31 @@ def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
 class H5PatchDataset(_PairDataset):
     """Training pairs ``(lr, hr)``: fresh float32 tensors (C, H, W) in [0, 1], all of one shape.
 
+    ``TrainDataset`` is another name for this class.
+
     Args:
         h5_file: A compact, classic or Caffe file. A list joins files, or the shards of a build.
         transform: Called as ``transform(lr, hr)``; its result is the sample. If it requires a
             ``generator``, it gets a ``torch.Generator`` that the seed, epoch and index decide.
-        patch_size, stride: Re-cut a compact file, in input pixels, as a rebuild would.
-        random_crop: Take each pair from a random place on its plane. By default, only files of
-            the ``realesrgan`` preset do.
+        patch_size: Cut a compact file into patches of this many input pixels, as a rebuild would.
+        stride: The distance between those patches, in input pixels.
+        random_crop: Take each pair from a random place on its plane. By default, only files of the
+            ``realesrgan`` preset do.
         flips: Serve each pair in a random one of the eight orientations.
         degrade: A chain that makes each input afresh from HR, in place of a compact file's own
             inputs or chain: a built-in name, a path or a ``Degradation``.
         seed: With the epoch and the index, decides all that is random. See ``set_epoch``.
         with_index: Serve ``(lr, hr, index)``, where ``index`` is the one that ``locate`` takes.
-        keys, value_range: For another tool's file, the two arrays' names and the value of white.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+
+    Examples:
+        >>> from torch.utils.data import DataLoader
+        >>> import srdata
+        >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+        >>> lr, hr = next(iter(DataLoader(dataset, batch_size=16, shuffle=True)))
+        >>> lr.shape
+        torch.Size([16, 1, 33, 33])
     """
 
     _was_shuffled = False
@@ -155,6 +199,16 @@ class H5PatchDataset(_PairDataset):
 
         Until this is first called, each pair is drawn afresh every time it is read. It also makes
         ``epoch`` the next pass of any ``PatchLoader`` over this dataset.
+
+        Args:
+            epoch: A whole number, from 0.
+
+        Examples:
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path, random_crop=True)
+            >>> dataset.set_epoch(4)
+            >>> dataset[0][1].equal(dataset[0][1])
+            True
         """
         self._epochs.set(whole_number("epoch", epoch, 0))
 
@@ -196,9 +250,23 @@ class H5PatchDataset(_PairDataset):
 class H5EvalDataset(_PairDataset):
     """Whole test images ``(lr, hr)``: fresh float32 tensors (C, H, W) in [0, 1].
 
-    Their sizes differ, so use ``batch_size=1``, or ``crop`` to take a centre square of that many
-    input pixels. ``hr`` is NaN where a pixel is missing, or its input was made from one.
-    The other arguments are those of ``H5PatchDataset``.
+    Their sizes differ, so use ``batch_size=1``, or ``crop``. ``hr`` is NaN where a pixel is
+    missing, or its input was made from one. ``EvalDataset`` is another name for this class.
+
+    Args:
+        h5_file: A file from ``prepare --eval`` or the classic scripts, or a list of them.
+        transform: Called as ``transform(lr, hr)``; its result is the sample.
+        crop: Take a centre square of this many input pixels, so that the images can be batched.
+        with_index: Serve ``(lr, hr, index)``, where ``index`` is the one that ``locate`` takes.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+
+    Examples:
+        >>> import srdata
+        >>> images = srdata.H5EvalDataset(srdata.prepare(scale=3, preset="espcn", eval=True).path)
+        >>> lr, hr = images[0]
+        >>> lr.shape, hr.shape
+        (torch.Size([1, 170, 170]), torch.Size([1, 510, 510]))
     """
 
     def __init__(

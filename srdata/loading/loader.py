@@ -29,12 +29,18 @@ from srdata.loading.sliding import Window
 
 
 class PatchLoader:
-    """Iterate over ``(lr, hr)`` batches (N, C, H, W). No batch is ever written to again.
+    """Iterate over ``(lr, hr)`` batches (N, C, H, W), quickly and without worker processes.
+
+    Each pass is a new epoch, and no batch is ever written to again. Ranks get disjoint shares of
+    equal length, which leaves out up to ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset``
+    they get every image, once.
 
     Args:
         dataset: An ``H5PatchDataset``, or a split or ``Subset`` of one. Any other map-style dataset
             works too, one sample at a time.
-        batch_size, shuffle, drop_last: As in ``DataLoader``.
+        batch_size: The pairs in a batch.
+        shuffle: Take the pairs in a new random order in each epoch.
+        drop_last: Leave out a last batch that is not full.
         seed: With the epoch, decides the order. Every rank must give the same.
         device: Where batches arrive. On CUDA the planes are kept there if they fit.
         pin_memory: Put CPU batches in page-locked memory, where there is a CUDA device.
@@ -45,8 +51,12 @@ class PatchLoader:
         memory: For a set too large to cache, a size such as "4GB". Sources are read in order
             through a window of that size on each rank, and pairs are shuffled across it.
 
-    Each pass is a new epoch. Ranks get disjoint shares of equal length, which leaves out up to
-    ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset`` they get every image, once.
+    Examples:
+        >>> import srdata
+        >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+        >>> loader = srdata.PatchLoader(dataset, batch_size=64, shuffle=True)
+        >>> sum(len(lr) for lr, hr in loader) == len(dataset)
+        True
     """
 
     def __init__(
@@ -110,16 +120,52 @@ class PatchLoader:
         yield from self._place.counting(chain.from_iterable(batches), epoch, served)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that of ``epoch``. A loaded place in that same epoch is kept."""
+        """Make the next pass that of ``epoch``. A loaded place in that same epoch is kept.
+
+        Args:
+            epoch: A whole number, from 0.
+
+        Examples:
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+            >>> loader = srdata.PatchLoader(dataset, batch_size=64, shuffle=True)
+            >>> first, _ = next(iter(loader))
+            >>> loader.set_epoch(0)
+            >>> first.equal(next(iter(loader))[0])
+            True
+        """
         self._place.choose(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place after the last batch served, as plain numbers."""
+        """Return the place after the last batch served, as plain numbers to save in a checkpoint.
+
+        Examples:
+            >>> import torch
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+            >>> loader = srdata.PatchLoader(dataset, batch_size=64, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> torch.save({"loader": loader.state_dict()}, "checkpoint.pt")
+        """
         epoch, served = self._place.now()
         return {"epoch": epoch, "batches": served, **self._sampler().settings()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from ``state``, with its seed."""
+        """Make the next pass go on from ``state``, with its seed.
+
+        Args:
+            state: What ``state_dict`` returned.
+
+        Examples:
+            >>> import srdata
+            >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+            >>> loader = srdata.PatchLoader(dataset, batch_size=64, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> resumed = srdata.PatchLoader(dataset, batch_size=64, shuffle=True)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> sum(1 for batch in resumed) == len(loader) - 1
+            True
+        """
         settings = self._sampler().settings()
         if missing := {"epoch", "batches", *settings} - {MIXED, WINDOWED, *state}:
             raise SRDataError(f"This is not a PatchLoader's state: it lacks {sorted(missing)}.")

@@ -55,12 +55,29 @@ def check(
     limit: int | None = None,
     tolerance: float = 0.0,
 ) -> Checked:
-    """Read any dataset of ``(input, target)`` pairs, and raise ``SRDataError`` naming every fault.
+    """Look for the faults in a dataset that would spoil training, and name them all.
 
-    It looks for sizes that would break collation, non-finite values, targets outside [0, 1] by more
-    than ``tolerance``, and a ``model`` whose output does not match the label. A copy of the model
-    runs on the CPU. At most ``limit`` samples are read, spread evenly over the dataset. By default
-    that is a million, or 256 where a live chain makes them.
+    They are sizes that would break batching, values that are not finite, targets outside [0, 1],
+    and a model whose output does not match the label.
+
+    Args:
+        dataset_or_loader: Any dataset of ``(input, target)`` pairs, or a loader over one.
+        model: A network to try. A copy of it runs on the CPU.
+        limit: The most samples to read, spread evenly over the dataset. By default a million, or
+            256 where a live chain makes them.
+        tolerance: How far outside [0, 1] a target may lie.
+
+    Returns:
+        The number of samples read, their shapes, and the range of the targets.
+
+    Raises:
+        SRDataError: If there is any fault.
+
+    Examples:
+        >>> import srdata
+        >>> dataset = srdata.H5PatchDataset(srdata.prepare(scale=3).path)
+        >>> srdata.check(dataset, model=srdata.models.SRCNN()).hr_shape
+        (1, 33, 33)
     """
     dataset, batch_size, collate = _unpack(dataset_or_loader)
     if isinstance(dataset, (str, bytes)) or not any(

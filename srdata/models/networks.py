@@ -53,7 +53,18 @@ class Network(nn.Module):
 class SRCNN(Network):
     """Dong, Loy, He and Tang, "Image Super-Resolution Using Deep Convolutional Networks", 2016.
 
-    The input is the LR image enlarged by bicubic. ``kernels`` is (9, 5, 5) or (9, 1, 5).
+    The input is the LR image enlarged by bicubic, so the output has the same size.
+
+    Args:
+        scale: The enlargement that the weights are for, if it is known. It changes no layer.
+        channels: 1 for Y, 3 for RGB, or the number of bands.
+        kernels: The sides of the three layers' filters: (9, 5, 5) or (9, 1, 5).
+        width: Multiplies the filters of every hidden layer, to make room for many channels.
+
+    Examples:
+        >>> import srdata, torch
+        >>> srdata.models.SRCNN()(torch.rand(2, 1, 33, 33)).shape
+        torch.Size([2, 1, 33, 33])
     """
 
     upsampled = True
@@ -81,6 +92,16 @@ class FSRCNN(Network):
     """Dong, Loy and Tang, "Accelerating the Super-Resolution Convolutional Neural Network", 2016.
 
     This is the paper's FSRCNN(56, 12, 4). The input is the small LR image.
+
+    Args:
+        scale: How many times larger the output is.
+        channels: 1 for Y, 3 for RGB, or the number of bands.
+        width: Multiplies the filters of every hidden layer, to make room for many channels.
+
+    Examples:
+        >>> import srdata, torch
+        >>> srdata.models.FSRCNN(3)(torch.rand(2, 1, 7, 7)).shape
+        torch.Size([2, 1, 21, 21])
     """
 
     def __init__(self, scale: int, *, channels: int = 1, width: int = 1) -> None:
@@ -99,10 +120,21 @@ class FSRCNN(Network):
 
 
 class ESPCN(Network):
-    """Shi et al., "Real-Time Single Image and Video Super-Resolution Using an Efficient Sub-Pixel
+    """The efficient sub-pixel convolutional network, whose input is the small LR image.
+
+    Shi et al., "Real-Time Single Image and Video Super-Resolution Using an Efficient Sub-Pixel
     Convolutional Neural Network", 2016.
 
-    The input is the small LR image. ``activation`` is "tanh" or "relu"; the paper tries both.
+    Args:
+        scale: How many times larger the output is.
+        channels: 1 for Y, 3 for RGB, or the number of bands.
+        activation: "tanh" or "relu". The paper tries both.
+        width: Multiplies the filters of every hidden layer, to make room for many channels.
+
+    Examples:
+        >>> import srdata, torch
+        >>> srdata.models.ESPCN(3, channels=3)(torch.rand(2, 3, 17, 17)).shape
+        torch.Size([2, 3, 51, 51])
     """
 
     def __init__(

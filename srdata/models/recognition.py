@@ -57,13 +57,24 @@ class Recognised:
 def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None) -> Network:
     """Return the network in a checkpoint or a state dict, on the CPU and in eval mode.
 
-    It is recognised by the shapes of its layers, and a warning says what that assumes. A bare
-    FSRCNN needs ``scale``: its shapes are the same at every scale. So does a bare ESPCN at scale 1.
-    ``arch`` names the network, as for ``train``; an ESPCN that was trained with ReLU needs
-    ``arch="espcn-relu"``.
+    A bare state dict is recognised by the shapes of its layers, and a warning says what that
+    assumes. With the ``spandrel`` extra, any architecture that spandrel knows loads too.
 
-    With the ``spandrel`` extra, any architecture that spandrel knows loads too. Every network has
-    ``scale`` and ``channels``, and maps (N, C, H, W) in [0, 1] at any size.
+    Args:
+        weights: The path of the file.
+        scale: Needed for a bare FSRCNN, whose shapes are the same at every scale, and for a bare
+            ESPCN at scale 1.
+        arch: Names the network, as for ``train``. An ESPCN that was trained with ReLU needs
+            "espcn-relu".
+
+    Returns:
+        A network that has ``scale`` and ``channels``, and maps (N, C, H, W) in [0, 1] at any size.
+
+    Examples:
+        >>> import srdata, torch
+        >>> run = srdata.train(srdata.prepare(scale=3, preset="espcn").path, steps=10)
+        >>> srdata.models.load(run.last)(torch.rand(1, 1, 20, 20)).shape
+        torch.Size([1, 1, 60, 60])
     """
     return recognise(read_weights(weights), arch).network(scale)
 

@@ -14,15 +14,22 @@ RGB_PER_Y = 255 / 219
 
 
 def rgb_to_y(array: ArrayLike, *, data_range: float | None = None) -> Array:
-    """Return the luma (H, W) of an RGB image (H, W, 3), as MATLAB's ``rgb2ycbcr`` does.
+    """Return the brightness, or luma (Y), of an RGB image, as MATLAB's ``rgb2ycbcr`` does.
 
-    Y = 16 + (65.481 R + 128.553 G + 24.966 B) / 255, on a scale of 0 to 255. uint8 and uint16
-    keep their type and are rounded. Floats keep their scale, 0-1 or 0-255, and are not rounded;
-    the scale is read from the largest value unless ``data_range`` gives it. A grey image (H, W)
-    is its own luma.
+    Y = 16 + (65.481 R + 128.553 G + 24.966 B) / 255, on a scale of 0 to 255.
 
-    >>> rgb_to_y(np.array([[[255, 255, 255], [255, 0, 0]]], np.uint8)).tolist()
-    [[235, 81]]
+    Args:
+        array: An image (H, W, 3). A grey image (H, W) is its own luma.
+        data_range: The value of white in floats. By default 1 or 255, going by the largest value.
+
+    Returns:
+        An array (H, W). uint8 and uint16 keep their type and are rounded. Floats keep their scale,
+        and are not rounded.
+
+    Examples:
+        >>> import numpy as np, srdata
+        >>> srdata.rgb_to_y(np.array([[[255, 255, 255], [255, 0, 0]]], np.uint8)).tolist()
+        [[235, 81]]
     """
     rgb = np.asarray(array)
     if rgb.ndim == 2:

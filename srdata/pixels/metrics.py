@@ -26,19 +26,25 @@ def psnr(
     shave: int = 0,
     skip_holes: bool = False,
 ) -> float:
-    """Return 10 log10(data_range^2 / MSE) in dB, or infinity for equal images.
+    """Return the peak signal-to-noise ratio, 10 log10(data_range^2 / MSE), in dB.
 
-    Both have one shape: (H, W), an array (H, W, C), a tensor (C, H, W), or a batch (N, C, H, W),
-    which gives the mean over its images. There may be any number of channels, and up to four are
-    recognised at either end. ``data_range`` is the value of white; by default it is 255 for
-    uint8, 65535 for uint16, and 1 or 255 for floats, by the largest value in ``reference``.
-    ``shave`` pixels on each side are left out. Nothing is rounded or converted to Y.
+    Higher is better, and equal images give infinity. Nothing is rounded or converted to Y.
 
-    With ``skip_holes``, a pixel that is NaN in any channel of ``reference`` is left out of all
-    channels, whatever ``image`` holds there. So is an image of a batch that has no pixel left.
+    Args:
+        image: An image (H, W), an array (H, W, C), a tensor (C, H, W), or a batch (N, C, H, W),
+            which gives the mean over its images. There may be any number of channels, and up to
+            four are recognised at either end.
+        reference: The ground truth, of the same shape.
+        data_range: The value of white. By default it is 255 for uint8, 65535 for uint16, and 1 or
+            255 for floats, going by the largest value in ``reference``.
+        shave: Pixels to leave out on each side.
+        skip_holes: Leave out every pixel that is NaN in any channel of ``reference``, whatever
+            ``image`` holds there, and any image of a batch that has no pixel left.
 
-    >>> round(psnr(np.zeros((4, 4)), np.full((4, 4), 0.1)), 6)
-    20.0
+    Examples:
+        >>> import numpy as np, srdata
+        >>> round(srdata.psnr(np.zeros((4, 4)), np.full((4, 4), 0.1)), 6)
+        20.0
     """
     a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, smallest=1)
     errors = [fmean(_mean_squares(x, y, skip_holes)) for x, y in zip(a, b, strict=True)]
@@ -56,9 +62,21 @@ def ssim(
 ) -> float:
     """Return the structural similarity of Wang et al. (IEEE Trans. Image Proc. 13(4), 2004).
 
-    The window is an 11x11 Gaussian of sigma 1.5, over the valid region, with no downsampling.
-    Channels and images are averaged. The arguments are those of ``psnr``; ``skip_holes`` leaves
-    out every window that touches a hole.
+    Higher is better, and equal images give 1. The window is an 11x11 Gaussian of sigma 1.5, over
+    the valid region, with no downsampling. Channels and images are averaged.
+
+    Args:
+        image: An image or a batch, in any shape that ``psnr`` takes.
+        reference: The ground truth, of the same shape.
+        data_range: The value of white, with the same default as in ``psnr``.
+        shave: Pixels to leave out on each side.
+        skip_holes: Leave out every window that touches a NaN in ``reference``.
+
+    Examples:
+        >>> import numpy as np, srdata
+        >>> image = np.random.default_rng(0).random((32, 32))
+        >>> round(srdata.ssim(image, image), 6), srdata.ssim(image / 2, image) < 0.7
+        (1.0, True)
     """
     a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, len(_WINDOW))
     pairs = zip(a, b, strict=True)

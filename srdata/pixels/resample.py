@@ -42,14 +42,20 @@ class _Band(NamedTuple):
 
 
 def imresize(array: ArrayLike, scale: float) -> Any:
-    """Resize an image by ``scale``, as MATLAB's bicubic ``imresize`` does.
+    """Resize an image as MATLAB's bicubic ``imresize`` does, which is how papers make LR images.
 
-    An image (H, W) or (H, W, C) gives an array, and a tensor (C, H, W) gives a tensor. Each side
-    becomes ``ceil(side * scale)`` and the type is kept. uint8 and uint16 are rounded and clipped
-    after each pass. Floats are neither, so they can overshoot their range a little.
+    Args:
+        array: An array (H, W) or (H, W, C), or a tensor (C, H, W).
+        scale: The factor, such as 1 / 3 to shrink. Each side becomes ``ceil(side * scale)``.
 
-    >>> imresize(np.full((6, 9), 7, np.uint8), 1 / 3).tolist()
-    [[7, 7, 7], [7, 7, 7]]
+    Returns:
+        An array or a tensor of the same type. uint8 and uint16 are rounded and clipped after each
+        pass. Floats are neither, so they can overshoot their range a little.
+
+    Examples:
+        >>> import numpy as np, srdata
+        >>> srdata.imresize(np.full((6, 9), 7, np.uint8), 1 / 3).tolist()
+        [[7, 7, 7], [7, 7, 7]]
     """
     image, tensor = as_array(array), is_tensor(array)
     ratio = _as_ratio(real_number("scale", scale, 1e-4, 1e4))

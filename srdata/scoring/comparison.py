@@ -52,15 +52,31 @@ def compare(
     force: bool = False,
     **options: Any,
 ) -> Compared:
-    """Draw ``image`` with a box, and that box enlarged for HR, bicubic and each method.
+    """Draw the papers' figure: an image with a box, and that box enlarged for each method.
+
+    It needs the ``plot`` extra.
 
     Args:
         image: One HR image. For a set, choose the image with ``include``.
+        model: A network or a function, or a list of them, as for ``evaluate``.
         output_path: A PNG or a PDF. Without one, the figure is only shown, in a notebook.
         box: (x, y, width, height) in HR pixels. By default, where the methods differ most.
         force: Replace a file that is not an earlier figure.
+        **options: Any keyword of ``evaluate`` except ``save_dir``, such as ``scale`` or
+            ``weights``.
 
-    ``model`` and the ``options``, such as ``scale`` and ``weights``, are those of ``evaluate``.
+    Returns:
+        The figure's path, the box, and the scores of the whole image.
+
+    Examples:
+        >>> import srdata, torch
+        >>> _ = srdata.export(srdata.prepare(preset="edsr", eval=True).path, "test", to="images")
+        >>> nearest = torch.nn.Upsample(scale_factor=3)
+        >>> figure = srdata.compare(
+        ...     "test/HR/chelsea.png", nearest, scale=3, name="nearest", output_path="figure.png"
+        ... )
+        >>> [row.method for row in figure.scores]
+        ['bicubic', 'nearest']
     """
     (path,), chosen = as_paths([image], "The image"), None if box is None else Box.of(box)
     file = None if output_path is None else Path(output_path).expanduser()

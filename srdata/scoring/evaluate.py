@@ -58,27 +58,66 @@ def evaluate(
     progress: Progress | None = None,
     _keep: Callable[[Output], None] | None = None,
 ) -> Evaluation:
-    """Score bicubic, and any other methods given, on folders of images, eval files or datasets.
+    """Score bicubic interpolation, and any other methods given, by PSNR and SSIM.
+
+    ``model``, ``weights``, ``results_dir`` and ``name`` may be lists, for several methods. Models
+    and weights then go together in order, with None for a gap, and the folders of results come
+    last.
+
+    Data of more than 8 bits is scored unrounded, with an "RMSE" in its own units among each row's
+    ``metrics``. It is read as a checkpoint's training data was, unless ``white_level``, ``range``,
+    ``bands``, ``nodata``, ``all_frames`` or ``axes`` say otherwise.
 
     Args:
-        model: Any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array,
-            or "module:factory". A trial call shows whether it takes Y or RGB, and a small or an
-            upsampled input. A callable stays on its own device; ``device`` is for one that we load.
+        sets: A folder of images, a downloaded set's name, an eval file or a dataset, or a list of
+            them. By default, the bundled photographs.
+        model: Any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array, or
+            "module:factory". A trial call shows whether it takes Y or RGB, and a small or an
+            upsampled input.
+        scale: One or more scales. By default, that of the weights or of each file. At scale 1 the
+            baseline is the input itself.
+        include: Use only the images that match these patterns, such as "*_HR.png".
+        exclude: Leave out the images that match these patterns.
+        lr_dir: LR images to use as the inputs, in place of ours.
         weights: A checkpoint. For one at each scale, a dict by scale or a path with "{scale}".
-        results_dir: Images that another tool wrote.
-        name: Labels. The three above may be lists, and the folders of results come last.
-        scale: By default, that of the weights or of each file. At 1 the baseline is the input.
+        arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
+        results_dir: A folder of images that another tool enlarged.
+        name: A label for each method.
         protocol: "srcnn", the default, or "basicsr" for comparing with papers since EDSR.
         color: "y", "rgb" or "bands". By default Y, or the bands of a network or file that has them.
         shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
-        metric: Functions of (output, truth), two RGB tensors (1, 3, H, W) in [0, 1].
-        range: The values of black and white, which set PSNR's peak. This, ``white_level``,
-            ``bands``, ``nodata``, ``all_frames`` and ``axes`` default to a checkpoint's own. A
-            network that records a range sees the data in that range, whatever this one is.
+        metric: Further scores: functions of (output, truth), two RGB tensors (1, 3, H, W) in [0,
+            1].
+        save_dir: A folder in which to keep the networks' outputs.
+        device: Where a network that srdata loads runs. A callable stays on its own device.
+        pad_to: Pad the network's input to a multiple of this, as window attention needs.
+        tile: Run the network on squares of this many LR pixels, to save memory. By default it gets
+            the whole image.
+        tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
+        self_ensemble: Average the results for the eight flips and quarter turns.
+        half: Compute in 16 bits, which is meant for a GPU.
+        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
+        range: The values of black and white, which set PSNR's peak. A network that records a range
+            sees the data in that range, whatever this one is.
+        bands: Use these bands, counting from 1.
+        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
+        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
+        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+        max_pixels: Refuse an image with more pixels than this.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+        progress: Called as ``progress(done, total)``, in images, which count once at each scale.
 
-    Deep data is scored unrounded, and with an "RMSE" in its own units among the ``metrics``.
+    Returns:
+        A sequence with a row for each set, scale and method. Its methods ``to_text``,
+        ``to_markdown``, ``to_latex`` and ``to_csv`` give the table, and take ``pivot`` and
+        ``per_image``.
 
-    The others are the flags of ``srdata evaluate``. ``progress`` is told (done, total).
+    Examples:
+        >>> import srdata, torch
+        >>> rows = srdata.evaluate(model=torch.nn.Upsample(scale_factor=3), scale=3, name="nearest")
+        >>> [(row.method, round(row.psnr, 2)) for row in rows]
+        [('bicubic', 30.78), ('nearest', 28.81)]
     """
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
     stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))

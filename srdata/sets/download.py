@@ -46,16 +46,26 @@ def download(
     mirror: str | None = None,
     progress: Progress | None = None,
 ) -> list[ImageSet]:
-    """Fetch published sets, so that their names work as folders. With no ``names``, list them all.
+    """Fetch published sets, so that their names work in place of folders.
 
-    They go to ``SRDATA_HOME``, or else to the user's cache. Only what is lacking is fetched, so a
-    script may call this at every start. ``mirror`` is a server that has ``<set>/<file>``.
-    ``progress`` is told (done, total) in bytes, from the start for each set.
+    Fetching needs the ``download`` extra. Sets go to ``SRDATA_HOME``, or else to the user's cache.
+    Only what is lacking is fetched, so a script may call ``download(["T91", "Set5"])`` at every
+    start.
 
-    Example::
+    Args:
+        names: One set's name, or several. With none, all the sets are listed and nothing is
+            fetched.
+        mirror: A server that has ``<set>/<file>``, to use in place of the public addresses.
+        progress: Called as ``progress(done, total)``, in bytes. It starts again for each set.
 
-        srdata.download(["T91", "Set5"])
-        srdata.evaluate("Set5", scale=3)
+    Returns:
+        A record for each set, with its ``path``, ``citation`` and ``terms``.
+
+    Examples:
+        >>> import srdata
+        >>> images = {each.name: each.images for each in srdata.download()}
+        >>> images["Set5"], images["Urban100"]
+        (5, 100)
     """
     if mirror is not None:
         _require_address(mirror)

@@ -42,7 +42,7 @@ def plot(
     x_axis: str = "steps",
     force: bool = False,
 ) -> Plotted:
-    """Draw the loss and the PSNR of ``runs``. It needs the ``plot`` extra.
+    """Draw the loss and the PSNR of training runs together. It needs the ``plot`` extra.
 
     Args:
         runs: Folders that ``train`` wrote, their log.csv files, or results of ``train``.
@@ -50,6 +50,15 @@ def plot(
         names: A label for each run, in order. By default, the name of its folder.
         x_axis: "steps", "epochs" or "seconds".
         force: Replace a file that is not an earlier plot, or is write-protected.
+
+    Returns:
+        The picture's path, and the curves in it.
+
+    Examples:
+        >>> import srdata
+        >>> run = srdata.train(srdata.prepare(preset="espcn").path, steps=20, eval_every=5)
+        >>> len(srdata.plot(run, "curves.png").curves[0].log)
+        4
     """
     one_of("--x-axis", x_axis, X_AXES)
     found = [_find(run) for run in as_list(runs)]

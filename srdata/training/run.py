@@ -97,23 +97,55 @@ def train(
     progress: Progress | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Trained:
-    """Train on ``h5_file``, and write last.pt, best.pt, log.csv and curve.png to ``output_dir``.
+    """Train the small network that fits a file of pairs.
 
     It stops after ``epochs`` or ``steps`` in all, or ``minutes`` in this call, whichever comes
-    first; with none of them, after ten epochs. It scores, logs, saves and calls ``on_epoch`` after
-    each epoch, or else every ``eval_every`` steps, and when it stops.
+    first; with none of them, after ten epochs. It scores, logs and saves after each epoch, or else
+    every ``eval_every`` steps, and when it stops.
 
-    ``eval_file`` is an eval file or, above scale 1, a folder. In its place, ``holdout`` keeps that
-    fraction of the sources out of training, and scores on them whole. A dataset, or a half from its
-    ``split``, may stand for either file. A folder is read as the training images were, with their
-    range, bands, holes and frames.
+    Args:
+        h5_file: A file of patches, a list of them, a dataset, or a half from its ``split``.
+        eval_file: What to score on: an eval file, a dataset or, above scale 1, a folder. A folder
+            is read as the training images were, with their range, bands, holes and frames.
+        holdout: In place of ``eval_file``, keep this fraction of the images out of training, and
+            score on them whole.
+        output_dir: The folder for last.pt, best.pt, log.csv and curve.png. By default, one in runs.
+        arch: "srcnn", "srcnn-915", "fsrcnn", "espcn" or "espcn-relu". By default, what fits the
+            preset.
+        scale: Needed only where another tool's file does not show it.
+        epochs: Stop after this many passes over the pairs.
+        steps: Stop after this many batches.
+        minutes: Stop after training for this long.
+        eval_every: Score, log and save every so many steps, and not after each epoch.
+        batch_size: The pairs in a step. Under ``torchrun``, it is for each rank.
+        learning_rate: For Adam. It is 0.001 by default, and 0.003 / C for more than three channels.
+        device: Where to train, such as "cpu" or "cuda". By default a GPU, if there is one.
+        cuda_graph: Launch several steps at once, on one NVIDIA GPU. It has not yet run on one.
+        memory: For a set too large to cache, the size of a window to read it through, such as
+            "4GB".
+        seed: Decides the first weights and the order of the pairs.
+        resume: Go on from last.pt in ``output_dir``.
+        force: Replace an earlier run, or write-protected files.
+        keys: In another tool's file, the names of the input and label arrays.
+        value_range: In another tool's file, the value of white, or (black, white).
+        progress: Called as ``progress(done, total)`` after each step. It starts again with each row
+            of the log.
+        on_epoch: Called with each new row of the log, once that is saved. Under ``torchrun``, both
+            functions are called on the first rank only.
 
-    ``scale`` is needed only where another tool's file does not show it; ``keys`` and
-    ``value_range`` describe such a file. Under ``torchrun``, ``batch_size`` is for each rank.
-    ``learning_rate`` is 0.001 by default, and 0.003 / C for more than three channels.
+    Returns:
+        The paths of the ``last`` and the ``best`` checkpoint, and the ``log``.
 
-    ``cuda_graph`` launches several steps at once, on one NVIDIA GPU. It has not yet run on one.
-    ``memory``, such as "4GB", reads a set too large to cache through a window of that size.
+    Examples:
+        >>> import srdata
+        >>> def report(row):
+        ...     print("step", row.steps)
+        >>> pairs = srdata.prepare(scale=3, preset="espcn")
+        >>> run = srdata.train(pairs.path, steps=20, eval_every=10, on_epoch=report)
+        step 10
+        step 20
+        >>> run.arch
+        'espcn'
     """
     schedule = Schedule.of(epochs, steps, minutes, eval_every)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
