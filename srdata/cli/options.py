@@ -26,7 +26,7 @@ class Command(click.Command):
         self, *args: Any, headings: Mapping[str, str] | None = None, stray: str = "", **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._headings, self._stray = headings or {}, stray
+        self.headings, self._stray = headings or {}, stray
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         lists = {
@@ -57,15 +57,21 @@ class Command(click.Command):
             raise click.UsageError(f"{error.message}. {hint}", ctx) from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        heading = "Options"
-        for option in self.get_params(ctx):
-            heading = self._headings.get(option.name or "", heading)
-            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                sections.setdefault(heading, []).append(record)
-        for heading, records in sections.items():
+        for heading, records in help_sections(ctx).items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+def help_sections(ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+    """Return the flags and help of the options of any command, under their headings."""
+    headings = ctx.command.headings if isinstance(ctx.command, Command) else {}
+    sections: dict[str, list[tuple[str, str]]] = {}
+    heading = "Options"
+    for option in ctx.command.get_params(ctx):
+        heading = headings.get(option.name or "", heading)
+        if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+            sections.setdefault(heading, []).append(record)
+    return sections
 
 
 def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
@@ -153,13 +159,13 @@ include = click.option(
     "--include",
     multiple=True,
     metavar="PATTERN",
-    help="Use only the images that match, as in '*_HR.png'. '*' takes everything. May repeat.",
+    help='Use only the images that match, as in "*_HR.png". "*" takes everything. May repeat.',
 )
 exclude = click.option(
     "--exclude",
     multiple=True,
     metavar="PATTERN",
-    help="Leave out the images that match, as in 'LR_*'. May repeat.",
+    help='Leave out the images that match, as in "LR_*". May repeat.',
 )
 degrade = click.option(
     "--degrade",

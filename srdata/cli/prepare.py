@@ -14,13 +14,14 @@ from srdata.pixels.levels import WHITE
 from srdata.recipes.presets import PRESETS
 
 _HEADINGS = {
-    "images_dir": "Sources",
-    "range": "Scientific images",
-    "output_path": "Output",
-    "scale": "Pairs",
-    "with_aug": "Augmentation",
+    "images_dir": "Start here",
+    "patch_size": "Patches",
+    "aug_factors": "Augmentation",
     "degrade": "Degradation, drawn for each sample as it is read",
     "blur": "Degradation, drawn once for each source (a value or LOW:HIGH)",
+    "lr_dir": "Choosing sources",
+    "range": "Scientific images",
+    "layout": "The file",
     "jobs": "Running",
 }
 
@@ -33,6 +34,60 @@ _HEADINGS = {
     help="A folder, zip, image or text list of paths. May repeat.  [default: bundled samples]",
 )
 @click.option(
+    "--scale",
+    type=int,
+    multiple=True,
+    default=[3],
+    show_default=True,
+    help="How many times to enlarge. 1 keeps the size, as for denoising. vdsr takes several.",
+)
+@click.option(
+    "--preset",
+    type=click.Choice(PRESETS),
+    default="srcnn",
+    show_default=True,
+    help="The paper whose patches to cut.",
+)
+@click.option(
+    "--with-aug", is_flag=True, help="Add smaller and turned copies: five sizes, four ways up."
+)
+@click.option("--eval", is_flag=True, help="Keep whole images, for testing.")
+@click.option(
+    "--output-path",
+    "-o",
+    metavar="FILE",
+    help="The file to write.  [default: FOLDER_PRESET_xSCALE[_aug][_eval].h5]",
+)
+@click.option(
+    "--patch-size", type=int, help="A patch's side, in input pixels.  [default: the preset's]"
+)
+@click.option(
+    "--stride", type=int, help="From one patch to the next, in input pixels.  [default: the preset's]"
+)
+@click.option(
+    "--color",
+    type=click.Choice(COLORS),
+    help="Brightness, colour, or every band as it is.  [default: y; rgb for edsr, realesrgan]",
+)
+@click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
+@click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
+@click.option(
+    "--aug-factors",
+    type=float,
+    multiple=True,
+    metavar="LIST",
+    help="Other sizes than --with-aug's, as in 1,0.7,0.5.",
+)
+@click.option(
+    "--aug-rotations", type=int, multiple=True, metavar="LIST", help="Other turns, as in 0,180."
+)
+@click.option("--aug-flip", is_flag=True, help="Add the mirror image of each pair.")
+@options.degrade
+@click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
+@click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
+@click.option("--jpeg", metavar="QUALITY", help="JPEG compression of LR, from 1 to 100.")
+@click.option("--seed", type=int, help="Decides the draws.  [default: 0]")
+@click.option(
     "--lr-dir", multiple=True, metavar="PATH", help="LR images that you have, matched by name."
 )
 @options.include
@@ -42,12 +97,6 @@ _HEADINGS = {
 @options.measuring
 @options.white_level
 @click.option(
-    "--output-path",
-    "-o",
-    metavar="FILE",
-    help="The file to write.  [default: FOLDER_PRESET_xSCALE[_aug][_eval].h5]",
-)
-@click.option(
     "--layout",
     type=click.Choice(LAYOUTS),
     help="classic stores every patch, for a plain h5py reader.  [default: compact]",
@@ -55,54 +104,12 @@ _HEADINGS = {
 @click.option(
     "--dtype",
     type=click.Choice(list(WHITE)),
-    help="How planes are stored.  [default: uint8; uint16 for deep sources; float32 for --eval]",
+    help="How pixels are stored.  [default: uint8; uint16 for deep sources; float32 for --eval]",
 )
-@options.force
-@click.option(
-    "--scale",
-    type=int,
-    multiple=True,
-    default=[3],
-    show_default=True,
-    help="1 keeps the size, as for denoising. vdsr takes several.",
-)
-@click.option(
-    "--preset",
-    type=click.Choice(PRESETS),
-    default="srcnn",
-    show_default=True,
-    help="The paper whose patches to cut.",
-)
-@click.option("--eval", is_flag=True, help="Keep whole images, for testing.")
-@click.option("--patch-size", type=int, help="In input pixels.  [default: the preset's]")
-@click.option("--stride", type=int, help="In input pixels.  [default: the preset's]")
-@click.option(
-    "--color",
-    type=click.Choice(COLORS),
-    help="Luma, colour, or every band as it is.  [default: y; rgb for edsr, realesrgan]",
-)
-@click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
-@click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
 @click.option(
     "--compat", is_flag=True, help="Reproduce the classic scripts bit for bit, faults included."
 )
-@click.option("--with-aug", is_flag=True, help="Factors 1 to 0.6, each in four rotations.")
-@click.option(
-    "--aug-factors",
-    type=float,
-    multiple=True,
-    metavar="LIST",
-    help="Other factors, as in 1,0.7,0.5.",
-)
-@click.option(
-    "--aug-rotations", type=int, multiple=True, metavar="LIST", help="Other rotations, as in 0,180."
-)
-@click.option("--aug-flip", is_flag=True, help="Add the mirror image of each pair.")
-@options.degrade
-@click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
-@click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
-@click.option("--jpeg", metavar="QUALITY", help="JPEG compression of LR, from 1 to 100.")
-@click.option("--seed", type=int, help="Decides the draws.  [default: 0]")
+@options.force
 @options.jobs
 @click.option("--dry-run", is_flag=True, help="Report pairs and size from headers; write nothing.")
 @click.option("--resume", is_flag=True, help="Go on from an interrupted build.")
@@ -110,7 +117,11 @@ _HEADINGS = {
 @click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster.")
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
-    """Turn images into an HDF5 file of LR/HR pairs."""
+    """Turn images into an HDF5 file of training pairs.
+
+    Each pair is a high-resolution (HR) patch and its low-resolution (LR) copy. To start, run
+    `srdata prepare --images-dir photos --scale 3`.
+    """
     given = {name: value for name, value in flags.items() if value != ()}
     if "images_dir" not in given and "lr_dir" not in given:
         click.echo("No --images-dir given, so using the bundled sample images.", err=True)
