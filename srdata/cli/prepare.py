@@ -62,7 +62,9 @@ _HEADINGS = {
     "--patch-size", type=int, help="A patch's side, in input pixels.  [default: the preset's]"
 )
 @click.option(
-    "--stride", type=int, help="From one patch to the next, in input pixels.  [default: the preset's]"
+    "--stride",
+    type=int,
+    help="From one patch to the next, in input pixels.  [default: the preset's]",
 )
 @click.option(
     "--color",

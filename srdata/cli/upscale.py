@@ -16,7 +16,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     return values[0] if values else None
 
 
-@click.command("upscale")
+@click.command("upscale", cls=options.Command)
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
     "--weights",
