@@ -26,7 +26,15 @@ def decoder_like(
             recorded["range"] = None
         elif "range" not in given:
             white_level = recipe.white_level
-        if recipe.color == "bands" or not (color or "bands" in given or "range" in given):
+        if recipe.color == "bands" or not (color or _asks_for_bands(options, recipe)):
             color = recipe.color
         given = recorded | given
     return Decoder(white_level, max_pixels, Measuring.of(cast(MeasuringOptions, given), color))
+
+
+def _asks_for_bands(options: MeasuringOptions, recipe: Recipe) -> bool:
+    """Whether the user's bands or ranges are not those of the recipe's colours."""
+    own = Measuring.of(options)
+    other_bands = own.bands not in (None, recipe.bands)
+    ranges = len(own.range or ())
+    return other_bands or (ranges > 1 and ranges != recipe.channels)
