@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from srdata.enlarging.losses import is_placed_jpeg_2000
 from srdata.errors import MissingExtraError
-from srdata.images.decode import VALUES_A_PIXEL, Decoder, blame
+from srdata.images.decode import Decoder, blame
 from srdata.images.libraries import strict_and_quiet
 from srdata.images.measuring import Measuring
 from srdata.images.raster import Raster, Unreadable, upright
@@ -16,7 +16,7 @@ from srdata.images.source import Source
 from srdata.images.stacks import plain_tiff as tiff
 from srdata.images.stacks.georeferencing import GEO_TAGS, PLACING_TAGS, enlarged_geo_tags
 from srdata.images.stacks.opening import kind_of, open_stack, write_plain
-from srdata.images.stacks.stack import Asked, Stack
+from srdata.images.stacks.stack import Stack
 from srdata.images.tiff_pages import NODATA_TAG
 from srdata.images.volumes import open_frame
 
@@ -109,12 +109,9 @@ def open_scene(
 
 
 def _from_stack(source: Source, decoder: Decoder, tags: dict[int, Any]) -> Scene:
-    wanted, most = decoder.measuring, decoder.max_pixels
-    bands = wanted.keeps_bands or wanted.bands is not None
+    wanted = decoder.measuring
     with strict_and_quiet:
-        stack = open_stack(
-            source, Asked(wanted.axes, wanted.all_frames, bands, VALUES_A_PIXEL * most)
-        )
+        stack = open_stack(source, decoder.asked)
     count = len(stack.frames) if wanted.all_frames else 1
     for index in range(count):
         decoder.require_modest(open_frame(stack, index if wanted.all_frames else None))

@@ -82,16 +82,21 @@ class Decoder:
                 return frames_of(source, len(stack.frames))
         return [source]
 
+    @property
+    def asked(self) -> Asked:
+        wanted, most = self.measuring, VALUES_A_PIXEL * self.max_pixels
+        bands = wanted.keeps_bands or wanted.bands is not None
+        return Asked(wanted.axes, wanted.all_frames, bands, most, wanted.recalled)
+
     def stack(self, source: Source) -> Stack | None:
         """Open an array or a volume, or a TIFF if the options concern its bands or its pages."""
         wanted = self.measuring
         bands = wanted.keeps_bands or wanted.bands is not None
         if not (bands or wanted.all_frames or wanted.axes or source.is_array()):
             return None
-        asked = Asked(wanted.axes, wanted.all_frames, bands, VALUES_A_PIXEL * self.max_pixels)
 
         def opened() -> Stack | None:
-            return open_stack(source, asked) if kind_of(source) else None
+            return open_stack(source, self.asked) if kind_of(source) else None
 
         with blame(source), strict_and_quiet:
             return self._remembered.get(source, "stack", opened)

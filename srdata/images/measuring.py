@@ -30,7 +30,10 @@ class MeasuringOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Measuring:
-    """``bands`` count from 1. If ``auto``, the range is still to be found from the images."""
+    """``bands`` count from 1. If ``auto``, the range is still to be found from the images.
+
+    If ``recalled``, the ``axes`` are a checkpoint's, and were given for other files.
+    """
 
     range: tuple[Limits, ...] | None = None
     auto: bool = False
@@ -39,6 +42,7 @@ class Measuring:
     nodata: float | None = None
     all_frames: bool = False
     axes: str | None = None
+    recalled: bool = False
 
     @classmethod
     def of(cls, options: MeasuringOptions, color: str | None = None) -> "Measuring":

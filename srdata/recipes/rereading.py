@@ -1,5 +1,6 @@
 """Reading new images as those that a network learnt from were read."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 from srdata.images.decode import Decoder
@@ -29,7 +30,9 @@ def decoder_like(
         if recipe.color == "bands" or not (color or _asks_for_bands(options, recipe)):
             color = recipe.color
         given = recorded | given
-    return Decoder(white_level, max_pixels, Measuring.of(cast(MeasuringOptions, given), color))
+    measuring = Measuring.of(cast(MeasuringOptions, given), color)
+    recalled = measuring.axes is not None and options.get("axes") is None
+    return Decoder(white_level, max_pixels, replace(measuring, recalled=recalled))
 
 
 def _asks_for_bands(options: MeasuringOptions, recipe: Recipe) -> bool:

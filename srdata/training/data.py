@@ -54,6 +54,15 @@ def _opened(
     return H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
 
 
+def axes_of_volumes(reader: Reader) -> str | None:
+    """Return any ``--axes`` that was given for NIfTI files, and so holds for others of them."""
+    recipe = recipe_of(reader)
+    if recipe is None or recipe.axes is None:
+        return None
+    names = (run.name.lower() for run in reader.runs() or ())
+    return recipe.axes if any(name.endswith((".nii", ".nii.gz")) for name in names) else None
+
+
 def recipe_of(reader: Reader) -> Recipe | None:
     """Return the recipe to record. Files that differ in theirs still say how images are read.
 

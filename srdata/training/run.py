@@ -164,7 +164,7 @@ def train(
     rate = choose_rate(learning_rate, network.channels)
     require_fit(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
-    decoder = decoder_like(recipe, None, MAX_PIXELS, {})
+    decoder = decoder_like(recipe, None, MAX_PIXELS, {"axes": data.axes_of_volumes(reader)})
     reading = Reading(decoder, scale_stated=scale is not None, for_tables=False)
     units = recipe.units if recipe else None
     score = None if eval_set is None else scoring(eval_set, reading, scales, arch, network, units)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import cli
-from measured_networks import bands_of, brighter, brighter_checkpoint, field
+from measured_networks import bands_of, brighter_checkpoint
 
 import srdata
 from srdata import SRDataError
@@ -13,7 +13,8 @@ from srdata import SRDataError
 
 def test_the_command_takes_a_list_of_bands():
     np.save("a.npy", bands_of(5, 0, 9))
-    done = cli(*"upscale a.npy -o b.npy --model bicubic --scale 2 --axes CYX --bands 4,3,2".split())
+    line = "upscale a.npy -o b.npy --model bicubic --scale 2 --axes CYX --bands 4,3,2"
+    done = cli(*line.split())
     assert done.exit_code == 0 and np.load("b.npy").shape == (5, 40, 48)
 
 
@@ -25,3 +26,40 @@ def test_repeating_a_checkpoint_s_options_changes_nothing(color, limits):
     unprompted = srdata.evaluate("a.npy", weights=weights)
     for given in ({"range": limits}, {"bands": [3, 2, 1]}, options):
         assert srdata.evaluate("a.npy", weights=weights, **given).rows == unprompted.rows
+
+
+def volumes_after_arrays(axes):
+    slices = bands_of(24, 100, 900, (24, 24)).astype("f4")
+    np.save("a.npy", slices)
+    nibabel.save(nibabel.Nifti1Image(slices, np.eye(4)), "scan.nii")
+    with tifffile.TiffWriter("pages.tif") as file:
+        for page in slices:
+            file.write(page, metadata=None)
+    return brighter_checkpoint("a.npy", range=(0, 1000), all_frames=True, axes=axes)
+
+
+@pytest.mark.parametrize(
+    ("name", "trained", "own"), [("scan.nii", "ZYX", "YXZ"), ("pages.tif", "YXZ", "ZYX")]
+)
+def test_a_checkpoint_s_axes_do_not_cut_across_a_file_s_own_slices(name, trained, own):
+    weights = volumes_after_arrays(trained)
+    with pytest.raises(SRDataError, match=f"--axes {own} .* --axes {trained} "):
+        srdata.evaluate(name, weights=weights)
+    with pytest.raises(SRDataError, match=f"--axes {own} "):
+        srdata.upscale(name, "large.npy", weights=weights)
+    for axes in (own, trained):
+        srdata.upscale(name, "large.npy", weights=weights, axes=axes)
+        assert np.load("large.npy").shape == tuple(24 if a == "Z" else 48 for a in axes)
+
+
+@pytest.mark.parametrize(("name", "axes"), [("scan.nii", "YXZ"), ("pages.tif", "ZYX")])
+def test_a_checkpoint_s_axes_serve_a_file_that_agrees(name, axes):
+    assert srdata.evaluate(name, weights=volumes_after_arrays(axes))[0].images == 24
+
+
+@pytest.mark.filterwarnings("ignore:Training uses .* of the")
+def test_a_run_scores_volumes_across_the_axis_that_it_trains_on():
+    nibabel.save(nibabel.Nifti1Image(bands_of(5, 0, 9, (24, 24)), np.eye(4)), "scan.nii")
+    options = {"range": (0, 9), "all_frames": True, "axes": "ZYX", "patch_size": 12}
+    pairs = srdata.prepare("scan.nii", scale=2, **options)
+    assert srdata.train(pairs.path, eval_file="scan.nii", steps=1).log[0].images == 5

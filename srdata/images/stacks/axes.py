@@ -57,6 +57,16 @@ def settled_axes(shape: Sequence[int], axes: str | None) -> str | None:
     return None
 
 
+def require_same_slices(axes: str, own: str, asked: Asked) -> str:
+    """Return ``axes``, unless they were recalled and cut across the file's ``own`` slices."""
+    if asked.recalled and [a in "YX" for a in axes] != [a in "YX" for a in own]:
+        raise Unreadable(
+            f"has its rows and columns on other axes than the training data had. Pass --axes {own} "
+            f"to take its own slices, or --axes {asked.axes} to cut it as the training data was."
+        )
+    return axes
+
+
 def array_axes(shape: Sequence[int], asked: Asked) -> str:
     """Return the axes of an array that names none."""
     if settled := settled_axes(shape, asked.axes):

@@ -14,7 +14,13 @@ from srdata.images.marks import seal
 from srdata.images.raster import METADATA_BYTES, Raster
 from srdata.images.source import Source
 from srdata.images.stacks.arrangement import Arrangement, Fill
-from srdata.images.stacks.axes import ambiguous, settled_axes, with_ones, without_ones
+from srdata.images.stacks.axes import (
+    ambiguous,
+    require_same_slices,
+    settled_axes,
+    with_ones,
+    without_ones,
+)
 from srdata.images.stacks.flat import FlatStack, require_real_numbers, unpacked
 from srdata.images.stacks.stack import Asked
 from srdata.images.stacks.storable import Storable
@@ -154,7 +160,8 @@ def _qform(header: Any) -> Array:
 
 def _axes(shape: tuple[int, ...], asked: Asked) -> str:
     if settled := settled_axes(shape, asked.axes):
-        return settled
+        own = "YX".ljust(len(without_ones(shape)), "Z")
+        return require_same_slices(settled, with_ones(shape, own), asked)
     if math.prod(shape[3:]) == 1:
         return with_ones(shape, "YXZ")
     dims = len(without_ones(shape))

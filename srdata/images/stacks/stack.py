@@ -23,6 +23,7 @@ class Asked:
     all_frames: bool
     keeps_bands: bool
     max_values: int  #: The most that may be unpacked into memory at once.
+    recalled: bool = False  #: The ``axes`` were given for other files, perhaps of another kind.
 
 
 @dataclass(frozen=True, slots=True)

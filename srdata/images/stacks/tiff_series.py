@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from srdata.images.raster import Unreadable
-from srdata.images.stacks.axes import ambiguous, settled_axes, without_ones
+from srdata.images.stacks.axes import ambiguous, require_same_slices, settled_axes, without_ones
 from srdata.images.stacks.stack import Asked
 from srdata.images.stacks.tiff_file import Tiff
 from srdata.images.stacks.volume import damaged
@@ -75,7 +75,9 @@ def series_axes(series: Series, asked: Asked) -> str:
         axes = settled_axes(shape[:at] + shape[at + 1 :], asked.axes) or ""
         return axes[:at] + "C" + axes[at:]
     if asked.axes:
-        return settled_axes(shape, asked.axes) or believed
+        axes = settled_axes(shape, asked.axes) or believed
+        # Any array can be saved with its shape, so its pages need not be its slices.
+        return axes if series.kind == "shaped" else require_same_slices(axes, believed, asked)
     if "C" in believed:
         return believed
     if series.kind == "shaped" and shape[-1] <= _NARROW and shape[-1] < min(shape[-3:-1]):
