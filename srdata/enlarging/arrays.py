@@ -118,8 +118,9 @@ def _white(values: Array, white_level: float | None) -> float:
     low, high = float(values.min()), float(values.max())
     usual = guess_white(high) if values.dtype.kind == "f" else white_of(values.dtype)
     white = white_level or usual
-    # Resizing makes floats overshoot a little.
-    if not (white and -white / 4 <= low and high <= white * 1.25):
+    # Resizing makes a picture's floats overshoot a little. Measurements must not be clipped.
+    slack = (white or 0) / (4 if white in (1, 255) else 131070)
+    if not (white and -slack <= low and high <= white + slack):
         raise OptionError(
             f"The image's values run from {low:g} to {high:g}, and must run from 0 to white. "
             "Pass range=(low, high), or white_level= if black is 0 and white neither 1 nor 255."

@@ -63,3 +63,11 @@ def test_a_run_scores_volumes_across_the_axis_that_it_trains_on():
     options = {"range": (0, 9), "all_frames": True, "axes": "ZYX", "patch_size": 12}
     pairs = srdata.prepare("scan.nii", scale=2, **options)
     assert srdata.train(pairs.path, eval_file="scan.nii", steps=1).log[0].images == 5
+
+
+def test_an_array_past_a_white_level_is_refused_as_a_file_is():
+    np.save("a.npy", field(100, 300).astype("f4"))
+    weights = brighter_checkpoint("a.npy", white_level=300)
+    with pytest.raises(SRDataError, match=r"from 270 to 330, .* range="):
+        srdata.upscale(field(270, 330).astype("f4"), weights=weights)
+    assert srdata.upscale(field(200, 300).astype("f4"), weights=weights).max() == 300
