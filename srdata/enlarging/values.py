@@ -23,6 +23,7 @@ from srdata.pixels.tiling import tiles
 from srdata.pixels.units import Units
 
 _MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
+_MARGIN = 0.1  # Of the range. Bicubic shrinking overshoots a sharp edge by less.
 
 
 class Group(NamedTuple):
@@ -169,7 +170,7 @@ def _lies_outside(values: Values, units: Units) -> bool:
     outside, total = np.zeros(len(values.chosen)), 0
     for piece in values.present():
         levels = units.to_levels(piece[:, None], 1)
-        outside += np.count_nonzero(np.abs(levels - 0.5) > 0.501, axis=(1, 2))
+        outside += np.count_nonzero(np.abs(levels - 0.5) > 0.5 + _MARGIN, axis=(1, 2))
         total += piece.shape[1]
     return bool(outside.max() > _MOST_OUTSIDE * total)
 

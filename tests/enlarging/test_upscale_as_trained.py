@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import cli
-from measured_networks import bands_of, brighter_checkpoint
+from measured_networks import bands_of, brighter, brighter_checkpoint, field
 
 import srdata
 from srdata import SRDataError
@@ -48,8 +48,9 @@ def test_a_checkpoint_s_axes_do_not_cut_across_a_file_s_own_slices(name, trained
     with pytest.raises(SRDataError, match=f"--axes {own} "):
         srdata.upscale(name, "large.npy", weights=weights)
     for axes in (own, trained):
-        srdata.upscale(name, "large.npy", weights=weights, axes=axes)
-        assert np.load("large.npy").shape == tuple(24 if a == "Z" else 48 for a in axes)
+        srdata.upscale(name, f"large_{name}", weights=weights, axes=axes)
+        large = (nibabel.load if name.endswith(".nii") else tifffile.imread)(f"large_{name}")
+        assert large.shape == tuple(24 if a == "Z" else 48 for a in axes)
 
 
 @pytest.mark.parametrize(("name", "axes"), [("scan.nii", "YXZ"), ("pages.tif", "ZYX")])
@@ -71,3 +72,8 @@ def test_an_array_past_a_white_level_is_refused_as_a_file_is():
     with pytest.raises(SRDataError, match=r"from 270 to 330, .* range="):
         srdata.upscale(field(270, 330).astype("f4"), weights=weights)
     assert srdata.upscale(field(200, 300).astype("f4"), weights=weights).max() == 300
+
+
+def test_the_overshoot_of_shrinking_is_not_taken_for_other_units():
+    fronts = 288 + 2.13 * np.sign(field(-1, 1))
+    assert srdata.upscale(fronts, range=(286, 290), **brighter()).shape == (40, 48)
