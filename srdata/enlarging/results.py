@@ -20,8 +20,10 @@ from srdata.errors import OptionError, SRDataError
 from srdata.images.marks import blank_mark, is_our_result, seal
 from srdata.images.names import split_name
 from srdata.images.picture import Picture
+from srdata.images.raster import Raster, model_of
 from srdata.images.save import safe_stems, save_image, stem_of
 from srdata.images.source import Source
+from srdata.images.stacks.plain_tiff import write_page
 from srdata.pixels.levels import to_depth
 
 _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -150,8 +152,11 @@ def save_result(path: Path, picture: Picture) -> None:
             pixels = np.atleast_3d(picture.on_white())
         else:
             pixels = np.dstack([pixels, picture.alpha])
+    if pixels.itemsize == 2 and pixels.shape[2] > 1 and kind == "TIFF":  # Pillow cannot write it.
+        with replacing(path) as file:
+            return write_page(file, Raster(pixels, model_of(pixels), profile=picture.profile))
     if pixels.itemsize == 2 and (pixels.shape[2] > 1 or kind not in ("PNG", "TIFF")):
-        warn(f"{path.name} is saved with 8 bits. Only plain grey PNG and TIFF keep 16.")
+        warn(f"{path.name} is saved with 8 bits. Write .tif to keep 16.")
         pixels = to_depth(pixels, 65535, np.uint8)
     if picture.profile and kind == "BMP":
         warn(f"{path.name}: BMP drops the colour profile. PNG would keep it.")

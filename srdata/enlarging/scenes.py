@@ -20,8 +20,9 @@ from srdata.images.stacks.stack import Stack
 from srdata.images.tiff_pages import NODATA_TAG
 from srdata.images.volumes import open_frame
 
+_RESOLUTION_UNIT, _CENTIMETRE = 296, 3  # An inch is the default, and seldom means anything.
 _TAGS = {*GEO_TAGS, NODATA_TAG, tiff.PHOTOMETRIC, tiff.DESCRIPTION, tiff.ORIENTATION}
-_TAGS |= {tiff.BITS, tiff.SAMPLES, tiff.EXTRA_SAMPLES, tiff.SAMPLE_FORMAT}
+_TAGS |= {tiff.BITS, tiff.SAMPLES, tiff.EXTRA_SAMPLES, tiff.SAMPLE_FORMAT, _RESOLUTION_UNIT}
 _COLOURS = {0: 1, 1: 1, 2: 3, 3: 1, 5: 4, 6: 3}  # For each of TIFF's photometric interpretations.
 _CODED = ([3], [6], [8])  # A palette, YCbCr and Lab, which Pillow turns into RGB.
 _MICROSCOPE = re.compile(rb"\AImageJ=|<OME\b")
@@ -53,6 +54,7 @@ class Scene:
             "its place on the map": any(code in self.tags for code in PLACING_TAGS),
             "its no-data tag": NODATA_TAG in self.tags,
             "its microscope's metadata": self.stack is not None and _is_from_microscope(self.tags),
+            "its pixel size": self.stack is not None and _is_calibrated(self.tags),
             "its affine and voxel size": self.suffix.startswith(".nii"),
         }
         return [extra for extra, there in held.items() if there]
@@ -144,6 +146,10 @@ def _has_further_bands(tags: dict[int, Any]) -> bool:
     colours = _COLOURS.get(tags.get(tiff.PHOTOMETRIC, [-1])[0])
     alpha = tags.get(tiff.EXTRA_SAMPLES, [2])[0] != 0
     return colours is not None and tags.get(tiff.SAMPLES, [1])[0] > colours + alpha
+
+
+def _is_calibrated(tags: dict[int, Any]) -> bool:
+    return bool(tags.get(_RESOLUTION_UNIT) == [_CENTIMETRE])
 
 
 def _is_from_microscope(tags: dict[int, Any]) -> bool:

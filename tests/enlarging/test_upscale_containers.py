@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+import torch
 from helpers import cli, photo, put_image
 from measured_networks import bands_of, blocks, brighter, brighter_checkpoint, field, twice
 from PIL import Image
@@ -14,6 +15,7 @@ from rasterio.transform import Affine
 
 import srdata
 from srdata import SRDataError, SRDataWarning
+from srdata.models.needs import Needs
 
 BICUBIC = {"model": "bicubic", "scale": 2}
 PLACE = Affine(10, 0, 500_000, 0, -10, 4_000_000)
@@ -180,3 +182,23 @@ def test_colours_hidden_in_an_orthophoto_leave_no_fringe():
     srdata.upscale("a.tif", "b.tif", **brighter(3))
     with rasterio.open("b.tif") as file:
         np.testing.assert_array_equal(file.read(), blocks(planes))
+
+
+def test_a_tiff_keeps_16_bits_of_colour():
+    deep = (photo(20, 24).astype("u2") * 257) | 1
+    tifffile.imwrite("a.tif", deep, photometric="rgb")
+    nearest = {"model": torch.nn.Upsample(scale_factor=2), "scale": 2}
+    nearest["model"].needs = Needs(3)
+    srdata.upscale("a.tif", "b.tif", **nearest)
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), deep.repeat(2, 0).repeat(2, 1))
+    with pytest.warns(SRDataWarning, match=r"8 bits. Write .tif"):
+        srdata.upscale("a.tif", "b.png", **nearest)
+
+
+def test_a_calibrated_tiff_keeps_its_pixel_size_in_a_folder():
+    os.mkdir("in")
+    counts = field(100, 3000).astype("u2")
+    tifffile.imwrite("in/a.tif", counts, resolution=(1e4, 1e4), resolutionunit="CENTIMETER")
+    (result,) = srdata.upscale("in", "out", **BICUBIC).outputs
+    with tifffile.TiffFile(result) as file:
+        assert file.pages[0].resolution == (2e4, 2e4)
