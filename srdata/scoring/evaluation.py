@@ -35,15 +35,19 @@ class Evaluation:
         return self.rows[index]
 
     def to_text(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as aligned text, for a terminal."""
         return self._table(TEXT, per_image, pivot)
 
     def to_markdown(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as Markdown."""
         return self._table(MARKDOWN, per_image, pivot)
 
     def to_latex(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as LaTeX, which needs no package."""
         return self._table(LATEX, per_image, pivot)
 
     def to_csv(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as CSV, with no marks for the best."""
         require_one_layout(per_image, pivot)
         if pivot:
             return tables.pivoted_csv(self.rows, self.protocol)
