@@ -109,7 +109,8 @@ def prepare(
         jobs: The number of threads. By default, one for each usable core.
         scheduler: The address of a Dask cluster to build on.
         executor: Runs the work in place of local threads. Its workers must see the same paths.
-        progress: Called as ``progress(done, total)``, in images.
+        progress: Called as ``progress(done, total)``, in images. For the classic layout it then
+            starts again, in pairs.
 
     Keyword Args:
         eval: Keep whole images, for testing.

@@ -114,7 +114,7 @@ def upscale(  # type: ignore[misc]
         all_frames: Take each page of a TIFF, or slice of a volume, as an image.
         axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
         max_pixels: Refuse an image with more pixels than this.
-        progress: Called as ``progress(done, total)``, in images or frames.
+        progress: For files, called as ``progress(done, total)``, in images or frames.
 
     Returns:
         For files, the paths that were written. For an array or a tensor, the enlarged one, with the
