@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Set up .venv, then run srdata with these arguments.
+# Run run.py with the Python of .venv, or else with $PYTHON, which then makes .venv.
 set -euo pipefail
-extras=fast,formats,audit
-source "$(dirname "$0")/venv.sh"
-exec "$venv/bin/srdata" "$@"
+scripts=$(dirname "$0")
+python=$scripts/../.venv/bin/python
+[ -x "$python" ] && [ -x "$scripts/../.venv/bin/pip" ] || python=${PYTHON:-python3}
+exec "$python" "$scripts/run.py" "$@"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Set up .venv with the development tools, then run pytest with these arguments.
+# Run test.py with the Python of .venv, or else with $PYTHON, which then makes .venv.
 set -euo pipefail
-extras=dev
-source "$(dirname "$0")/venv.sh"
-cd "$root"
-exec "$venv/bin/pytest" "$@"
+scripts=$(dirname "$0")
+python=$scripts/../.venv/bin/python
+[ -x "$python" ] && [ -x "$scripts/../.venv/bin/pip" ] || python=${PYTHON:-python3}
+exec "$python" "$scripts/test.py" "$@"
