@@ -1,9 +1,11 @@
 """Sizes of memory: as people type them, and what the machine has to spare."""
 
+import ctypes
 import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,8 +30,13 @@ def as_bytes(name: str, size: object) -> int:
 def available_memory() -> float:
     """Return the bytes that files could be cached in, or infinity where that is not known."""
     limits = [math.inf]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its size, then total and free memory.
+        if ctypes.WinDLL("kernel32").GlobalMemoryStatusEx(status):
+            limits.append(status[2])
+    else:
+        with suppress(ValueError, OSError):
+            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with suppress(OSError, KeyError):
         limits.append(1024 * _numbers(Path("/proc/meminfo"))["MemAvailable:"])
     with suppress(OSError):

@@ -7,6 +7,7 @@ is rebuilt meanwhile, and no HDF5 file lock is ever taken.
 import io
 import mmap
 import os
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -188,8 +189,9 @@ class MappedFile:
 
     def map_in_small_pages(self) -> None:
         """Otherwise Linux may map 2 MB of a freshly written file for each byte that is read."""
-        with suppress(AttributeError, OSError):  # Other systems, and a Linux without huge pages.
-            self._map.madvise(mmap.MADV_NOHUGEPAGE)
+        if sys.platform == "linux":
+            with suppress(AttributeError, OSError):  # It may be built without huge pages.
+                self._map.madvise(mmap.MADV_NOHUGEPAGE)
 
     def unmap_around(self, start: int, stop: int) -> None:
         """Give back the pages that came along with those of a ``fetch``."""
@@ -200,7 +202,7 @@ class MappedFile:
         """Whole pages between these bytes leave the process, but stay in the system's cache."""
         start = -(-max(0, start) // mmap.PAGESIZE) * mmap.PAGESIZE
         stop = self.size if stop >= self.size else stop // mmap.PAGESIZE * mmap.PAGESIZE
-        if start < stop and hasattr(mmap, "MADV_DONTNEED"):
+        if start < stop and sys.platform != "win32":
             self._map.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 

@@ -28,9 +28,8 @@ class Guard:
         self._descriptor = descriptor
         self._address = np.frombuffer(data, np.uint8).ctypes.data
         self._written = os.fstat(descriptor).st_mtime_ns
-        if sys.platform != "win32":  # There, a mapped file cannot be cut short.
-            _guards.add(self)
-            _install()
+        _guards.add(self)
+        _install()
 
     def _rescue(self) -> bool:
         status = os.fstat(self._descriptor)
@@ -41,9 +40,10 @@ class Guard:
         if self._rescues > _MOST_RESCUES:
             return False
         self.tripped = True
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-        start, length = ctypes.c_void_p(self._address), ctypes.c_size_t(len(self._data))
-        _libc().mmap(start, length, mmap.PROT_READ, flags, -1, ctypes.c_long(0))
+        if sys.platform != "win32":
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+            start, length = ctypes.c_void_p(self._address), ctypes.c_size_t(len(self._data))
+            _libc().mmap(start, length, mmap.PROT_READ, flags, -1, ctypes.c_long(0))
         return True
 
 
@@ -66,6 +66,8 @@ def _on_bus_error(number: int) -> None:
 
 def _install() -> None:
     """Run for each file, since a DataLoader worker puts in a handler of its own as it starts."""
+    if sys.platform == "win32":  # There, a mapped file cannot be cut short.
+        return
     libc, current = _libc(), ctypes.create_string_buffer(_SIGACTION_BYTES)
     libc.signal.restype = ctypes.c_void_p
     libc.sigaction(signal.SIGBUS, None, current)
