@@ -80,10 +80,11 @@ class Source:
 def open_zip(path: str) -> zipfile.ZipFile:
     """Return the zip's directory, read once. It is closed: ``Source.open`` reads the members."""
     status = os.stat(path)
-    return _open_zip(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    changed = status.st_ctime_ns, status.st_mtime_ns  # On Windows, the first is its creation.
+    return _open_zip(path, (status.st_ino, status.st_size, *changed))
 
 
 @lru_cache(maxsize=4)
-def _open_zip(path: str, version: tuple[int, int, int]) -> zipfile.ZipFile:
+def _open_zip(path: str, version: tuple[int, ...]) -> zipfile.ZipFile:
     with zipfile.ZipFile(path) as archive:
         return archive

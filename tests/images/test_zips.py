@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from systems import NEEDS_PROC
 
 from srdata import SRDataError
 from srdata.images.decode import Decoder
-from srdata.images.source import Source
+from srdata.images.source import Source, open_zip
 
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 MEMBERS = [np.random.default_rng(seed).bytes(20_000) for seed in range(8)]
@@ -37,7 +38,7 @@ def test_threads_read_and_seek_without_disturbing_each_other(method):
     assert results == [(data[15_000:15_100], data[7:107], data) for data in MEMBERS] * 3
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs /proc")
+@NEEDS_PROC
 def test_each_open_member_has_its_own_handle_and_none_is_left():
     def handles():
         return sum(link.resolve().name == "a.zip" for link in Path("/proc/self/fd").iterdir())
@@ -46,6 +47,14 @@ def test_each_open_member_has_its_own_handle_and_none_is_left():
     with first.open(), second.open():
         assert handles() == 2
     assert handles() == 0
+
+
+def test_a_zip_that_is_written_over_at_the_same_size_is_read_again():
+    for second, name in enumerate(("one.png", "two.png")):
+        with zipfile.ZipFile("a.zip", "w") as archive:
+            archive.writestr(name, b"")
+        os.utime("a.zip", (second, second))
+        assert open_zip("a.zip").namelist() == [name]
 
 
 def test_the_directory_is_read_once(monkeypatch):
