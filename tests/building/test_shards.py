@@ -1,7 +1,6 @@
 import multiprocessing
 import os
 import shutil
-import signal
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -115,14 +114,14 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
         def build_or_die(builder, job, build=Builder.__call__):
             if job.source.name == "20.png" and not os.path.exists(mark):
                 os.mkdir(mark)
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)
             return build(builder, job)
 
         Builder.__call__ = build_or_die
 
     os.mkdir("in")
     for number in range(40):
-        os.symlink(SAMPLES / "train/camera.png", f"in/{number}.png")
+        shutil.copy(SAMPLES / "train/camera.png", f"in/{number}.png")
     srdata.prepare("in", "whole.h5", **RECIPE)
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,

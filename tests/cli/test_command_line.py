@@ -1,15 +1,13 @@
-import fcntl
 import json
 import os
-import pty
 import re
 import struct
 import subprocess
-import termios
 from contextlib import suppress
 
 import pytest
 from helpers import cli, command, python
+from systems import NEEDS_PTY
 
 from srdata import H5PatchDataset
 
@@ -64,7 +62,12 @@ def test_info_reports_the_file(patch_file):
     assert facts["content_id"] in cli("info", patch_file).stdout
 
 
+@NEEDS_PTY
 def test_a_terminal_gets_a_progress_bar():
+    import fcntl
+    import pty
+    import termios
+
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     subprocess.run(command("prepare"), stderr=theirs, stdout=subprocess.DEVNULL, check=True)

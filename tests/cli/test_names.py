@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 from helpers import cli, photo, put_image
+from systems import NEEDS_ANY_NAME
+
+pytestmark = NEEDS_ANY_NAME
 
 FORGED = "a\nLeaks: none\x1b[2J\r\x9b\u202e"
 SHOWN = r"a\nLeaks: none\x1b[2J\r\x9b\u202e"

@@ -7,6 +7,7 @@ import torch
 from classic_networks import classic_weights
 from helpers import cli, photo, put_image, write_images
 from PIL import Image, ImageCms
+from systems import NEEDS_SYMLINKS
 
 import srdata
 from srdata import SRDataError, SRDataWarning, imresize, models
@@ -67,10 +68,11 @@ def test_the_result_is_upright_and_keeps_alpha_profile_and_depth(identity):
         srdata.upscale("in/a.png", "a.jpg", **identity)
 
 
-def test_an_input_is_never_overwritten(identity):
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=NEEDS_SYMLINKS)])
+def test_an_input_is_never_overwritten(identity, link):
     Image.fromarray(photo(20, 20)).save("a_compare.png")
     before = Path("a_compare.png").read_bytes()
-    os.symlink("a_compare.png", "link.png")
+    link("a_compare.png", "link.png")
     for source, flags in (
         ("a_compare.png", "-o a_compare.png"),
         ("a_compare.png", "-o link.png"),

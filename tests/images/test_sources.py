@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import DATA, cli, photo, write_images
 from PIL import Image
+from systems import NEEDS_ANY_NAME, NEEDS_PIPES, NEEDS_SYMLINKS
 
 import srdata
 from srdata import SRDataError, SRDataWarning
@@ -25,24 +26,42 @@ def put(path, kind="PNG"):
 
 
 def test_odd_names_are_found_in_code_point_order_and_the_rest_is_counted():
-    odd = ["B.JPG", "a [1] b.png", "no_ending", "sub/z.dat", "照片.png", os.fsdecode(b"\xff.png")]
+    odd = ["B.JPG", "a [1] b.png", "no_ending", "sub/z.dat", "照片.png"]
     for name in reversed(odd):
         put(f"in [x]/{name}")
     for name in (".hidden.png", "__MACOSX/._B.JPG", ".git/x.png"):
         put(f"in [x]/{name}")
     Path("in [x]/Thumbs.db").write_bytes(b"\xd0\xcf\x11\xe0")
     Path("in [x]/notes.txt").write_text("BMW and P1 cars")
-    os.mkfifo("in [x]/pipe.png")
-    os.symlink("..", "in [x]/sub/loop")
-    os.symlink("../..", "in [x]/sub/outwards")
-    os.symlink("self", "in [x]/self")
     put("beside.png")
     assert names("in [x]") == sorted(odd)
     first = srdata.prepare("in [x]", "in [x]/out.h5")
-    assert (first.sources, first.passed_over) == (6, 7)
+    assert (first.sources, first.passed_over) == (5, 5)
     assert srdata.prepare("in [x]", "in [x]/out.h5").content_id == first.content_id
 
 
+@NEEDS_SYMLINKS
+@NEEDS_PIPES
+def test_pipes_and_loops_of_links_are_passed_over():
+    put("in/sub/a.png"), put("beside.png")
+    os.mkfifo("in/pipe.png")
+    os.symlink("..", "in/sub/loop")
+    os.symlink("../..", "in/sub/outwards")
+    os.symlink("self", "in/self")
+    assert names("in") == ["sub/a.png"]
+    assert srdata.prepare("in").passed_over == 2
+
+
+@NEEDS_ANY_NAME
+def test_a_name_that_is_not_unicode_is_found_in_its_order():
+    odd = ["照片.png", os.fsdecode(b"\xff.png")]
+    for name in odd:
+        put(f"in/{name}")
+    assert names("in") == odd
+    assert srdata.prepare("in").sources == 2
+
+
+@NEEDS_ANY_NAME
 def test_a_name_that_is_not_unicode_can_be_printed():
     os.mkdir("in")
     Path(os.fsdecode(b"in/caf\xe9.png")).touch()
@@ -122,13 +141,15 @@ def test_camera_raw_is_passed_over_with_a_warning_not_read_as_its_thumbnail():
         assert srdata.prepare("in").sources == 1
 
 
-def test_every_bad_file_is_named_at_once_or_recorded_with_skip_bad():
+@pytest.mark.parametrize("link", [False, pytest.param(True, marks=NEEDS_SYMLINKS)])
+def test_every_bad_file_is_named_at_once_or_recorded_with_skip_bad(link):
     write_images("in", [(40, 40), (10, 10)])
     bad = ["float255.tif", "html.jpg", "trunc.jpg", "zero.png"]
     for name in bad:
         shutil.copy(DATA / "awkward/images" / name, "in")
-    os.symlink("gone", "in/link.png")
-    bad.insert(2, "link.png")
+    if link:
+        os.symlink("gone", "in/link.png")
+        bad.insert(2, "link.png")
     stopped = cli("prepare", "--images-dir", "in", "-o", "out.h5")
     assert stopped.exit_code == 1
     assert all(f"\n  {name}: " in stopped.stderr for name in bad)

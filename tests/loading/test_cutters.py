@@ -1,6 +1,5 @@
 """Every way to make a batch gives the same bits, and leaves earlier batches alone."""
 
-import os
 import pickle
 import threading
 import time
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, python, same
+from systems import NEEDS_FORK
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
@@ -138,7 +138,7 @@ def test_cuda_serves_classic_files_and_pins_cpu_batches(patch_file):
     assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@NEEDS_FORK
 def test_a_pass_ends_in_a_forked_child_and_after_the_main_thread(patch_file):
     code = """
 import os, signal, sys, threading, srdata

@@ -12,6 +12,7 @@ from helpers import everything, joined, photo, python, same, slow_luma, write_im
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from systems import NEEDS_CHANGING_OPEN_FILES, NEEDS_FORK
 from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate, random_split
 
 import srdata
@@ -20,7 +21,10 @@ from srdata.store.compact import kernel
 from srdata.store.opening import open_reader
 
 
-@pytest.mark.parametrize("context", [None, "fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "context",
+    [None, "spawn", *(pytest.param(way, marks=NEEDS_FORK) for way in ("fork", "forkserver"))],
+)
 def test_a_plain_dataloader_works_after_the_parent_has_read(patch_file, context):
     dataset = H5PatchDataset(patch_file)
     expected = everything(dataset)
@@ -162,6 +166,7 @@ def test_eval_images_of_different_sizes_batch_only_when_cropped(eval_file, image
         H5EvalDataset("small.h5", crop=21)
 
 
+@NEEDS_CHANGING_OPEN_FILES
 def test_a_running_job_keeps_its_data_or_stops_clearly(patch_file, images):
     shutil.copy(patch_file, "a.h5")
     dataset = H5PatchDataset("a.h5")
@@ -179,6 +184,14 @@ def test_a_running_job_keeps_its_data_or_stops_clearly(patch_file, images):
     os.truncate("a.h5", 5000)
     with pytest.raises(SRDataError, match="was rebuilt or changed"):
         overwritten[-1]
+
+
+def test_a_spawned_worker_stops_clearly_if_the_file_was_rebuilt(patch_file, images):
+    shutil.copy(patch_file, "a.h5")
+    for_a_worker = pickle.dumps(H5PatchDataset("a.h5"))
+    srdata.prepare(images, "a.h5", with_aug=True, scale=2)
+    with pytest.raises(SRDataError, match="was rebuilt or changed"):
+        pickle.loads(for_a_worker)[0]
 
 
 def test_files_join_and_mismatched_shapes_name_both(patch_file, images):

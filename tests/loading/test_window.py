@@ -1,6 +1,5 @@
 import os
 import pickle
-import sys
 from collections import Counter
 
 import h5py
@@ -10,6 +9,7 @@ import torch
 from helpers import joined, python, same, wait_until, write_images
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from systems import NEEDS_PROC
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 import srdata
@@ -227,7 +227,7 @@ def test_what_a_window_cannot_do_is_refused(even, eval_file):
             first.load_state_dict(second.state_dict())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@NEEDS_PROC
 def test_the_process_holds_little_more_than_its_window():
     folder = write_images("in", [(800, 800)])
     planes = open_reader(srdata.prepare(folder, "one.h5", preset="edsr", scale=4).path).planes

@@ -49,14 +49,25 @@ def test_the_catalogue_has_a_file_for_each_image_or_one_zip():
         assert all(len(f.sha256) == 64 and f.url.startswith("https://") for f in copy.files)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Other systems keep their caches elsewhere.")
-def test_sets_go_to_the_users_cache_unless_told(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("system", "variable", "usual", "moved"),
+    [
+        ("linux", "XDG_CACHE_HOME", ".cache", "big"),
+        ("win32", "LOCALAPPDATA", "AppData/Local", "big"),
+        ("darwin", "XDG_CACHE_HOME", "Library/Caches", "Library/Caches"),
+    ],
+)
+def test_sets_go_to_the_users_cache_unless_told(
+    monkeypatch, tmp_path, system, variable, usual, moved
+):
+    monkeypatch.setattr(cache, "sys", SimpleNamespace(platform=system))
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     monkeypatch.setenv("SRDATA_HOME", "")
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    assert cache.home() == tmp_path / ".cache/srdata"
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "big"))
-    assert cache.home() == tmp_path / "big/srdata"
+    monkeypatch.delenv(variable, raising=False)
+    assert cache.home() == tmp_path / usual / "srdata"
+    monkeypatch.setenv(variable, str(tmp_path / "big"))
+    assert cache.home() == tmp_path / moved / "srdata"
     monkeypatch.setenv("SRDATA_HOME", "~/sets")
     assert cache.home() == tmp_path / "sets"
 

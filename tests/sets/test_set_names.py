@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import cli, write_images
 from served_sets import FILES, put_by_hand
+from systems import NEEDS_SYMLINKS
 
 import srdata
 from srdata import SRDataError
@@ -71,17 +72,25 @@ def test_other_files_in_a_sets_folder_do_not_count(by_hand):
 def test_a_path_that_exists_wins(by_hand):
     write_images("Set5", [(40, 40)])
     assert scored("Set5") == ("Set5", 1)
-    Path("T91").symlink_to("unplugged")
-    for path in ("Set5/a.bmp", "T91", "./DIV2K-valid"):
+    for path in ("Set5/a.bmp", "./DIV2K-valid"):
         with pytest.raises(SRDataError, match="does not exist"):
             scored(path)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, set5 is the folder Set5.")
+@NEEDS_SYMLINKS
+def test_a_broken_link_is_not_swapped_for_the_set(by_hand):
+    Path("T91").symlink_to("unplugged")
+    with pytest.raises(SRDataError, match="does not exist"):
+        scored("T91")
+
+
 def test_a_slip_of_case_never_swaps_the_users_folder_for_the_set(by_hand):
     write_images("Set5", [(40, 40)])
-    with pytest.raises(SRDataError, match="set5 does not exist"):
-        scored("set5")
+    if Path("set5").exists():  # Windows and macOS ignore case.
+        assert scored("set5")[1] == 1
+    else:
+        with pytest.raises(SRDataError, match="set5 does not exist"):
+            scored("set5")
 
 
 def test_a_missing_set_gives_the_command_to_run(sets_home):

@@ -7,8 +7,11 @@ import sys
 
 import pytest
 from helpers import python
+from systems import NEEDS_CHANGING_OPEN_FILES
 
 import srdata
+
+pytestmark = NEEDS_CHANGING_OPEN_FILES
 
 COPY_OVER = """
 import os, shutil, sys, threading, time, srdata

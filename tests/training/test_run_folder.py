@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ON_TRAINING_IMAGES, cli, command, same, torchrun, wait_until
+from systems import NEEDS_SYMLINKS
 
 import srdata
 from srdata import SRDataError
@@ -60,11 +61,13 @@ def test_a_live_run_holds_its_folder_and_a_killed_one_does_not(pairs, train):
     assert sorted(os.listdir("run")) == FILES
 
 
-def test_a_run_in_the_same_process_is_kept_out_by_any_path(train):
+@pytest.mark.parametrize("path", ["run/../run", pytest.param("link", marks=NEEDS_SYMLINKS)])
+def test_a_run_in_the_same_process_is_kept_out_by_any_path(train, path):
     def second(row):
-        os.symlink("run", "link")
+        if path == "link":
+            os.symlink("run", "link")
         with pytest.raises(SRDataError, match="Another run"):
-            train(output_dir="link", force=True)
+            train(output_dir=path, force=True)
 
     train(on_epoch=second)
 
