@@ -39,7 +39,7 @@ if [ ! "$stamp" -nt pyproject.toml ] || [ ! "$stamp" -nt constraints-dev.txt ]; 
 fi
 
 # Wine shows the root as drive Z.
-export PYTHONPATH=Z:$PWD
+export PYTHONPATH="Z:$PWD;Z:$PWD/scripts/wine"
 if [ -n "${SRDATA_REFERENCE_DATA:-}" ]; then
     SRDATA_REFERENCE_DATA=Z:$(realpath "$SRDATA_REFERENCE_DATA")
 fi
