@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from srdata.base.extras import import_extra
+from srdata.base.file_names import DEVICES, FORBIDDEN
 from srdata.images.source import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from srdata.pixels.levels import Array
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]')
-_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)
+_UNSAFE = re.compile(rf"{FORBIDDEN.pattern}|[\x7f\ud800-\udfff]")
 
 
 def stem_of(name: str) -> str:
@@ -25,7 +25,7 @@ def safe_stems(stems: Iterable[str]) -> Iterator[str]:
     for given in stems:
         stem = _UNSAFE.sub("_", unicodedata.normalize("NFC", given))
         stem = stem.encode()[-200:].decode(errors="ignore").strip(". ") or "image"
-        unique = stem = "_" + stem if _DEVICES.match(stem) else stem
+        unique = stem = "_" + stem if DEVICES.match(stem) else stem
         while unique.casefold() in taken:
             taken[stem.casefold()] += 1
             unique = f"{stem}_{taken[stem.casefold()]}"
