@@ -5,11 +5,13 @@ import os
 import uuid
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
+from srdata.base.spawning import GUARD
 from srdata.building.build import Builder, Built, Job
 from srdata.building.cluster import WorkerError, connected
 from srdata.errors import OptionError, SRDataError, SRDataWarning
@@ -66,9 +68,10 @@ def _blame_workers() -> Iterator[None]:
     except (Exception, CancelledError) as error:
         if isinstance(error, (SRDataError, SRDataWarning)):
             raise
+        advice = f" If it died as it started, {GUARD}." * isinstance(error, BrokenProcessPool)
         raise WorkerError(
             f"A worker failed ({type(error).__name__}: {error}). Check that every worker has "
-            "srdata installed, and enough memory and disk space."
+            f"srdata installed, and enough memory and disk space.{advice}"
         ) from error
 
 
