@@ -6,12 +6,16 @@ import os
 import shutil
 import stat
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from srdata.base.file_names import require_allowed
+from srdata.base.in_use import patiently, remove_file, replace_file, require_closed
+from srdata.base.spawning import if_run_again
 from srdata.base.wording import format_bytes
 from srdata.errors import BusyError, SRDataError
 
@@ -35,7 +39,7 @@ class Stage:
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry, ignore_errors=True)
             elif entry.name != "lock":
-                entry.unlink(missing_ok=True)
+                remove_file(entry)
 
     def require_space(self, size: int) -> None:
         free = shutil.disk_usage(self.folder).free
@@ -51,7 +55,7 @@ class Stage:
             os.fsync(file.fileno())
         with suppress(OSError):
             shutil.copymode(self.output, path)
-        os.replace(path, self.output)
+        replace_file(path, self.output)
         self.keep = False
         with suppress(OSError):  # Not every system can sync a folder.
             folder = os.open(self.output.parent, os.O_RDONLY)
@@ -64,21 +68,27 @@ class Stage:
 @contextmanager
 def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[Stage]:
     """Yield the stage for ``output``, empty unless ``resume``. Only one run can hold it."""
+    require_allowed(Path(output))
     target = Path(os.path.realpath(output))
     name = os.fsencode(target.name)
     short = target.name if len(name) < 200 else hashlib.sha256(name).hexdigest()
     stage = Stage(target, target.with_name(f".{short}.partial"))
     try:
         with _locked(stage, resume):
+            stage.keep = any(entry.name != "lock" for entry in stage.folder.iterdir())
+            require_closed(target)
+            stage.keep = False
             try:
                 if not resume:
                     stage.clear()
                 yield stage
+            except BaseException as error:
+                _close_what_it_holds(error)
+                raise
             finally:
                 if not stage.keep:
-                    with suppress(OSError):
+                    with suppress(OSError, SRDataError):
                         stage.clear()
-                        (stage.folder / "lock").unlink()
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise SRDataError(
@@ -91,9 +101,17 @@ def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[
         _remove_if_empty(stage.folder)
 
 
+def _close_what_it_holds(error: BaseException | None) -> None:
+    """A traceback keeps its functions' variables, and so their files, which Windows then keeps."""
+    while error and sys.platform == "win32":
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 @contextmanager
 def holding(folder: Path, *, resume: bool) -> Iterator[None]:
     """Keep other runs out of ``folder`` during the block. The lock ends with its process."""
+    require_allowed(folder)
     stage = Stage(folder, Path(os.path.realpath(folder)) / ".run.partial")
     with ExitStack() as stack:
         stack.callback(_remove_if_empty, stage.folder)
@@ -103,7 +121,6 @@ def holding(folder: Path, *, resume: bool) -> Iterator[None]:
             raise SRDataError(
                 f"Cannot write in {folder}: {error.strerror or error}. Choose another folder."
             ) from error
-        stack.callback((stage.folder / "lock").unlink, missing_ok=True)
         yield
 
 
@@ -123,6 +140,7 @@ def replacing(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def require_plain_file(output: Path) -> None:
+    require_allowed(output)
     if os.path.exists(output) and not os.path.isfile(output):
         kind = "a folder" if os.path.isdir(output) else "a device or a pipe"
         raise SRDataError(f"Cannot write {output}: it is {kind}. Give the path of a file.")
@@ -172,7 +190,10 @@ def syncing(file: BinaryIO) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _locked(stage: Stage, resume: bool) -> Iterator[None]:
-    busy = BusyError(f"Another run is writing {stage.output}. Wait, or choose another path.")
+    """The lock's file is removed at the end, unless the stage is kept."""
+    busy = BusyError(
+        f"Another run is writing {stage.output}. Wait, or choose another path.{if_run_again()}"
+    )
     if _held_here.setdefault(stage.folder, stage) is not stage:
         raise busy
     try:
@@ -181,7 +202,7 @@ def _locked(stage: Stage, resume: bool) -> Iterator[None]:
         try:
             descriptor, left_over = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), False
         except FileExistsError:
-            descriptor, left_over = os.open(path, os.O_RDWR), True
+            descriptor, left_over = patiently(lambda: os.open(path, os.O_RDWR)), True
         with open(descriptor, "r+b") as lock:
             held = _try_lock(lock)
             # A run that is just ending can remove the file between our opening and locking it.
@@ -193,31 +214,40 @@ def _locked(stage: Stage, resume: bool) -> Iterator[None]:
                     f"Another run may be writing {stage.output}; this file system has no locks to "
                     f"tell by. If none is, remove {stage.folder} and run again."
                 )
-            if held is None:
-                lock.close()  # Windows cannot remove an open file.
-            yield
+            try:
+                yield
+            finally:
+                # Windows removes no open file, so there a run that opens it meanwhile keeps it.
+                if sys.platform == "win32":
+                    lock.close()
+                if not stage.keep:
+                    with suppress(OSError):
+                        path.unlink()
     finally:
         del _held_here[stage.folder]
 
 
 def _try_lock(lock: BinaryIO) -> bool | None:
     """Return whether we got the lock, or None where the file system has no locks."""
-    if sys.platform == "win32":
-        return None
-    import fcntl
-
     try:
-        # Unlike flock, this is not inherited by forked workers, which can outlive a killed run.
-        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            # Unlike flock, this is not inherited by forked workers, which can outlive a killed run.
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
     return True
 
 
 def require_not_input(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
-    def identity(path: str | Path) -> tuple[int, int]:
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
+    def identity(path: str | Path) -> tuple[int, int | str]:
+        status = os.stat(path)  # Some network and cloud drives on Windows number every file 0.
+        return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))
 
     existing = {identity(path): path for path in outputs if os.path.exists(path)}
     for path in inputs if existing else ():

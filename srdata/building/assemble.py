@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from srdata.base.in_use import InUseError
 from srdata.base.notices import add_note
 from srdata.base.parallel import Progress, ordered_map
 from srdata.base.staging import Stage, reserve, syncing
@@ -24,6 +25,7 @@ from srdata.store.schema import Part
 
 # After an error in the data, less work than this is not worth a hidden folder.
 _SECONDS_WORTH_KEEPING = 10
+_NOT_OF_THE_DATA = (KeyboardInterrupt, SystemExit, MemoryError, WorkerError, InUseError)
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Assembly:
         try:
             yield
         except BaseException as error:
-            outside = isinstance(error, (KeyboardInterrupt, SystemExit, MemoryError, WorkerError))
+            outside = isinstance(error, _NOT_OF_THE_DATA)
             long = time.monotonic() - began > _SECONDS_WORTH_KEEPING
             journal = stage.folder / "journal"
             earlier = resume and journal.exists() and journal.read_bytes().count(b"\n") > 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from srdata.base.in_use import require_closed
 from srdata.base.notices import warn
 from srdata.base.options import one_of
 from srdata.base.staging import (
@@ -130,6 +131,8 @@ def require_replaceable(outputs: list[Path], sources: list[Source], force: bool)
     for path in outputs:
         require_plain_file(path)
     require_not_input(outputs, (source.path for source in sources))
+    for path in outputs:
+        require_closed(path)
     if force:
         return
     # An empty file, as from mktemp, has nothing to lose.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from srdata.base.extras import import_extra
+from srdata.base.in_use import require_closed
 from srdata.base.staging import require_plain_file, require_unprotected
 from srdata.errors import OptionError, SRDataError
 
@@ -56,4 +57,5 @@ def require_writable(output: Path, force: bool) -> str:
         raise SRDataError(
             f"{output} is not an earlier figure. Choose another name, or pass --force."
         )
+    require_closed(output)
     return kind

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from srdata.base.file_names import require_allowed
+from srdata.base.in_use import require_closed
 from srdata.base.staging import replacing
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
@@ -36,6 +38,7 @@ class Saver:
         entrants: Mapping[int, Sequence[Entrant]],
         inputs: Iterable[str],
     ) -> None:
+        require_allowed(Path(folder))
         for given in inputs:
             if Path(folder).resolve().is_relative_to(Path(given).resolve()):
                 raise OptionError(
@@ -112,4 +115,5 @@ def _free_paths(folder: Path, task: Task) -> list[Path]:
 def _require_free(path: Path) -> Path:
     if path.exists() and not is_our_result(path):
         raise SRDataError(f"{path} is not an earlier output. Choose another --save-dir.")
+    require_closed(path)
     return path

@@ -1,16 +1,17 @@
 """Faults, made with real processes, signals and a real full disk."""
 
 import errno
-import fcntl
 import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import h5py
 import pytest
 from helpers import SAMPLES, cli, command, wait_until, write_images
+from systems import NEEDS_MOUNT, NEEDS_SIGNALS, NEEDS_SYMLINKS, WINDOWS
 
 import srdata
 from srdata import SRDataError, SRDataWarning
@@ -22,7 +23,7 @@ STAGE = Path(".out.h5.partial")
 def many(tmp_path_factory):
     folder = tmp_path_factory.mktemp("many")
     for number in range(60):
-        os.symlink(SAMPLES / "train/coffee.png", folder / f"{number:02d}.png")
+        shutil.copy(SAMPLES / "train/coffee.png", folder / f"{number:02d}.png")
     return folder, srdata.prepare(folder, folder / ".whole.h5", with_aug=True).path
 
 
@@ -49,12 +50,11 @@ def frozen_build(folder):
     return process
 
 
-@pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
-def test_a_signal_keeps_the_previous_file_and_the_build_resumes(many, previous, number, status):
+@NEEDS_SIGNALS
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_signal_keeps_the_previous_file_and_the_build_resumes(many, previous, name, status):
     process = frozen_build(many[0])
-    process.send_signal(number)
+    process.send_signal(getattr(signal, name))
     process.send_signal(signal.SIGCONT)
     messages = process.communicate()[1]
     assert process.returncode == status
@@ -67,14 +67,38 @@ def test_a_signal_keeps_the_previous_file_and_the_build_resumes(many, previous, 
     assert os.listdir() == ["out.h5"]
 
 
-def test_a_second_run_at_one_path_is_refused_and_the_first_finishes(many, images):
-    process = frozen_build(many[0])
-    second = cli("prepare", "--images-dir", images, "-o", "out.h5")
-    process.send_signal(signal.SIGCONT)
-    process.communicate()
+def waiting_build(folder):
+    """Start a build that waits after its third source. It goes on, or dies, as it is told."""
+    code = """
+import os, sys, srdata
+def wait(done, total):
+    if done == 3 and input("waiting\\n") == "die":
+        os.kill(os.getpid(), 9)
+srdata.prepare(sys.argv[1], "out.h5", with_aug=True, progress=wait)
+"""
+    line = [sys.executable, "-c", code, folder]
+    process = subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "waiting\n"
+    return process
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_killed_run_needs_no_cleaning_up(images, patch_file, resume):
+    waiting_build(images).communicate("die\n")
+    assert (STAGE / "lock").exists()
+    assert bool(srdata.prepare(images, "out.h5", with_aug=True, resume=resume).resumed) == resume
+    assert Path("out.h5").read_bytes() == patch_file.read_bytes()
+    assert os.listdir() == ["out.h5"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--resume"]])
+def test_a_second_run_at_one_path_is_refused_and_the_first_finishes(images, patch_file, flags):
+    process = waiting_build(images)
+    second = cli("prepare", "--images-dir", images, "-o", "out.h5", *flags)
+    process.communicate("go on\n")
     assert (second.exit_code, process.returncode) == (1, 0)
     assert "Another run is writing" in second.stderr
-    assert Path("out.h5").read_bytes() == Path(many[1]).read_bytes()
+    assert Path("out.h5").read_bytes() == patch_file.read_bytes()
 
 
 def test_a_second_run_in_one_process_is_refused(images):
@@ -90,7 +114,7 @@ def test_a_file_system_without_locks_still_works(images, monkeypatch):
     def no_locks(*arguments):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(fcntl, "lockf", no_locks)
+    monkeypatch.setattr("msvcrt.locking" if WINDOWS else "fcntl.lockf", no_locks)
     assert srdata.prepare(images, "out.h5").pairs
     STAGE.mkdir()
     (STAGE / "lock").touch()
@@ -110,6 +134,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("layout", ["compact", "classic"])
+@NEEDS_MOUNT
 def test_a_full_disk_harms_nothing(small_disk, images, layout, monkeypatch):
     output = small_disk / "out.h5"
     srdata.prepare(images, output)
@@ -151,6 +176,7 @@ def test_force_replaces_neither_an_input_nor_a_folder():
         srdata.prepare("in", "in/img00.png/out.h5")
 
 
+@NEEDS_SYMLINKS
 def test_an_output_keeps_its_link_and_its_permissions(images):
     srdata.prepare(images, "new/folder/real.h5")
     os.chmod("new/folder/real.h5", 0o640)
@@ -231,4 +257,6 @@ def test_a_write_protected_output_needs_force(images, patch_file):
         assert "write-protected" in cli(*line).stderr
         assert os.stat(line[-1]).st_ino == before
         assert cli(*line, "--force").exit_code == 0
+        assert os.stat(line[-1]).st_mode & 0o777 == 0o444
+        os.chmod(line[-1], 0o644)
         os.remove(line[-1])
