@@ -2,9 +2,12 @@
 
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from srdata.base.in_use import InUseError, is_open, remove_file, require_closed
 from srdata.base.notices import warn
 from srdata.base.staging import replacing, require_plain_file, require_unprotected
 from srdata.errors import SRDataError
@@ -21,6 +24,7 @@ class RunFolder:
         self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
         self.picture, self._draws = path / "curve.png", can_draw()
         self.holds_other_run = False  #: One that goes when this run first saves.
+        self._found_open: set[Path] = set()
         self._first_saved: os.stat_result | None = None
 
     def choose_to_resume(self, resume: bool, force: bool) -> bool:
@@ -41,6 +45,7 @@ class RunFolder:
             )
         for file in files:
             require_unprotected(file, force)
+            require_closed(file)
         if resume and not resumes and not self.holds_other_run:
             warn(f"There is no {self.last} to resume from, so training starts afresh.")
         return resumes
@@ -50,10 +55,13 @@ class RunFolder:
             write_checkpoint(file, self.last, fields)
             if self.holds_other_run:
                 os.fsync(file.fileno())  # A full disk must show before anything is removed.
-                self.csv.unlink(missing_ok=True)
-                self.best.unlink(missing_ok=True)
+                for earlier in (self.last, self.best, self.csv):
+                    require_closed(earlier)
+                remove_file(self.csv)
+                remove_file(self.best)
                 if is_replaceable(self.picture):
-                    self.picture.unlink(missing_ok=True)
+                    with self._unless_open(self.picture):
+                        remove_file(self.picture)
                 self._first_saved = os.fstat(file.fileno())
         self.holds_other_run = False
 
@@ -62,8 +70,7 @@ class RunFolder:
             write_checkpoint(file, self.best, fields)
 
     def save_log(self, text: str) -> None:
-        with replacing(self.csv) as file:
-            file.write(text.encode())
+        self._refresh(self.csv, text.encode())
 
     def save_curve(self, curve: Curve) -> None:
         """No picture is worth stopping a run for, so a fault is a warning, and is given once."""
@@ -78,13 +85,30 @@ class RunFolder:
                 return f"{self.picture} is not srdata's, so it is left as it is."
             if self.picture.exists() and not self.picture.stat().st_mode & stat.S_IWUSR:
                 return f"{self.picture} is write-protected, so it is left as it is."
-            with replacing(self.picture) as file:
-                file.write(picture)
+            self._refresh(self.picture, picture)
         except SRDataError as error:
             return str(error)
         except Exception as error:  # A user's matplotlibrc can break drawing in many ways.
             return f"Cannot draw {self.picture} ({type(error).__name__}: {error})."
         return None
+
+    def _refresh(self, path: Path, contents: bytes) -> None:
+        if path in self._found_open and is_open(path):
+            return
+        with self._unless_open(path), replacing(path) as file:
+            file.write(contents)
+
+    @contextmanager
+    def _unless_open(self, path: Path) -> Iterator[None]:
+        """A look at the log in a spreadsheet, which keeps it open, must not end the run."""
+        try:
+            yield
+        except InUseError:
+            self._found_open.add(path)
+            warn(
+                f"{path} is open in another program, so Windows cannot update it. Training goes "
+                "on. Close it, and the next save or --resume brings it up to date."
+            )
 
     def after_interruption(self) -> str:
         # It may have come just after the first last.pt took its place.

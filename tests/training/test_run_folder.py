@@ -1,11 +1,12 @@
 import os
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import ON_TRAINING_IMAGES, cli, command, same, torchrun, wait_until
-from systems import NEEDS_SYMLINKS
+from systems import NEEDS_SYMLINKS, ON_WINDOWS
 
 import srdata
 from srdata import SRDataError
@@ -124,3 +125,36 @@ def test_a_write_protected_file_needs_force(train):
     with pytest.raises(SRDataError, match=r"best\.pt is write-protected"):
         train(resume=True, epochs=2)
     assert len(train(resume=True, epochs=2, force=True).log) == 2
+
+
+@ON_WINDOWS
+@pytest.mark.parametrize("name", ["log.csv", "curve.png"])
+def test_a_log_or_a_curve_that_is_being_looked_at_does_not_stop_the_run(train, name, monkeypatch):
+    def look(row):
+        if row.epoch == 2:
+            viewer.enter_context(Path("run", name).open("rb"))  # noqa: SIM115
+        if row.epoch == 4:
+            viewer.close()
+
+    monkeypatch.setattr("srdata.training.run.SECONDS_BETWEEN_PICTURES", 0)
+    with ExitStack() as viewer, pytest.warns(srdata.SRDataWarning, match="Training goes") as told:
+        train(epochs=5, on_epoch=look)
+    assert sum("Training goes on" in str(each.message) for each in told) == 1
+    assert len(Path("run/log.csv").read_text().splitlines()) == 6
+    assert b"epoch=5" in Path("run/curve.png").read_bytes()
+
+
+@ON_WINDOWS
+@pytest.mark.parametrize("name", ["last.pt", "best.pt", "log.csv"])
+def test_an_earlier_run_stays_whole_if_one_of_its_files_is_open(train, name):
+    def open_it(done, total):
+        other.enter_context(Path("run", name).open("rb"))  # noqa: SIM115
+
+    train()
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    with ExitStack() as other:
+        with pytest.raises(SRDataError, match=f"{name}: it is open"):
+            train(force=True, progress=open_it)
+        with pytest.raises(SRDataError, match=f"{name}: it is open"):
+            train(force=True, progress=lambda *_: pytest.fail("It began to train."))
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
