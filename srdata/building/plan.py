@@ -122,7 +122,8 @@ def bad_files_error(
 ) -> SRDataError:
     """Name the ``known`` bad files, and any more among the first of the ``unread`` jobs."""
     sound = [job for job in unread if not job.cause]
-    within = int(np.searchsorted(np.cumsum([job.pixels for job in sound]), _LOOK_AHEAD_PIXELS))
+    totals = np.cumsum([job.pixels for job in sound], dtype=np.int64)
+    within = int(np.searchsorted(totals, _LOOK_AHEAD_PIXELS))
     with closing(ordered_map(builder, sound[:within], threads, builder.weight)) as built:
         more = [f"{e.record['name']}: {e.record['cause']}" for e, _ in built if e.skipped]
     rest = len(sound) - within

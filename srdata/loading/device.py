@@ -10,6 +10,7 @@ from srdata.errors import OptionError
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
 from srdata.loading.stored import Finisher, carried, cuts_of, in_batches, stored_planes
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.compact.lines import Lines
 from srdata.store.compact.planes import StoredPlanes
@@ -42,7 +43,7 @@ class DevicePlanes:
 
     def __init__(self, pairs: Pairs, parts: list[StoredPlanes], device: torch.device) -> None:
         self._reader, self._device = JoinedReader(pairs.reader.members()), device
-        self._firsts = np.cumsum([0] + [len(part.pixels) for part in parts]).tolist()
+        self._firsts = running_total(np.array([len(part.pixels) for part in parts])).tolist()
         dtype = carried(parts[0].pixels[:0].copy()).dtype
         self._pixels = torch.empty(self._firsts[-1], dtype=dtype, device=device)
         for part, first in zip(parts, self._firsts, strict=False):

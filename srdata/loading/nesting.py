@@ -63,7 +63,7 @@ class Nest:
         """For each index, how many before it lead to the same pair. None if none do."""
         if not self._may_repeat or not self._length:
             return None
-        leaves, local = self.find(np.arange(self._length))
+        leaves, local = self.find(np.arange(self._length, dtype=np.int64))
         pairs = local * len(self.leaves) + leaves
         order = np.argsort(pairs, kind="stable")
         ranked = pairs[order]

@@ -215,7 +215,8 @@ class Reader(ABC):
                 lr, hr = self.pair(first, white)
                 yield lr[None], hr[None]
             else:
-                yield self.batch(np.arange(first, min(stop, first + step)), None, white)
+                indices = np.arange(first, min(stop, first + step), dtype=np.int64)
+                yield self.batch(indices, None, white)
             for file in self.files:
                 file.release()
 

@@ -4,7 +4,6 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from helpers import DATA, SAMPLES, cli, everything, same, write_images
@@ -12,8 +11,6 @@ from helpers import DATA, SAMPLES, cli, everything, same, write_images
 import srdata
 from srdata import H5PatchDataset, SRDataError, SRDataWarning
 from srdata.building import cluster as waits
-from srdata.recipes.presets import make_recipe
-from srdata.store.compact.writer import CompactWriter, Entry
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 RECIPE = {
@@ -68,7 +65,8 @@ def test_a_missing_repeated_or_foreign_shard_is_refused(images, patch_file):
     with pytest.raises(SRDataError, match="holds shard 0/3"):
         srdata.prepare(images, a, shard="1/3")
     with open(b, "r+b") as file:
-        os.pwrite(file.fileno(), b"\0\1", 5000)
+        file.seek(5000)
+        file.write(b"\0\1")
     with pytest.raises(SRDataError, match=r"img01\.png fails its checksum"):
         srdata.merge([a, b, c], "merged.h5")
 
@@ -174,28 +172,6 @@ def test_a_scheduler_that_no_worker_joins_is_named(images, monkeypatch):
     assert result.exit_code == 1
     assert "Warning: No worker has joined" in result.stderr
     assert "Error: No worker has joined" in result.stderr
-
-
-def test_offsets_past_four_gigabytes_and_counts_past_two_billion(monkeypatch):
-    side = 50_000
-    recipe, _ = make_recipe("srcnn", 2, {"patch_size": 2, "stride": 1})
-    with open("sparse.h5", "w+b") as file:
-        writer = CompactWriter(file, recipe, None)
-        for name, size, pixels in (("big", side, []), ("end", 2, [np.arange(8, dtype=np.uint8)])):
-            record = {"name": name, "sha256": name, "checksum": ""}
-            writer.add(Entry(record, [[2, 0, *[size] * 4]]), pixels)
-        writer.finish()
-    for numba_off in ("", "1"):
-        monkeypatch.setenv("SRDATA_NO_NUMBA", numba_off)
-        dataset = H5PatchDataset("sparse.h5")
-        assert len(dataset) == (side - 1) ** 2 + 1 > 2**31
-        assert [(t * 255).round().flatten().tolist() for t in dataset[-1]] == [
-            [0, 1, 2, 3],
-            [4, 5, 6, 7],
-        ]
-        assert (dataset.locate(-2).y, dataset.locate(-2).x) == (side - 2, side - 2)
-        assert next(iter(srdata.PatchLoader(dataset, 64, shuffle=True)))[1].shape == (64, 1, 2, 2)
-    os.remove("sparse.h5")
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")

@@ -169,9 +169,9 @@ class ClassicReader(Reader):
                 f"{self.path} is chunked or compressed, so it cannot be read through a window of "
                 "memory. Write a plain copy with `srdata export`, and read that."
             )
-        each = np.array([array.nbytes // len(self) for array in self._arrays])
+        each = np.array([array.nbytes // len(self) for array in self._arrays], np.int64)
         firsts = np.append(np.arange(0, len(self), max(1, size // each.sum())), len(self))
-        return Extents(firsts, np.array(starts) + firsts[:, None] * each)
+        return Extents(firsts, np.array(starts, np.int64) + firsts[:, None] * each)
 
     def runs(self) -> list[Run] | None:
         runs = [Run(*run[:-1]) for run in self._note.get("runs", ())]
