@@ -14,6 +14,7 @@ import click
 
 from srdata import __version__
 from srdata.base.wording import printable
+from srdata.cli.shell import as_a_shell_would
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
 _COMMANDS = (
@@ -38,6 +39,18 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"srdata.cli.{cmd_name}").command
         return command
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # click would turn the pattern of --include into the files of the current folder.
+        return super().main(*args, **{**kwargs, "windows_expand_args": False})
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if sys.platform == "win32" and command:
+            words = as_a_shell_would(words, command)
+        return name, command, words
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from srdata.cli import methods, options
-from srdata.cli.printing import print_json, progress_bar
+from srdata.cli.printing import print_json, print_table, progress_bar
 from srdata.scoring.evaluate import evaluate
 from srdata.scoring.evaluation import Evaluation, require_one_layout
 from srdata.scoring.tables import FORMATS
@@ -55,7 +55,7 @@ def command(
     if as_json:
         print_json(rows_of(result, per_image))
     else:
-        click.echo(getattr(result, f"to_{style}")(per_image=per_image, pivot=pivot))
+        print_table(getattr(result, f"to_{style}")(per_image=per_image, pivot=pivot), style)
 
 
 def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:

@@ -47,6 +47,12 @@ def progress_bar(unit: str) -> Iterator[Progress | None]:
             bar.close()
 
 
+def print_table(table: str, style: str) -> None:
+    """A table for another program is UTF-8, whatever code page Windows gives a pipe or a file."""
+    for_a_program = style != "text" and not sys.stdout.isatty()
+    click.echo(table.encode(errors="backslashreplace") if for_a_program else table)
+
+
 def print_json(result: Any) -> None:
     click.echo(json.dumps(_plain(result), indent=2))
 
