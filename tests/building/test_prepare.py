@@ -88,7 +88,7 @@ def test_the_function_prints_nothing_and_rejects_a_misspelt_option(images, capfd
 
 def test_an_output_folder_gets_the_default_name(images):
     line = ["prepare", "--images-dir", images, "-o", "out/", "--resume"]
-    assert cli(*line).stdout.startswith("Wrote out/photos_srcnn_x3.h5")
+    assert cli(*line).stdout.startswith(f"Wrote out{os.sep}photos_srcnn_x3.h5")
     assert cli(*line).stdout.startswith("Already built")
 
 

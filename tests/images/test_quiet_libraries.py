@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from helpers import photo
 from PIL import Image
+from systems import WINDOWS
 
 from srdata import SRDataError
 from srdata.images.decode import Decoder
@@ -19,6 +20,7 @@ def decode(name):
         Decoder().picture(Source(name, name))
 
 
+@pytest.mark.xfail(WINDOWS, reason="Pillow hides libtiff's error handler there", strict=True)
 @pytest.mark.parametrize("packing", ["tiff_lzw", "tiff_adobe_deflate", "jpeg"])
 def test_libtiff_is_silent_for_us_and_not_for_the_program(packing, capfd):
     Image.fromarray(photo(64, 64)).save("a.tif", compression=packing)

@@ -1,6 +1,5 @@
 import hashlib
 import json
-import os
 import random
 import shutil
 from pathlib import Path
@@ -24,8 +23,10 @@ def sound(images):
 
 def flip(path, offset, bit=0):
     with open(path, "r+b") as file:
-        byte = os.pread(file.fileno(), 1, offset)[0]
-        os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), offset)
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1 << bit]))
 
 
 def rewrite(source, name, change):
