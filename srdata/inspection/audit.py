@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -124,7 +125,8 @@ def audit(
     sources, warnings = list(found.sources), found.warnings
     for root in as_paths(against, "--against") if against else ():
         more = _every_frame(root, decoder)
-        inside = "" if more.sources[0].name == root.rsplit("/")[-1] else root.rstrip("/") + "/"
+        path = root.replace(os.sep, "/")
+        inside = "" if more.sources[0].name == path.rsplit("/")[-1] else path.rstrip("/") + "/"
         sources += [replace(s, name=inside + s.name) for s in more.sources]
         warnings += more.warnings
     decoder, notes = with_range(decoder, sources, False, threads)

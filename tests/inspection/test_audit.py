@@ -32,7 +32,7 @@ def test_disguised_copies_of_set14_are_found_in_t91_with_no_false_leak(reference
         for number in range(10):
             name = f"planted/{source.stem}{number}.{rng.choice(['jpg', 'jpg', 'webp', 'png'])}"
             disguise(source, name, rng)
-            planted.add((name, str(source)))
+            planted.add((name, source.as_posix()))
     result = srdata.audit([reference / "T91", "planted"], against=reference / "Set14")
     found = {(leak.image, leak.against) for leak in result.leaks}
     assert found == planted
@@ -56,7 +56,7 @@ def test_every_kind_of_finding_is_reported():
     assert report["near_duplicates"] == [["coffee.png", "cup.jpg"]]
     assert report["too_small"] == ["tiny.png"]
     assert [(leak["image"], leak["against"], leak["how"]) for leak in report["leaks"]] == [
-        ("cat.jpg", str(SAMPLES / "eval/chelsea.png"), "resized, rotated 90")
+        ("cat.jpg", (SAMPLES / "eval/chelsea.png").as_posix(), "resized, rotated 90")
     ]
     os.truncate("in/cup.jpg", 900)
     broken = cli("audit", "in")
