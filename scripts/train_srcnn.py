@@ -66,6 +66,8 @@ def main(scratch: str) -> None:
         print(f"epoch {epoch}: PSNR {psnr:.2f} dB, bicubic {bicubic:.2f} dB")
 
 
+# Keep this guard. On Windows and macOS, each DataLoader worker starts by running this file again.
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    # After an error the files are still open, and Windows does not remove an open file.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         main(folder)
