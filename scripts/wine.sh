@@ -8,8 +8,9 @@ python=$home/python
 
 export PATH=$PATH:/usr/lib/wine
 export WINEPREFIX=$home/prefix WINEDEBUG=-all
-# Wine's own C runtime lacks functions that NumPy calls, and its .NET and browser are not needed.
-export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree=;mshtml="
+# Wine's own runtimes lack functions that NumPy calls, and crash on some of torch's exceptions.
+# Its installers of .NET and of a browser would wait for a click.
+export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml="
 export KMP_AFFINITY=disabled # Torch's OpenMP asks for a processor layout that Wine cannot give.
 export LC_ALL=C.UTF-8        # So that Wine can make files with any name.
 
@@ -34,9 +35,11 @@ if [ ! "$stamp" -nt pyproject.toml ] || [ ! "$stamp" -nt constraints-dev.txt ]; 
         --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         --target "$python/Lib/site-packages" \
         --constraints constraints-dev.txt --requirements pyproject.toml --extra dev >&2
-    wine64 winecfg -v win10 </dev/null >/dev/null 2>&1
     touch "$stamp"
 fi
+
+# This also starts Wine's services, which would otherwise keep the pipe below open.
+wine64 winecfg -v win10 </dev/null >/dev/null 2>&1
 
 # Wine shows the root as drive Z.
 export PYTHONPATH="Z:$PWD;Z:$PWD/scripts/wine"
