@@ -8,13 +8,16 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from click.testing import CliRunner
 from PIL import Image
+from systems import WINDOWS
 
 from srdata.cli import main
 
@@ -61,6 +64,13 @@ def python(code, *arguments):
 
 def torchrun(*arguments):
     """Run two ranks on loopback, and return what they print."""
+    if WINDOWS:  # There, torchrun asks for libuv, which PyTorch is built without.
+        job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": str(free_port())}
+        with ThreadPoolExecutor(2) as pool:
+            ranks = [
+                pool.submit(on_loopback, *arguments, RANK=n, LOCAL_RANK=n, **job) for n in "01"
+            ]
+        return "".join(rank.result() for rank in ranks)
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     return on_loopback(*launcher, f"--master-port={free_port()}", *arguments)
 
@@ -71,13 +81,17 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def on_loopback(*arguments):
+def on_loopback(*arguments, **more):
     """Run Python so that any ranks that it starts talk on loopback, with a core each and no GPU."""
+    cards = psutil.net_if_addrs().items()
+    loopback = next(name for name, card in cards if any(a.address == "127.0.0.1" for a in card))
     settings = {
         "CUDA_VISIBLE_DEVICES": "",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "GLOO_SOCKET_IFNAME": loopback,
         "MASTER_ADDR": "127.0.0.1",
         "OMP_NUM_THREADS": "1",
+        **({"USE_LIBUV": "0"} if WINDOWS else {}),
+        **more,
     }
     line = [sys.executable, *map(str, arguments)]
     done = subprocess.run(
