@@ -57,7 +57,8 @@ def test_the_result_is_upright_and_keeps_alpha_profile_and_depth(identity):
     os.mkdir("in")
     Image.fromarray(np.rot90(rgba)).save("in/a.png", icc_profile=profile, exif=exif)
     Image.fromarray(rgba[..., 0].astype(np.uint16) * 250).save("in/a.tif")
-    assert srdata.upscale("in", "in/big", **identity).outputs == ["in/big/a.png", "in/big/a_2.png"]
+    outputs = srdata.upscale("in", "in/big", **identity).outputs
+    assert outputs == [os.path.normpath(f"in/big/{name}.png") for name in ("a", "a_2")]
     with pytest.raises(SRDataError, match="also an input"):
         srdata.upscale("in", "in/big", **identity)
     with Image.open("in/big/a.png") as image:

@@ -86,7 +86,8 @@ def test_skip_bad_names_what_it_leaves_out_and_never_overwrites_it():
         run()
     with pytest.warns(SRDataWarning, match=r"Skipped 2 images\. img00\.png.*img01\.png"):
         result = run("rest", skip_bad=True, compare=True)
-    assert (result.outputs, result.comparisons) == (["rest/img02.png"], ["rest/img02_compare.png"])
+    assert result.outputs == [os.path.join("rest", "img02.png")]
+    assert result.comparisons == [os.path.join("rest", "img02_compare.png")]
     assert (list(result.skipped), len(os.listdir("rest"))) == (["img00.png", "img01.png"], 2)
     Path("in/img02.png").rename("in/img00.bmp")
     with pytest.raises(SRDataError, match="also an input"):

@@ -113,7 +113,7 @@ def test_each_file_comes_back_whole_in_its_own_container():
     options = {"all_frames": True, "axes": "YXZ", "range": "auto", **brighter()}
     result = srdata.upscale("in", "out", progress=lambda *step: steps.append(step), **options)
     assert (result.outputs, result.range) == (
-        ["out/a.npy", "out/b.nii.gz", "out/c.tif"],
+        [os.path.join("out", name) for name in ("a.npy", "b.nii.gz", "c.tif")],
         ((-300, 900),),
     )
     assert steps == [(done, 15) for done in range(1, 16)]
@@ -156,17 +156,17 @@ def test_what_is_lost_is_said():
     save_map("in/map.tif", planes, nodata=0)
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("in/map.tif", "r+") as file:
         file.write_mask(planes[0] > 100)
-    for name in ("aux", "counted", "world"):
+    for name in ("added", "counted", "world"):
         put_image(f"in/{name}.png", photo(9, 9))
     Path("in/world.pgw").write_text("1\n0\n0\n-1\n0\n0\n")
-    Path("in/aux.png.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
+    Path("in/added.png.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
     Path("in/counted.png.aux.xml").write_text("<PAMDataset><Histograms/></PAMDataset>")
     save_map("in/wavelet.jp2", planes, "JP2OpenJPEG", reversible="yes", quality=100)
     Path("in/wavelet.jp2.aux.xml").unlink(missing_ok=True)
     with pytest.warns(SRDataWarning) as caught:
         srdata.upscale("in", "out", format="png", **BICUBIC)
     starts = (
-        "aux.png: has an .aux.xml",
+        "added.png: has an .aux.xml",
         "map.tif: loses its place on the map and its no-data tag",
         "map.tif: has a mask",
         "wavelet.jp2: is a JPEG 2000",

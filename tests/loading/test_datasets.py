@@ -113,7 +113,7 @@ def test_a_collate_function_gets_ordinary_samples(patch_file):
     dataset = H5PatchDataset(patch_file)
     expected = everything(Subset(dataset, [2, 1, 0]))
     assert same(next(iter(DataLoader(dataset, 3, collate_fn=backwards))), expected)
-    sent = next(iter(DataLoader(dataset, 3, num_workers=1, collate_fn=lambda batch: batch)))
+    sent = next(iter(DataLoader(dataset, 3, num_workers=1, collate_fn=copy.copy)))
     assert type(sent) is list
     assert same(sent[2], dataset[2])
 

@@ -15,7 +15,11 @@ from srdata.loading import device
 from srdata.store.opening import open_reader
 
 
-@pytest.mark.parametrize("transform", [None, lambda lr, hr: (lr, hr)])
+def unchanged(lr, hr):
+    return lr, hr
+
+
+@pytest.mark.parametrize("transform", [None, unchanged])
 def test_each_sample_carries_its_index_under_any_loader(patch_file, transform, monkeypatch):
     half = H5PatchDataset(patch_file, transform, with_index=True).split(0.5)[1]
     plain, chosen = H5PatchDataset(patch_file).split(0.5)[1], [5, 0, len(half) - 1, 7, 5]

@@ -13,6 +13,7 @@ import torch
 from classic_networks import classic_weights
 from helpers import cli, photo, put_image, slow_luma, slow_resize
 from PIL import Image
+from systems import NEEDS_ANY_NAME
 
 import srdata
 from srdata import SRDataError, SRDataWarning, evaluate, imresize, models
@@ -139,16 +140,22 @@ def test_another_tools_results_are_matched_by_name(images, pattern):
         evaluate(images, scale=3, results_dir="tool")
 
 
-def test_names_stay_text_in_every_format(images):
-    name = "=a|b_&%{c}"
+@pytest.mark.parametrize(
+    ("name", "markdown", "latex"),
+    [
+        ("=b_&%{c}", r"=b\_\&%{c}", r"=b\_\&\%\{c\}"),
+        pytest.param("=a|b", r"=a\|b", r"=a\textbar{}b", marks=NEEDS_ANY_NAME),
+    ],
+)
+def test_names_stay_text_in_every_format(images, name, markdown, latex):
     shutil.copytree(images, name)
 
     def table(*flags):
         return cli("evaluate", name, "--scale", 2, 3, *flags).stdout
 
     assert table().split()[:6] == ["Dataset", "Method", "x2", "x3", name, "bicubic"]
-    assert r"| =a\|b\_\&%{c} | bicubic |" in table("--format", "markdown")
-    assert r"=a\textbar{}b\_\&\%\{c\} & bicubic &" in table("--format", "latex")
+    assert f"| {markdown} | bicubic |" in table("--format", "markdown")
+    assert f"{latex} & bicubic &" in table("--format", "latex")
     rows = list(csv.DictReader(table("--format", "csv", "--per-image").splitlines()))
     assert [(row["dataset"], row["image"]) for row in rows[3:5]] == [
         (f"'{name}", "img03.png"),

@@ -30,7 +30,8 @@ def test_a_run_draws_its_log_as_it_goes_and_shows_it_in_a_notebook(train):
     assert Path("run/curve.png").read_bytes() == Path("from_log.png").read_bytes()
     assert result._repr_png_() == Path("from_log.png").read_bytes()
     assert srdata.plot(result).curves == srdata.plot("run").curves
-    assert repr(result).startswith("<Trained 'run/last.pt': srcnn, 2 steps, loss 0.")
+    last = os.path.join("run", "last.pt")
+    assert repr(result).startswith(f"<Trained {last!r}: srcnn, 2 steps, loss 0.")
 
 
 def test_without_the_extra_a_run_trains_and_the_command_names_it(train, patch_file, monkeypatch):

@@ -36,7 +36,7 @@ def test_a_holdout_run_equals_one_on_two_folders(images, pairs):
 def test_the_halves_from_split_give_the_same_run_and_score(pairs):
     first, rest = H5PatchDataset(pairs, with_index=True).split(0.75)
     ours = srdata.train(first, eval_file=rest, steps=5)
-    assert ours.last == "runs/held_espcn/last.pt"
+    assert Path(ours.last) == Path("runs/held_espcn/last.pt")
     assert same(weights(ours), weights(srdata.train(pairs, holdout=0.25, steps=5, output_dir="b")))
     assert srdata.evaluate(rest, weights=ours.last)[1].psnr == pytest.approx(ours.log[-1].psnr)
 

@@ -28,7 +28,7 @@ def test_a_short_run_learns_and_its_checkpoint_scores_the_same():
     result = json.loads(
         cli("train", "a.h5", "--eval-file", "test.h5", "--epochs", 20, "--json").stdout
     )
-    assert (result["arch"], result["last"]) == ("espcn", "runs/a_espcn/last.pt")
+    assert (result["arch"], Path(result["last"])) == ("espcn", Path("runs/a_espcn/last.pt"))
     log = list(csv.DictReader(Path("runs/a_espcn/log.csv").read_text().splitlines()))
     assert [float(row["epoch"]) for row in log] == list(range(1, 21))
     plain, ours = srdata.evaluate("test.h5", weights=result["last"])
