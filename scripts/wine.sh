@@ -21,7 +21,8 @@ if ! command -v wine64 >/dev/null; then
 fi
 
 stamp=$home/installed
-if [ ! "$stamp" -nt pyproject.toml ] || [ ! "$stamp" -nt constraints-dev.txt ]; then
+pins=scripts/wine/constraints.txt
+if ! [[ $stamp -nt pyproject.toml && $stamp -nt constraints-dev.txt && $stamp -nt $pins ]]; then
     if ! command -v micromamba >/dev/null; then
         echo "Windows Python comes from conda-forge. Install micromamba, and run this again." >&2
         exit 1
@@ -34,7 +35,8 @@ if [ ! "$stamp" -nt pyproject.toml ] || [ ! "$stamp" -nt constraints-dev.txt ]; 
     "$home/tools/bin/uv" pip install --quiet --python python3 --only-binary :all: \
         --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
         --target "$python/Lib/site-packages" \
-        --constraints constraints-dev.txt --requirements pyproject.toml --extra dev >&2
+        --constraints constraints-dev.txt --constraints "$pins" \
+        --requirements pyproject.toml --extra dev >&2
     touch "$stamp"
 fi
 
