@@ -22,6 +22,7 @@ _SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")
 _NUMBER = re.compile(r"[\s,;]\d+\Z")
 _INDEX = re.compile(r"\A\d+[,;\t]")
 _BETWEEN = re.compile(r"[\s,;|]+")
+_BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")
 _MOST_MARKS = 64
 
 
@@ -121,7 +122,7 @@ def _spellings(line: str) -> Iterator[str]:
     yield from (line, bare, bare.replace("\\", "/"))
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):
-        yield unquote(bare.removeprefix("file://"))
+        yield _BEFORE_DRIVE.sub("", unquote(bare.removeprefix("file://")))
     for spelling in (sys.getfilesystemencoding(), *_WINDOWS_NAMES):
         with suppress(UnicodeError):
             yield bare.encode("utf-8", "surrogateescape").decode(spelling, "surrogateescape")

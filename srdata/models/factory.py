@@ -60,7 +60,7 @@ def named_object(spec: str, flag: str) -> Any:
 
 def _parts(spec: str, rule: str) -> tuple[str, str]:
     home, _, attribute = spec.rpartition(":")
-    if not home or not attribute:
+    if not home or not attribute or attribute[0] in "/\\":  # The colon may be a drive's.
         raise OptionError(f"{rule}, not {spec!r}.")
     if _names_a_file(home) and not os.path.isfile(os.path.expanduser(home)):
         raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")

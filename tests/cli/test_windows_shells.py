@@ -108,5 +108,13 @@ def test_a_network_is_named_by_its_whole_path(images):
     Path("my nets.v2").mkdir()
     file = Path("my nets.v2/net.py").resolve()
     file.write_text("from torch.nn import Upsample as Net\n")
-    rows = srdata.evaluate(images, scale=2, model=f"{file}:Net")
-    assert [row.method for row in rows] == ["bicubic", "Net"]
+    _, ours, same = srdata.evaluate(images, scale=2, model=[f"{file}:Net", "torch.nn:Upsample"])
+    assert ours.psnr == same.psnr
+    with pytest.raises(OptionError, match=r"takes path/net\.py:Net"):
+        srdata.evaluate(images, scale=2, model=r"C:\nets\net.py")
+
+
+def test_a_list_may_hold_the_addresses_that_a_file_manager_copies():
+    put_image("my photos/a.png", photo(40, 40))
+    Path("list.txt").write_text(Path("my photos/a.png").resolve().as_uri())
+    assert srdata.prepare("list.txt").sources == 1
