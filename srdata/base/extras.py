@@ -20,9 +20,9 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
         # By name, pip adds the extra to the copy that is installed, wherever that came from.
         if any(distributions(name="srdata-toolkit")):
-            way_out = f"Run `pip install 'srdata-toolkit[{extra}]'`."
+            way_out = f'Run `pip install "srdata-toolkit[{extra}]"`.'
         else:
-            way_out = f"Run `pip install '.[{extra}]'` in srdata's source folder."
+            way_out = f"""Run `pip install ".[{extra}]"` in srdata's source folder."""
         raise MissingExtraError(
             f"{purpose} needs the `{extra}` extra ({module} could not be imported). {way_out}"
         ) from error

@@ -96,7 +96,7 @@ def test_duplicates_are_found_across_a_thousand_images():
 def test_a_missing_extra_is_named(module, line, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     result = cli(*line.split())
-    assert (result.exit_code, f"pip install 'srdata-toolkit[{extra}]'" in result.stderr) == (
+    assert (result.exit_code, f'pip install "srdata-toolkit[{extra}]"' in result.stderr) == (
         1,
         True,
     )
