@@ -11,7 +11,12 @@ from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.audit import audit
 
 
-@click.command("audit", cls=options.Command, stray="--against")
+@click.command(
+    "audit",
+    cls=options.Command,
+    stray="--against",
+    short_help="Find bad images, duplicates and copies of test images.",
+)
 @click.argument("images_dir", metavar="DIR")
 @click.option(
     "--against", multiple=True, metavar="DIR", help="Test images to look for. May repeat."

@@ -11,7 +11,12 @@ from srdata.cli.printing import print_json
 from srdata.scoring.comparison import compare
 
 
-@click.command("compare", cls=methods.Command, headings=methods.HEADINGS)
+@click.command(
+    "compare",
+    cls=methods.Command,
+    headings=methods.HEADINGS,
+    short_help="Draw the papers' figure of enlarged crops.",
+)
 @click.argument("image", metavar="IMAGE")
 @click.option("--scale", type=int, help="Needed unless the weights give it.")
 @click.option(

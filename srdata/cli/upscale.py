@@ -16,7 +16,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     return values[0] if values else None
 
 
-@click.command("upscale", cls=options.Command)
+@click.command("upscale", cls=options.Command, short_help="Enlarge images with a trained network.")
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
     "--weights",

@@ -85,3 +85,7 @@ def test_a_beginner_s_options_come_first_in_the_help_of_prepare():
     flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", first_group, re.MULTILINE)
     assert flags == ["--images-dir", "--scale", "--preset", "--with-aug", "--eval", "--output-path"]
     assert flags == [option.opts[0] for option in options_of("prepare")[:6]]
+
+
+def test_the_list_of_commands_cuts_no_sentence_short():
+    assert "..." not in cli("--help").stdout.split("Commands:")[1]
