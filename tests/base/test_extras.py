@@ -6,9 +6,19 @@ from srdata.base.extras import import_extra
 from srdata.errors import MissingExtraError
 
 
-def test_a_library_that_is_absent_names_its_extra():
-    with pytest.raises(MissingExtraError, match=r"`formats` extra.*pip install"):
+@pytest.mark.parametrize(
+    ("installed", "way_out"),
+    [
+        (["srdata-toolkit"], 'Run `pip install "srdata-toolkit[formats]"`.'),
+        ([], """Run `pip install ".[formats]"` in srdata's source folder."""),
+    ],
+    ids=["installed", "run from its source folder"],
+)
+def test_a_library_that_is_absent_names_its_extra(installed, way_out, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: installed)
+    with pytest.raises(MissingExtraError, match="HEIC needs the `formats` extra") as caught:
         import_extra("absent_library", "formats", "HEIC")
+    assert str(caught.value).endswith(way_out)
 
 
 @pytest.mark.parametrize(
