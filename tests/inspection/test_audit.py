@@ -95,9 +95,11 @@ def test_duplicates_are_found_across_a_thousand_images():
 )
 def test_a_missing_extra_is_named(module, line, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: ["srdata-toolkit"])
     result = cli(*line.split())
     assert result.exit_code == 1
     assert f"the `{extra}` extra" in result.stderr
+    assert f'pip install "srdata-toolkit[{extra}]"' in result.stderr
 
 
 def test_a_test_image_cropped_to_a_multiple_of_the_scale_is_a_leak():
