@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from srdata.building.merge import merge
     from srdata.building.prepare import prepare
     from srdata.degradations.degradation import Degradation
+    from srdata.downloads.download import download
     from srdata.enlarging.upscale import upscale
     from srdata.inspection.audit import audit
     from srdata.inspection.info import info
@@ -27,10 +28,9 @@ if TYPE_CHECKING:
     from srdata.loading.preflight import check
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
-    from srdata.pixels.resample import imresize
+    from srdata.pixels.resize import imresize
     from srdata.scoring.comparison import compare
     from srdata.scoring.evaluate import evaluate
-    from srdata.sets.download import download
     from srdata.training.plot import plot
     from srdata.training.run import train
 
@@ -73,11 +73,11 @@ _HOMES = {
     "TrainDataset": "loading.datasets",
     "audit": "inspection.audit",
     "check": "loading.preflight",
-    "download": "sets.download",
+    "download": "downloads.download",
     "compare": "scoring.comparison",
     "evaluate": "scoring.evaluate",
     "export": "building.export",
-    "imresize": "pixels.resample",
+    "imresize": "pixels.resize",
     "info": "inspection.info",
     "merge": "building.merge",
     "plot": "training.plot",

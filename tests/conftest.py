@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, settings
 from served_sets import file_list, serving
 
 import srdata
+from srdata.downloads import catalogue, fetch
 from srdata.models import running
-from srdata.sets import catalogue, transfer
 
 settings.register_profile(
     "seeded",
@@ -78,15 +78,15 @@ def eval_file(images):
 @pytest.fixture(scope="session", autouse=True)
 def away_from_the_users_sets(tmp_path_factory):
     """No test, and no example in the docs, sees the real cache, a proxy or a public address."""
-    fetch = transfer.fetch
+    really_fetch = fetch.fetch
 
     def fetch_on_loopback(file, url, *more):
         assert urlsplit(url).hostname == "127.0.0.1", f"A test may not fetch {url}."
-        return fetch(file, url, *more)
+        return really_fetch(file, url, *more)
 
     nowhere = tmp_path_factory.mktemp("no_sets")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfer, "fetch", fetch_on_loopback)
+        patch.setattr(fetch, "fetch", fetch_on_loopback)
         patch.setenv("SRDATA_HOME", str(nowhere))
         patch.setenv("NETRC", str(nowhere / "netrc"))
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from srdata.base.options import whole_number
+from srdata.base.validation import whole_number
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from srdata.base.in_use import InUseError
-from srdata.base.notices import add_note
+from srdata.base.atomic import Stage, reserve, syncing
+from srdata.base.messages import add_note
 from srdata.base.parallel import Progress, ordered_map
-from srdata.base.staging import Stage, reserve, syncing
+from srdata.base.windows import InUseError
 from srdata.building.build import Builder, Job
 from srdata.building.cluster import WorkerError
 from srdata.building.journal import Journal

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from srdata.base.extras import import_extra
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.errors import SRDataError
 
 SECONDS_WITHOUT_WORKERS = 600

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.base.notices import warn
-from srdata.base.options import PathLike, one_of
+from srdata.base.atomic import require_not_input, staged
+from srdata.base.messages import count, format_bytes, warn
 from srdata.base.parallel import Progress
-from srdata.base.staging import require_not_input, staged
-from srdata.base.wording import count, format_bytes
+from srdata.base.validation import PathLike, one_of
 from srdata.building.output import require_replaceable, write_cut
 from srdata.errors import OptionError, SRDataError
 from srdata.images.save import safe_stems, save_image, stem_of

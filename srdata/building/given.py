@@ -3,11 +3,18 @@
 import numpy as np
 
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged, is_small
-from srdata.pixels.alignment import NOT_THE_SAME, differs_by_noise, misalignment
+from srdata.pixels.alignment import (
+    BLOCKS,
+    NOT_THE_SAME,
+    SWAPPED,
+    differs_by_noise,
+    has_opposite_hues,
+    is_full_range,
+    misalignment,
+)
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
-from srdata.pixels.mixups import BLOCKS, SWAPPED, has_opposite_hues, is_full_range
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
 
 _COMPARED = 480  # HR pixels a side in which colours are compared.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from srdata.base.options import PathLike, Paths, as_paths
+from srdata.base.atomic import require_not_input, reserve, staged, syncing
 from srdata.base.parallel import Progress
-from srdata.base.staging import require_not_input, reserve, staged, syncing
+from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
 from srdata.inspection.info import Info, info

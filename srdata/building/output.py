@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from srdata.base.options import PathLike, as_paths, one_of
+from srdata.base.atomic import Stage, require_plain_file, require_unprotected, reserve
 from srdata.base.parallel import Progress
-from srdata.base.staging import Stage, require_plain_file, require_unprotected, reserve
+from srdata.base.validation import PathLike, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store.classic.writer import ClassicWriter

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from srdata.base.options import Paths
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
+from srdata.base.validation import Paths
 from srdata.building.build import Job
 from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import Filter, ground_truth
@@ -18,7 +18,7 @@ from srdata.images.match import infer_matches, is_for_other_scale, match_names
 from srdata.images.picture import shown
 from srdata.images.source import Source
 from srdata.images.truth import find_truth
-from srdata.pixels.likeness import likeness
+from srdata.pixels.alignment import likeness
 
 _LR_TAG = re.compile(r"(\A|[/_\-. ])(lr|lq)([/_\-. x]|\Z)|x\d\.\w+\Z", re.IGNORECASE)
 _UNMATCHED = (

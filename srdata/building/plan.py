@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from srdata.base.messages import bullets, count
 from srdata.base.parallel import Progress, map_small, ordered_map
-from srdata.base.wording import bullets, count
 from srdata.building.build import Builder, Job
 from srdata.building.given import fits, size_fault
 from srdata.building.pairing import Gathered

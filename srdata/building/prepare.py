@@ -9,11 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from srdata.base.notices import warn
-from srdata.base.options import PathLike, Paths, as_paths
+from srdata.base.atomic import Stage, require_not_input, staged
+from srdata.base.messages import bullets, count, few, warn
 from srdata.base.parallel import Progress, usable_cores
-from srdata.base.staging import Stage, require_not_input, staged
-from srdata.base.wording import bullets, count, few
+from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.assemble import Assembly
 from srdata.building.build import FAR_FROM_BLACK, Builder
 from srdata.building.estimate import Estimate, estimate, foresee

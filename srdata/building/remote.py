@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.base.spawning import GUARD
+from srdata.base.windows import GUARD
 from srdata.building.build import Builder, Built, Job
 from srdata.building.cluster import WorkerError, connected
 from srdata.errors import OptionError, SRDataError, SRDataWarning
-from srdata.pixels.strips import bytes_of
+from srdata.pixels.arrays import bytes_of
 from srdata.store import schema
 from srdata.store.compact.writer import Entry
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
+from srdata.base.messages import count
 from srdata.base.parallel import Progress
-from srdata.base.wording import count
 from srdata.building.build import Builder, Job
 from srdata.degradations.degradation import require_channels
 from srdata.degradations.per_source import require_jpeg_channels

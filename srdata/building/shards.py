@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from srdata.base.options import whole_number
+from srdata.base.validation import whole_number
 from srdata.building.build import Builder, Job
 from srdata.errors import OptionError
 from srdata.images.decode import BadSource

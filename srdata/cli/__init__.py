@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from srdata import __version__
-from srdata.base.wording import printable
+from srdata.base.messages import printable
 from srdata.cli.shell import as_a_shell_would
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import bullets, count
+from srdata.base.messages import bullets, count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.audit import audit

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import printable
+from srdata.base.messages import printable
 from srdata.cli import methods, options
 from srdata.cli.evaluate import rows_of
 from srdata.cli.printing import print_json

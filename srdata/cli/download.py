@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 import click
 
+from srdata.base.messages import count, format_bytes, printable
 from srdata.base.parallel import Progress
-from srdata.base.wording import count, format_bytes, printable
 from srdata.cli import options
 from srdata.cli.printing import print_facts, print_json, progress_bar
-from srdata.sets.cache import home
-from srdata.sets.download import ImageSet, download
+from srdata.downloads.cache import home
+from srdata.downloads.download import ImageSet, download
 
 
 @click.command("download", cls=options.Command)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import count, format_bytes, printable
+from srdata.base.messages import count, format_bytes, printable
 from srdata.building.export import TARGETS, export
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from srdata.base.wording import printable
+from srdata.base.messages import printable
 from srdata.pixels.enlarger import OVERLAP
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])

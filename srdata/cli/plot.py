@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import count, printable
+from srdata.base.messages import count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json
 from srdata.training.curves import X_AXES

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.building.output import LAYOUTS
 from srdata.building.prepare import prepare
 from srdata.cli import options

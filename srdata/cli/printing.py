@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from srdata.base.options import as_list
+from srdata.base.messages import count, few, format_bytes, printable
 from srdata.base.parallel import Progress
-from srdata.base.wording import count, few, format_bytes, printable
+from srdata.base.validation import as_list
 from srdata.degradations.degradation import built_in_name
-from srdata.pixels.units import exactly
+from srdata.pixels.levels import exactly
 from srdata.recipes.recipe import Recipe
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 from srdata.images.figures import can_draw

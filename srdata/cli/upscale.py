@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import few
+from srdata.base.messages import few
 from srdata.cli import networks, options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Units
 
 
 def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from srdata.base.wording import bullets, count, printable
+from srdata.base.messages import bullets, count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json
 from srdata.inspection.verify import verify

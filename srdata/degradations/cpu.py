@@ -17,7 +17,7 @@ from srdata.degradations.program import Program
 from srdata.degradations.taps import taps_for
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
-from srdata.pixels.resample import resize_to
+from srdata.pixels.resize import resize_to
 
 _Step: TypeAlias = Callable[[Array, Drawn], Any]
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from srdata.base.options import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
+from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.degradations import cpu, realesrgan_options
 from srdata.degradations.drawing import Drawn, draw
 from srdata.degradations.parsing import parse
@@ -18,7 +18,7 @@ from srdata.degradations.program import Program, make_program, with_ending
 from srdata.degradations.vocabulary import GROUPS, JPEG_CHANNELS, Step
 from srdata.degradations.written import Written, from_file, from_python
 from srdata.errors import MissingExtraError, OptionError
-from srdata.pixels.axes import as_array, channels_come_last, is_tensor
+from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array
 
 Images = TypeVar("Images")

@@ -6,7 +6,7 @@ import numpy as np
 
 from srdata.degradations.drawing import Drawn
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import gaussian_radius
+from srdata.pixels.resize import gaussian_radius
 
 #: The Gaussian of Real-ESRGAN's unsharp mask.
 UNSHARP = Drawn(

@@ -10,7 +10,7 @@ from srdata.degradations.spans import SPAN_LIMITS, Span, digest_of, within
 from srdata.degradations.vocabulary import JPEG_CHANNELS
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array, to_depth
-from srdata.pixels.resample import blur
+from srdata.pixels.resize import blur
 
 
 class SourceDraw:

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from srdata.base.notices import warn
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
 from srdata.degradations.vocabulary import STEPS, Amount, Chance, Choice, plain_number
 from srdata.degradations.written import Written
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import cubic, mirrored
+from srdata.pixels.resize import cubic, mirrored
 
 _OPENCV_CUBIC = -0.75
 

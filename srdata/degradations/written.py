@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from srdata.base.extras import import_extra
-from srdata.base.wording import printable
+from srdata.base.messages import printable
 from srdata.errors import OptionError
 
 MOST_BYTES = 100_000

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.enlarging.tiles import enlarge
 from srdata.enlarging.values import Method
 from srdata.errors import OptionError
@@ -16,7 +16,7 @@ from srdata.images.raster import Raster, Unreadable, model_of
 from srdata.images.stacks.arrangement import Arrangement
 from srdata.images.stacks.axes import ambiguous, settled_axes
 from srdata.images.values import Values
-from srdata.pixels.axes import as_array, channels_come_last, is_tensor
+from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array, guess_white, to_depth, white_of
 

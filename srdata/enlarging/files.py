@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from srdata.base.notices import warn
+from srdata.base.messages import bullets, count, few, warn
 from srdata.base.parallel import Progress
-from srdata.base.wording import bullets, count, few
 from srdata.enlarging.jobs import Job, with_found_range
 from srdata.enlarging.losses import losses
 from srdata.enlarging.measured import write_scene
@@ -20,7 +19,7 @@ from srdata.images.decode import BadSource, blame
 from srdata.images.picture import Picture
 from srdata.images.reporting import Notes
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 
 _WAY_OUT = "Pass --skip-bad to go on without such images."
 

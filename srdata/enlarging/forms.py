@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.enlarging.results import ARRAY_KINDS, kind_for, suffix_of
 from srdata.enlarging.scenes import Scene
 from srdata.errors import OptionError

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.enlarging.forms import Form
 from srdata.enlarging.results import (
     Destination,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.base.staging import replacing
+from srdata.base.atomic import replacing
 from srdata.enlarging.results import ARRAY_KINDS, kind_for, save_result, suffix_of
 from srdata.enlarging.scenes import Scene
 from srdata.enlarging.tiles import naming

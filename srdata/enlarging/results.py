@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from srdata.base.in_use import require_closed
-from srdata.base.notices import warn
-from srdata.base.options import one_of
-from srdata.base.staging import (
+from srdata.base.atomic import (
     replacing,
     require_not_input,
     require_plain_file,
     require_unprotected,
 )
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
+from srdata.base.validation import one_of
+from srdata.base.windows import require_closed
 from srdata.errors import OptionError, SRDataError
 from srdata.images.marks import blank_mark, is_our_result, seal
 from srdata.images.names import split_name

@@ -11,7 +11,7 @@ from srdata.images.picture import Picture
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.levels import Array, store_levels, white_of
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 from srdata.pixels.tiling import tiles
 
 _BLEED = 4

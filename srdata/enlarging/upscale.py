@@ -8,9 +8,9 @@ from typing import Any, TypeVar, overload
 import numpy as np
 import torch
 
-from srdata.base.options import PathLike, whole_number
+from srdata.base.messages import few
 from srdata.base.parallel import Progress
-from srdata.base.wording import few
+from srdata.base.validation import PathLike, whole_number
 from srdata.enlarging.arrays import enlarge_array
 from srdata.enlarging.files import Work
 from srdata.enlarging.jobs import Planner
@@ -20,10 +20,9 @@ from srdata.errors import OptionError
 from srdata.images.decode import MAX_PIXELS, Decoder
 from srdata.images.measuring import Measuring, MeasuringOptions, RangeLike
 from srdata.models.choice import ModelChoice
-from srdata.pixels.axes import is_tensor
+from srdata.pixels.arrays import is_tensor
 from srdata.pixels.enlarger import Enlarger, Running
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Limits
+from srdata.pixels.levels import Array, Limits
 from srdata.recipes.rereading import decoder_like
 
 _MAX_SCALE = 100

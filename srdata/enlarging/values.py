@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
 from srdata.enlarging.tiles import margin_of
 from srdata.images.decode import Decoder
 from srdata.images.raster import CHANNELS, Raster, Unreadable
@@ -16,11 +16,10 @@ from srdata.images.strays import stray_notes
 from srdata.images.values import Values, is_missing, marks_in
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
-from srdata.pixels.holes import fill, repeated
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, Units
+from srdata.pixels.masks import fill, repeated
 from srdata.pixels.measured import enlarge_levels
 from srdata.pixels.tiling import tiles
-from srdata.pixels.units import Units
 
 _MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
 _MARGIN = 0.1  # Of the range. Bicubic shrinking overshoots a sharp edge by less.

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TypeAlias
 
-from srdata.base.options import as_list
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
+from srdata.base.validation import as_list
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import Found

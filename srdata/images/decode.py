@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
-from srdata.base.options import as_white_level, whole_number
-from srdata.base.wording import format_bytes
+from srdata.base.messages import format_bytes
+from srdata.base.validation import as_white_level, whole_number
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.images.damage import signs_of_damage
 from srdata.images.libraries import strict_and_quiet

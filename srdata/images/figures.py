@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from srdata.base.atomic import require_plain_file, require_unprotected
 from srdata.base.extras import import_extra
-from srdata.base.in_use import require_closed
-from srdata.base.staging import require_plain_file, require_unprotected
+from srdata.base.windows import require_closed
 from srdata.errors import OptionError, SRDataError
 
 _MARK = "srdata figure"

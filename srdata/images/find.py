@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from srdata.base.options import Paths, as_paths
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
+from srdata.base.validation import Paths, as_paths
+from srdata.downloads.naming import as_published
 from srdata.errors import SRDataError
 from srdata.images.names import split_name
 from srdata.images.roots import Candidate, candidates, first_lookalike
 from srdata.images.source import UNREAD_SUFFIXES, Source
-from srdata.sets.naming import as_published
 
 
 @dataclass

@@ -15,8 +15,7 @@ from srdata.images.decode import BadSource, Decoder, blame
 from srdata.images.source import Source
 from srdata.images.strays import stray_notes
 from srdata.images.values import Values
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Limits
+from srdata.pixels.levels import Array, Limits
 
 _TAIL = 0.001  # The share of values at each end that may lie anywhere.
 _FENCE = 0.25  # How far past the rest those are still taken in, as a share of the rest's spread.

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from srdata.base.wording import few
+from srdata.base.messages import few
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.find import Found, uniquely_named

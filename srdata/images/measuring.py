@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict
 
-from srdata.base.options import MAX_BANDS, as_list, one_of, whole_number
+from srdata.base.validation import MAX_BANDS, as_list, one_of, whole_number
 from srdata.errors import OptionError
 from srdata.images.stacks.axes import parse_axes
-from srdata.pixels.units import Limits, Units
+from srdata.pixels.levels import Limits, Units
 
 COLORS = ("y", "rgb", "bands")
 

@@ -11,9 +11,8 @@ from srdata.images.measuring import Measuring
 from srdata.images.raster import CHANNELS, Raster, Unreadable
 from srdata.images.scaling import alpha_of, choose_scaling
 from srdata.images.values import Values
-from srdata.pixels.levels import Array, to_depth, white_of
-from srdata.pixels.likeness import grey_of
-from srdata.pixels.units import Units
+from srdata.pixels.alignment import grey_of
+from srdata.pixels.levels import Array, Units, to_depth, white_of
 
 SEVERAL_FRAMES = (
     "holds several frames; only the first is used. In a TIFF, --all-frames takes every one."

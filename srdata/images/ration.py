@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, cast
 
-from srdata.base.wording import format_bytes
+from srdata.base.messages import format_bytes
 from srdata.errors import MissingExtraError
 from srdata.images.raster import METADATA_BYTES, Unreadable
 from srdata.images.tiff_pages import pages

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from srdata.base.notices import warn
-from srdata.base.wording import bullets, few
+from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
 from srdata.images.bands import DOUBTFUL_ALPHA
 from srdata.images.decode import BadSource, Decoder

@@ -10,12 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
-from srdata.base.lookalikes import lookalike_at
-from srdata.base.wording import few
+from srdata.base.messages import few, lookalike_at
+from srdata.downloads.naming import Named, named_set, whole_copy
 from srdata.errors import SRDataError
 from srdata.images.listing import Listed, read_list
 from srdata.images.source import Source, open_zip
-from srdata.sets.naming import Named, named_set, whole_copy
 
 #: A file, two from one line of a list, or None for something that is passed over.
 Candidate: TypeAlias = Source | tuple[Source, Source] | None

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from srdata.base.extras import import_extra
-from srdata.base.file_names import DEVICES, FORBIDDEN
+from srdata.base.windows import DEVICES, FORBIDDEN
 from srdata.images.source import ARRAY_SUFFIXES, IMAGE_SUFFIXES
 from srdata.pixels.levels import Array
 

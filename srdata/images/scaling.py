@@ -8,8 +8,7 @@ from srdata.images.measuring import Measuring
 from srdata.images.raster import CHANNELS, Raster, Unreadable
 from srdata.images.strays import stray_notes
 from srdata.images.values import Values
-from srdata.pixels.levels import Array, to_depth
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units, to_depth
 
 GIVE_A_RANGE = "Pass --range auto, or --range LOW:HIGH with the values of black and white"
 

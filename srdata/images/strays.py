@@ -4,8 +4,7 @@ import numpy as np
 
 from srdata.images.raster import Unreadable
 from srdata.images.values import Values
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Units, exactly
+from srdata.pixels.levels import Array, Units, exactly
 
 _USUAL_MARKS = (-99999, -32768, -32767, -9999, -9999.9, -999, -999.9, -999.99, -(2**31), 1 - 2**31)
 _HUGE = 1e19  # Climate models use 1e20, netCDF 9.97e36, and GIS programs the largest float.

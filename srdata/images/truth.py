@@ -15,8 +15,8 @@ from srdata.images.families import group_families, telling_paths
 from srdata.images.names import HIGH, LOW, MADE, TRUTH, Words, is_method, is_scale, is_tag, untagged
 from srdata.images.picture import shown
 from srdata.images.source import Source
+from srdata.pixels.alignment import Likeness, could_be_same, likeness
 from srdata.pixels.levels import Array
-from srdata.pixels.likeness import Likeness, could_be_same, likeness
 
 _SAMPLES = 3  # Images of each kind that are compared.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after

@@ -3,7 +3,7 @@
 import re
 from typing import IO
 
-from srdata.base.lookalikes import lookalike
+from srdata.base.messages import lookalike
 
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _UNREAD = {

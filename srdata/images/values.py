@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.images.measuring import Measuring
 from srdata.images.raster import CHANNELS, Raster, Unreadable, upright
-from srdata.pixels.holes import fill
-from srdata.pixels.levels import Array, store_levels, white_of
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units, store_levels, white_of
+from srdata.pixels.masks import fill
 
 _VALUES_IN_A_STRIP = 1 << 18
 

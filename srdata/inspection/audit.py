@@ -9,10 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from srdata.base.extras import import_extra
-from srdata.base.notices import warn
-from srdata.base.options import Paths, as_paths, whole_number
+from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
-from srdata.base.wording import count
+from srdata.base.validation import Paths, as_paths, whole_number
 from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
 from srdata.images.find import Found, find_sources
 from srdata.images.limits import with_range

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from srdata.base.options import PathLike
-from srdata.base.wording import count, few, format_bytes
+from srdata.base.messages import count, few, format_bytes
+from srdata.base.validation import PathLike
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, Shape, ValueRange
 

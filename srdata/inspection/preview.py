@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from srdata.base import wording
-from srdata.base.options import PathLike, whole_number
+from srdata.base import messages
+from srdata.base.atomic import replacing, require_not_input, require_unprotected
 from srdata.base.randomness import Draws, random_bits
-from srdata.base.staging import replacing, require_not_input, require_unprotected
+from srdata.base.validation import PathLike, whole_number
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.inspection.sheet import Cell, enlarged, lay_out, legend
@@ -34,7 +34,7 @@ class Previewed:
     indices: list[int]
 
     def __repr__(self) -> str:
-        return f"<Previewed {self.path!r}: {wording.count(len(self.indices), 'pair')}>"
+        return f"<Previewed {self.path!r}: {messages.count(len(self.indices), 'pair')}>"
 
     def _repr_png_(self) -> bytes | None:
         """Return the sheet for a notebook to show, unless it has been removed."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from srdata.base.options import PathLike
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
+from srdata.base.validation import PathLike
 from srdata.errors import OptionError, SRDataError
 from srdata.store.opening import open_reader
 from srdata.store.reader import ValueRange

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch.utils.data import SequentialSampler
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.loading.epochs import serving
 from srdata.loading.fetching import Fetcher
 from srdata.loading.place import Place

@@ -5,8 +5,7 @@ import weakref
 from collections.abc import Sequence
 
 from srdata.base.memory import available_memory
-from srdata.base.notices import warn
-from srdata.base.wording import few, format_bytes
+from srdata.base.messages import few, format_bytes, warn
 from srdata.store.mapped import MappedFile
 
 _WORTH_WARMING, _WARMED_AT_ONCE = 32 << 20, 8 << 20

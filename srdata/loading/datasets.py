@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 
-from srdata.base.options import Paths, as_paths, whole_number
 from srdata.base.randomness import Draws
+from srdata.base.validation import Paths, as_paths, whole_number
 from srdata.degradations.cpu import opencv
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError

@@ -12,8 +12,8 @@ import torch
 from torch.utils.data import Dataset
 
 from srdata.base.memory import as_bytes
-from srdata.base.options import whole_number
-from srdata.base.wording import count
+from srdata.base.messages import count
+from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.adapters import EpochBatches, EpochSampler
 from srdata.loading.batches import Sample

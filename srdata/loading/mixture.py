@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from srdata.base.options import as_list, real_number
-from srdata.base.wording import count
+from srdata.base.messages import count
+from srdata.base.validation import as_list, real_number
 from srdata.errors import OptionError
 from srdata.loading.order import permutation
 from srdata.pixels.grid import running_total

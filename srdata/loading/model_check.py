@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdata.base.wording import count
-from srdata.pixels.axes import as_array
+from srdata.base.messages import count
+from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
 

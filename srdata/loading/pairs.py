@@ -8,8 +8,8 @@ from typing import SupportsIndex
 
 import numpy as np
 
-from srdata.base.options import real_number, whole_number
 from srdata.base.randomness import Draws, random_bits
+from srdata.base.validation import real_number, whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from srdata.base.notices import warn
-from srdata.base.options import whole_number
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
+from srdata.base.validation import whole_number
 from srdata.loading.epochs import Choice, Epochs
 
 T = TypeVar("T")

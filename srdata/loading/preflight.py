@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from srdata.base.options import whole_number
+from srdata.base.messages import bullets, count
 from srdata.base.randomness import Draws
-from srdata.base.wording import bullets, count
+from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
@@ -22,7 +22,7 @@ from srdata.loading.model_check import model_problems
 from srdata.loading.nesting import Nest
 from srdata.loading.pairs import Pairs
 from srdata.loading.survey import Survey
-from srdata.pixels.axes import as_array
+from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
 

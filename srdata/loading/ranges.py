@@ -2,7 +2,7 @@
 
 import torch
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.errors import OptionError, SRDataError
 from srdata.store.reader import Reader
 

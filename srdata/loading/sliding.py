@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srdata.base.messages import format_bytes
 from srdata.base.randomness import mix
-from srdata.base.wording import format_bytes
 from srdata.errors import OptionError
 from srdata.loading.blocks import Blocks, Tenants
 from srdata.loading.mixture import Mixture

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from srdata.base.wording import few
+from srdata.base.messages import few
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import torch
 
-from srdata.base.notices import warn
-from srdata.base.options import PathLike
+from srdata.base.messages import warn
+from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
 from srdata.images.measuring import MeasuringOptions
 from srdata.models.integrity import broken, load_intact, require_form

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from srdata.base.options import PathLike
+from srdata.base.validation import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
 from srdata.models.doubts import Doubts

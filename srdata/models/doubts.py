@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
 

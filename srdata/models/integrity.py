@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from srdata.base.extras import import_extra
-from srdata.base.lookalikes import lookalike_at
+from srdata.base.messages import lookalike_at
 from srdata.errors import SRDataError
 from srdata.models.stand_ins import load_without_objects
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from srdata.base.wording import few
+from srdata.base.messages import few
 from srdata.errors import SRDataError
 
 

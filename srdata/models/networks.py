@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from srdata.base.options import one_of, whole_number
+from srdata.base.validation import one_of, whole_number
 from srdata.models.needs import Needs
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import torch
 
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
 from srdata.errors import SRDataError
 from srdata.models.shapes import State
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from srdata.base.extras import import_extra
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.errors import SRDataError
 from srdata.models.checkpoint import Weights
 from srdata.models.needs import Needs, require_scale

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from srdata.base.notices import warn
-from srdata.base.options import PathLike, one_of
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few, warn
+from srdata.base.validation import PathLike, one_of
 from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.models.checkpoint import Weights, read_weights
 from srdata.models.integrity import broken

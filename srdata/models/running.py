@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from srdata.base.notices import warn
-from srdata.base.wording import bullets, few
+from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
 from srdata.models.needs import needs_of
 from srdata.models.precision import full_precision, half_precision
-from srdata.pixels.axes import as_array
+from srdata.pixels.arrays import as_array
 from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 from srdata.pixels.levels import Array, to_unit
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from srdata.models.networks import Network
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 
 
 @torch.no_grad()

@@ -1,17 +1,130 @@
-"""Checking that a given LR image shows the same picture as its HR image, in the same place."""
+"""Whether two pictures show the same thing, in the same place and in the same colours.
+
+Each compares a picture with its ground truth at the scale of thumbnails. ``truth`` is the Y of
+that, from 0 to 255.
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, white_of
-from srdata.pixels.likeness import correlation, grey_of
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 
+_THUMBNAIL = 24
+_WINDOW = 256  # Pixels a side that are compared, in the middle of a picture.
+_THUMBNAIL_CORRELATION = 0.95
+_SOFTER = 0.9
+_CLOSE = 4  # 8-bit levels between thumbnails that differ by no more than resampling.
 NOT_THE_SAME = "does not look like the same picture"
-
-_WINDOW = 256  # LR pixels a side that are compared.
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
 _LEAST_CORRELATION = 0.7
 _FLAT = 1.0  # Standard deviation, in 8-bit levels, below which there is nothing to align.
+BLOCKS = 8  # A side of a thumbnail so coarse that blur and noise do not show in it.
+_NOTICEABLE = 0.75  # 8-bit levels. Rounding and resampling alone stay under this.
+SWAPPED = "red and blue exchanged, as when OpenCV's BGR order is saved or read as RGB"
+
+
+class Likeness(NamedTuple):
+    """How a picture stands to another. All but ``same`` are False unless that is True."""
+
+    same: bool
+    smaller: bool = False
+    larger: bool = False
+    softer: bool = False  #: This and the next two are for pictures of one size.
+    sharper: bool = False
+    same_tones: bool = False
+
+
+def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether two (height, width) have one shape, give or take a trimmed edge."""
+    return abs(math.log(size[0] / size[1] * other[1] / other[0])) < 0.15
+
+
+def likeness(picture: Array, other: Array) -> Likeness:
+    """Compare two upright pictures, (H, W) or (H, W, C). Blank ones are like nothing."""
+    ratio = picture.shape[1] / other.shape[1]
+    small, large = map(grey_of, (picture, other) if ratio <= 1 else (other, picture))
+    small, large = max(_alignments(small, large), key=lambda pair: correlation(*_thumbnails(*pair)))
+    thumbnails = _thumbnails(small, large)
+    if not correlation(*thumbnails) >= _THUMBNAIL_CORRELATION:  # Holes make it NaN.
+        return Likeness(False)
+    if small.shape != large.shape:
+        return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
+    ours, theirs = map(_detail, (small, large) if ratio <= 1 else (large, small))
+    return Likeness(
+        True,
+        softer=ours < _SOFTER * theirs,
+        sharper=theirs < _SOFTER * ours,
+        same_tones=distance(*thumbnails) < _CLOSE,
+    )
+
+
+def block_means(pixels: Array, blocks: int) -> Array:
+    """Return a thumbnail of ``pixels`` (H, W, ...) in 8-bit levels, by averaging equal areas."""
+    means = pixels
+    for axis in (0, 1):
+        edges = np.linspace(0, pixels.shape[axis], blocks + 1).tolist()
+        rows = means.swapaxes(0, axis)
+        means = np.stack([_mean_between(rows, *ends) for ends in pairwise(edges)], axis)
+    return means * (255 / white_of(pixels.dtype))
+
+
+def _mean_between(rows: Array, start: float, stop: float) -> Array:
+    first, last = math.floor(start), math.ceil(stop)
+    total = rows[first:last].sum(axis=0, dtype=np.float64)
+    total -= (start - first) * rows[first] + (last - stop) * rows[last - 1]
+    return np.asarray(total / (stop - start))
+
+
+def _thumbnails(small: Array, large: Array) -> tuple[Array, Array]:
+    blocks = max(4, min(_THUMBNAIL, min(small.shape) // 2))
+    return block_means(small, blocks), block_means(large, blocks)
+
+
+def _detail(plane: Array) -> float:
+    """Return the differences between neighbours in the middle, as a share of the contrast there."""
+    middle = _middle(plane).astype(np.float64)
+    return float(np.abs(np.diff(middle)).sum() / (middle.std() + 1e-9))
+
+
+def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
+    """Return the two stretched to fit, and then trimmed at the far edges or all round."""
+    zoom = max(1, round(large.shape[1] / small.shape[1]))
+    height, width = (min(small.shape[axis], large.shape[axis] // zoom) for axis in (0, 1))
+    pairs = [(small, large)]
+    if height * width * zoom**2 > 0.7 * large.shape[0] * large.shape[1]:
+        top, left = (large.shape[0] - height * zoom) // 2, (large.shape[1] - width * zoom) // 2
+        for start in (large, large[top:, left:]):
+            pairs.append((small[:height, :width], start[: height * zoom, : width * zoom]))
+    return pairs
+
+
+def grey_of(pixels: Array) -> Array:
+    """Return the Y of grey or RGB ``pixels``, or the mean of other bands, in their own type."""
+    floats = pixels.dtype.kind == "f"
+    if pixels.ndim == 2:
+        return pixels
+    if pixels.shape[2] == 3:
+        return rgb_to_y(pixels, data_range=white_of(pixels.dtype) if floats else None)
+    mean = pixels.mean(axis=2, dtype=np.float32)
+    return np.asarray(mean if floats else mean.round(out=mean), pixels.dtype)
+
+
+def _middle(pixels: Array) -> Array:
+    top, left = (max(0, side - _WINDOW) // 2 for side in pixels.shape[:2])
+    return pixels[top : top + _WINDOW, left : left + _WINDOW]
+
+
+def correlation(a: Array, b: Array) -> float:
+    return float(((a - a.mean()) * (b - b.mean())).mean() / (a.std() * b.std() + 1e-9))
+
+
+def distance(a: Array, b: Array) -> float:
+    return float(np.sqrt(np.square(a - b).mean()))
 
 
 def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
@@ -99,3 +212,49 @@ def _small_shift(moved: Array, fixed: Array) -> tuple[Array, Array]:
     # Smoothing makes about nine neighbouring residuals alike.
     error = np.sqrt(9 * (target - design @ fit).var() * np.abs(inverse.diagonal()[:2]))
     return fit[:2] / gain, error / gain
+
+
+def has_red_and_blue_swapped(pixels: Array, truth: Array) -> bool:
+    if not _is_rgb(pixels):
+        return False
+    means = block_means(pixels, BLOCKS)
+    as_it_is, swapped = (rgb_to_y(rgb, data_range=255) for rgb in (means, means[..., ::-1]))
+    target = block_means(truth, BLOCKS)
+    # A picture that is merely brighter can be nearer when swapped, but fits no better in shape.
+    in_shape = _unexplained(swapped, target) < 0.7 * _unexplained(as_it_is, target)
+    return in_shape and _fits_better(swapped, as_it_is, target)
+
+
+def has_opposite_hues(pixels: Array, original: Array) -> bool:
+    """Whether red and blue are exchanged, judged against an RGB ``original``.
+
+    Noise that was clipped at black and white moves Y as far as an exchange does, but not R - B.
+    """
+    if not (_is_rgb(pixels) and _is_rgb(original)):
+        return False
+    given, target = (block_means(rgb, BLOCKS) @ [1, 0, -1] for rgb in (pixels, original))
+    return correlation(given, target) < -0.7 and _fits_better(-given, given, target)
+
+
+def is_full_range(grey: Array, truth: Array) -> bool | None:
+    """Whether ``grey`` runs from 0 to 255, and not from 16 to 235 as Y does. None if in doubt."""
+    as_y, target = block_means(grey, BLOCKS), block_means(truth, BLOCKS)
+    converted = rgb_to_y(np.dstack([as_y] * 3), data_range=255)
+    if _fits_better(converted, as_y, target):
+        return True
+    return False if _fits_better(as_y, converted, target) else None
+
+
+def _is_rgb(pixels: Array) -> bool:
+    return pixels.shape[2:] == (3,)
+
+
+def _fits_better(first: Array, second: Array, target: Array) -> bool:
+    error = distance(second, target)
+    return error > _NOTICEABLE and distance(first, target) < error / 2
+
+
+def _unexplained(values: Array, target: Array) -> float:
+    """Return the distance that is left after the best gain and offset."""
+    ours, theirs = values - values.mean(), target - target.mean()
+    return distance(ours * (ours * theirs).sum() / (np.square(ours).sum() + 1e-9), theirs)

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdata.base.options import whole_number
+from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.color import RGB_PER_Y
-from srdata.pixels.levels import Array, to_depth
-from srdata.pixels.resample import imresize
+from srdata.pixels.levels import Array, Units, to_depth
+from srdata.pixels.resize import imresize
 from srdata.pixels.tiling import tiles
-from srdata.pixels.units import Units
 
 LARGEST_WHOLE = 1 << 19  # Input pixels. The images of Set5, Set14 and BSD100 are smaller.
 OVERLAP = 16

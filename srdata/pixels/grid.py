@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from srdata.pixels.holes import any_within
 from srdata.pixels.levels import Array, white_of
+from srdata.pixels.masks import any_within
 
 
 @dataclass(frozen=True)

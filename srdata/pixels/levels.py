@@ -1,11 +1,12 @@
-"""What counts as white in an array, and moving values from one depth to another."""
+"""What black and white stand for in an array, and moving values from one depth to another."""
 
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from srdata.base.options import real_number
+from srdata.base.validation import real_number
 from srdata.errors import OptionError
 
 Array: TypeAlias = NDArray[Any]
@@ -13,6 +14,8 @@ Array: TypeAlias = NDArray[Any]
 #: The stored value of white. Planes held as floats run from 0 to 255.
 WHITE = {"uint8": 255, "uint16": 65535, "float32": 255}
 _WHITE_BY_SIZE = {np.dtype(name).itemsize: white for name, white in WHITE.items()}
+#: The values that become black and white.
+Limits: TypeAlias = tuple[float, float]
 
 
 def white_of(dtype: DTypeLike) -> int:
@@ -84,3 +87,47 @@ def to_unit(stored: Array) -> Array:
     values = to_255(stored)
     values /= np.float32(255)
     return values
+
+
+@dataclass(frozen=True)
+class Units:
+    """``limits`` has one item for all bands, or one for each. Arrays are (..., C, H, W).
+
+    No value can lie past limits that are ``bounded``, as those of a sensor or a type are.
+    """
+
+    limits: tuple[Limits, ...]
+    bounded: bool = False
+
+    @classmethod
+    def up_to(cls, white: float) -> "Units":
+        return cls(((0.0, float(white)),), bounded=True)
+
+    @property
+    def lows(self) -> Array:
+        return np.array([low for low, _ in self.limits])[:, None, None]
+
+    @property
+    def widths(self) -> Array:
+        return np.array([high - low for low, high in self.limits])[:, None, None]
+
+    def to_levels(self, values: Array, white: float = 255) -> Array:
+        """Return ``values`` as float64 from 0 to ``white``, neither clipped nor rounded."""
+        levels: Array = np.subtract(values, self.lows, dtype=np.float64)
+        levels *= white / self.widths
+        return levels
+
+    def from_levels(self, levels: Array, white: float = 255) -> Array:
+        """Undo ``to_levels``."""
+        values: Array = np.multiply(levels, self.widths / white, dtype=np.float64)
+        values += self.lows
+        return values
+
+    def __str__(self) -> str:
+        """Return the limits as ``--range`` takes them, to the last digit."""
+        return ",".join(f"{exactly(low)}:{exactly(high)}" for low, high in self.limits)
+
+
+def exactly(value: float) -> str:
+    """Return the shortest text that reads back as ``value`` in its own type."""
+    return str(value).removesuffix(".0")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.errors import SRDataError
 from srdata.pixels.enlarger import Enlarger, bicubic
 from srdata.pixels.levels import Array

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srdata.base.options import whole_number
+from srdata.base.validation import whole_number
 from srdata.errors import OptionError
-from srdata.pixels.axes import as_array, channels_come_last, is_tensor
+from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))

@@ -12,10 +12,10 @@ from srdata.degradations.drawing import Drawn
 from srdata.degradations.per_source import SourceDraw
 from srdata.degradations.program import full_reach, make_program, with_ending
 from srdata.degradations.spans import digest_of
+from srdata.pixels.arrays import gathered
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
-from srdata.pixels.resample import resize
-from srdata.pixels.strips import gathered
+from srdata.pixels.resize import resize
 from srdata.recipes.recipe import Recipe
 from srdata.recipes.spoiling import Holes, spoilt_inputs
 

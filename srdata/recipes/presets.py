@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from srdata.base.options import as_list, as_scale, one_of
+from srdata.base.validation import as_list, as_scale, one_of
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError

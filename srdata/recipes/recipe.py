@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
-from srdata.base.options import (
+from srdata.base.validation import (
     MAX_BANDS,
     as_scale,
     as_white_level,
@@ -20,8 +20,7 @@ from srdata.errors import OptionError
 from srdata.images.measuring import COLORS, Measuring, as_bands, as_nodata, as_range
 from srdata.images.stacks.axes import parse_axes
 from srdata.pixels.grid import Grid
-from srdata.pixels.levels import WHITE
-from srdata.pixels.units import Limits, Units
+from srdata.pixels.levels import WHITE, Limits, Units
 
 # Never add to these: every released content_id hashes exactly the fields that a file stores.
 _ALWAYS_STORED = (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.degradations.program import JPEG_REACH
-from srdata.pixels.holes import pooled, resized, widened
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import gaussian_radius
+from srdata.pixels.masks import pooled, resized, widened
+from srdata.pixels.resize import gaussian_radius
 from srdata.recipes.recipe import Recipe
 
 

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from srdata.base.wording import count, few
-from srdata.pixels.units import Units, exactly
+from srdata.base.messages import count, few
+from srdata.pixels.levels import Units, exactly
 from srdata.scoring.case import Case
 from srdata.scoring.protocols import POINTER, Protocol
 from srdata.scoring.rows import RMSE, Row

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.base.options import as_list, whole_number
+from srdata.base.validation import as_list, whole_number
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array
 

@@ -9,8 +9,7 @@ from srdata.images.sizes import cut_to
 from srdata.images.source import Source
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
-from srdata.pixels.levels import Array, to_255, to_depth
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units, to_255, to_depth
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
 

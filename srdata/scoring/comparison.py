@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from srdata.base.options import PathLike, as_paths
-from srdata.base.staging import replacing, require_not_input
-from srdata.base.wording import few
+from srdata.base.atomic import replacing, require_not_input
+from srdata.base.messages import few
+from srdata.base.validation import PathLike, as_paths
 from srdata.errors import OptionError
 from srdata.images.figures import require_writable
 from srdata.images.save import stem_of

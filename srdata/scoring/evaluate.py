@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from srdata.base.options import PathLike, Paths, as_list, as_paths, as_scale
+from srdata.base.messages import few
 from srdata.base.parallel import Progress
-from srdata.base.wording import few
+from srdata.base.validation import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.errors import OptionError
 from srdata.images.choosing import Filter, Patterns
 from srdata.images.decode import MAX_PIXELS

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from srdata.base.notices import warn
-from srdata.base.wording import bullets
+from srdata.base.messages import bullets, warn
 from srdata.building.build import FAR_FROM_BLACK, Builder
 from srdata.building.pairing import Gathered, frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan

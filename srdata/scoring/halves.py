@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 
-from srdata.base.notices import warn
-from srdata.base.options import PathLike, as_list, as_paths
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
+from srdata.base.validation import PathLike, as_list, as_paths
 from srdata.errors import OptionError, SRDataError
 from srdata.images.find import short_name
 from srdata.images.sizes import Size
-from srdata.pixels.holes import repeated
 from srdata.pixels.levels import Array, to_255
+from srdata.pixels.masks import repeated
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.planes import make_planes
 from srdata.recipes.spoiling import Holes

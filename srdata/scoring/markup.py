@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
-from srdata.base.wording import printable
+from srdata.base.messages import printable
 
 _GREEK = (  # pdflatex knows these only as commands.
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "

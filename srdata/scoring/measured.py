@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from srdata.base.notices import warn
-from srdata.base.wording import count
+from srdata.base.messages import count, warn
 from srdata.errors import SRDataError
 from srdata.pixels.color import RGB_PER_Y, rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
-from srdata.pixels.levels import Array, to_depth
+from srdata.pixels.levels import Array, Units, to_depth
 from srdata.pixels.measured import enlarge_levels
-from srdata.pixels.units import Units
 from srdata.scoring.case import Case, no_units_for
 
 _BLACK_Y = 16

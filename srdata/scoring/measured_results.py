@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.errors import SRDataError
 from srdata.images.decode import BadSource, Decoder
 from srdata.images.picture import Picture

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from srdata.base.options import PathLike, as_list, as_paths, as_scale, as_several
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
+from srdata.base.validation import PathLike, as_list, as_paths, as_scale, as_several
 from srdata.errors import OptionError
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.recipes.recipe import Recipe

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from srdata.base.options import as_several
+from srdata.base.validation import as_several
 from srdata.errors import OptionError, SRDataError
-from srdata.pixels.axes import as_array
+from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 
 #: A function of (output, truth), a class of such, or the name of either as "module:function".

@@ -10,9 +10,8 @@ from srdata.images.measuring import Measuring
 from srdata.images.picture import Picture
 from srdata.images.sizes import cut_to
 from srdata.images.source import Source
-from srdata.pixels import holes
-from srdata.pixels.levels import Array, to_255
-from srdata.pixels.units import Units
+from srdata.pixels import masks as holes
+from srdata.pixels.levels import Array, Units, to_255
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.case import Case
 from srdata.scoring.measured import Measured

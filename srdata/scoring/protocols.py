@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from srdata.base.options import one_of, whole_number
+from srdata.base.validation import one_of, whole_number
 from srdata.errors import SRDataError
 from srdata.images.measuring import COLORS
 from srdata.pixels.color import rgb_to_y

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from srdata.base.notices import warn
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
 from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import Filter, matching
 from srdata.images.decode import Decoder

@@ -2,7 +2,7 @@
 
 import os
 
-from srdata.base.wording import bullets, few
+from srdata.base.messages import bullets, few
 from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.find import find_sources

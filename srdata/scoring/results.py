@@ -7,20 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from srdata.base.notices import warn
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
 from srdata.errors import SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.picture import shown
 from srdata.images.reporting import Notes
 from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
 from srdata.images.source import Source
-from srdata.pixels.alignment import misalignment
+from srdata.pixels.alignment import (
+    SWAPPED,
+    has_red_and_blue_swapped,
+    is_full_range,
+    likeness,
+    misalignment,
+)
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array, to_depth, white_of
-from srdata.pixels.likeness import likeness
-from srdata.pixels.mixups import SWAPPED, has_red_and_blue_swapped, is_full_range
-from srdata.pixels.resample import imresize
+from srdata.pixels.resize import imresize
 from srdata.scoring.case import Case, recolour
 from srdata.scoring.measured import Measured
 from srdata.scoring.measured_results import (

@@ -6,9 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from srdata.base.file_names import require_allowed
-from srdata.base.in_use import require_closed
-from srdata.base.staging import replacing
+from srdata.base.atomic import replacing
+from srdata.base.windows import require_allowed, require_closed
 from srdata.errors import OptionError, SRDataError
 from srdata.images.decode import Decoder
 from srdata.images.marks import blank_mark, is_our_result, seal
@@ -20,8 +19,7 @@ from srdata.images.stacks.opening import write_plain
 from srdata.images.stacks.storable import Storable
 from srdata.images.values import marks_in
 from srdata.pixels.enlarger import Enlarger
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units
 from srdata.scoring.measured import Measured
 from srdata.scoring.methods import Entrant
 from srdata.scoring.scorer import Output

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from srdata.base.messages import few
 from srdata.base.parallel import Progress
-from srdata.base.wording import few
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array

@@ -6,8 +6,8 @@ import numpy as np
 
 from srdata.errors import OptionError
 from srdata.pixels.color import RGB_PER_Y
-from srdata.pixels.holes import widened
 from srdata.pixels.levels import Array
+from srdata.pixels.masks import widened
 from srdata.pixels.metrics import band_errors, mean_ssim, psnr, ssim
 from srdata.scoring.case import Case
 from srdata.scoring.rows import RMSE, ImageScore

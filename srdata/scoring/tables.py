@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from srdata.base.wording import count, few, printable
+from srdata.base.messages import count, few, printable
 from srdata.scoring.markup import Grid, Markup
 from srdata.scoring.rows import ImageScore, Row
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from srdata.base.wording import count
+from srdata.base.messages import count
 from srdata.errors import OptionError
 from srdata.images.decode import Decoder
 from srdata.images.find import short_name

@@ -7,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.base.notices import warn
-from srdata.base.wording import few
+from srdata.base.messages import few, warn
 from srdata.errors import OptionError, SRDataError
 from srdata.images.choosing import ground_truth
 from srdata.images.find import find_sources
 from srdata.images.listed_pairs import hr_alone
 from srdata.images.reporting import Notes, readable
 from srdata.images.sizes import Size
+from srdata.pixels.alignment import distance
 from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255
-from srdata.pixels.likeness import distance
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.case import Case

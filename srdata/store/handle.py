@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from srdata.base.notices import warn
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few, warn
 from srdata.degradations.degradation import Degradation
 from srdata.errors import SRDataError
 from srdata.store.compact.live import with_chain

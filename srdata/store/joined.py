@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from srdata.base.wording import few
+from srdata.base.messages import few
 from srdata.errors import SRDataError
 from srdata.pixels.grid import running_total
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units
 from srdata.store import schema
 from srdata.store.reader import Jitter, Location, Pair, Reader, Run, Shape
 

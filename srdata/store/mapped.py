@@ -16,8 +16,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from srdata.base.lookalikes import lookalike_at
-from srdata.base.options import whole_number
+from srdata.base.messages import lookalike_at
+from srdata.base.validation import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.store import schema

@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from srdata.base.lookalikes import lookalike_at
-from srdata.base.wording import few
+from srdata.base.messages import few, lookalike_at
 from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
 from srdata.store.classic.guess import KNOWN_KEYS

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from srdata.base.wording import bullets
+from srdata.base.messages import bullets
 from srdata.degradations.window import Window
 from srdata.errors import SRDataError
-from srdata.pixels.levels import Array
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.mapped import MappedFile

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from srdata.pixels.arrays import bytes_of
 from srdata.pixels.levels import Array
-from srdata.pixels.strips import bytes_of
 from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from srdata.base.wording import few, printable
+from srdata.base.messages import few, printable
 from srdata.images.figures import as_file, new_figure
 from srdata.training.log import Epoch
 

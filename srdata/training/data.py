@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from srdata.base.notices import warn
-from srdata.base.options import Paths, as_list, as_paths
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few, warn
+from srdata.base.validation import Paths, as_list, as_paths
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.ranges import mixed_ranges

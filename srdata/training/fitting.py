@@ -3,8 +3,8 @@
 import torch
 
 from srdata.base.memory import available_memory
-from srdata.base.options import as_scale, real_number
-from srdata.base.wording import few
+from srdata.base.messages import few
+from srdata.base.validation import as_scale, real_number
 from srdata.errors import OptionError
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.preflight import check

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from srdata.base.in_use import InUseError, is_open, remove_file, require_closed
-from srdata.base.notices import warn
-from srdata.base.staging import replacing, require_plain_file, require_unprotected
+from srdata.base.atomic import replacing, require_plain_file, require_unprotected
+from srdata.base.messages import warn
+from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
 from srdata.images.figures import can_draw, is_replaceable
 from srdata.models.checkpoint import write_checkpoint

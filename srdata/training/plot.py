@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from srdata.base.options import PathLike, as_list, as_paths, one_of
-from srdata.base.staging import replacing
-from srdata.base.wording import count, few
+from srdata.base.atomic import replacing
+from srdata.base.messages import count, few
+from srdata.base.validation import PathLike, as_list, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
 from srdata.images.figures import require_writable
 from srdata.training.curves import X_AXES, Curve, draw

@@ -10,12 +10,11 @@ from typing import Any
 
 import torch
 
+from srdata.base.atomic import holding
 from srdata.base.memory import as_bytes
-from srdata.base.notices import add_note, warn
-from srdata.base.options import PathLike, Paths, real_number, whole_number
+from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
-from srdata.base.staging import holding
-from srdata.base.wording import count
+from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.images.decode import MAX_PIXELS
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from srdata.base.options import real_number, whole_number
+from srdata.base.validation import real_number, whole_number
 
 _DEFAULT_EPOCHS = 10
 _NO_LIMIT = 2**62

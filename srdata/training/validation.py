@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.models.running import as_enlarger
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Units
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import GivenSet
 from srdata.scoring.protocols import Protocol

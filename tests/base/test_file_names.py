@@ -4,7 +4,7 @@ import pytest
 from helpers import cli, photo, put_image
 from systems import ON_WINDOWS
 
-from srdata.base.file_names import fault_on_windows
+from srdata.base.windows import fault_on_windows
 from srdata.images.save import safe_stems
 
 # From Microsoft's "Naming Files, Paths, and Namespaces".

@@ -11,7 +11,7 @@ from systems import ON_WINDOWS
 
 import srdata
 from srdata import H5PatchDataset, SRDataError
-from srdata.base import in_use, staging
+from srdata.base import atomic, windows
 
 OPEN = "is open in this or another program"
 
@@ -85,10 +85,10 @@ def test_every_command_names_an_open_output(images, line):
 
 def test_a_file_that_is_open_for_a_moment_is_waited_for(monkeypatch):
     Path("out").write_bytes(b"old")
-    with staging.replacing("out") as file:
+    with atomic.replacing("out") as file:
         file.write(b"new")
         scanner = open("out", "rb")  # noqa: SIM115
-        monkeypatch.setattr(in_use, "time", SimpleNamespace(sleep=lambda _: scanner.close()))
+        monkeypatch.setattr(windows, "time", SimpleNamespace(sleep=lambda _: scanner.close()))
     scanner.close()
     assert (Path("out").read_bytes(), os.listdir()) == (b"new", ["out"])
 
@@ -109,6 +109,6 @@ def test_a_drive_without_file_numbers_does_not_make_every_output_an_input(monkey
         return os.stat_result((mode, 0, *rest))
 
     monkeypatch.setattr(os, "stat", unnumbered)
-    staging.require_not_input([Path("out")], ["in"])
+    atomic.require_not_input([Path("out")], ["in"])
     with pytest.raises(SRDataError, match="also an input"):
-        staging.require_not_input([Path("out")], ["in", "./out"])
+        atomic.require_not_input([Path("out")], ["in", "./out"])

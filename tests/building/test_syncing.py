@@ -7,13 +7,13 @@ import pytest
 
 import srdata
 from srdata import SRDataError
-from srdata.base import staging
+from srdata.base import atomic
 
 
 @pytest.fixture(params=["prepare", "merge"])
 def write(request, images, monkeypatch):
     shards = [srdata.prepare(images, f"{index}.h5", shard=(index, 2)).path for index in (0, 1)]
-    monkeypatch.setattr(staging, "_SYNC_BYTES", 1)
+    monkeypatch.setattr(atomic, "_SYNC_BYTES", 1)
     if request.param == "merge":
         return lambda **options: srdata.merge(shards, "out.h5", **options)
     return lambda **options: srdata.prepare(images, "out.h5", **options)

@@ -3,9 +3,12 @@ import pytest
 from helpers import photo
 
 from srdata import imresize
-from srdata.pixels.alignment import misalignment
-from srdata.pixels.likeness import likeness
-from srdata.pixels.mixups import has_opposite_hues, has_red_and_blue_swapped
+from srdata.pixels.alignment import (
+    has_opposite_hues,
+    has_red_and_blue_swapped,
+    likeness,
+    misalignment,
+)
 
 
 def scene(channels, dtype):

@@ -12,7 +12,7 @@ import torch
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
-from srdata.base.in_use import remove_file
+from srdata.base.windows import remove_file
 from srdata.building import plan
 from srdata.loading.datasets import pairs_of
 from srdata.loading.device import DevicePlanes

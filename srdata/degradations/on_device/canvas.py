@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import mirrored
+from srdata.pixels.resize import mirrored
 
 
 class Canvas(NamedTuple):

@@ -15,7 +15,7 @@ from srdata.degradations.drawing import Drawn
 from srdata.degradations.noises import BRIGHTNESS
 from srdata.degradations.on_device.canvas import Canvas, picked, upload
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import mirrored
+from srdata.pixels.resize import mirrored
 
 _RED, _GREEN, _BLUE = BRIGHTNESS
 _CB, _CR = 2 * (1 - _BLUE), 2 * (1 - _RED)  # What B - Y and R - Y are divided by.

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.base.wording import format_bytes
+from srdata.base.messages import format_bytes
 from srdata.images.libraries import strict_and_quiet
 from srdata.images.raster import METADATA_BYTES, Unreadable
 from srdata.images.source import Source

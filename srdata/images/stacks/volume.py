@@ -7,7 +7,7 @@ from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
-from srdata.base.options import MAX_BANDS
+from srdata.base.validation import MAX_BANDS
 from srdata.images.raster import Unreadable
 from srdata.images.stacks.arrangement import Arrangement
 from srdata.images.zips import PIECE

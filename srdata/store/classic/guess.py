@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from srdata.base.options import MAX_BANDS, as_list, real_number
-from srdata.base.wording import few
+from srdata.base.messages import few
+from srdata.base.validation import MAX_BANDS, as_list, real_number
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, guess_white
 from srdata.store.reader import OVERSHOOT, Shape, ValueRange

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from srdata.base.wording import count, few
+from srdata.base.messages import count, few
 from srdata.errors import SRDataError
 from srdata.pixels.grid import turn_each
 from srdata.pixels.levels import Array

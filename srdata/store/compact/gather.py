@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from srdata.base.notices import warn
+from srdata.base.messages import warn
 from srdata.pixels.grid import WALKS
 from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.store.compact.index import PatchIndex

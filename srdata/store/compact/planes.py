@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from srdata.base.options import whole_number
+from srdata.base.validation import whole_number
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from srdata.pixels.grid import running_total
-from srdata.pixels.holes import repeated
-from srdata.pixels.levels import Array, to_255, to_unit
-from srdata.pixels.units import Units
+from srdata.pixels.levels import Array, Units, to_255, to_unit
+from srdata.pixels.masks import repeated
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.gather import Gatherer

@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from srdata.pixels.arrays import bytes_of, gathered
 from srdata.pixels.levels import Array
-from srdata.pixels.strips import bytes_of, gathered
 from srdata.recipes.planes import Planes
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from srdata.pixels.levels import Array
-from srdata.pixels.resample import inputs_of
+from srdata.pixels.resize import inputs_of
 from srdata.pixels.tiling import tiles
 
 _TILE, _HALO, _BANDS_AT_ONCE = 256, 32, 8

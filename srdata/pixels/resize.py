@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from srdata.base.options import real_number
+from srdata.base.validation import real_number
 from srdata.errors import OptionError
-from srdata.pixels.axes import as_array, channels_come_last, is_tensor
+from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array, store_levels
 
 _WEIGHT_STEP = 2.0**-21

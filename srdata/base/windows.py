@@ -1,24 +1,49 @@
-"""Windows neither replaces nor removes a file that is open, or one that is read-only."""
+"""What differs on Windows: forbidden names, files that are open, and spawned workers."""
 
 import ctypes
 import gc
+import inspect
 import os
+import re
 import stat
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TypeVar
 
-from srdata.base.spawning import if_run_again
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
+
+FORBIDDEN = re.compile(r'[\x00-\x1f/\\:*?"<>|]')
+#: Windows takes these for devices, whatever their ending.
+DEVICES = re.compile(
+    r"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d\xb9\xb2\xb3]) *(\.|\Z)", re.IGNORECASE
+)
 
 T = TypeVar("T")
-
 # Virus scanners and the search index open each new file for a moment.
 _PAUSES = [0.01, 0.04, 0.15, 0.3, 0.5, 1.0] if sys.platform == "win32" else []
 _DELETE, _SHARE_NOTHING, _OPEN_EXISTING, _SHARING_VIOLATION = 0x10000, 0, 3, 32
+GUARD = 'put the script\'s work under `if __name__ == "__main__":`'
+
+
+def fault_on_windows(name: str) -> str | None:
+    if found := FORBIDDEN.search(name):
+        return f"Windows does not allow {found[0]!r} in a name"
+    if found := DEVICES.match(name):
+        return f"Windows keeps the name {found[1]} for a device"
+    if name.endswith((".", " ")) and name != "..":
+        return "Windows drops a dot or a space from the end of a name"
+    return None
+
+
+def require_allowed(path: PurePath) -> None:
+    """Windows would write some of these to a device or a hidden stream, and report no fault."""
+    if sys.platform == "win32":
+        for name in path.parts[bool(path.anchor) :]:
+            if fault := fault_on_windows(name):
+                raise OptionError(f"Cannot write {path}: {fault}. Choose another name.")
 
 
 class InUseError(SRDataError):
@@ -103,3 +128,13 @@ def _refuse_if_open(path: Path) -> None:
             "replace an open file. Close it there (for a Dataset, `del` it and its loaders, or "
             f"restart the notebook), or choose another path.{if_run_again()}"
         )
+
+
+def if_run_again() -> str:
+    """Return a sentence for an error's end, if a new worker is running the script's top level."""
+    frame = inspect.currentframe()
+    while frame:
+        if (frame.f_code.co_name, frame.f_globals.get("__name__")) == ("<module>", "__mp_main__"):
+            return f" This is a worker process, which runs your script again as it starts: {GUARD}."
+        frame = frame.f_back
+    return ""

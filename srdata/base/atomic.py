@@ -13,10 +13,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from srdata.base.file_names import require_allowed
-from srdata.base.in_use import patiently, remove_file, replace_file, require_closed
-from srdata.base.spawning import if_run_again
-from srdata.base.wording import format_bytes
+from srdata.base.messages import format_bytes
+from srdata.base.windows import (
+    if_run_again,
+    patiently,
+    remove_file,
+    replace_file,
+    require_allowed,
+    require_closed,
+)
 from srdata.errors import BusyError, SRDataError
 
 _SYNC_BYTES = 64 << 20

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from srdata.base.extras import import_extra
-from srdata.sets.catalogue import File
+from srdata.downloads.catalogue import File
 
 RETRIES = 3
 _TIMEOUT = 30  # Seconds of silence.

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from srdata.base.staging import replacing
+from srdata.base.atomic import replacing
+from srdata.downloads.catalogue import File, files_of
 from srdata.errors import SRDataError
-from srdata.sets.catalogue import File, files_of
 
 
 def home() -> Path:

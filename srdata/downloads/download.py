@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from srdata.base.notices import warn
-from srdata.base.options import as_list
+from srdata.base.atomic import Stage, staged
+from srdata.base.messages import count, few, warn
 from srdata.base.parallel import Progress
-from srdata.base.staging import Stage, staged
-from srdata.base.wording import count, few
+from srdata.base.validation import as_list
+from srdata.downloads import catalogue, fetch
+from srdata.downloads.cache import Copy
+from srdata.downloads.catalogue import File
 from srdata.errors import BusyError, OptionError, SRDataError
-from srdata.sets import catalogue, transfer
-from srdata.sets.cache import Copy
-from srdata.sets.catalogue import File
 
 _PATIENCE = 0.5  # Seconds between looks at another run's lock.
 
@@ -101,7 +100,7 @@ def _complete(copy: Copy, mirror: str | None, progress: Progress | None) -> int:
     if not copy.lacking():
         copy.write_receipt()
         return 0
-    transfer.require_pooch()
+    fetch.require_pooch()
     with _turn(copy) as stage:
         lacking = copy.lacking()  # The run before this one may have fetched them.
         _fetch_all(copy, lacking, mirror, stage, progress)
@@ -151,8 +150,8 @@ def _fetch_all(
     for place, file in enumerate(lacking):
         url = f"{mirror.rstrip('/')}/{quote(copy.name)}/{quote(file.name)}" if mirror else file.url
         try:
-            fetched = transfer.fetch(file, url, stage.folder, arrived)
-        except transfer.Failed as error:
+            fetched = fetch.fetch(file, url, stage.folder, arrived)
+        except fetch.Failed as error:
             raise _not_fetched(copy, lacking[place:], url, error) from error
         target = copy.folder / file.name
         if os.path.lexists(target):

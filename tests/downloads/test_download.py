@@ -16,7 +16,7 @@ from served_sets import FILES, put_by_hand, serving
 
 import srdata
 from srdata import SRDataError, SRDataWarning
-from srdata.sets import cache
+from srdata.downloads import cache
 
 SET5 = {path: content for path, content in FILES.items() if path.startswith("Set5/")}
 
@@ -159,7 +159,7 @@ def test_ctrl_c_leaves_no_part_of_a_file(set_server, sets_home):
 
 def test_what_a_killed_run_left_is_cleared(set_server, sets_home):
     code = (
-        "import os, pathlib, srdata, srdata.sets.catalogue as catalogue\n"
+        "import os, pathlib, srdata, srdata.downloads.catalogue as catalogue\n"
         "catalogue.FILE_LIST = pathlib.Path('files.csv')\n"
         "srdata.download('Set5', progress=lambda done, _: done > 20_000 and os._exit(9))"
     )

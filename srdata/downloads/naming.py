@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
-from srdata.base.wording import few, format_bytes
+from srdata.base.messages import few, format_bytes
+from srdata.downloads.cache import Copy
+from srdata.downloads.catalogue import known_name
 from srdata.errors import SRDataError
-from srdata.sets.cache import Copy
-from srdata.sets.catalogue import known_name
 
 
 class Named(NamedTuple):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from srdata import SRDataError, imresize, rgb_to_y
-from srdata.pixels import resample
+from srdata.pixels import resize
 
 sides = st.integers(1, 70)
 scales = st.sampled_from([1 / 2, 1 / 3, 1 / 4, 1 / 7, 1 / 130, 0.9, 0.6, 0.737, 1, 1.5, 2, 3, 5])
@@ -41,7 +41,7 @@ def test_both_resizers_equal_a_dense_matrix_product(height, width, scale):
     plane = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
     expected = slow_resize(plane, scale)
     np.testing.assert_allclose(imresize(plane.astype(float), scale), expected, atol=1e-9)
-    exact = resample.resize(plane[None], scale, expected.shape, 255, np.float64)[0]
+    exact = resize.resize(plane[None], scale, expected.shape, 255, np.float64)[0]
     np.testing.assert_allclose(exact, expected, atol=2e-3)
 
 
@@ -50,10 +50,8 @@ def test_both_resizers_equal_a_dense_matrix_product(height, width, scale):
 def test_blas_and_a_plain_loop_agree_to_the_last_bit(ratio, dtype, white):
     plane = (np.random.default_rng(1).random((330, 1290)) * white).astype(dtype)
     shape = (int(330 * ratio), int(1290 * ratio))
-    by_taps = resample.resize_by_taps(plane, ratio, shape, white, False)
-    np.testing.assert_array_equal(
-        resample.resize(plane[None], ratio, shape, white, "f8")[0], by_taps
-    )
+    by_taps = resize.resize_by_taps(plane, ratio, shape, white, False)
+    np.testing.assert_array_equal(resize.resize(plane[None], ratio, shape, white, "f8")[0], by_taps)
 
 
 @pytest.mark.parametrize("ratio", [Fraction(1, 40), Fraction(1, 4), Fraction(7, 10), Fraction(2)])
@@ -64,8 +62,8 @@ def test_the_seams_of_tiles_groups_and_pieces_do_not_show(ratio, dtype, monkeypa
     monkeypatch.setattr(resample, "_SERIAL_PRODUCT", 20_000)
     plane = (np.random.default_rng(2).random((403, 811)) * 255).astype(dtype)
     shape = (int(403 * ratio), int(811 * ratio))
-    tiled = resample.resize(plane[None], ratio, shape, 255, "f8", round_passes=True)[0]
-    np.testing.assert_array_equal(tiled, resample.resize_by_taps(plane, ratio, shape, 255, True))
+    tiled = resize.resize(plane[None], ratio, shape, 255, "f8", round_passes=True)[0]
+    np.testing.assert_array_equal(tiled, resize.resize_by_taps(plane, ratio, shape, 255, True))
 
 
 def test_channels_are_resized_apart_and_keep_their_type():

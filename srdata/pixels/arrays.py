@@ -1,5 +1,6 @@
-"""A caller's image as an array, and which of its axes holds the channels."""
+"""Arrays as such: a caller's array or tensor, its channel axis, and very large planes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from srdata.pixels.levels import Array
 
 _MOST_USUAL_CHANNELS = 4
+_LARGEST_COPY = 1 << 28  # Bytes.
+_ROWS = 256
 
 
 def is_tensor(value: Any) -> bool:
@@ -37,3 +40,18 @@ def channels_come_last(shape: tuple[int, ...], tensor: bool) -> bool | None:
     if not few_first and other < min(expected, middle):
         return None
     return not tensor
+
+
+def gathered(planes: Array) -> Array:
+    """Return ``planes`` (C, H, W) in one piece of memory, unless they are very large."""
+    return planes if planes.nbytes > _LARGEST_COPY else np.ascontiguousarray(planes)
+
+
+def bytes_of(values: Array) -> Iterator[memoryview]:
+    """Yield the bytes of an array that is in one piece, or of ``gathered`` planes, in order."""
+    if values.flags.c_contiguous or values.ndim != 3:
+        yield values.reshape(-1).data
+        return
+    for plane in values:
+        for top in range(0, len(plane), _ROWS):
+            yield np.ascontiguousarray(plane[top : top + _ROWS]).reshape(-1).data
