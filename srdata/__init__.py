@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from srdata.building.prepare import prepare
     from srdata.degradations.degradation import Degradation
     from srdata.downloads.download import download
-    from srdata.enlarging.upscale import upscale
+    from srdata.inference.upscale import upscale
     from srdata.inspection.audit import audit
     from srdata.inspection.info import info
     from srdata.inspection.preview import preview
@@ -87,7 +87,7 @@ _HOMES = {
     "rgb_to_y": "pixels.color",
     "ssim": "pixels.metrics",
     "train": "training.run",
-    "upscale": "enlarging.upscale",
+    "upscale": "inference.upscale",
     "verify": "inspection.verify",
 }
 

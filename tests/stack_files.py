@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from srdata.images.source import Source
-from srdata.images.stacks.opening import open_stack
-from srdata.images.stacks.stack import Asked
+from srdata.formats.opening import open_stack
+from srdata.formats.source import Source
+from srdata.formats.stack import Asked
 
 
 def values(*shape):

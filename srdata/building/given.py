@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged, is_small
 from srdata.pixels.alignment import (
     BLOCKS,
     NOT_THE_SAME,
@@ -16,6 +15,7 @@ from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
+from srdata.sources.pairing import Size, common_multiple, cut_to, is_enlarged, is_small
 
 _COMPARED = 480  # HR pixels a side in which colours are compared.
 

@@ -10,15 +10,14 @@ from srdata.base.messages import count, few
 from srdata.base.validation import Paths
 from srdata.building.build import Job
 from srdata.errors import OptionError, SRDataError
-from srdata.images.choosing import Filter, ground_truth
-from srdata.images.decode import BadSource, Decoder
-from srdata.images.find import Found, find_sources
-from srdata.images.listed_pairs import hr_first
-from srdata.images.match import infer_matches, is_for_other_scale, match_names
-from srdata.images.picture import shown
-from srdata.images.source import Source
-from srdata.images.truth import find_truth
+from srdata.formats.normalize import shown
+from srdata.formats.read import BadSource, Decoder
+from srdata.formats.source import Source
 from srdata.pixels.alignment import likeness
+from srdata.sources.find import Found, find_sources
+from srdata.sources.ground_truth import find_truth
+from srdata.sources.pairing import hr_first, infer_matches, is_for_other_scale, match_names
+from srdata.sources.selection import Filter, ground_truth
 
 _LR_TAG = re.compile(r"(\A|[/_\-. ])(lr|lq)([/_\-. x]|\Z)|x\d\.\w+\Z", re.IGNORECASE)
 _UNMATCHED = (

@@ -14,9 +14,9 @@ from srdata.building.pairing import Gathered
 from srdata.building.settling import settle
 from srdata.building.shards import set_id, shard_of
 from srdata.errors import SRDataError
-from srdata.images.decode import BadSource, Header
-from srdata.images.sizes import Size, common_multiple, cut_to
+from srdata.formats.read import BadSource, Header
 from srdata.recipes.recipe import Recipe
+from srdata.sources.pairing import Size, common_multiple, cut_to
 from srdata.store.schema import Part
 
 # A failed build decodes this much more, so that one run names most of a folder's bad files.

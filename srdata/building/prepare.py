@@ -28,15 +28,15 @@ from srdata.building.plan import Plan, make_plan
 from srdata.building.remote import choose_workers
 from srdata.building.shards import parse_shard
 from srdata.errors import OptionError, SRDataError
-from srdata.images.choosing import Filter, Patterns
-from srdata.images.decode import MAX_PIXELS, Decoder
-from srdata.images.find import sample_images, short_name
-from srdata.images.measuring import Measuring
-from srdata.images.reporting import summarise_notes
+from srdata.formats.options import Measuring
+from srdata.formats.read import MAX_PIXELS, Decoder
 from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
 from srdata.recipes.recipe import Recipe
+from srdata.sources.find import sample_images, short_name
+from srdata.sources.reporting import summarise_notes
+from srdata.sources.selection import Filter, Patterns
 from srdata.store.opening import open_reader
 
 if TYPE_CHECKING:

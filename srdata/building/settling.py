@@ -8,8 +8,8 @@ from srdata.base.parallel import Progress
 from srdata.building.build import Builder, Job
 from srdata.degradations.degradation import require_channels
 from srdata.degradations.per_source import require_jpeg_channels
-from srdata.images.limits import with_range
-from srdata.images.reporting import summarise_notes
+from srdata.formats.autorange import with_range
+from srdata.sources.reporting import summarise_notes
 
 
 def settle(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from srdata.base.validation import whole_number
 from srdata.building.build import Builder, Job
 from srdata.errors import OptionError
-from srdata.images.decode import BadSource
-from srdata.images.source import Source
+from srdata.formats.read import BadSource
+from srdata.formats.source import Source
 from srdata.store import schema
 
 

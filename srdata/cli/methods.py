@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from srdata.cli import networks, options
-from srdata.images.measuring import COLORS
+from srdata.formats.options import COLORS
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.methods import Given
 from srdata.scoring.protocols import PROTOCOLS

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from srdata.degradations.degradation import BUILT_IN
-from srdata.images.decode import MAX_PIXELS
+from srdata.formats.read import MAX_PIXELS
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,7 +9,7 @@ from srdata.building.output import LAYOUTS
 from srdata.building.prepare import prepare
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
-from srdata.images.measuring import COLORS
+from srdata.formats.options import COLORS
 from srdata.pixels.levels import WHITE
 from srdata.recipes.presets import PRESETS
 

@@ -8,7 +8,7 @@ import click
 from srdata.base.messages import count
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
-from srdata.images.figures import can_draw
+from srdata.inspection.figures import can_draw
 
 if TYPE_CHECKING:
     from srdata.training.log import Epoch

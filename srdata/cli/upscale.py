@@ -62,7 +62,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Enlarge images with a trained network, or at scale 1 restore them."""
-    from srdata.enlarging.upscale import upscale  # It imports torch, which --help can do without.
+    from srdata.inference.upscale import upscale  # It imports torch, which --help can do without.
 
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)

@@ -12,16 +12,16 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.base.validation import Paths, as_paths, whole_number
-from srdata.images.decode import MAX_PIXELS, BadSource, Decoder
-from srdata.images.find import Found, find_sources
-from srdata.images.limits import with_range
-from srdata.images.measuring import Measuring, MeasuringOptions, only_measuring
-from srdata.images.picture import shown
-from srdata.images.reporting import summarise_notes
-from srdata.images.source import Source
+from srdata.formats.autorange import with_range
+from srdata.formats.normalize import shown
+from srdata.formats.options import Measuring, MeasuringOptions, only_measuring
+from srdata.formats.read import MAX_PIXELS, BadSource, Decoder
+from srdata.formats.source import Source
 from srdata.inspection.copies import best_matches
 from srdata.inspection.fingerprint import Fingerprint, fingerprint
 from srdata.inspection.flaws import Flaws, find_flaws
+from srdata.sources.find import Found, find_sources
+from srdata.sources.reporting import summarise_notes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

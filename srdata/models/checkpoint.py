@@ -12,7 +12,7 @@ import torch
 from srdata.base.messages import warn
 from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
-from srdata.images.measuring import MeasuringOptions
+from srdata.formats.options import MeasuringOptions
 from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
 from srdata.models.prefixes import by_prefix, left_out, only_prefix

@@ -10,7 +10,7 @@ from srdata.base.validation import as_list, as_scale, one_of
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
-from srdata.images.measuring import Measuring, MeasuringOptions
+from srdata.formats.options import Measuring, MeasuringOptions
 from srdata.recipes.recipe import Recipe
 
 #: A value, a (low, high) pair or "LOW:HIGH".

@@ -17,8 +17,8 @@ from srdata.base.validation import (
 from srdata.degradations.degradation import Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
-from srdata.images.measuring import COLORS, Measuring, as_bands, as_nodata, as_range
-from srdata.images.stacks.axes import parse_axes
+from srdata.formats.axes import parse_axes
+from srdata.formats.options import COLORS, Measuring, as_bands, as_nodata, as_range
 from srdata.pixels.grid import Grid
 from srdata.pixels.levels import WHITE, Limits, Units
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from srdata.images.decode import Decoder
-from srdata.images.measuring import Measuring, MeasuringOptions
+from srdata.formats.options import Measuring, MeasuringOptions
+from srdata.formats.read import Decoder
 from srdata.recipes.recipe import Recipe
 
 

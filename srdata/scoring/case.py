@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srdata.errors import SRDataError
-from srdata.images.sizes import cut_to
-from srdata.images.source import Source
+from srdata.formats.source import Source
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.enlarger import Enlarger, bicubic, with_luma
 from srdata.pixels.levels import Array, Units, to_255, to_depth
 from srdata.recipes.planes import make_planes
 from srdata.recipes.presets import make_recipe
+from srdata.sources.pairing import cut_to
 
 
 def recolour(planes: Array, color: str, grey_source: bool) -> Array:

@@ -11,8 +11,8 @@ from srdata.base.atomic import replacing, require_not_input
 from srdata.base.messages import few
 from srdata.base.validation import PathLike, as_paths
 from srdata.errors import OptionError
-from srdata.images.figures import require_writable
-from srdata.images.save import stem_of
+from srdata.formats.write import stem_of
+from srdata.inspection.figures import require_writable
 from srdata.pixels.levels import Array, to_depth
 from srdata.scoring.boxes import Box, where_they_differ
 from srdata.scoring.case import Case

@@ -7,10 +7,8 @@ from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.errors import OptionError
-from srdata.images.choosing import Filter, Patterns
-from srdata.images.decode import MAX_PIXELS
-from srdata.images.find import sample_images
-from srdata.images.measuring import Measuring, MeasuringOptions, RangeLike
+from srdata.formats.options import Measuring, MeasuringOptions, RangeLike
+from srdata.formats.read import MAX_PIXELS
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import Sets, as_sets
@@ -20,6 +18,8 @@ from srdata.scoring.protocols import Protocol
 from srdata.scoring.reading import Reading, decoder_of_networks
 from srdata.scoring.saving import Saver
 from srdata.scoring.scorer import Output, Scorer
+from srdata.sources.find import sample_images
+from srdata.sources.selection import Filter, Patterns
 from srdata.store.reader import ValueRange
 
 

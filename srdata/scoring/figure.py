@@ -9,7 +9,7 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import printable
-from srdata.images.figures import as_file, new_figure
+from srdata.inspection.figures import as_file, new_figure
 from srdata.pixels.levels import Array
 from srdata.scoring.boxes import Box
 

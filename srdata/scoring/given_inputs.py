@@ -9,14 +9,14 @@ from srdata.building.build import FAR_FROM_BLACK, Builder
 from srdata.building.pairing import Gathered, frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan
 from srdata.errors import SRDataError
-from srdata.images.decode import Decoder
-from srdata.images.reporting import summarise_notes
-from srdata.images.sizes import Size
+from srdata.formats.read import Decoder
 from srdata.pixels.levels import to_255
 from srdata.recipes.presets import make_recipe
 from srdata.scoring.case import Case
 from srdata.scoring.posing import from_pictures
 from srdata.scoring.reading import Reading
+from srdata.sources.pairing import Size
+from srdata.sources.reporting import summarise_notes
 
 
 class PairedSet:

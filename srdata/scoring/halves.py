@@ -15,8 +15,6 @@ import numpy as np
 from srdata.base.messages import few, warn
 from srdata.base.validation import PathLike, as_list, as_paths
 from srdata.errors import OptionError, SRDataError
-from srdata.images.find import short_name
-from srdata.images.sizes import Size
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.masks import repeated
 from srdata.recipes.compat import NOT_COMPARABLE
@@ -26,6 +24,8 @@ from srdata.scoring.case import Case
 from srdata.scoring.posing import StoredCases
 from srdata.scoring.reading import Reading
 from srdata.scoring.testsets import FileSet, FolderSet, open_set
+from srdata.sources.find import short_name
+from srdata.sources.pairing import Size
 from srdata.store import schema
 from srdata.store.reader import Reader
 

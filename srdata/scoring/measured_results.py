@@ -8,12 +8,12 @@ import numpy as np
 
 from srdata.base.messages import count
 from srdata.errors import SRDataError
-from srdata.images.decode import BadSource, Decoder
-from srdata.images.picture import Picture
-from srdata.images.sizes import Size
-from srdata.images.source import Source
+from srdata.formats.normalize import Picture
+from srdata.formats.read import BadSource, Decoder
+from srdata.formats.source import Source
 from srdata.pixels.levels import Array, to_255
 from srdata.scoring.measured import Measured
+from srdata.sources.pairing import Size
 
 # Another picture of the same contrast errs by the square root of two, and a flat one by one.
 _FAR_OFF = 1.25

@@ -6,15 +6,15 @@ from fractions import Fraction
 import numpy as np
 
 from srdata.errors import SRDataError
-from srdata.images.measuring import Measuring
-from srdata.images.picture import Picture
-from srdata.images.sizes import cut_to
-from srdata.images.source import Source
+from srdata.formats.normalize import Picture
+from srdata.formats.options import Measuring
+from srdata.formats.source import Source
 from srdata.pixels import masks as holes
 from srdata.pixels.levels import Array, Units, to_255
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.case import Case
 from srdata.scoring.measured import Measured
+from srdata.sources.pairing import cut_to
 from srdata.store.reader import Reader
 
 _EIGHT_BITS = Units.up_to(255)

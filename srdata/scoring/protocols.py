@@ -7,7 +7,7 @@ import numpy as np
 
 from srdata.base.validation import one_of, whole_number
 from srdata.errors import SRDataError
-from srdata.images.measuring import COLORS
+from srdata.formats.options import COLORS
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array
 from srdata.scoring.case import Case

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from srdata.base.messages import few, warn
 from srdata.errors import OptionError, SRDataError
-from srdata.images.choosing import Filter, matching
-from srdata.images.decode import Decoder
-from srdata.images.limits import with_range
-from srdata.images.measuring import NOT_MEASURING, Measuring, MeasuringOptions
-from srdata.images.reporting import summarise_notes
-from srdata.images.source import Source
+from srdata.formats.autorange import with_range
+from srdata.formats.options import NOT_MEASURING, Measuring, MeasuringOptions
+from srdata.formats.read import Decoder
+from srdata.formats.source import Source
 from srdata.recipes.recipe import Recipe
 from srdata.recipes.rereading import decoder_like
 from srdata.scoring.frames import file_and_frame
+from srdata.sources.reporting import summarise_notes
+from srdata.sources.selection import Filter, matching
 from srdata.store.reader import Reader, ValueRange
 
 _OF_THE_SOURCES = ("bands", "nodata", "all_frames", "axes")

@@ -4,12 +4,12 @@ import os
 
 from srdata.base.messages import bullets, few
 from srdata.errors import SRDataError
-from srdata.images.decode import Decoder
-from srdata.images.find import find_sources
-from srdata.images.match import is_for_other_scale, match_results
-from srdata.images.save import safe_stems
-from srdata.images.source import Source
+from srdata.formats.read import Decoder
+from srdata.formats.source import Source
+from srdata.formats.write import safe_stems
 from srdata.scoring.frames import file_and_frame
+from srdata.sources.find import find_sources
+from srdata.sources.pairing import is_for_other_scale, match_results
 
 
 class NoResults(SRDataError):

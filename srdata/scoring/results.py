@@ -9,11 +9,9 @@ import numpy as np
 
 from srdata.base.messages import few, warn
 from srdata.errors import SRDataError
-from srdata.images.decode import Decoder
-from srdata.images.picture import shown
-from srdata.images.reporting import Notes
-from srdata.images.sizes import Size, common_multiple, cut_to, is_enlarged
-from srdata.images.source import Source
+from srdata.formats.normalize import shown
+from srdata.formats.read import Decoder
+from srdata.formats.source import Source
 from srdata.pixels.alignment import (
     SWAPPED,
     has_red_and_blue_swapped,
@@ -34,6 +32,8 @@ from srdata.scoring.measured_results import (
 )
 from srdata.scoring.result_files import find_results
 from srdata.scoring.scores import less_border
+from srdata.sources.pairing import Size, common_multiple, cut_to, is_enlarged
+from srdata.sources.reporting import Notes
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
 

@@ -9,15 +9,14 @@ import numpy as np
 from srdata.base.atomic import replacing
 from srdata.base.windows import require_allowed, require_closed
 from srdata.errors import OptionError, SRDataError
-from srdata.images.decode import Decoder
-from srdata.images.marks import blank_mark, is_our_result, seal
-from srdata.images.names import split_name
-from srdata.images.raster import Raster
-from srdata.images.save import safe_stems, save_image, stem_of
-from srdata.images.source import Source
-from srdata.images.stacks.opening import write_plain
-from srdata.images.stacks.storable import Storable
-from srdata.images.values import marks_in
+from srdata.formats.marks import blank_mark, is_our_result, seal
+from srdata.formats.normalize import marks_in
+from srdata.formats.opening import write_plain
+from srdata.formats.raster import Raster
+from srdata.formats.read import Decoder
+from srdata.formats.source import Source, split_name
+from srdata.formats.storable import Storable
+from srdata.formats.write import safe_stems, save_image, stem_of
 from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array, Units
 from srdata.scoring.measured import Measured

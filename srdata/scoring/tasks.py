@@ -7,14 +7,14 @@ from typing import Protocol
 
 from srdata.base.messages import count
 from srdata.errors import OptionError
-from srdata.images.decode import Decoder
-from srdata.images.find import short_name
-from srdata.images.sizes import Size
+from srdata.formats.read import Decoder
 from srdata.scoring.case import Case
 from srdata.scoring.given_inputs import PairedSet, folder_for
 from srdata.scoring.halves import GivenSet, open_given, set_names
 from srdata.scoring.reading import Reading
 from srdata.scoring.testsets import is_prepared
+from srdata.sources.find import short_name
+from srdata.sources.pairing import Size
 
 
 class TestSet(Protocol):

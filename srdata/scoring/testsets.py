@@ -9,11 +9,6 @@ import numpy as np
 
 from srdata.base.messages import few, warn
 from srdata.errors import OptionError, SRDataError
-from srdata.images.choosing import ground_truth
-from srdata.images.find import find_sources
-from srdata.images.listed_pairs import hr_alone
-from srdata.images.reporting import Notes, readable
-from srdata.images.sizes import Size
 from srdata.pixels.alignment import distance
 from srdata.pixels.enlarger import bicubic
 from srdata.pixels.levels import Array, to_255
@@ -22,6 +17,10 @@ from srdata.recipes.recipe import Recipe
 from srdata.scoring.case import Case
 from srdata.scoring.posing import StoredCases, from_picture
 from srdata.scoring.reading import Reading
+from srdata.sources.find import find_sources
+from srdata.sources.pairing import Size, hr_alone
+from srdata.sources.reporting import Notes, readable
+from srdata.sources.selection import ground_truth
 from srdata.store.opening import open_reader
 from srdata.store.reader import Reader, Run
 

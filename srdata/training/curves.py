@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from srdata.base.messages import few, printable
-from srdata.images.figures import as_file, new_figure
+from srdata.inspection.figures import as_file, new_figure
 from srdata.training.log import Epoch
 
 #: For each choice of the horizontal axis, the column of the log that it shows.

@@ -11,7 +11,7 @@ from srdata.base.atomic import replacing, require_plain_file, require_unprotecte
 from srdata.base.messages import warn
 from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
-from srdata.images.figures import can_draw, is_replaceable
+from srdata.inspection.figures import can_draw, is_replaceable
 from srdata.models.checkpoint import write_checkpoint
 from srdata.training.curves import Curve, draw
 

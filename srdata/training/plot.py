@@ -10,7 +10,7 @@ from srdata.base.atomic import replacing
 from srdata.base.messages import count, few
 from srdata.base.validation import PathLike, as_list, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
-from srdata.images.figures import require_writable
+from srdata.inspection.figures import require_writable
 from srdata.training.curves import X_AXES, Curve, draw
 from srdata.training.log import Epoch, read_log
 

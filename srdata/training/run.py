@@ -16,7 +16,7 @@ from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.images.decode import MAX_PIXELS
+from srdata.formats.read import MAX_PIXELS
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.running import choose_device

@@ -5,7 +5,7 @@ from helpers import cli, photo, put_image
 from systems import ON_WINDOWS
 
 from srdata.base.windows import fault_on_windows
-from srdata.images.save import safe_stems
+from srdata.formats.write import safe_stems
 
 # From Microsoft's "Naming Files, Paths, and Namespaces".
 REFUSED = [

@@ -9,7 +9,7 @@ from helpers import cli, everything, joined, resize_matrix, same
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError, SRDataWarning
-from srdata.images import values
+from srdata.formats import normalize as values
 from srdata.loading import device, fetching
 
 KELVIN = {"range": "270:300"}

@@ -196,7 +196,7 @@ def interrupt(folder, after, **options):
 
 
 def test_resume_decodes_only_what_is_left(images, monkeypatch):
-    from srdata.images.decode import Decoder
+    from srdata.formats.read import Decoder
 
     interrupt(images, 3, min_std=5)
     decoded, picture = [], Decoder.picture

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import srdata
-from srdata.images.measuring import MeasuringOptions
+from srdata.formats.options import MeasuringOptions
 from srdata.recipes.presets import RecipeOptions
 
 #: For torch, Lightning and Accelerate to call.

@@ -10,7 +10,7 @@ from pages import DOCS, PAGES, text_of
 
 import srdata
 from srdata.cli import main
-from srdata.images.measuring import MeasuringOptions
+from srdata.formats.options import MeasuringOptions
 from srdata.recipes.presets import RecipeOptions
 
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}

@@ -1,0 +1,1 @@
+"""Reading and writing image files of every format, without misreading any."""

@@ -1,0 +1,305 @@
+"""Reading a source's header or pixels, with every failure turned into a ``BadSource``."""
+
+import hashlib
+import io
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from srdata.base.messages import format_bytes
+from srdata.base.validation import as_white_level, whole_number
+from srdata.errors import MissingExtraError, SRDataError
+from srdata.formats.damage import signs_of_damage
+from srdata.formats.libraries import strict_and_quiet
+from srdata.formats.normalize import Picture, chosen_bands, no_set_white, to_picture
+from srdata.formats.opening import kind_of, open_stack
+from srdata.formats.options import NOT_MEASURING, Measuring, require_one_scaling
+from srdata.formats.pillow import open_image, open_pillow
+from srdata.formats.raster import METADATA_BYTES, Opened, Raster, Unreadable, upright_size
+from srdata.formats.ration import BYTES_A_PIXEL, OverRation, ration, rationed
+from srdata.formats.source import Source, split_name
+from srdata.formats.stack import Asked, Stack
+from srdata.pixels.levels import to_depth
+
+T = TypeVar("T")
+
+_FILES_REMEMBERED = 4  # The HR and LR stacks being read, and those just before them.
+#: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
+MAX_PIXELS = 250_000_000
+#: With the limit on pixels, this bounds how many values of a stack are unpacked at once.
+VALUES_A_PIXEL = 8
+
+
+class Remembered:
+    """What was made of the last few files whose frames were read. A copy starts out empty."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._files: OrderedDict[object, tuple[threading.Lock, dict[str, Any]]] = OrderedDict()
+
+    def __reduce__(self) -> tuple[type["Remembered"], tuple[()]]:
+        return Remembered, ()
+
+    def get(self, source: Source, what: str, make: Callable[[], T]) -> T:
+        """Return ``make()``, which is called once for all the frames of a file."""
+        if source.frame is None:
+            return make()
+        key = source.path, source.member
+        with self._lock:
+            lock, made = self._files.setdefault(key, (threading.Lock(), {}))
+            self._files.move_to_end(key)
+            if len(self._files) > _FILES_REMEMBERED:
+                self._files.popitem(last=False)
+        with lock:
+            if what not in made:
+                made[what] = make()
+            result: T = made[what]
+        return result
+
+
+def frames_of(source: Source, count: int) -> list[Source]:
+    """Name the frames of a.tif as a[0].tif, a[1].tif and so on. A single one keeps its name."""
+    if count == 1:
+        return [source]
+    stem, suffix = split_name(source.name)
+    return [replace(source, name=f"{stem}[{frame}]{suffix}", frame=frame) for frame in range(count)]
+
+
+def open_frame(stack: Stack, number: int | None) -> Opened:
+    """With no ``number``, a TIFF gives its first page and any other stack must have only one."""
+    several = number is None and len(stack.frames) > 1
+    if several and not stack.suffix.startswith(".tif"):
+        raise Unreadable(
+            f"holds {len(stack.frames):,} slices. Pass --all-frames to take each as an image."
+        )
+    frame = stack.frames[number or 0]
+    size = upright_size(frame.width, frame.height, frame.orientation)
+
+    def read() -> Raster:
+        return replace(stack.raster(number or 0), animated=several)
+
+    kind, width = frame.dtype.kind, frame.dtype.itemsize
+    unscaled = frame.dtype.name if kind == "i" or (kind == "u" and width > 2) else None
+    return Opened(*size, width > 1 or kind == "i", read, unscaled, frame.bands)
+
+
+class BadSource(SRDataError):
+    """A source that cannot be read. Its arguments are the source's name and the cause."""
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """An image's upright size, and whether it is read with more than 8 bits a sample.
+
+    ``bands`` is how many channels it gives if its bands are kept, and 0 otherwise.
+    """
+
+    width: int
+    height: int
+    deep: bool
+    bands: int = 0
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """How sources are read. ``white_level`` is the value of white in 16-bit and float data.
+
+    If ``exact``, deep data is neither rounded nor clipped.
+    """
+
+    white_level: float | None = None
+    max_pixels: int = MAX_PIXELS
+    measuring: Measuring = NOT_MEASURING
+    exact: bool = False
+    _remembered: Remembered = field(
+        default_factory=Remembered, init=False, repr=False, compare=False
+    )
+
+    def __post_init__(self) -> None:
+        whole_number("--max-pixels", self.max_pixels, 1)
+        require_one_scaling(as_white_level(self.white_level), self.measuring.ranged)
+
+    def frames(self, source: Source) -> list[Source]:
+        """Return a source for each frame of a stack under ``all_frames``, or else the one given.
+
+        A file that cannot be read is returned too, and fails when its header is asked for.
+        """
+        with suppress(BadSource):
+            if self.measuring.all_frames and (stack := self.stack(source)):
+                return frames_of(source, len(stack.frames))
+        return [source]
+
+    @property
+    def asked(self) -> Asked:
+        wanted, most = self.measuring, VALUES_A_PIXEL * self.max_pixels
+        bands = wanted.keeps_bands or wanted.bands is not None
+        return Asked(wanted.axes, wanted.all_frames, bands, most, wanted.recalled)
+
+    def stack(self, source: Source) -> Stack | None:
+        """Open an array or a volume, or a TIFF if the options concern its bands or its pages."""
+        wanted = self.measuring
+        bands = wanted.keeps_bands or wanted.bands is not None
+        if not (bands or wanted.all_frames or wanted.axes or source.is_array()):
+            return None
+
+        def opened() -> Stack | None:
+            return open_stack(source, self.asked) if kind_of(source) else None
+
+        with blame(source), strict_and_quiet:
+            return self._remembered.get(source, "stack", opened)
+
+    def header(self, source: Source) -> Header:
+        with blame(source), self._opened(source) as (opened, _):
+            bands = 0
+            if self.measuring.keeps_bands:
+                held = opened.bands or opened.read().samples.shape[2]
+                bands = len(chosen_bands(held, self.measuring))
+            return Header(opened.width, opened.height, opened.deep or self.measuring.ranged, bands)
+
+    def hashed(self, source: Source) -> tuple[str, bytes | None]:
+        """Return the whole file's SHA-256, and its contents if they are worth holding."""
+        with blame(source):
+            contents = source.read() if self._is_read_whole(source) else None
+
+            def digest() -> str:
+                running = hashlib.sha256()
+                for piece in source.pieces() if contents is None else [contents]:
+                    running.update(piece)
+                return running.hexdigest()
+
+            return self._remembered.get(source, "sha256", digest), contents
+
+    def raster(self, source: Source) -> Raster:
+        """Return the samples of ``source`` in their own type and units."""
+        with blame(source), self._opened(source) as (opened, _):
+            return opened.read()
+
+    def picture(self, source: Source, contents: bytes | None = None) -> Picture:
+        """Decode ``source``, from its ``contents`` if the caller has them already."""
+        with blame(source):
+            if contents is None and self._is_read_whole(source):
+                contents = source.read()
+            with self._opened(source, contents) as (opened, file):
+                raster, deep = opened.read(), opened.deep
+                if contents is None:
+                    file.seek(0)
+                    contents = file.read(_in_proportion(opened.width * opened.height))
+            del opened  # Frees the decoder's own copy of the pixels.
+            picture = to_picture(raster, deep, self.white_level, self.measuring, self.exact)
+            if picture.pixels.dtype.kind == "u" and picture.pixels.shape[2:] in ((), (3,)):
+                picture.notes.extend(signs_of_damage(contents, picture.pixels))
+            return picture
+
+    def classic_picture(self, source: Source, contents: bytes | None) -> Picture:
+        """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""
+        picture = self.picture(source, contents)
+        if picture.holes is not None:
+            cause = "has missing pixels, which the classic scripts would use. Leave out --compat."
+            raise BadSource(source.name, cause)
+        right = picture.on_white()
+        grey, deep = right.ndim == 2, right.itemsize == 2
+        right = np.atleast_3d(to_depth(right, np.iinfo(right.dtype).max, np.uint8))
+        right = np.broadcast_to(right, (*right.shape[:2], 3))
+        if deep and (grey or self.white_level):
+            note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
+            return Picture(right, notes=[*picture.notes, note])
+        with blame(source), self._opened(source, contents) as (_, file):
+            try:
+                image = open_pillow(file)
+            except (OSError, OverRation):  # Pillow cannot open it, so there is nothing to match.
+                return Picture(right, notes=picture.notes)
+            image.load()
+            image.info.pop("transparency", None)
+            theirs = np.asarray(image.convert("RGB"))
+        if theirs.shape == right.shape and np.abs(theirs.astype(np.int16) - right).max() <= 1:
+            return Picture(theirs, notes=picture.notes)
+        note = (
+            "is misread, as in the classic scripts, which ignore orientation, transparency and "
+            "profiles. Leave out --compat to read it as it looks."
+        )
+        return Picture(theirs, notes=[*picture.notes, note])
+
+    def _is_read_whole(self, source: Source) -> bool:
+        """Stacks read what they need for themselves, and a file may dwarf its picture."""
+        if self.stack(source):
+            return False
+        size = source.size()
+        if size <= _in_proportion(0):
+            return True
+        with self._opened(source) as (opened, _):
+            return size <= _in_proportion(opened.width * opened.height)
+
+    @contextmanager
+    def _opened(
+        self, source: Source, contents: bytes | None = None
+    ) -> Iterator[tuple[Opened, IO[bytes]]]:
+        """Yield the image and its file, which is rationed if it is large. A stack has none."""
+        if stack := self.stack(source):
+            with strict_and_quiet:
+                yield self._checked(open_frame(stack, source.frame)), io.BytesIO()
+            return
+        size = source.size() if contents is None else len(contents)
+        # No image within the limit is this large, and a small zip can claim any size.
+        if size > ration(self.max_pixels):
+            raise Unreadable(
+                f"at {format_bytes(size)} it is too large for an image within the limit "
+                f"of {self.max_pixels:,} pixels. Raise --max-pixels if you trust it."
+            )
+        file = source.open() if contents is None else io.BytesIO(contents)
+        with file, strict_and_quiet:
+            if contents is not None or size <= _in_proportion(0):
+                yield self._checked(open_image(file)), file
+                return
+            with rationed(file, size, self.max_pixels) as (view, allow):
+                opened = self._checked(open_image(view))
+                allow(opened.width * opened.height)
+                yield opened, view
+
+    def require_modest(self, opened: Opened) -> None:
+        if opened.width * opened.height > self.max_pixels:
+            raise Unreadable(
+                f"{opened.width}x{opened.height} is over the limit of {self.max_pixels:,} pixels. "
+                "Raise --max-pixels if you trust it."
+            )
+
+    def _checked(self, opened: Opened) -> Opened:
+        self.require_modest(opened)
+        if opened.unscaled and self.white_level is None and not self.measuring.ranged:
+            raise Unreadable(no_set_white(opened.unscaled))
+        return opened
+
+
+def _in_proportion(pixels: int) -> int:
+    """Return the size up to which a file is simply read whole."""
+    return (8 << 20) + BYTES_A_PIXEL * pixels
+
+
+@contextmanager
+def blame(source: Source) -> Iterator[None]:
+    """Turn whatever goes wrong in the block into a ``BadSource``."""
+    try:
+        yield
+    except (BadSource, MemoryError):
+        raise
+    except (Unreadable, MissingExtraError) as error:
+        raise BadSource(source.name, str(error)) from error
+    except Exception as error:  # Decoders raise almost anything on damaged input.
+        if isinstance(error, OSError) and error.strerror:
+            cause = f"cannot be opened ({error.strerror}). Check its path and permissions."
+        elif "MAX_TEXT" in str(error):  # Pillow's name for the limit that we set.
+            cause = (
+                f"holds over {format_bytes(METADATA_BYTES)} of text or colour profile. "
+                "Save it again without its metadata."
+            )
+        else:
+            detail = str(error) or type(error).__name__
+            cause = f"is damaged or truncated ({detail}). Copy or download it again."
+        raise BadSource(source.name, cause) from error

@@ -1,0 +1,141 @@
+"""A source: one image file, on disk or in a zip, or one frame of it."""
+
+import io
+import os
+import re
+import struct
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import IO, Any, cast
+
+from srdata.formats.raster import Unreadable
+
+#: How much to ask of a member at once: zipfile's time is quadratic in this for some methods.
+PIECE = 1 << 18
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard"}
+_METHODS |= {95: "XZ", 96: "WinZip's JPEG method", 98: "PPMd"}
+#: Files with these endings must decode. Others count as images only if their content says so.
+IMAGE_SUFFIXES = re.compile(
+    r"\.(a?png|jpe?g|jpe|jfif|mpo|bmp|dib|gif|tiff?|webp|avif|hei[cf]|hif|p[bgpnf]m|jp2|j2[kc]|jpx"
+    r"|tga|pcx|qoi)\Z",
+    re.IGNORECASE,
+)
+#: Pictures that srdata does not read. Camera raw files often pass for a TIFF of their thumbnail.
+UNREAD_SUFFIXES = re.compile(
+    r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw|3fr|iiq|exr|hdr|jxl|psd|dcm|fits)\Z",
+    re.IGNORECASE,
+)
+ARRAY_SUFFIXES = re.compile(r"\.(npy|nii|nii\.gz)\Z", re.IGNORECASE)
+_SIGNATURES = re.compile(
+    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0"
+    rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s"
+    rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif",
+    re.DOTALL,
+)
+
+
+class _Sipped(io.BufferedReader):
+    """Gives little at a time. Except for Deflate, zipfile unpacks all that it is given at once."""
+
+    def __init__(self, path: str, method: int) -> None:
+        super().__init__(io.FileIO(path))
+        self._sip = 32 if method == zipfile.ZIP_BZIP2 else 1024  # Either can unpack to 46 MB.
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(min(size or 0, self._sip))
+
+
+def open_member(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
+    """``ZipFile.open`` shares one handle, whose position early Python 3.12 and 3.13 get wrong."""
+    if member.flag_bits & 1:
+        raise Unreadable("is encrypted. Unpack the zip with its password first.")
+    method = member.compress_type
+    plain = method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    with ExitStack() as on_failure:
+        file: Any = io.FileIO(path) if plain else _Sipped(path, method)
+        on_failure.callback(file.close)
+        file.seek(member.header_offset)
+        signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+        if signature != b"PK\3\4":
+            raise zipfile.BadZipFile("its header in the zip is missing")
+        file.seek(name_size + extra_size, io.SEEK_CUR)
+        try:
+            stream = zipfile.ZipExtFile(file, "r", member, close_fileobj=True)
+        except RuntimeError as error:  # An unknown method, or one that Python was built without.
+            raise Unreadable(
+                f"is packed with {_METHODS.get(method, f'zip method {method}')}, which this Python "
+                "cannot unpack. Unpack the zip with 7-Zip or a like tool, and give the folder."
+            ) from error
+        stream.MAX_SEEK_READ = PIECE
+        on_failure.pop_all()
+    return cast(IO[bytes], stream)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``.
+
+    ``frame`` is its place in the file, if that is a stack whose frames are each a source.
+    """
+
+    name: str
+    path: str
+    member: int | None = None
+    frame: int | None = None
+
+    def open(self) -> IO[bytes]:
+        if self.member is None:
+            return open(self.path, "rb")
+        return open_member(self.path, open_zip(self.path).infolist()[self.member])
+
+    def pieces(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while piece := file.read(PIECE):
+                yield piece
+
+    def read(self) -> bytes:
+        if self.member is not None:  # One whole read unpacks up to 1 GB past the stated size.
+            return b"".join(self.pieces())
+        with self.open() as file:
+            return file.read()
+
+    def size(self) -> int:
+        if self.member is None:
+            return os.path.getsize(self.path)
+        return open_zip(self.path).infolist()[self.member].file_size
+
+    def is_array(self) -> bool:
+        return ARRAY_SUFFIXES.search(self.name) is not None
+
+    def is_image(self) -> bool:
+        """Whether its name or else its first bytes say that it is an image."""
+        if IMAGE_SUFFIXES.search(self.name):
+            return True
+        try:
+            with self.open() as file:
+                return _SIGNATURES.match(file.read(256)) is not None
+        except Exception:  # Each zip codec has its own errors, and nothing says this is an image.
+            return False
+
+
+def open_zip(path: str) -> zipfile.ZipFile:
+    """Return the zip's directory, read once. It is closed: ``Source.open`` reads the members."""
+    status = os.stat(path)
+    changed = status.st_ctime_ns, status.st_mtime_ns  # On Windows, the first is its creation.
+    return _open_zip(path, (status.st_ino, status.st_size, *changed))
+
+
+@lru_cache(maxsize=4)
+def _open_zip(path: str, version: tuple[int, ...]) -> zipfile.ZipFile:
+    with zipfile.ZipFile(path) as archive:
+        return archive
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """Return the stem and the suffix, of which ".nii.gz" is one."""
+    return (name[:-7], name[-7:]) if name.lower().endswith(".nii.gz") else os.path.splitext(name)

@@ -1,1 +1,0 @@
-"""Finding source images and decoding them without misreading any."""

@@ -1,0 +1,200 @@
+"""``upscale``: from its arguments to enlarged images."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, overload
+
+import numpy as np
+import torch
+
+from srdata.base.messages import few
+from srdata.base.parallel import Progress
+from srdata.base.validation import PathLike, whole_number
+from srdata.errors import OptionError
+from srdata.formats.options import Measuring, MeasuringOptions, RangeLike
+from srdata.formats.read import MAX_PIXELS, Decoder
+from srdata.inference.arrays import enlarge_array
+from srdata.inference.files import Work
+from srdata.inference.jobs import Planner
+from srdata.inference.tiles import with_tiles
+from srdata.inference.values import Method
+from srdata.models.choice import ModelChoice
+from srdata.pixels.arrays import is_tensor
+from srdata.pixels.enlarger import Enlarger, Running
+from srdata.pixels.levels import Array, Limits
+from srdata.recipes.rereading import decoder_like
+
+_MAX_SCALE = 100
+_BICUBIC = "bicubic"
+_Pixels = TypeVar("_Pixels", Array, torch.Tensor)
+
+
+@dataclass(frozen=True)
+class Upscaled:
+    """The files written: an enlarged image for each source, and any comparisons.
+
+    ``note`` says what the weights were taken to be, if they do not record it. ``skipped`` maps the
+    name of each source that ``skip_bad`` left out to the cause. ``range`` is the one that was
+    given, recorded or found, if there was any.
+    """
+
+    scale: int
+    outputs: list[str]
+    comparisons: list[str]
+    note: str | None = None
+    skipped: dict[str, str] = field(default_factory=dict)
+    range: tuple[Limits, ...] | None = None
+
+
+@overload
+def upscale(images: PathLike, output_path: PathLike, **options: Any) -> Upscaled: ...
+@overload
+def upscale(images: _Pixels, **options: Any) -> _Pixels: ...
+def upscale(  # type: ignore[misc]
+    images: PathLike | Array | torch.Tensor,
+    output_path: PathLike | None = None,
+    *,
+    weights: PathLike | None = None,
+    model: Callable[[Any], Any] | str | None = None,
+    arch: str | None = None,
+    scale: int | None = None,
+    format: str | None = None,
+    compare: bool = False,
+    skip_bad: bool = False,
+    force: bool = False,
+    pad_to: int | None = None,
+    tile: int | None = None,
+    tile_overlap: int | None = None,
+    self_ensemble: bool = False,
+    half: bool = False,
+    device: str = "auto",
+    white_level: float | None = None,
+    range: RangeLike | None = None,
+    bands: int | str | Sequence[int] | None = None,
+    nodata: float | None = None,
+    all_frames: bool = False,
+    axes: str | None = None,
+    max_pixels: int = MAX_PIXELS,
+    progress: Progress | None = None,
+) -> Upscaled | Array | torch.Tensor:
+    """Enlarge an image, a folder of images, an array or a tensor with a network.
+
+    Measurements come back with their type, bands, units, holes and place on the map. They are read
+    as the checkpoint's training data was, unless ``white_level``, ``range``, ``bands``, ``nodata``,
+    ``all_frames`` or ``axes`` say otherwise. Bands that the network does not take are enlarged by
+    bicubic.
+
+    Args:
+        images: A file or a folder. Or an array (H, W[, C]) or a tensor ([N,] C, H, W), whose floats
+            run to 1, 255 or ``white_level``.
+        output_path: The file or folder to write. An array or a tensor takes none.
+        weights: A checkpoint from ``train``, or published weights.
+        model: A callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
+            "bicubic" uses no network, and needs no range.
+        arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
+        scale: Needed unless the weights record it. At scale 1 the size is kept, as for denoising.
+        format: For a folder, the format of the results, such as "jpg".
+        compare: Also write NAME_compare, with bicubic on the left and the network on the right. At
+            scale 1 the left is the input itself.
+        skip_bad: Go on past images that cannot be read.
+        force: Replace files that are not unchanged earlier results, or are write-protected.
+        pad_to: Pad the network's input to a multiple of this, as window attention needs.
+        tile: Run the network on squares of this many LR pixels, to save memory. 0 is the whole
+            image.
+        tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
+        self_ensemble: Average the results for the eight flips and quarter turns.
+        half: Compute in 16 bits, which is meant for a GPU.
+        device: Where a network that srdata loads runs. By default a GPU, if there is one.
+        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
+        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
+        bands: Use these bands, counting from 1.
+        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
+        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
+        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+        max_pixels: Refuse an image with more pixels than this.
+        progress: For files, called as ``progress(done, total)``, in images or frames.
+
+    Returns:
+        For files, the paths that were written. For an array or a tensor, the enlarged one, with the
+        same axes, type, range and device.
+
+    Examples:
+        >>> import numpy as np, srdata
+        >>> run = srdata.train(srdata.prepare(scale=2, preset="espcn").path, steps=10)
+        >>> srdata.upscale(np.zeros((20, 30, 3), np.uint8), weights=run.last).shape
+        (40, 60, 3)
+    """
+    _require_destination(images, output_path, format is not None or compare)
+    running = Running(pad_to, self_ensemble=self_ensemble, half=half)
+    options = MeasuringOptions(
+        range=range, bands=bands, nodata=nodata, all_frames=all_frames, axes=axes
+    )
+    Decoder(white_level, max_pixels, Measuring.of(options))  # Checks these before weights are read.
+    network, choice = _choose_network(model, weights, device, arch, running, scale)
+    recipe = choice.recipe if choice else None
+    if recipe and is_tensor(images):  # A tensor's axes are torch's, whatever the files' were.
+        recipe = replace(recipe, axes=None)
+    for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
+    decoder = decoder_like(recipe, white_level, max_pixels, options, "bands" if for_bands else None)
+    method = Method(with_tiles(network, tile, tile_overlap), decoder, choice is None, for_bands)
+    if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
+        large: Array | torch.Tensor = enlarge_array(images, method, white_level)
+        return large
+    planner = Planner(os.fspath(images), method)
+    jobs = planner.jobs(os.fspath(output_path), format, compare, force)
+    work = Work(os.fspath(images), method, skip_bad, planner.bad)
+    done = work.do(jobs, progress)
+    outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
+    note, used = choice.note if choice else None, work.method.decoder.measuring.range
+    return Upscaled(network.scale, outputs, sides, note, work.skipped, used)
+
+
+def _choose_network(
+    model: Callable[[Any], Any] | str | None,
+    weights: PathLike | None,
+    device: str,
+    arch: str | None,
+    running: Running,
+    scale: int | None,
+) -> tuple[Enlarger, ModelChoice | None]:
+    """Plain bicubic involves no choice."""
+    if weights is None and model is None:
+        raise OptionError(
+            f"upscale needs a network. Give --weights, --model or both, or --model {_BICUBIC}."
+        )
+    if model != _BICUBIC:
+        choice = ModelChoice(model, weights, device, arch, running)
+        return choice.at(_choose_scale(scale, choice.scales, weights or choice.name)), choice
+    if weights is not None or arch is not None:
+        raise OptionError(f"--model {_BICUBIC} has no network. Leave out --weights and --arch.")
+    scale = _choose_scale(scale, [], _BICUBIC)
+    return Enlarger(_BICUBIC, lambda planes: planes, scale, 1, upsampled=True, halo=1), None
+
+
+def _require_destination(images: object, output_path: object, about_files: bool) -> None:
+    if isinstance(images, (np.ndarray, torch.Tensor)):
+        if output_path is not None or about_files:
+            raise OptionError(
+                "upscale returns the result for an array or a tensor, and writes nothing. "
+                "Leave out output_path, format and compare."
+            )
+    elif not isinstance(images, (str, os.PathLike)):
+        raise OptionError(
+            f"upscale takes a path, an array or a tensor, not {type(images).__name__}."
+        )
+    elif output_path is None:
+        raise OptionError(f"Give an output_path for the enlarged {images}.")
+
+
+def _choose_scale(scale: int | None, known: list[int], name: PathLike) -> int:
+    if scale is None:
+        if len(known) != 1:
+            raise OptionError(f"{name} does not record one scale. Give it with --scale.")
+        return known[0]
+    if whole_number("--scale", scale, 1) > _MAX_SCALE and scale not in known:
+        raise OptionError(
+            f"--scale must be at most {_MAX_SCALE}, not {scale}: it is a factor, not a size in "
+            f"pixels. Give the scale that {name} was trained at: {few(known) or 'often 2 to 4'}."
+        )
+    return int(scale)

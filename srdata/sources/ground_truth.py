@@ -1,0 +1,219 @@
+"""Telling ground truth from the LR images and results that benchmark folders keep beside it.
+
+Names nominate: they put images in families, and rank the members. Pixels then confirm, on a few
+images of each kind, so that different pictures with similar names are never parted.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from srdata.formats.normalize import shown
+from srdata.formats.read import BadSource, Decoder
+from srdata.formats.source import Source
+from srdata.pixels.alignment import Likeness, could_be_same, likeness
+from srdata.pixels.levels import Array
+from srdata.sources.names import (
+    HIGH,
+    LOW,
+    MADE,
+    TRUTH,
+    Words,
+    group_families,
+    is_method,
+    is_scale,
+    is_tag,
+    telling_paths,
+    untagged,
+)
+
+_SAMPLES = 3  # Images of each kind that are compared.
+# Clips and classes repeat their file names in thousands of folders, so the search gives up after
+# this many kinds in a row have shown nothing.
+_PATIENCE = 12
+
+
+@dataclass
+class Verdict:
+    """``made`` come from images that stay. Of two ``rivals``, the first is the likelier truth."""
+
+    made: set[Source] = field(default_factory=set)
+    rivals: list[tuple[Source, Source]] = field(default_factory=list)
+
+
+class _Member(NamedTuple):
+    source: Source
+    words: Words
+    rank: tuple[int, bool, int]  #: The lowest in a family is the likeliest ground truth.
+
+    @property
+    def for_other_scale(self) -> bool:
+        return self.rank[1]
+
+
+class _Kind(NamedTuple):
+    """The words that some images have and their likely originals lack, and the reverse."""
+
+    own: frozenset[str]
+    originals: frozenset[str]
+    tied: bool
+
+    @property
+    def tagged(self) -> bool:
+        return any(is_tag(word) or is_method(word) for word in self.own | self.originals)
+
+    @property
+    def called_made(self) -> bool:
+        """Photographers write LR for Lightroom, so that and "low" say too little by themselves."""
+        plain = (
+            word in MADE or is_scale(word) or is_method(word) for word in self.own - {"lr", "low"}
+        )
+        return any(plain)
+
+
+_Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may be made from.
+
+
+def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> Verdict:
+    """Where a set has its ground truth once for each scale, that for ``scale`` is preferred."""
+    paths = telling_paths(sources)
+    words = list(map(Words.of, paths))
+    families = group_families(paths, words)
+    kinds: defaultdict[_Kind, list[_Pair]] = defaultdict(list)
+    for family in (places for places in families if len(places) > 1):
+        members = [_ranked(sources[place], words[place], scale) for place in family]
+        for pair in _with_originals(members):
+            kinds[_kind(*pair)].append(pair)
+    verdict, judge = Verdict(), _Judge(decoder)
+    # Beside a folder that is called HR, one that is called LR needs no comparison.
+    made_folders = set(LOW) if any(HIGH.intersection(each.folders) for each in words) else set()
+    for group in _worth_comparing(kinds, len(families)):
+        for kind, rivals in judge.findings(group, kinds):
+            if rivals:
+                verdict.rivals.append(rivals)
+            else:
+                verdict.made.update(member.source for member, _ in kinds[kind])
+                made_folders |= kind.own & MADE
+    verdict.made.update(
+        source
+        for source, each in zip(sources, words, strict=True)
+        if made_folders.intersection(each.folders) and each.role in MADE
+    )
+    verdict.rivals = [pair for pair in verdict.rivals if not verdict.made.intersection(pair)]
+    return verdict
+
+
+def _worth_comparing(kinds: Mapping[_Kind, list[_Pair]], families: int) -> list[list[_Kind]]:
+    """Return the kinds whose own names are suspect, and then the others, the commonest first."""
+    suspect, others = [], []
+    for kind in sorted(kinds, key=lambda kind: -len(kinds[kind])):
+        if kind.called_made or kind.own & LOW:
+            suspect.append(kind)
+        elif kind.tagged or len(kinds[kind]) >= min(3, families / 2):
+            others.append(kind)
+    return [suspect, others]
+
+
+def _ranked(source: Source, words: Words, scale: int | None) -> _Member:
+    role = 0 if words.role in TRUTH else 2 if words.role in MADE else 1
+    other_scale = bool(words.scales) and scale not in words.scales
+    length = len(words.stem) + sum(map(is_scale, words.folders))
+    return _Member(source, words, (role, other_scale, length))
+
+
+def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
+    """Pair each member with the best-ranked one whose folders are most like its own."""
+    top = min(member.rank for member in family)
+    best: dict[tuple[str, ...], _Member] = {}
+    for member in family:
+        for key in _folder_keys(member) if member.rank == top else ():
+            best.setdefault(key, member)
+    for member in family:
+        near = (best.get(key) for key in _folder_keys(member))
+        if others := [each for each in near if each and each is not member]:
+            own = set(member.words.folders)
+            yield member, max(others, key=lambda each: len(own.intersection(each.words.folders)))
+
+
+def _folder_keys(member: _Member) -> list[tuple[str, ...]]:
+    """A clip's name may come before the word for its kind, or after it."""
+    folders = untagged(member.words.folders)
+    lengths = range(len(folders), 0, -1)
+    return [*(part for n in lengths for part in (folders[:n], folders[-n:])), ()]
+
+
+def _kind(member: _Member, original: _Member) -> _Kind:
+    own, theirs = set(member.words.all), set(original.words.all)
+    only_own, only_theirs = (
+        frozenset(word for word in words if not word.isdigit())
+        for words in (own - theirs, theirs - own)
+    )
+    return _Kind(only_own, only_theirs, member.rank == original.rank)
+
+
+class _Judge:
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
+
+    def _decode(self, source: Source) -> Array:
+        return shown(self._decoder.picture(source).on_white())
+
+    def findings(
+        self, order: list[_Kind], kinds: Mapping[_Kind, list[_Pair]]
+    ) -> Iterator[tuple[_Kind, tuple[Source, Source] | None]]:
+        """Yield each kind that is made from its originals, or is their rival, with an example."""
+        fruitless = 0
+        for kind in order:
+            finding, example = self._by_majority(kind, kinds[kind])
+            fruitless = 0 if finding else fruitless + 1
+            if finding:
+                yield kind, example if finding == "rivals" else None
+            elif fruitless == _PATIENCE:
+                return
+
+    def _by_majority(
+        self, kind: _Kind, pairs: list[_Pair]
+    ) -> tuple[str | None, tuple[Source, Source]]:
+        findings, examples = [], {}
+        for member, original in pairs[:: -(-len(pairs) // _SAMPLES)]:
+            like = self._compare(kind, member.source, original.source)
+            findings.append(_finding(kind, member, original, like))
+            both = original.source, member.source
+            reverse = like.larger or like.sharper or any(map(is_method, kind.originals))
+            examples[findings[-1]] = (both[1], both[0]) if reverse else both
+            if findings.count(findings[-1]) > _SAMPLES // 2:
+                break
+        usual = max(findings, key=findings.count)
+        return usual, examples[usual]
+
+    def _compare(self, kind: _Kind, source: Source, original: Source) -> Likeness:
+        try:
+            headers = self._decoder.header(source), self._decoder.header(original)
+            size, other = ((header.height, header.width) for header in headers)
+            # Names that differ only in numbers or endings, at one size, are frames or formats.
+            if not could_be_same(size, other) or (size == other and not kind.own | kind.originals):
+                return Likeness(False)
+            return likeness(self._pixels(source), self._pixels(original))
+        except BadSource:  # Whoever goes on to read it reports it.
+            return Likeness(False)
+
+
+def _finding(kind: _Kind, member: _Member, original: _Member, like: Likeness) -> str | None:
+    """Return "made", "rivals", or None for a picture of its own, a copy or an edit."""
+    if not like.same:
+        return None
+    resized = like.smaller or like.larger
+    if kind.tied:
+        refocused = like.same_tones and (like.softer or like.sharper)
+        return "rivals" if kind.tagged or resized or refocused else None
+    if original.words.role in TRUTH:
+        if like.larger and not member.for_other_scale:
+            return "rivals"
+        return "made" if kind.tagged or like.smaller or like.softer else None
+    if not (resized or like.softer or kind.called_made):
+        return None
+    itself_made = original.words.role in MADE or any(map(is_scale, kind.originals))
+    return "rivals" if like.larger or itself_made else "made"

@@ -1,0 +1,66 @@
+"""Reading sources, and telling the user what is wrong or odd about them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from srdata.base.messages import bullets, few, warn
+from srdata.errors import SRDataError
+from srdata.formats.normalize import DOUBTFUL_ALPHA, Picture
+from srdata.formats.read import BadSource, Decoder
+from srdata.formats.source import Source
+from srdata.sources.find import Found
+
+
+def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:
+    """Return the images found in ``path``, or name every one whose header cannot be read."""
+    bad = []
+    for source in found.sources:
+        try:
+            decoder.header(source)
+        except BadSource as error:
+            bad.append(str(error))
+    if bad:
+        raise SRDataError(f"{path} has images that cannot be read:{bullets(bad)}")
+    for message in found.warnings:
+        warn(message)
+    return found.sources
+
+
+class Notes:
+    """Gathers what is odd about many sources, to warn once of each thing when the block ends.
+
+    A caller that ``keeps_alpha`` as a band spoils no colours with it, whatever it holds.
+    """
+
+    def __init__(self, *, keeps_alpha: bool = False) -> None:
+        self._keeps_alpha = keeps_alpha
+        self._told: dict[tuple[str, str], bool] = {}
+
+    def picture(self, source: Source, decoder: Decoder) -> Picture:
+        picture = decoder.picture(source)
+        for note in picture.notes:
+            if not (self._keeps_alpha and DOUBTFUL_ALPHA in note):
+                self._told.setdefault((source.name, note), False)
+        return picture
+
+    def add(self, source: Source, notes: Iterable[str]) -> None:
+        for note in notes:
+            self._told.setdefault((source.name, note), False)
+
+    def __enter__(self) -> "Notes":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """A source that is read again in a later block, at another scale say, is not repeated."""
+        fresh = [item for item, told in self._told.items() if not told]
+        self._told = dict.fromkeys(self._told, True)
+        for message in summarise_notes(fresh):
+            warn(message)
+
+
+def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Turn (source, note) into one warning for each different note."""
+    names = defaultdict(list)
+    for name, note in notes:
+        names[note].append(name)
+    return [f"{few(sources, 10)}: {note}" for note, sources in names.items()]
