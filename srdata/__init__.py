@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resize import imresize
-    from srdata.scoring.comparison import compare
+    from srdata.scoring.compare import compare
     from srdata.scoring.evaluate import evaluate
     from srdata.training.plot import plot
-    from srdata.training.run import train
+    from srdata.training.train import train
 
 __all__ = [
     "Degradation",
@@ -74,7 +74,7 @@ _HOMES = {
     "audit": "inspection.audit",
     "check": "loading.preflight",
     "download": "downloads.download",
-    "compare": "scoring.comparison",
+    "compare": "scoring.compare",
     "evaluate": "scoring.evaluate",
     "export": "building.export",
     "imresize": "pixels.resize",
@@ -86,7 +86,7 @@ _HOMES = {
     "psnr": "pixels.metrics",
     "rgb_to_y": "pixels.color",
     "ssim": "pixels.metrics",
-    "train": "training.run",
+    "train": "training.train",
     "upscale": "inference.upscale",
     "verify": "inspection.verify",
 }

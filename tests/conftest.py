@@ -11,7 +11,7 @@ from served_sets import file_list, serving
 
 import srdata
 from srdata.downloads import catalogue, fetch
-from srdata.models import running
+from srdata.models import runner
 
 settings.register_profile(
     "seeded",
@@ -35,7 +35,7 @@ def reference():
 def auto_means_the_cpu():
     """Tests expect the CPU's arithmetic on every machine. One that wants a GPU names it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "fastest_device", lambda: torch.device("cpu"))
+        patch.setattr(runner, "fastest_device", lambda: torch.device("cpu"))
         yield
 
 

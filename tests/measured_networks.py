@@ -6,8 +6,7 @@ from helpers import slow_resize
 
 import srdata
 from srdata.models import SRCNN
-from srdata.models.needs import Needs
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import Needs, start_as_bicubic
 
 
 def field(low, high, shape=(20, 24), number=0):

@@ -11,7 +11,7 @@ import torch
 from measuring import medians
 
 import srdata
-from srdata.models.running import choose_device
+from srdata.models.runner import choose_device
 
 UNTIMED_STEPS = 200  # They hold the plain steps that begin a run, and the capture.
 

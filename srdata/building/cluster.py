@@ -1,17 +1,34 @@
-"""Connecting to a Dask scheduler, and noticing when it has no workers."""
+"""Building on a Dask cluster or any executor whose workers share our storage.
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, wait
-from contextlib import contextmanager
+No pixel passes through the executor: workers write parts, which the caller reads.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, Executor, Future, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import warn
-from srdata.errors import SRDataError
+from srdata.base.windows import GUARD
+from srdata.building.worker import Builder, Built, Job
+from srdata.errors import OptionError, SRDataError, SRDataWarning
+from srdata.pixels.arrays import bytes_of
+from srdata.store import schema
+from srdata.store.compact.writer import Entry
 
 SECONDS_WITHOUT_WORKERS = 600
 SECONDS_BEFORE_WARNING = 10  # Long enough for Dask to restart a worker.
 _SECONDS_BETWEEN_LOOKS = 1
+_TASKS = 64
+_TASK_PIXELS = 100_000_000
 
 
 class WorkerError(SRDataError):
@@ -77,3 +94,101 @@ def _timeouts() -> tuple[type[Exception], ...]:
     import asyncio  # At the top, it would add a tenth to the time of a small local build.
 
     return TimeoutError, asyncio.TimeoutError  # Two classes before Python 3.11.
+
+
+def choose_workers(
+    scheduler: str | None, executor: Executor | None
+) -> AbstractContextManager[Executor | None]:
+    """Return what connects to the workers when it is entered. None stands for local threads."""
+    if scheduler is not None and executor is not None:
+        raise OptionError("Give scheduler or executor, not both.")
+    return nullcontext(executor) if scheduler is None else connected(scheduler)
+
+
+def build_remotely(
+    jobs: list[Job], done: int, builder: Builder, executor: Executor, folder: Path
+) -> Generator[Built, None, None]:
+    """Yield ``jobs[done:]`` built, in order, from the parts that workers write in ``folder``."""
+    folder.mkdir(exist_ok=True)
+    tasks: list[tuple[Path, Future[None] | None]] = []
+    try:
+        for group in _groups(jobs, done):
+            path = folder / _part_name(group, builder)
+            # The token keeps an executor that caches by arguments from skipping the work.
+            arguments = (builder, group, str(path), uuid.uuid4().hex)
+            with _blame_workers():
+                future = None if path.exists() else executor.submit(_write_part, *arguments)
+            tasks.append((path, future))
+        for path, future in tasks:
+            if future is not None:
+                with _blame_workers():
+                    if hasattr(executor, "wait_for"):
+                        executor.wait_for(future)
+                    future.result()
+            yield from _read_part(path, builder)
+            path.unlink()
+    finally:
+        # Dask's executor has no cancel_futures, and it is not ours to stop.
+        for _, future in tasks:
+            if future is not None:
+                future.cancel()
+
+
+@contextmanager
+def _blame_workers() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, CancelledError) as error:
+        if isinstance(error, (SRDataError, SRDataWarning)):
+            raise
+        advice = f" If it died as it started, {GUARD}." * isinstance(error, BrokenProcessPool)
+        raise WorkerError(
+            f"A worker failed ({type(error).__name__}: {error}). Check that every worker has "
+            f"srdata installed, and enough memory and disk space.{advice}"
+        ) from error
+
+
+def _groups(jobs: list[Job], done: int) -> Iterator[list[Job]]:
+    """Cut in the same places however much is ``done``, so that a resume finds its parts again."""
+    target = min(sum(job.pixels for job in jobs) / _TASKS, _TASK_PIXELS)
+    start = pixels = 0
+    for stop, job in enumerate(jobs, 1):
+        pixels += job.pixels
+        if pixels >= target or stop == len(jobs):
+            if stop > done:
+                yield jobs[max(start, done) : stop]
+            start, pixels = stop, 0
+
+
+def _part_name(jobs: list[Job], builder: Builder) -> str:
+    states = [os.stat(source.path) for job in jobs if not job.cause for source in job.files]
+    stamps = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states]
+    return schema.sha256([ascii((builder, jobs, stamps)).encode()])[:32]
+
+
+def _write_part(builder: Builder, jobs: list[Job], path: str, token: str) -> None:
+    needed = [os.path.dirname(path), *(s.path for job in jobs if not job.cause for s in job.files)]
+    if unseen := [place for place in needed if not os.path.exists(place)]:
+        raise WorkerError(
+            f"A worker cannot see {unseen[0]}. Workers need the images and the output's folder "
+            "on shared storage, at the same paths."
+        )
+    temporary = f"{path}.{uuid.uuid4().hex}"  # A task given up for dead may run beside its retry.
+    with open(temporary, "wb") as file:
+        for entry, planes in map(builder, jobs):
+            file.write(schema.encode(vars(entry)) + b"\n")
+            file.writelines(part for plane in planes for part in bytes_of(plane))
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(temporary, path)
+
+
+def _read_part(path: Path, builder: Builder) -> Iterator[Built]:
+    with open(path, "rb") as file:
+        while line := file.readline():
+            entry = Entry(**json.loads(line))
+            pixels = np.frombuffer(file.read(entry.byte_count(builder.recipe)), np.uint8)
+            if not entry.skipped and schema.sha256([pixels]) != entry.record["checksum"]:
+                path.unlink()
+                raise WorkerError(f"{entry.record['name']} was damaged on its way from a worker.")
+            yield entry, [pixels]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from srdata.building.build import Job
+from srdata.building.worker import Job
 from srdata.inspection.info import Info
 from srdata.recipes.planes import hr_sizes
 from srdata.recipes.recipe import Recipe

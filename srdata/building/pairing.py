@@ -8,7 +8,7 @@ from itertools import islice
 
 from srdata.base.messages import count, few
 from srdata.base.validation import Paths
-from srdata.building.build import Job
+from srdata.building.worker import Job
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.normalize import shown
 from srdata.formats.read import BadSource, Decoder

@@ -1,5 +1,7 @@
-"""All that can be known about a build from names and headers, before it begins."""
+"""All that can be known about a build, or one shard of it, before it begins."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -8,15 +10,20 @@ import numpy as np
 
 from srdata.base.messages import bullets, count
 from srdata.base.parallel import Progress, map_small, ordered_map
-from srdata.building.build import Builder, Job
-from srdata.building.given import fits, size_fault
+from srdata.base.validation import whole_number
+from srdata.building.lr_checks import fits, size_fault
 from srdata.building.pairing import Gathered
-from srdata.building.settling import settle
-from srdata.building.shards import set_id, shard_of
-from srdata.errors import SRDataError
+from srdata.building.worker import Builder, Job
+from srdata.degradations.degradation import require_channels
+from srdata.degradations.per_source import require_jpeg_channels
+from srdata.errors import OptionError, SRDataError
+from srdata.formats.autorange import with_range
 from srdata.formats.read import BadSource, Header
+from srdata.formats.source import Source
 from srdata.recipes.recipe import Recipe
 from srdata.sources.pairing import Size, common_multiple, cut_to
+from srdata.sources.reporting import summarise_notes
+from srdata.store import schema
 from srdata.store.schema import Part
 
 # A failed build decodes this much more, so that one run names most of a folder's bad files.
@@ -133,3 +140,74 @@ def bad_files_error(
         f" Fix or remove them, or pass --skip-bad to build without them.{unchecked}"
         f"{bullets(known + more)}"
     )
+
+
+def settle(
+    jobs: list[Job], builder: Builder, may_deepen: bool, threads: int, progress: Progress | None
+) -> tuple[list[Job], Builder, list[str]]:
+    """Take every job of the build, with its header, so that all shards come to the same.
+
+    If ``may_deepen``, one deep source makes the recipe uint16. Also returns any warnings.
+    """
+    recipe, decoder = builder.recipe, builder.decoder
+    if may_deepen and any(job.header and job.header.deep for job in jobs):
+        recipe = replace(recipe, dtype="uint16")
+    counts = Counter(job.header.bands for job in jobs if job.header)
+    if recipe.color == "bands" and counts:
+        recipe = replace(recipe, band_count=counts.most_common(1)[0][0])
+        jobs = [_with_bands(job, recipe.band_count) for job in jobs]
+        _require_degradable(builder, recipe.band_count)
+    sources = [job.source for job in jobs if not job.cause]
+    if not sources:
+        return jobs, replace(builder, recipe=recipe), []
+    decoder, notes = with_range(decoder, sources, recipe.color != "y", threads, progress)
+    recipe = replace(recipe, range=decoder.measuring.range)
+    return jobs, Builder(recipe, decoder), summarise_notes(notes)
+
+
+def _with_bands(job: Job, usual: int) -> Job:
+    if job.header is None or job.header.bands == usual:
+        return job
+    cause = (
+        f"has {count(job.header.bands, 'band')}, where other images have {usual}. Choose those "
+        "that all have with --bands, or leave it out with --exclude."
+    )
+    return replace(job, header=None, cause=cause)
+
+
+def _require_degradable(builder: Builder, bands: int) -> None:
+    if builder.recipe.chain:
+        require_channels(builder.recipe.chain, bands)
+    if builder.recipe.jpeg:
+        require_jpeg_channels(bands)
+
+
+def parse_shard(shard: str | Sequence[int]) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", shard.strip()) if isinstance(shard, str) else None
+    values = [int(group) for group in match.groups()] if match else shard
+    if not isinstance(values, (list, tuple)) or len(values) != 2:
+        raise OptionError(f"--shard takes I/N, such as 0/8, not {shard!r}.")
+    index, total = (whole_number("Each number in --shard", value, 0) for value in values)
+    if index >= total:
+        raise OptionError(f"--shard I/N counts from 0, so I must be below N, not {index}/{total}.")
+    return index, total
+
+
+def shard_of(jobs: list[Job], shard: tuple[int, int] | None) -> list[Job]:
+    index, total = shard or (0, 1)
+    return jobs[index * len(jobs) // total : (index + 1) * len(jobs) // total]
+
+
+def set_id(jobs: list[Job], builder: Builder) -> str:
+    """Identify a build by its recipe, every name and size, and the contents of a few sources."""
+
+    def facts(source: Source, read: bool) -> tuple[object, ...]:
+        try:
+            digest = builder.decoder.hashed(source)[0] if read else None
+            return source.name, source.size(), digest
+        except (BadSource, OSError):
+            return (source.name,)
+
+    step = max(1, len(jobs) // 16)
+    files = [facts(s, place % step == 0) for place, job in enumerate(jobs) for s in job.files]
+    return schema.sha256([schema.encode([builder.recipe.to_dict(), files])])[:32]

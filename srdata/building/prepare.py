@@ -14,7 +14,7 @@ from srdata.base.messages import bullets, count, few, warn
 from srdata.base.parallel import Progress, usable_cores
 from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.assemble import Assembly
-from srdata.building.build import FAR_FROM_BLACK, Builder
+from srdata.building.cluster import choose_workers
 from srdata.building.estimate import Estimate, estimate, foresee
 from srdata.building.output import (
     choose_layout,
@@ -24,9 +24,8 @@ from srdata.building.output import (
     write_cut,
 )
 from srdata.building.pairing import frame_by_frame, gather
-from srdata.building.plan import Plan, make_plan
-from srdata.building.remote import choose_workers
-from srdata.building.shards import parse_shard
+from srdata.building.plan import Plan, make_plan, parse_shard
+from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.options import Measuring
 from srdata.formats.read import MAX_PIXELS, Decoder

@@ -14,7 +14,7 @@ import click
 
 from srdata import __version__
 from srdata.base.messages import printable
-from srdata.cli.shell import as_a_shell_would
+from srdata.cli.windows_shell import as_a_shell_would
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
 _COMMANDS = (

@@ -8,7 +8,7 @@ from srdata.base.messages import printable
 from srdata.cli import methods, options
 from srdata.cli.evaluate import rows_of
 from srdata.cli.printing import print_json
-from srdata.scoring.comparison import compare
+from srdata.scoring.compare import compare
 
 
 @click.command(

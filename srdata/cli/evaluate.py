@@ -8,8 +8,7 @@ import click
 from srdata.cli import methods, options
 from srdata.cli.printing import print_json, print_table, progress_bar
 from srdata.scoring.evaluate import evaluate
-from srdata.scoring.evaluation import Evaluation, require_one_layout
-from srdata.scoring.tables import FORMATS
+from srdata.scoring.tables import FORMATS, Evaluation, require_one_layout
 
 
 @click.command("evaluate", cls=methods.Command, headings={**methods.HEADINGS, "style": "Output"})

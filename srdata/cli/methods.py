@@ -7,9 +7,9 @@ import click
 
 from srdata.cli import networks, options
 from srdata.formats.options import COLORS
-from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.methods import Given
 from srdata.scoring.protocols import PROTOCOLS
+from srdata.scoring.tables import Evaluation
 
 F = TypeVar("F", bound=Callable[..., Any])
 

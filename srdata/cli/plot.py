@@ -7,8 +7,7 @@ import click
 from srdata.base.messages import count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json
-from srdata.training.curves import X_AXES
-from srdata.training.plot import plot
+from srdata.training.plot import X_AXES, plot
 
 
 @click.command("plot")

@@ -62,7 +62,7 @@ if TYPE_CHECKING:
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Train the small network that fits a file of pairs."""
-    from srdata.training.run import train
+    from srdata.training.train import train
 
     def report(row: "Epoch") -> None:
         line = f"step {row.steps}  " if flags["steps"] or flags["eval_every"] else ""

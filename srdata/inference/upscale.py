@@ -19,7 +19,7 @@ from srdata.inference.files import Work
 from srdata.inference.jobs import Planner
 from srdata.inference.tiles import with_tiles
 from srdata.inference.values import Method
-from srdata.models.choice import ModelChoice
+from srdata.models.spec import ModelChoice
 from srdata.pixels.arrays import is_tensor
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.pixels.levels import Array, Limits

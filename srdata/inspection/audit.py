@@ -17,9 +17,8 @@ from srdata.formats.normalize import shown
 from srdata.formats.options import Measuring, MeasuringOptions, only_measuring
 from srdata.formats.read import MAX_PIXELS, BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.inspection.copies import best_matches
-from srdata.inspection.fingerprint import Fingerprint, fingerprint
-from srdata.inspection.flaws import Flaws, find_flaws
+from srdata.inspection.artifacts import Flaws, find_flaws
+from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
 from srdata.sources.find import Found, find_sources
 from srdata.sources.reporting import summarise_notes
 

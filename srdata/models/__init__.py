@@ -6,7 +6,7 @@ Examples:
     57281
 """
 
+from srdata.models.detect import load
 from srdata.models.networks import ESPCN, FSRCNN, SRCNN
-from srdata.models.recognition import load
 
 __all__ = ["ESPCN", "FSRCNN", "SRCNN", "load"]

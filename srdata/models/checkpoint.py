@@ -1,27 +1,37 @@
-"""Saving our checkpoints, and reading the tensors in ours or anyone's."""
+"""Saving our checkpoints, and safely reading the tensors in ours or anyone's.
+
+Such objects are settings: a ``Namespace``, a ``Path``, a NumPy number. torch's restricted loader is
+given an empty stand-in under each of their names, so none of them is imported or run.
+"""
 
 import math
 import os
+import pickle
 import re
+import warnings
+import zipfile
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import torch
 
-from srdata.base.messages import warn
+from srdata.base.extras import import_extra
+from srdata.base.messages import count, few, lookalike_at, warn
 from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
 from srdata.formats.options import MeasuringOptions
-from srdata.models.integrity import broken, load_intact, require_form
 from srdata.models.networks import ARCHITECTURES
-from srdata.models.prefixes import by_prefix, left_out, only_prefix
-from srdata.models.shapes import State
 from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata-checkpoint"
 VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
+
+State: TypeAlias = dict[str, torch.Tensor]
+_DOS_FOLDER = 0x10
+_SAVE_WEIGHTS = "torch.save(model.state_dict(), path)"
 
 
 @dataclass(frozen=True)
@@ -147,3 +157,157 @@ def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> 
     except RuntimeError as error:  # How torch reports a full disk.
         raise SRDataError(f"Cannot write {path} ({error}). Free some disk space.") from error
     file.flush()
+
+
+def by_prefix(state: State) -> dict[str, State]:
+    """Return the tensors under each prefix, without it. Outer prefixes come first, from ""."""
+    under: dict[str, State] = defaultdict(dict)
+    for key, tensor in state.items():
+        for cut in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
+            under[key[:cut]][key[cut:]] = tensor
+    return dict(under)
+
+
+def only_prefix(path: str, candidates: dict[str, State]) -> str:
+    """Return the first prefix, if any others hold mere copies of its tensors."""
+    (prefix, first), *others = candidates.items()
+    if not all(_equal(first, other) for _, other in others):
+        raise SRDataError(
+            f"{path} holds {len(candidates)} networks, under {few(list(candidates))} Save the one "
+            "that you mean alone, with torch.save(network.state_dict(), path)."
+        )
+    return prefix
+
+
+def left_out(state: State, prefixes: list[str]) -> str:
+    """Say which tensors are under none of the ``prefixes``, or return ""."""
+    unused = [key for key in state if not key.startswith(tuple(prefixes))]
+    return f"Left out {count(len(unused), 'other tensor')}: {few(unused, 3)}." if unused else ""
+
+
+def _equal(first: State, second: State) -> bool:
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def load_intact(path: str) -> Any:
+    """Return the tensors and plain values in ``path``. No code in it is run."""
+    if _is_safetensors(path):
+        return _load_safetensors(path)
+    if damage := _zip_damage(path):
+        raise _damaged(path, damage)
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # About the pickle protocol of bad files.
+            try:
+                return torch.load(file, map_location="cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                return load_without_objects(file)
+    except Exception as error:
+        raise SRDataError(f"{path} {_why_unreadable(path)}") from error
+
+
+def _is_safetensors(path: str) -> bool:
+    """Such a file starts with the length of a JSON header, in eight bytes, and then the header."""
+    with open(path, "rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+def _load_safetensors(path: str) -> dict[str, torch.Tensor]:
+    safetensors = import_extra("safetensors", "spandrel", f"Reading {path}")
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}
+    except safetensors.SafetensorError as error:
+        raise _damaged(path, str(error)) from error
+
+
+def _damaged(path: str, damage: str) -> SRDataError:
+    return SRDataError(f"{path} is damaged ({damage}). Copy or download it again.")
+
+
+def _zip_damage(path: str) -> str | None:
+    """torch writes a CRC for each record, and never reads it."""
+    with open(path, "rb") as file:
+        if file.read(4) != b"PK\x03\x04":  # The format before torch 1.6 has no checksums.
+            return None
+        try:
+            with zipfile.ZipFile(file) as archive:
+                records = archive.infolist()
+                # torch would leave such a tensor's memory unfilled.
+                if any(r.file_size and r.external_attr & _DOS_FOLDER for r in records):
+                    return "a record is marked as a folder"
+                has_checksums = any(record.CRC for record in records)  # They can be switched off.
+                bad = archive.testzip() if has_checksums else None
+        except Exception:  # zipfile raises almost anything on a damaged directory.
+            return "its zip directory is broken or cut short"
+    return bad and f"its record {bad} fails its checksum"
+
+
+def _why_unreadable(path: str) -> str:
+    convert = f"copy its arrays into a torch network, to save with {_SAVE_WEIGHTS}"
+    return lookalike_at(path, convert) or (
+        "is damaged, or holds more than plain weights. srdata does not unpickle code: "
+        f"save it with {_SAVE_WEIGHTS}."
+    )
+
+
+def require_form(path: str, value: object, form: Any, key: str = "") -> None:
+    """Refuse a checkpoint of ours unless ``value`` has the ``form``.
+
+    A form is a type, a tensor of the right shape, a dict of forms, or a list of one form.
+    """
+    if isinstance(form, dict) and isinstance(value, Mapping):
+        for name, inner in form.items():
+            inner_key = f"{key}.{name}" if key else name
+            if name not in value:
+                raise broken(path, f"it lacks the key {inner_key}")
+            require_form(path, value[name], inner, inner_key)
+    elif isinstance(form, list) and isinstance(value, (list, tuple)):
+        for place, item in enumerate(value):
+            require_form(path, item, form[0], f"{key}.{place}")
+    elif isinstance(form, torch.Tensor) and isinstance(value, torch.Tensor):
+        if value.shape != form.shape:
+            raise broken(path, f"{key} has shape {tuple(value.shape)}, not {tuple(form.shape)}")
+    elif isinstance(form, (dict, list, torch.Tensor)) or not isinstance(value, form):
+        raise broken(path, f"{key} has the wrong type, {type(value).__name__}")
+
+
+def broken(path: str, cause: str) -> SRDataError:
+    return SRDataError(
+        f"{path} is a damaged or edited srdata checkpoint: {cause}. "
+        "Use another copy, or train again."
+    )
+
+
+class _Object:
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+class _Dict:
+    """The loader fills only the plain kinds of dict with items."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
+def load_without_objects(file: BinaryIO) -> Any:
+    """Raise an error unless a state dict lies beside the objects. A pickled network is not one."""
+    file.seek(0)
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
+    file.seek(0)
+    stand_ins: list[Any] = [(_Dict if n.lower().endswith("dict") else _Object, n) for n in names]
+    with torch.serialization.safe_globals(stand_ins):
+        content = torch.load(file, map_location="cpu", weights_only=True)
+    if not any(map(_is_state_dict, content.values())):
+        raise ValueError("no state dict lies beside the objects")
+    return content
+
+
+def _is_state_dict(value: object) -> bool:
+    items = list(value.values()) if isinstance(value, Mapping) else []
+    return bool(items) and all(isinstance(item, torch.Tensor) for item in items)

@@ -1,16 +1,68 @@
 """SRCNN, FSRCNN and ESPCN. Each maps (N, C, H, W) in [0, 1], and pads to keep its size.
 
 Layers have the names that the classic scripts use, so that state dicts pass both ways.
+
+From the papers' random start, the first minutes of training go to learning to copy the picture.
+Here one filter of each layer carries each channel through, and the rest start at random but silent.
+So no layer may have fewer filters than there are channels: see ``width_for``.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 
+from srdata.base.messages import few
 from srdata.base.validation import one_of, whole_number
-from srdata.models.needs import Needs
+from srdata.errors import SRDataError
+from srdata.pixels.resize import imresize
+
+ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A field that is None is found by a trial call.
+
+    ``upsampled`` means that the input is already enlarged. ``reach`` is how many input pixels
+    on each side of an output pixel affect it. ``half`` is the 16-bit type that it can compute in,
+    or None if there is none.
+    """
+
+    channels: int | None = None
+    scale: int | None = None
+    upsampled: bool | None = None
+    reach: int = 0
+    half: str | None = "float16"
+
+
+def needs_of(model: object) -> Needs:
+    needs = getattr(model, "needs", None)
+    return needs if isinstance(needs, Needs) else Needs()
+
+
+def require_scale(name: str, known: list[int], scale: int) -> None:
+    """Refuse any other scale, for a network whose layers fix it."""
+    require_same_task(name, known, scale)
+    if scale not in known:
+        raise SRDataError(f"{name} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}.")
+
+
+def require_same_task(name: str, known: list[int], scale: int) -> None:
+    """Refuse to enlarge with a model for scale 1, or the reverse. Its shapes may allow either."""
+    if known == [1] and scale != 1:
+        raise SRDataError(
+            f"{name} is for scale 1, as in denoising, and cannot enlarge by {scale}. "
+            f"Use it at --scale 1, or train a network at scale {scale}."
+        )
+    if scale == 1 and known and 1 not in known:
+        raise SRDataError(
+            f"{name} enlarges by {few(known)}, and is not for scale 1. "
+            f"Use it at --scale {known[0]}, or train a network at scale 1."
+        )
 
 
 def filters_of(arch: str, width: int = 1) -> tuple[int, int]:
@@ -155,9 +207,6 @@ class ESPCN(Network):
         return output
 
 
-ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
-
-
 def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Network:
     if one_of("--arch", arch, ARCHITECTURES).startswith("srcnn"):
         kernels = 9, 1 if arch == "srcnn-915" else 5, 5
@@ -167,3 +216,47 @@ def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Networ
         return FSRCNN(scale, channels=channels, width=width)
     activation = "relu" if arch == "espcn-relu" else "tanh"
     return ESPCN(scale, channels=channels, activation=activation, width=width)
+
+
+@torch.no_grad()
+def start_as_bicubic(network: Network) -> None:
+    *hidden, last = (m for m in network.modules() if isinstance(m, (nn.Conv2d, nn.ConvTranspose2d)))
+    carried = torch.arange(network.channels)
+    # tanh is close to linear only near zero, so there the picture travels faint and centred.
+    saturates = any(isinstance(module, nn.Tanh) for module in network.modules())
+    gain, centre = (0.4, 0.5) if saturates else (1.0, 0.0)
+    for layer in hidden:
+        assert layer.bias is not None
+        nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.bias)
+        if layer is hidden[0]:  # These see detail, not brightness.
+            layer.weight -= layer.weight.mean(dim=(2, 3), keepdim=True)
+        else:
+            layer.weight[:, carried] = 0
+        middle = layer.kernel_size[0] // 2
+        layer.weight[carried] = 0
+        layer.weight[carried, carried, middle, middle] = gain if layer is hidden[0] else 1.0
+        layer.bias[carried] = -gain * centre if layer is hidden[0] else 0.0
+    assert last.bias is not None
+    nn.init.zeros_(last.weight)
+    nn.init.constant_(last.bias, centre)
+    for channel in range(network.channels):
+        _set_interpolation(last, channel, 1 if network.upsampled else network.scale or 1)
+    last.weight /= gain
+
+
+def _set_interpolation(last: nn.Conv2d | nn.ConvTranspose2d, channel: int, scale: int) -> None:
+    size = last.kernel_size[0]
+    impulse = np.zeros((13, 1))
+    impulse[6] = 1
+    response = torch.from_numpy(imresize(impulse, scale)[:, 0]).float()
+    if isinstance(last, nn.ConvTranspose2d):
+        taps = response[6 * scale - size // 2 :][:size].clone()
+        for phase in range(min(scale, size)):  # The kernel is cut short, so make each sum to 1.
+            taps[phase::scale] /= taps[phase::scale].sum()
+        last.weight[channel, channel] = torch.outer(taps, taps)
+    else:
+        phases = response.reshape(13, scale)[6 - size // 2 :][:size].flip(0).T
+        phases = phases / phases.sum(dim=1, keepdim=True)
+        kernels = torch.einsum("ay,bx->abyx", phases, phases).reshape(-1, size, size)
+        last.weight[channel * scale**2 : (channel + 1) * scale**2, channel] = kernels

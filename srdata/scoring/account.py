@@ -8,7 +8,7 @@ from srdata.base.messages import count, few
 from srdata.pixels.levels import Units, exactly
 from srdata.scoring.case import Case
 from srdata.scoring.protocols import POINTER, Protocol
-from srdata.scoring.rows import RMSE, Row
+from srdata.scoring.tables import RMSE, Row
 from srdata.scoring.tasks import Task
 
 

@@ -10,7 +10,6 @@ from srdata.errors import OptionError
 from srdata.formats.options import Measuring, MeasuringOptions, RangeLike
 from srdata.formats.read import MAX_PIXELS
 from srdata.pixels.enlarger import Enlarger, Running
-from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import Sets, as_sets
 from srdata.scoring.methods import Entrant, Model, Weights, choose_lineup, gather_given
 from srdata.scoring.metrics import Metrics, choose_metrics
@@ -18,6 +17,7 @@ from srdata.scoring.protocols import Protocol
 from srdata.scoring.reading import Reading, decoder_of_networks
 from srdata.scoring.saving import Saver
 from srdata.scoring.scorer import Output, Scorer
+from srdata.scoring.tables import Evaluation
 from srdata.sources.find import sample_images
 from srdata.sources.selection import Filter, Patterns
 from srdata.store.reader import ValueRange

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from srdata.base.messages import bullets, warn
-from srdata.building.build import FAR_FROM_BLACK, Builder
 from srdata.building.pairing import Gathered, frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan
+from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import SRDataError
 from srdata.formats.read import Decoder
 from srdata.pixels.levels import to_255

@@ -18,8 +18,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.masks import repeated
 from srdata.recipes.compat import NOT_COMPARABLE
-from srdata.recipes.planes import make_planes
-from srdata.recipes.spoiling import Holes
+from srdata.recipes.planes import Holes, make_planes
 from srdata.scoring.case import Case
 from srdata.scoring.posing import StoredCases
 from srdata.scoring.reading import Reading

@@ -11,10 +11,10 @@ from srdata.base.validation import PathLike, as_list, as_paths, as_scale, as_sev
 from srdata.errors import OptionError
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.recipes.recipe import Recipe
-from srdata.scoring.rows import baseline_name
+from srdata.scoring.tables import baseline_name
 
 if TYPE_CHECKING:
-    from srdata.models.choice import ModelChoice
+    from srdata.models.spec import ModelChoice
 
 Model: TypeAlias = Callable[[Any], Any] | str
 Weights: TypeAlias = PathLike | Mapping[int, PathLike]
@@ -209,7 +209,7 @@ def choose_lineup(
     running: Running,
 ) -> Lineup:
     def choose(model: Model | None, weights: PathLike | None) -> "ModelChoice":
-        from srdata.models.choice import ModelChoice  # This imports torch, which takes seconds.
+        from srdata.models.spec import ModelChoice  # This imports torch, which takes seconds.
 
         return ModelChoice(model, weights, device, arch if model is None else None, running)
 

@@ -31,7 +31,7 @@ class Metric:
 
     def __call__(self, output: Array, truth: Array, image: str) -> float:
         """Both are planes from 0 to 255. The function gets fresh tensors, on its own device."""
-        from srdata.models.running import call_with_images  # This imports torch.
+        from srdata.models.runner import call_with_images  # This imports torch.
 
         try:
             value = as_array(call_with_images(self.function, output, truth))

@@ -16,7 +16,6 @@ from srdata.pixels.enlarger import Enlarger
 from srdata.pixels.levels import Array
 from srdata.scoring.account import Account
 from srdata.scoring.case import Case
-from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import GivenSet
 from srdata.scoring.methods import Entrant, Folder
 from srdata.scoring.metrics import Metric
@@ -24,8 +23,8 @@ from srdata.scoring.protocols import Protocol
 from srdata.scoring.reading import Reading
 from srdata.scoring.result_files import NoResults
 from srdata.scoring.results import Results, require_consistent
-from srdata.scoring.rows import ImageScore, Row, baseline_name
 from srdata.scoring.scores import less_border, nothing_to_score, score
+from srdata.scoring.tables import Evaluation, ImageScore, Row, baseline_name
 from srdata.scoring.tasks import Task, open_tasks
 
 

@@ -10,7 +10,7 @@ from srdata.pixels.levels import Array
 from srdata.pixels.masks import widened
 from srdata.pixels.metrics import band_errors, mean_ssim, psnr, ssim
 from srdata.scoring.case import Case
-from srdata.scoring.rows import RMSE, ImageScore
+from srdata.scoring.tables import RMSE, ImageScore
 
 _WINDOW = 11  # SSIM's.
 _FLAT = 1e-4  # Levels. Resampling a constant in float32 strays by less.

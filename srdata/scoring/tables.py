@@ -1,4 +1,4 @@
-"""Arranging scores as a table: listed by set, or pivoted as in the papers."""
+"""The result of ``evaluate``, and its tables: listed by set, or pivoted as in the papers."""
 
 import csv
 import io
@@ -6,15 +6,52 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from srdata.base.messages import count, few, printable
-from srdata.scoring.markup import Grid, Markup
-from srdata.scoring.rows import ImageScore, Row
+from srdata.errors import OptionError
+from srdata.scoring.markup import HTML, LATEX, MARKDOWN, TEXT, Grid, Markup
 
+#: Among ``metrics``, the error in the data's own units. Each band's is "RMSE band 1" and so on.
+RMSE = "RMSE"
 FORMATS = ("text", "markdown", "csv", "latex")
 _ABSENT = "-"
+
+
+@dataclass(frozen=True)
+class ImageScore:
+    image: str
+    psnr: float
+    ssim: float
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One method on one set at one scale.
+
+    ``psnr``, in dB, ``ssim`` and ``metrics`` are means over images. Those are the caller's own
+    and, for measurements whose units are known, "RMSE" and each band's, as in "RMSE band 1".
+    """
+
+    dataset: str
+    scale: int
+    method: str
+    psnr: float
+    ssim: float
+    per_image: list[ImageScore] = field(repr=False)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def images(self) -> int:
+        return len(self.per_image)
+
+
+def baseline_name(scale: int) -> str:
+    """Name the row that shows what a method has to beat."""
+    return "input" if scale == 1 else "bicubic"
 
 
 def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
@@ -157,3 +194,74 @@ def _as_csv(lines: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue().rstrip("\n")
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """The rows, the baseline first for each set and scale, and their protocol in words.
+
+    ``notes`` are advice that is no warning. ``higher_is_better`` has an item for each of the
+    rows' metrics, which is None if the metric does not say.
+
+    Each ``to_`` method returns a table. ``per_image`` adds each image's scores. ``pivot`` gives the
+    papers' layout, with a column for each set, the best in bold and the second best underlined.
+    """
+
+    rows: list[Row]
+    protocol: str
+    notes: list[str] = field(default_factory=list)
+    higher_is_better: dict[str, bool | None] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Row:
+        return self.rows[index]
+
+    def to_text(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as aligned text, for a terminal."""
+        return self._table(TEXT, per_image, pivot)
+
+    def to_markdown(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as Markdown."""
+        return self._table(MARKDOWN, per_image, pivot)
+
+    def to_latex(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as LaTeX, which needs no package."""
+        return self._table(LATEX, per_image, pivot)
+
+    def to_csv(self, *, per_image: bool = False, pivot: bool = False) -> str:
+        """Return the table as CSV, with no marks for the best."""
+        require_one_layout(per_image, pivot)
+        if pivot:
+            return pivoted_csv(self.rows, self.protocol)
+        return listed_csv(self.rows, self.protocol, per_image)
+
+    def __str__(self) -> str:
+        return "\n".join([self.to_text(), *self.notes])
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {len(self.rows)} rows: print it, or call to_markdown or to_latex>"
+
+    def _repr_html_(self) -> str:
+        notes = (HTML.paragraph(HTML.escape(note)) for note in self.notes)
+        return "\n".join([self._table(HTML, per_image=False, pivot=False), *notes])
+
+    def _table(self, markup: Markup, per_image: bool, pivot: bool) -> str:
+        require_one_layout(per_image, pivot)
+        footer = [coverage(self.rows), self.protocol]
+        if pivot:
+            grid = pivoted(self.rows, markup, self.higher_is_better)
+            footer += legend(markup, self.higher_is_better)
+        else:
+            grid = listed(self.rows, markup, per_image)
+        lines = (markup.paragraph(markup.escape(line)) for line in footer)
+        return "\n".join([*markup.table(grid), "", *lines])
+
+
+def require_one_layout(per_image: bool, pivot: bool) -> None:
+    if per_image and pivot:
+        raise OptionError("--pivot has no room for each image. Leave out it or --per-image.")

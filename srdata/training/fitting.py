@@ -8,8 +8,7 @@ from srdata.base.validation import as_scale, real_number
 from srdata.errors import OptionError
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.preflight import check
-from srdata.models.networks import Network, build, width_for
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import Network, build, start_as_bicubic, width_for
 from srdata.scoring.halves import GivenSet, open_given
 from srdata.scoring.reading import Reading
 from srdata.store.reader import OVERSHOOT, Reader

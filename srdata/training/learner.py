@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from srdata.training.ranks import has_ranks
+from srdata.training.distributed import has_ranks
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000

@@ -9,16 +9,14 @@ import torch.distributed as dist
 
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
-from srdata.models.checkpoint import read_weights
-from srdata.models.integrity import require_form
-from srdata.scoring.rows import baseline_name
-from srdata.training.curves import Curve
-from srdata.training.folder import RunFolder
-from srdata.training.graph import Graph
-from srdata.training.groups import Groups
+from srdata.models.checkpoint import read_weights, require_form
+from srdata.scoring.tables import baseline_name
+from srdata.training.cuda_graph import Graph, Groups
+from srdata.training.distributed import has_ranks
 from srdata.training.learner import Learner
 from srdata.training.log import IN_UNITS, LOGGED, Epoch, as_csv
-from srdata.training.ranks import has_ranks
+from srdata.training.plot import Curve
+from srdata.training.runs import RunFolder
 from srdata.training.validation import Score, Scores
 
 

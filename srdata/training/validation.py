@@ -8,14 +8,13 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from srdata.base.messages import warn
-from srdata.models.running import as_enlarger
+from srdata.models.runner import as_enlarger
 from srdata.pixels.levels import Units
-from srdata.scoring.evaluation import Evaluation
 from srdata.scoring.halves import GivenSet
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.reading import Reading
-from srdata.scoring.rows import RMSE, Row
 from srdata.scoring.scorer import Scorer
+from srdata.scoring.tables import RMSE, Evaluation, Row
 
 
 class Scores(NamedTuple):

@@ -107,7 +107,7 @@ def test_finished_parts_survive_a_failed_cluster(images):
 @pytest.mark.filterwarnings("ignore")  # Dask reports the lost worker in many ways.
 def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
     def die_on_one_source(mark):
-        from srdata.building.build import Builder
+        from srdata.building.worker import Builder
 
         def build_or_die(builder, job, build=Builder.__call__):
             if job.source.name == "20.png" and not os.path.exists(mark):
@@ -136,7 +136,7 @@ def test_a_cluster_that_loses_every_worker_stops_and_keeps_its_work(images, monk
     def stall_on_one_source():
         import time
 
-        from srdata.building.build import Builder
+        from srdata.building.worker import Builder
 
         def build_or_stall(builder, job, build=Builder.__call__):
             time.sleep(600 if job.source.name == "img03.png" else 0)

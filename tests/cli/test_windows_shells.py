@@ -12,7 +12,7 @@ from systems import ON_WINDOWS
 
 import srdata
 from srdata.cli import main
-from srdata.cli.shell import as_a_shell_would
+from srdata.cli.windows_shell import as_a_shell_would
 from srdata.errors import OptionError
 
 NAME = "caf\xe9 照片"

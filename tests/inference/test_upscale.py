@@ -11,7 +11,7 @@ from systems import NEEDS_SYMLINKS
 
 import srdata
 from srdata import SRDataError, SRDataWarning, imresize, models
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import start_as_bicubic
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from rasterio.transform import Affine
 
 import srdata
 from srdata import SRDataError, SRDataWarning
-from srdata.models.needs import Needs
+from srdata.models.networks import Needs
 
 BICUBIC = {"model": "bicubic", "scale": 2}
 PLACE = Affine(10, 0, 500_000, 0, -10, 4_000_000)

@@ -6,7 +6,7 @@ from PIL import Image
 
 import srdata
 from srdata import H5PatchDataset
-from srdata.inspection.sheet import lay_out
+from srdata.inspection.preview import lay_out
 
 
 def test_a_preview_shows_the_pairs_own_pixels_unsmoothed(patch_file):

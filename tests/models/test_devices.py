@@ -1,6 +1,6 @@
 import torch
 
-from srdata.models.running import choose_device, fastest_device
+from srdata.models.runner import choose_device, fastest_device
 
 
 def test_auto_takes_this_ranks_gpu_but_not_within_the_tests(monkeypatch):

@@ -8,8 +8,7 @@ from helpers import photo
 
 import srdata
 from srdata import SRDataError, imresize, models
-from srdata.models.networks import ARCHITECTURES, build
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import ARCHITECTURES, build, start_as_bicubic
 
 
 @pytest.mark.parametrize("arch", ["srcnn", "srcnn-915", "espcn", "fsrcnn"])

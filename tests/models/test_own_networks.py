@@ -8,7 +8,7 @@ import torch
 from helpers import photo
 
 from srdata import SRDataError, SRDataWarning
-from srdata.models.choice import ModelChoice
+from srdata.models.spec import ModelChoice
 
 PLANES = np.moveaxis(photo(9, 12), 2, 0).astype(np.float32)
 NET = """

@@ -9,7 +9,7 @@ import srdata
 CHOICES_IN_TURN = """
 import torch
 from torch import backends
-from srdata.models.precision import full_precision
+from srdata.models.runner import full_precision
 
 OLDER = ["backends.cudnn.allow_tf32", "backends.cuda.matmul.allow_tf32"]
 OLDER += ["torch.get_float32_matmul_precision()"]

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 import srdata
 from srdata import SRDataError, SRDataWarning, models
-from srdata.models.choice import ModelChoice
+from srdata.models.spec import ModelChoice
 from srdata.pixels.enlarger import Running
 
 with warnings.catch_warnings():

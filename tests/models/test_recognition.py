@@ -6,7 +6,7 @@ from helpers import DATA, cli, photo
 from PIL import Image
 
 from srdata import SRDataError, SRDataWarning, models
-from srdata.models.choice import ModelChoice
+from srdata.models.spec import ModelChoice
 
 BATCH = torch.rand(1, 1, 12, 15, generator=torch.Generator().manual_seed(0))
 BLOCKS = ["head", "shrink", "map.0", "map.1", "map.2", "map.3", "expand", "deconv"]

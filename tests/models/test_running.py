@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from helpers import photo
 
 from srdata import SRDataError
-from srdata.models.choice import ModelChoice
+from srdata.models.spec import ModelChoice
 from srdata.pixels.enlarger import Running
 
 PLANES = np.moveaxis(photo(21, 30), 2, 0).astype(np.float32)

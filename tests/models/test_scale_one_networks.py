@@ -7,9 +7,8 @@ from PIL import Image
 
 from srdata import SRDataError, models
 from srdata.models.checkpoint import write_checkpoint
-from srdata.models.choice import ModelChoice
-from srdata.models.networks import ARCHITECTURES, build
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import ARCHITECTURES, build, start_as_bicubic
+from srdata.models.spec import ModelChoice
 
 
 def save(path, arch, scale):

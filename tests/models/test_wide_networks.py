@@ -8,8 +8,7 @@ from helpers import decibels, photo, slow_resize
 
 import srdata
 from srdata.models import load
-from srdata.models.networks import ARCHITECTURES, build, width_for
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import ARCHITECTURES, build, start_as_bicubic, width_for
 
 
 def pairs(channels, count=1, side=32):

@@ -58,8 +58,8 @@ def test_blas_and_a_plain_loop_agree_to_the_last_bit(ratio, dtype, white):
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_the_seams_of_tiles_groups_and_pieces_do_not_show(ratio, dtype, monkeypatch):
     for limit, values in (("_TILE_VALUES", 8000), ("_WIDENED_VALUES", 7000)):
-        monkeypatch.setattr(resample, limit, values)
-    monkeypatch.setattr(resample, "_SERIAL_PRODUCT", 20_000)
+        monkeypatch.setattr(resize, limit, values)
+    monkeypatch.setattr(resize, "_SERIAL_PRODUCT", 20_000)
     plane = (np.random.default_rng(2).random((403, 811)) * 255).astype(dtype)
     shape = (int(403 * ratio), int(811 * ratio))
     tiled = resize.resize(plane[None], ratio, shape, 255, "f8", round_passes=True)[0]

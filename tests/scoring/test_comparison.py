@@ -8,7 +8,7 @@ from PIL import Image
 
 import srdata
 from srdata import SRDataError
-from srdata.scoring import comparison
+from srdata.scoring import compare
 
 HR = photo(120, 160) // 2 + 64
 
@@ -24,8 +24,8 @@ def files(in_scratch_folder):
 
 
 def test_the_crops_show_where_the_methods_differ_with_their_scores(monkeypatch):
-    drawn, draw = [], comparison.draw
-    monkeypatch.setattr(comparison, "draw", lambda *given: drawn.append(given) or draw(*given))
+    drawn, draw = [], compare.draw
+    monkeypatch.setattr(compare, "draw", lambda *given: drawn.append(given) or draw(*given))
     options = {"scale": 2, "results_dir": ["clean", "spoilt"], "name": ["$a_1$", "B"]}
     result = srdata.compare("set/bird.png", **options)
     assert result.box == (30, 70, 24, 24)

@@ -17,7 +17,7 @@ from systems import NEEDS_ANY_NAME
 
 import srdata
 from srdata import SRDataError, SRDataWarning, evaluate, imresize, models
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import start_as_bicubic
 from srdata.pixels import enlarger
 
 BICUBIC = {

@@ -13,9 +13,8 @@ from PIL import Image
 import srdata
 from srdata import SRDataError
 from srdata.models import ESPCN
-from srdata.models.start import start_as_bicubic
-from srdata.scoring.evaluation import Evaluation
-from srdata.scoring.rows import ImageScore, Row
+from srdata.models.networks import start_as_bicubic
+from srdata.scoring.tables import Evaluation, ImageScore, Row
 
 CODE = """
 import torch

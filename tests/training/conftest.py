@@ -1,9 +1,9 @@
 import pytest
 
-from srdata.training import folder
+from srdata.training import runs
 
 
 @pytest.fixture(autouse=True)
 def quick_pictures(monkeypatch):
     """Drawing takes longer than most of these runs, so a line of text stands in for the curve."""
-    monkeypatch.setattr(folder, "draw", lambda curves: f"Software\0srdata figure {curves}".encode())
+    monkeypatch.setattr(runs, "draw", lambda curves: f"Software\0srdata figure {curves}".encode())

@@ -7,7 +7,6 @@ from helpers import cli
 
 import srdata
 from srdata import SRDataWarning
-from srdata.training import run
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def quick_pictures():
 
 @pytest.fixture
 def train(patch_file, monkeypatch):
-    monkeypatch.setattr(run, "SECONDS_BETWEEN_PICTURES", 0)
+    monkeypatch.setattr("srdata.training.train.SECONDS_BETWEEN_PICTURES", 0)
     defaults = {"output_dir": "run", "steps": 2, "eval_every": 1, "batch_size": 2}
     return lambda **options: srdata.train(patch_file, **defaults | options)
 

@@ -4,7 +4,7 @@ from helpers import NEEDS_CUDA, ON_TRAINING_IMAGES, same
 
 import srdata
 from srdata.loading.datasets import reader_of
-from srdata.models.start import start_as_bicubic
+from srdata.models.networks import start_as_bicubic
 from srdata.training.fitting import first_network
 
 

@@ -11,7 +11,6 @@ from torch.utils._pytree import tree_leaves
 
 import srdata
 from srdata import SRDataError
-from srdata.training import run
 from srdata.training.learner import Learner
 
 STEPS = 101  # In an epoch. The last is short, and the first group begins at step 161.
@@ -72,7 +71,7 @@ def recordings(monkeypatch):
         return made[-1]
 
     made = []
-    monkeypatch.setattr(run, "Graph", record)
+    monkeypatch.setattr("srdata.training.train.Graph", record)
     return made
 
 
@@ -115,7 +114,7 @@ def test_a_short_batch_at_the_end_of_a_group_is_a_plain_step(train, recordings):
 @pytest.mark.parametrize("resumes_grouped", [False, True])
 def test_a_save_within_a_group_resumes_exactly(train, recordings, monkeypatch, resumes_grouped):
     train("straight")
-    monkeypatch.setattr(run, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("srdata.training.train.SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         train("broken", cuda_graph=True, progress=stop_at_step(186))
     training = saved("broken")["training"]

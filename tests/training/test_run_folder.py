@@ -136,7 +136,7 @@ def test_a_log_or_a_curve_that_is_being_looked_at_does_not_stop_the_run(train, n
         if row.epoch == 4:
             viewer.close()
 
-    monkeypatch.setattr("srdata.training.run.SECONDS_BETWEEN_PICTURES", 0)
+    monkeypatch.setattr("srdata.training.train.SECONDS_BETWEEN_PICTURES", 0)
     with ExitStack() as viewer, pytest.warns(srdata.SRDataWarning, match="Training goes") as told:
         train(epochs=5, on_epoch=look)
     assert sum("Training goes on" in str(each.message) for each in told) == 1

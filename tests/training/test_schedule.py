@@ -4,7 +4,6 @@ from helpers import SAMPLES, cli, same
 
 import srdata
 from srdata import SRDataError, SRDataWarning
-from srdata.training import run
 
 STEPS = 26  # In an epoch of 403 pairs.
 
@@ -66,7 +65,7 @@ def test_resuming_at_the_last_step_logs_it_and_beyond_it_warns(pairs, monkeypatc
         if done == 12:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(run, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("srdata.training.train.SECONDS_BETWEEN_SAVES", 0)
     with pytest.raises(KeyboardInterrupt):
         srdata.train(pairs, progress=interrupt)
     for _ in range(2):

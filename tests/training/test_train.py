@@ -10,7 +10,6 @@ from helpers import ON_TRAINING_IMAGES, SAMPLES, cli, everything, same, torchrun
 
 import srdata
 from srdata import SRDataError
-from srdata.training import run
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +48,7 @@ def test_a_resumed_run_equals_an_unbroken_one(small, stop, monkeypatch):
     straight = srdata.train(small, output_dir="straight", epochs=3, seed=4)
     options = {"output_dir": "broken", "seed": 4}
     if stop == "interrupt":
-        monkeypatch.setattr(run, "SECONDS_BETWEEN_SAVES", 0)
+        monkeypatch.setattr("srdata.training.train.SECONDS_BETWEEN_SAVES", 0)
         with pytest.raises(KeyboardInterrupt):
             srdata.train(small, epochs=3, progress=interrupt, **options)
     else:

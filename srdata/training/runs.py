@@ -13,7 +13,7 @@ from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
 from srdata.inspection.figures import can_draw, is_replaceable
 from srdata.models.checkpoint import write_checkpoint
-from srdata.training.curves import Curve, draw
+from srdata.training.plot import Curve, draw
 
 
 class RunFolder:

@@ -5,15 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from srdata.building.given import colour_fault, picture_fault, size_fault
+from srdata.building.lr_checks import colour_fault, picture_fault, size_fault
 from srdata.formats.normalize import Picture, shown
 from srdata.formats.read import BadSource, Decoder, Header
 from srdata.formats.source import Source
 from srdata.pixels.levels import Array
 from srdata.recipes.compat import make_classic_planes
-from srdata.recipes.planes import make_planes
+from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.recipe import Recipe
-from srdata.recipes.spoiling import Holes
 from srdata.sources.pairing import cut_to
 from srdata.store.compact.writer import Entry, describe_planes
 

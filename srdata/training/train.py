@@ -1,6 +1,7 @@
 """``train``: a short, resumable run of one of our networks on a file of pairs."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -19,13 +20,14 @@ from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.formats.read import MAX_PIXELS
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
-from srdata.models.running import choose_device
+from srdata.models.runner import choose_device
 from srdata.recipes.recipe import Recipe
 from srdata.recipes.rereading import decoder_like
 from srdata.scoring.reading import Reading
 from srdata.store.reader import ValueRange
 from srdata.training import data
-from srdata.training.curves import Curve, draw
+from srdata.training.cuda_graph import Graph
+from srdata.training.distributed import agree, leader_decides, process_group
 from srdata.training.fitting import (
     choose_arch,
     choose_rate,
@@ -33,16 +35,48 @@ from srdata.training.fitting import (
     first_network,
     require_fit,
 )
-from srdata.training.folder import RunFolder
-from srdata.training.graph import Graph
 from srdata.training.log import Epoch
-from srdata.training.ranks import agree, leader_decides, process_group
-from srdata.training.schedule import Schedule
+from srdata.training.plot import Curve, draw
+from srdata.training.runs import RunFolder
 from srdata.training.trainer import Trainer
 from srdata.training.validation import Score, scoring
 
 SECONDS_BETWEEN_SAVES = 60
 SECONDS_BETWEEN_PICTURES = 60  # Drawing one can take longer than a short epoch.
+_DEFAULT_EPOCHS = 10
+_NO_LIMIT = 2**62
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """``epochs`` and ``steps`` count from the start of the run, and ``seconds`` from this call."""
+
+    epochs: int
+    steps: int
+    seconds: float
+    eval_every: int | None
+
+    @classmethod
+    def of(
+        cls, epochs: int | None, steps: int | None, minutes: float | None, eval_every: int | None
+    ) -> "Schedule":
+        if epochs is None and steps is None and minutes is None:
+            epochs = _DEFAULT_EPOCHS
+        return cls(
+            _NO_LIMIT if epochs is None else whole_number("--epochs", epochs, 1),
+            _NO_LIMIT if steps is None else whole_number("--steps", steps, 1),
+            math.inf if minutes is None else 60 * real_number("--minutes", minutes, 1e-6),
+            None if eval_every is None else whole_number("--eval-every", eval_every, 1),
+        )
+
+    def last_step(self, steps_in_epoch: int) -> int:
+        return min(self.steps, self.epochs * steps_in_epoch)
+
+    def stretch(self, done: int, steps_in_epoch: int) -> range:
+        """Return the steps, counted from 0, of the log's row that is open after ``done`` steps."""
+        every = self.eval_every or steps_in_epoch
+        start = done // every * every
+        return range(start, min(start + every, self.last_step(steps_in_epoch)))
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,73 @@
-"""``compare``: one image, as each method enlarges it."""
+"""``compare``: the papers' figure of one image, with a box enlarged for each method."""
 
+import math
+import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from srdata.base.atomic import replacing, require_not_input
-from srdata.base.messages import few
-from srdata.base.validation import PathLike, as_paths
+from srdata.base.extras import import_extra
+from srdata.base.messages import few, printable
+from srdata.base.validation import PathLike, as_list, as_paths, whole_number
 from srdata.errors import OptionError
 from srdata.formats.write import stem_of
-from srdata.inspection.figures import require_writable
+from srdata.inspection.figures import as_file, new_figure, require_writable
 from srdata.pixels.levels import Array, to_depth
-from srdata.scoring.boxes import Box, where_they_differ
 from srdata.scoring.case import Case
 from srdata.scoring.evaluate import evaluate
-from srdata.scoring.evaluation import Evaluation
-from srdata.scoring.figure import Panel, draw
 from srdata.scoring.frames import file_and_frame
 from srdata.scoring.methods import Model
-from srdata.scoring.rows import RMSE, Row, baseline_name
 from srdata.scoring.scorer import Output
+from srdata.scoring.tables import RMSE, Evaluation, Row, baseline_name
 
 _MAGENTA = np.array([255, 0, 255], np.uint8)[:, None, None]
+_SMALLEST, _LARGEST = 16, 96
+# In inches.
+_CROP, _GAP, _LINE, _WIDEST_IMAGE = 1.6, 0.07, 0.155, 6.0
+_CHARACTERS_IN_A_LINE, _MOST_COLUMNS, _DOTS_AN_INCH = 22, 5, 200
+
+
+class Box(NamedTuple):
+    """In HR pixels, from the top left."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, given: str | Sequence[int]) -> "Box":
+        numbers = as_list(given)
+        if isinstance(given, str) and re.fullmatch(r"[\s(\[]*\d+([\s,x]+\d+)*[\s)\]]*", given):
+            numbers = list(map(int, re.findall(r"\d+", given)))
+        if len(numbers) not in (3, 4):
+            raise OptionError(
+                f"--box takes X,Y,WIDTH,HEIGHT or X,Y,SIDE in HR pixels, not {given!r}."
+            )
+        x, y = (whole_number("--box's X and Y", number, 0) for number in numbers[:2])
+        width, height = (whole_number("--box's size", numbers[place], 1) for place in (2, -1))
+        return cls(x, y, width, height)
+
+    def cut(self, planes: Array) -> Array:
+        _, height, width = planes.shape
+        if self.x + self.width > width or self.y + self.height > height:
+            raise OptionError(
+                f"--box {','.join(map(str, self))} leaves the image, which is {width}x{height}. "
+                "It is X,Y,WIDTH,HEIGHT in HR pixels, from the top left."
+            )
+        return planes[:, self.y : self.y + self.height, self.x : self.x + self.width]
+
+
+class Panel(NamedTuple):
+    """8-bit RGB planes, and the lines beneath them."""
+
+    planes: Array
+    caption: list[str]
 
 
 @dataclass(frozen=True)
@@ -143,3 +186,79 @@ def _legend(truth: Array, case: Case) -> list[str]:
 def _caption(row: Row, metrics: list[str]) -> list[str]:
     others = [f"{row.metrics[name]:.4g}" for name in metrics]
     return [row.method, " / ".join([f"{row.psnr:.2f}", f"{row.ssim:.4f}", *others])]
+
+
+def where_they_differ(pictures: Sequence[Array], border: int) -> Box:
+    """Return the square in which ``pictures`` (C, H, W) vary most, clear of a ``border``."""
+    _, height, width = pictures[0].shape
+    side = min(height, width, int(np.clip(min(height, width) // 5, _SMALLEST, _LARGEST)))
+    border = min(border, (min(height, width) - side) // 2)
+    inner = np.s_[:, border : height - border, border : width - border]
+    spread = np.var([picture[inner].mean(axis=0, dtype=np.float32) for picture in pictures], axis=0)
+    for _ in range(2):  # Sum over the square, one axis at a time.
+        running = np.pad(spread.cumsum(axis=0, dtype=np.float64), ((1, 0), (0, 0)))
+        spread = (running[side:] - running[:-side]).T
+    y, x = np.unravel_index(spread.argmax(), spread.shape)
+    return Box(int(x) + border, int(y) + border, side, side)
+
+
+def draw(image: Panel, box: Box, crops: Sequence[Panel], kind: str) -> bytes:
+    """Return a "png" or a "pdf" file."""
+    with new_figure("A figure", facecolor="white") as figure:
+        _lay_out(figure, image, box, crops)
+        return as_file(figure, kind, _DOTS_AN_INCH)
+
+
+def _lay_out(figure: Any, image: Panel, box: Box, crops: Sequence[Panel]) -> None:
+    patches = import_extra("matplotlib.patches", "plot", "A figure")
+    rows = max(math.ceil(len(crops) / _MOST_COLUMNS), 1 if len(crops) < 4 else 2)
+    columns = math.ceil(len(crops) / rows)
+    captions = [_wrapped(panel.caption) for panel in (image, *crops)]
+    beneath = max(map(len, captions)) * _LINE + _GAP
+    crop_size = _fitted(box.width, box.height, _CROP, _CROP)
+    pitch = _CROP + _GAP, crop_size[1] + beneath
+    _, height, width = image.planes.shape
+    tallest = max(_CROP, rows * pitch[1] - beneath)
+    image_size = _fitted(width, height, _WIDEST_IMAGE, tallest)
+    left = max(image_size[0], _CROP) + 2 * _GAP
+    figure.set_size_inches(left + columns * pitch[0], _GAP + tallest + beneath)
+
+    whole = _show(figure, image.planes, captions[0], (left - image_size[0]) / 2, _GAP, image_size)
+    corner = box.x - 0.5, box.y - 0.5
+    whole.add_patch(patches.Rectangle(corner, *box[2:], fill=False, color="red", linewidth=1.2))
+    for place, (crop, caption) in enumerate(zip(crops, captions[1:], strict=True)):
+        row, column = divmod(place, columns)
+        x = left + column * pitch[0] + (_CROP - crop_size[0]) / 2
+        _show(figure, crop.planes, caption, x, _GAP + row * pitch[1], crop_size, "none")
+
+
+def _fitted(width: float, height: float, widest: float, tallest: float) -> tuple[float, float]:
+    zoom = min(widest / width, tallest / height)
+    return width * zoom, height * zoom
+
+
+def _wrapped(caption: list[str]) -> list[str]:
+    return [
+        line for text in caption for line in textwrap.wrap(printable(text), _CHARACTERS_IN_A_LINE)
+    ]
+
+
+def _show(
+    figure: Any,
+    planes: Array,
+    caption: list[str],
+    left: float,
+    top: float,
+    size: tuple[float, float],
+    interpolation: str = "antialiased",
+) -> Any:
+    """With no interpolation, pixels stay square, and a PDF holds them as they are."""
+    wide, tall = figure.get_size_inches()
+    bottom = 1 - (top + size[1]) / tall
+    axes = figure.add_axes((left / wide, bottom, size[0] / wide, size[1] / tall))
+    axes.imshow(np.moveaxis(planes, 0, 2), interpolation=interpolation, aspect="auto")
+    axes.set_axis_off()
+    at = (left + size[0] / 2) / wide, bottom - _GAP / 2 / tall
+    style = {"fontsize": 9, "color": "black", "parse_math": False}
+    figure.text(*at, "\n".join(caption), ha="center", va="top", **style)
+    return axes

@@ -10,11 +10,11 @@ import torch
 from srdata.base.validation import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
+from srdata.models.detect import recognise
 from srdata.models.doubts import Doubts
 from srdata.models.factory import from_factory
-from srdata.models.needs import needs_of, require_same_task
-from srdata.models.recognition import recognise
-from srdata.models.running import as_enlarger, choose_device
+from srdata.models.networks import needs_of, require_same_task
+from srdata.models.runner import as_enlarger, choose_device
 from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 from srdata.recipes.recipe import Recipe
 

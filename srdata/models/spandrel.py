@@ -9,11 +9,8 @@ import torch
 from srdata.base.extras import import_extra
 from srdata.base.messages import warn
 from srdata.errors import SRDataError
-from srdata.models.checkpoint import Weights
-from srdata.models.needs import Needs, require_scale
-from srdata.models.networks import Network
-from srdata.models.prefixes import by_prefix, left_out, only_prefix
-from srdata.models.shapes import State
+from srdata.models.checkpoint import State, Weights, by_prefix, left_out, only_prefix
+from srdata.models.networks import Needs, Network, require_scale
 
 _DEEPEST_PREFIX = 3
 
