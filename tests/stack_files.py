@@ -3,8 +3,8 @@
 import numpy as np
 
 from srdata.formats.opening import open_stack
+from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
-from srdata.formats.stack import Asked
 
 
 def values(*shape):
@@ -13,7 +13,12 @@ def values(*shape):
 
 def opened(source, axes=None, all_frames=False, keeps_bands=False, max_values=10**9):
     source = Source(source, source) if isinstance(source, str) else source
-    return open_stack(source, Asked(axes, all_frames, keeps_bands, max_values))
+    return open_stack(
+        source,
+        ReadOptions(
+            axes=axes, all_frames=all_frames, keeps_bands=keeps_bands, max_pixels=max_values // 8
+        ),
+    )
 
 
 def frames_of(stack):

@@ -62,7 +62,3 @@ def as_paths(paths: Paths, name: str) -> list[str]:
 
 def as_scale(value: object) -> int:
     return whole_number("--scale", value, 1, 10_000)
-
-
-def as_white_level(value: object) -> float | None:
-    return None if value is None else real_number("--white-level", value, 1e-9)

@@ -45,7 +45,7 @@ def gather(
     scales: tuple[int, ...],
 ) -> Gathered:
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
-    arrays = bool(decoder.measuring)
+    arrays = decoder.options.measuring
     everything = hr_first(find_sources(roots, pairs=True, arrays=arrays), where, decoder)
     found = chosen.applied(everything, where)
     inputs = [*roots, *(s.path for s in (*everything.sources, *everything.partners.values()))]
@@ -72,7 +72,7 @@ def gather(
 
 def frame_by_frame(gathered: Gathered, decoder: Decoder) -> Gathered:
     """Return ``gathered`` with a job for each frame of a stack, if the user asked for that."""
-    if not decoder.measuring.all_frames:
+    if not decoder.options.all_frames:
         return gathered
     return replace(gathered, jobs=[each for job in gathered.jobs for each in _frames(job, decoder)])
 

@@ -58,7 +58,7 @@ def make_plan(
 ) -> Plan:
     """Read the headers, and ``settle`` the recipe by them. Only ``--range auto`` reads pixels."""
     scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
-    measuring, warnings = builder.decoder.measuring, gathered.warnings
+    measuring, warnings = builder.decoder.options, gathered.warnings
     if may_deepen or measuring.auto or measuring.keeps_bands:  # Shards must agree on the recipe.
         jobs = _read_headers(every, builder, threads)
         jobs, builder, doubts = settle(jobs, builder, may_deepen, threads, progress)
@@ -159,10 +159,10 @@ def settle(
         _require_degradable(builder, recipe.band_count)
     sources = [job.source for job in jobs if not job.cause]
     if not sources:
-        return jobs, replace(builder, recipe=recipe), []
+        return jobs, Builder(recipe), []
     decoder, notes = with_range(decoder, sources, recipe.color != "y", threads, progress)
-    recipe = replace(recipe, range=decoder.measuring.range)
-    return jobs, Builder(recipe, decoder), summarise_notes(notes)
+    recipe = replace(recipe, reading=decoder.options)
+    return jobs, Builder(recipe), summarise_notes(notes)
 
 
 def _with_bands(job: Job, usual: int) -> Job:

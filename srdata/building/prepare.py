@@ -27,8 +27,6 @@ from srdata.building.pairing import frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan, parse_shard
 from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.options import Measuring
-from srdata.formats.read import MAX_PIXELS, Decoder
 from srdata.inspection.info import Info, describe
 from srdata.recipes.compat import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
@@ -72,7 +70,6 @@ def prepare(
     exclude: Patterns | None = None,
     layout: str | None = None,
     skip_bad: bool = False,
-    max_pixels: int = MAX_PIXELS,
     force: bool = False,
     dry_run: bool = False,
     resume: bool = False,
@@ -99,7 +96,6 @@ def prepare(
         exclude: Leave out the images that match these patterns.
         layout: "compact", the default, or "classic", which stores every patch for a plain reader.
         skip_bad: Go on without the files that cannot be used, and record them.
-        max_pixels: Refuse an image with more pixels than this.
         force: Replace an output that is not a dataset, or is write-protected.
         dry_run: Report the pairs and the size from the images' headers, and write nothing.
         resume: Go on from an interrupted build.
@@ -134,6 +130,7 @@ def prepare(
         nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
         all_frames: Take each page of a TIFF, or slice of a volume, as an image.
         axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+        max_pixels: Refuse an image with more pixels than this.
 
     Returns:
         The new file's path, number of pairs and shapes, and how the build went.
@@ -148,7 +145,7 @@ def prepare(
     which = None if shard is None else parse_shard(shard)
     layout = choose_layout(layout, recipe, sharded=which is not None)
     workers = choose_workers(scheduler, executor)
-    threads, builder = usable_cores(jobs), Builder(recipe, _decoder(recipe, options, max_pixels))
+    threads, builder = usable_cores(jobs), Builder(recipe)
     roots, name = _choose_images(images_dir, recipe)
     output = choose_path(output_path, name, recipe, which)
 
@@ -157,7 +154,7 @@ def prepare(
     gathered = frame_by_frame(gathered, builder.decoder)
     if lr_dir is None and any(job.lr for job in gathered.jobs):  # From a list of pairs.
         recipe, warnings = make_recipe(preset, scale, options, paired=True)
-        builder = replace(builder, recipe=recipe)
+        builder = Builder(recipe)
     require_something_to_learn(recipe)
     may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
     plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen, progress=progress)
@@ -185,13 +182,6 @@ def prepare(
             stage.publish(finished)
     result = _report(summary, plan, assembly, warnings)
     return replace(result, path=str(output), dry_run=dry_run, replaced=replaced)
-
-
-def _decoder(recipe: Recipe, options: RecipeOptions, max_pixels: int) -> Decoder:
-    """The truth of an eval file keeps what lies past its range, so that scores count it."""
-    measuring = Measuring.of(options, recipe.color)
-    exact = recipe.eval and recipe.dtype == "float32" and measuring.ranged
-    return Decoder(recipe.white_level, max_pixels, measuring, exact)
 
 
 def _choose_images(images_dir: Paths | None, recipe: Recipe) -> tuple[list[str], str]:

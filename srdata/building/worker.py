@@ -1,6 +1,7 @@
 """Building one source: the unit of work on a thread or on a cluster."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,7 +56,12 @@ class Job:
 @dataclass(frozen=True)
 class Builder:
     recipe: Recipe
-    decoder: Decoder
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        recipe = self.recipe
+        exact = recipe.eval and recipe.dtype == "float32" and recipe.reading.ranged
+        return Decoder(recipe.reading, exact)
 
     def weight(self, job: Job) -> int:
         """Return the memory that building ``job`` takes, counted in plain 8-bit source pixels."""
@@ -110,7 +116,7 @@ class Builder:
         missing = sum(int(np.count_nonzero(p.holes)) for p in pictures if p.holes is not None)
         facts: dict[str, float] = {"missing": missing, "clipped": sum(p.clipped for p in pictures)}
         units = pictures[0].units
-        if units and units.bounded and (self.recipe.measuring or missing):
+        if units and units.bounded and (self.recipe.reading.measuring or missing):
             facts["white"] = units.limits[0][1]
         return {name: value for name, value in facts.items() if value}
 

@@ -24,10 +24,8 @@ from srdata.inspection.audit import audit
 @click.option(
     "--min-size", type=int, default=33, show_default=True, help="Report images with a shorter side."
 )
-@options.measuring
+@options.reading
 @click.option("--color", type=click.Choice(["bands"]), help="Compare all the bands, by their mean.")
-@options.white_level
-@options.max_pixels
 @options.jobs
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:

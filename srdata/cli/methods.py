@@ -73,9 +73,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     options.device,
     networks.arch,
     networks.running,
-    options.white_level,
-    options.measuring,
-    options.max_pixels,
+    options.reading,
     options.keys,
     options.value_range,
 ]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from srdata.degradations.degradation import BUILT_IN
-from srdata.formats.read import MAX_PIXELS
+from srdata.formats.options import MAX_PIXELS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -103,12 +103,12 @@ force = click.option(
     "--force", is_flag=True, help="Replace an output that is not a dataset, or is write-protected."
 )
 jobs = click.option("--jobs", "-j", type=int, help="Threads.  [default: all usable cores]")
-white_level = click.option(
-    "--white-level",
-    type=float,
-    help="The value of white in 16-bit and float images, such as 4095 for 12-bit data.",
-)
-_MEASURING = (
+_READING = (
+    click.option(
+        "--white-level",
+        type=float,
+        help="The value of white in 16-bit and float images, such as 4095 for 12-bit data.",
+    ),
     click.option(
         "--range",
         multiple=True,
@@ -135,23 +135,23 @@ _MEASURING = (
     click.option(
         "--axes", help="The order of an array's axes: Y, X, C for bands, Z or T for frames."
     ),
+    click.option(
+        "--max-pixels",
+        type=int,
+        default=MAX_PIXELS,
+        show_default=True,
+        help="Refuse an image with more pixels than this.",
+    ),
 )
 
 
-def measuring(command: F) -> F:
-    """Add the flags of ``MeasuringOptions``."""
-    for option in reversed(_MEASURING):
+def reading(command: F) -> F:
+    """Add the flags of ``ReadKeywords``."""
+    for option in reversed(_READING):
         command = option(command)
     return command
 
 
-max_pixels = click.option(
-    "--max-pixels",
-    type=int,
-    default=MAX_PIXELS,
-    show_default=True,
-    help="Refuse an image with more pixels than this.",
-)
 device = click.option(
     "--device", default="auto", show_default=True, help="Where the network runs: cpu, cuda, mps."
 )

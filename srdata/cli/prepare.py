@@ -20,7 +20,7 @@ _HEADINGS = {
     "degrade": "Degradation, drawn for each sample as it is read",
     "blur": "Degradation, drawn once for each source (a value or LOW:HIGH)",
     "lr_dir": "Choosing sources",
-    "range": "Scientific images",
+    "white_level": "Scientific images",
     "layout": "The file",
     "jobs": "Running",
 }
@@ -95,9 +95,7 @@ _HEADINGS = {
 @options.include
 @options.exclude
 @click.option("--skip-bad", is_flag=True, help="Go on without unusable files, and record them.")
-@options.max_pixels
-@options.measuring
-@options.white_level
+@options.reading
 @click.option(
     "--layout",
     type=click.Choice(LAYOUTS),

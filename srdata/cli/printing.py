@@ -96,7 +96,7 @@ def file_facts(info: "Info") -> dict[str, object]:
         "shard": info.part and f"{info.part['index']}/{info.part['count']}",
         "too small": _listed(info.too_small, "smaller than a patch"),
         "skipped": _listed(skipped, "unusable"),
-        "range": recipe and recipe.range and str(recipe.units),
+        "range": recipe and recipe.reading.range and str(recipe.units),
         "clipped": _clipped(info, recipe),
         "missing": info.missing and count(info.missing, "pixel"),
         "dropped": [words for number, words in dropped if number],
@@ -106,7 +106,10 @@ def file_facts(info: "Info") -> dict[str, object]:
 def _clipped(info: "Info", recipe: Recipe | None) -> str | None:
     """A classic file and a dry run have no count."""
     if not (
-        recipe and recipe.range and (info.clipped or info.layout == "compact") and info.content_id
+        recipe
+        and recipe.reading.range
+        and (info.clipped or info.layout == "compact")
+        and info.content_id
     ):
         return None
     kept = "; scores use them as they are" * bool(info.clipped and recipe.eval)
@@ -129,7 +132,7 @@ def _recipe_in_words(recipe: Recipe) -> str:
     words = [
         f"{recipe.preset} x{few(recipe.scales, 99)}",
         count(recipe.channels, "band") if recipe.color == "bands" else recipe.color.upper(),
-        recipe.bands and f"from bands {few(recipe.bands, 20)}",
+        recipe.reading.bands and f"from bands {few(recipe.reading.bands, 20)}",
         "classic protocol" if recipe.compat else "paper protocol",
         not recipe.eval and f"stride {recipe.stride}",
         recipe.label_border and f"label border {recipe.label_border}",
@@ -141,10 +144,10 @@ def _recipe_in_words(recipe: Recipe) -> str:
         *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
         recipe.degraded and f"seed {recipe.seed}",
         recipe.min_std and f"min std {recipe.min_std:g}",
-        recipe.white_level and f"white level {recipe.white_level:g}",
-        recipe.nodata is not None and f"no data {exactly(recipe.nodata)}",
-        recipe.all_frames and "all frames",
-        recipe.axes and f"axes {recipe.axes}",
+        recipe.reading.white_level and f"white level {recipe.reading.white_level:g}",
+        recipe.reading.nodata is not None and f"no data {exactly(recipe.reading.nodata)}",
+        recipe.reading.all_frames and "all frames",
+        recipe.reading.axes and f"axes {recipe.reading.axes}",
     ]
     return "; ".join(word for word in words if isinstance(word, str))
 

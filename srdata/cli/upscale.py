@@ -56,9 +56,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
 )
 @networks.running
 @options.device
-@options.white_level
-@options.measuring
-@options.max_pixels
+@options.reading
 @options.as_json
 def command(as_json: bool, **flags: Any) -> None:
     """Enlarge images with a trained network, or at scale 1 restore them."""

@@ -44,14 +44,14 @@ def with_range(
     The result depends on the sources and their order alone, so every shard finds the same. Those
     that cannot be read are passed over here, and reported when they are used.
     """
-    if not decoder.measuring.auto:
+    if not decoder.options.auto:
         return decoder, []
     budget = _SAMPLED_VALUES // max(1, len(sources))
 
     def sample(source: Source) -> _Sample | BadSource | None:
         try:
             with blame(source):
-                return _sample(Values.of(decoder.raster(source), decoder.measuring), budget)
+                return _sample(Values.of(decoder.raster(source), decoder.options), budget)
         except BadSource as error:
             return error
 
@@ -65,10 +65,10 @@ def with_range(
     if not samples:
         cause = next((str(r) for r in results if r), "every pixel is missing. Check --nodata.")
         raise SRDataError(f"--range auto has no values to go by: {cause}")
-    limits = _limits(list(samples.values()), per_band, decoder.measuring.keeps_bands)
-    measuring = replace(decoder.measuring, range=limits, auto=False)
+    limits = _limits(list(samples.values()), per_band, decoder.options.keeps_bands)
+    measuring = replace(decoder.options, range=limits, auto=False)
     notes = [(name, note) for name, each in samples.items() for note in each.notes]
-    return replace(decoder, measuring=measuring), notes
+    return replace(decoder, options=measuring), notes
 
 
 def range_of(images: Iterable[Values], count: int, per_band: bool) -> tuple[Limits, ...] | None:

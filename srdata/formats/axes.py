@@ -1,27 +1,11 @@
 """Deciding what each axis of an array is, from ``--axes`` or where there is no doubt."""
 
-import re
 from collections.abc import Sequence
 
-from srdata.errors import OptionError
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Unreadable
-from srdata.formats.stack import Asked
 
-_SYNONYMS = str.maketrans("HWSN", "YXCZ")
 _FEW = 4  # An axis this short is not the side of an image.
-
-
-def parse_axes(text: object) -> str:
-    """Return ``--axes`` in the letters Y, X, C, Z and T."""
-    axes = text.upper().translate(_SYNONYMS) if isinstance(text, str) else ""
-    if not re.fullmatch("[YXCZT]+", axes) or not (
-        axes.count("Y") == axes.count("X") == 1 >= axes.count("C")
-    ):
-        raise OptionError(
-            "--axes must have a letter for each axis: Y and X once, C at most once for bands, "
-            f"and Z or T for frames, as in YXC or ZCYX, not {text!r}."
-        )
-    return axes
 
 
 def without_ones(shape: Sequence[int]) -> tuple[int, ...]:
@@ -57,26 +41,26 @@ def settled_axes(shape: Sequence[int], axes: str | None) -> str | None:
     return None
 
 
-def require_same_slices(axes: str, own: str, asked: Asked) -> str:
+def require_same_slices(axes: str, own: str, options: ReadOptions) -> str:
     """Return ``axes``, unless they were recalled and cut across the file's ``own`` slices."""
-    if asked.recalled and [a in "YX" for a in axes] != [a in "YX" for a in own]:
+    if options.inherited_axes and [a in "YX" for a in axes] != [a in "YX" for a in own]:
         raise Unreadable(
             f"has its rows and columns on other axes than the training data had. Pass --axes {own} "
-            f"to take its own slices, or --axes {asked.axes} to cut it as the training data was."
+            f"to take its own slices, or --axes {options.axes} to cut it as the training data was."
         )
     return axes
 
 
-def array_axes(shape: Sequence[int], asked: Asked) -> str:
+def array_axes(shape: Sequence[int], options: ReadOptions) -> str:
     """Return the axes of an array that names none."""
-    if settled := settled_axes(shape, asked.axes):
+    if settled := settled_axes(shape, options.axes):
         return settled
     sizes = without_ones(shape)
-    if len(sizes) == 3 and not asked.all_frames:
+    if len(sizes) == 3 and not options.all_frames:
         first, middle, last = sizes
         if last == 3 and min(first, middle) > _FEW:
             return with_ones(shape, "YXC")
-        if asked.keeps_bands and (first <= _FEW) != (last <= _FEW):
+        if options.picks_bands and (first <= _FEW) != (last <= _FEW):
             return with_ones(shape, "CYX" if first <= _FEW else "YXC")
     raise ambiguous(shape)
 

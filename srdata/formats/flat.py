@@ -9,9 +9,10 @@ from typing import IO, Any, cast
 import numpy as np
 
 from srdata.formats.arrangement import Arrangement
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import METADATA_BYTES, Unreadable
 from srdata.formats.source import Source
-from srdata.formats.stack import Asked, Frame, Stack
+from srdata.formats.stack import Frame, Stack
 from srdata.formats.volume import Volume, damaged, read_values
 from srdata.pixels.levels import Array
 
@@ -43,7 +44,7 @@ class FlatStack(Stack):
     def __init__(
         self,
         source: Source,
-        asked: Asked,
+        options: ReadOptions,
         arrangement: Arrangement,
         stored: np.dtype[Any],
         offset: int,
@@ -56,7 +57,7 @@ class FlatStack(Stack):
         # Packed data can only be read from its start, so it is all one page.
         axes = arrangement.stored_axes
         page_dims = len(axes if self._packed else axes.lstrip("ZC"))
-        self._volume = Volume(arrangement, stored.newbyteorder("="), page_dims, asked.max_values)
+        self._volume = Volume(arrangement, stored.newbyteorder("="), page_dims, options.max_values)
         frame = Frame(*arrangement.frame_shape, self._type_in_units())
         self.frames = [frame] * arrangement.count
 

@@ -20,9 +20,9 @@ from srdata.formats.axes import (
 )
 from srdata.formats.flat import FlatStack, require_real_numbers, unpacked
 from srdata.formats.marks import seal
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import METADATA_BYTES, Raster
 from srdata.formats.source import Source
-from srdata.formats.stack import Asked
 from srdata.formats.storable import Storable
 from srdata.formats.volume import damaged
 from srdata.formats.writing import write_blocks
@@ -36,13 +36,13 @@ def version_of(head: bytes) -> int | None:
 
 
 class NiftiStack(FlatStack):
-    def __init__(self, source: Source, asked: Asked) -> None:
+    def __init__(self, source: Source, options: ReadOptions) -> None:
         with unpacked(source) as file:
             self._header, offset = _read_header(file)
             gzipped = isinstance(file, gzip.GzipFile)
         self.suffix = ".nii.gz" if gzipped else ".nii"
         shape, stored = self._header.get_data_shape(), self._header.get_data_dtype()
-        axes = _axes(shape, asked)
+        axes = _axes(shape, options)
         self._colours = len(stored.names or ())
         if self._colours:  # RGB and RGBA: the colours vary fastest.
             shape, axes, stored = (self._colours, *shape), "C" + axes, stored[0]
@@ -50,7 +50,7 @@ class NiftiStack(FlatStack):
         slope, intercept = self._header.get_slope_inter()
         plain = self._colours or slope is None or (slope, intercept) == (1, 0)
         self._scaling = None if plain else (slope, intercept)
-        super().__init__(source, asked, Arrangement(shape, axes, True), stored, offset, gzipped)
+        super().__init__(source, options, Arrangement(shape, axes, True), stored, offset, gzipped)
         if self._scaling and stored.kind != "f":
             self.storable = Storable.of(stored).scaled(*self._scaling, self._type_in_units())
 
@@ -158,10 +158,10 @@ def _qform(header: Any) -> Array:
     return np.asarray(mended.get_qform())
 
 
-def _axes(shape: tuple[int, ...], asked: Asked) -> str:
-    if settled := settled_axes(shape, asked.axes):
+def _axes(shape: tuple[int, ...], options: ReadOptions) -> str:
+    if settled := settled_axes(shape, options.axes):
         own = "YX".ljust(len(without_ones(shape)), "Z")
-        return require_same_slices(settled, with_ones(shape, own), asked)
+        return require_same_slices(settled, with_ones(shape, own), options)
     if math.prod(shape[3:]) == 1:
         return with_ones(shape, "YXZ")
     dims = len(without_ones(shape))

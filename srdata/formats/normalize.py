@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from srdata.base.messages import count
-from srdata.formats.options import Measuring
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import CHANNELS, Raster, Unreadable, upright
 from srdata.pixels.alignment import grey_of
 from srdata.pixels.levels import Array, Units, exactly, store_levels, to_depth, white_of
@@ -40,7 +40,7 @@ class Values:
     holes: Array | None = None
 
     @classmethod
-    def of(cls, raster: Raster, measuring: Measuring) -> "Values":
+    def of(cls, raster: Raster, measuring: ReadOptions) -> "Values":
         samples = upright(raster.samples, raster.orientation)
         held = samples.shape[2] if measuring.keeps_bands else CHANNELS[raster.model]
         whole = cls(samples, chosen_bands(samples.shape[2] if measuring.bands else held, measuring))
@@ -100,7 +100,7 @@ class Values:
         return planes, outside
 
 
-def chosen_bands(held: int, measuring: Measuring) -> list[int]:
+def chosen_bands(held: int, measuring: ReadOptions) -> list[int]:
     """Return the places of the bands to use, of the ``held`` that there are."""
     if measuring.bands and max(measuring.bands) > held:
         raise Unreadable(
@@ -197,7 +197,7 @@ class Scaling(NamedTuple):
 
 
 def choose_scaling(
-    raster: Raster, values: Values, deep: bool, white_level: float | None, measuring: Measuring
+    raster: Raster, values: Values, deep: bool, white_level: float | None, measuring: ReadOptions
 ) -> Scaling:
     if measuring.units:
         return Scaling(measuring.units, stray_notes(values, measuring.units))
@@ -368,7 +368,7 @@ def shown(pixels: Array) -> Array:
 
 
 def to_picture(
-    raster: Raster, deep: bool, white_level: float | None, measuring: Measuring, exact: bool
+    raster: Raster, deep: bool, white_level: float | None, measuring: ReadOptions, exact: bool
 ) -> Picture:
     """Scale ``raster`` to 8 bits or, if it is ``deep`` or has a range, to 16 or ``exact`` floats.
 

@@ -10,9 +10,9 @@ import numpy as np
 from srdata.formats.arrangement import Arrangement, Fill
 from srdata.formats.axes import array_axes
 from srdata.formats.flat import FlatStack, require_real_numbers, unpacked
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Raster
 from srdata.formats.source import Source
-from srdata.formats.stack import Asked
 from srdata.formats.volume import damaged
 from srdata.formats.writing import write_array
 
@@ -22,7 +22,7 @@ _HEADER_BYTES = 1 << 14  # NumPy itself refuses a header of over 10,000.
 class NpyStack(FlatStack):
     suffix = ".npy"
 
-    def __init__(self, source: Source, asked: Asked) -> None:
+    def __init__(self, source: Source, options: ReadOptions) -> None:
         with unpacked(source) as file:
             head, gzipped = io.BytesIO(file.read(_HEADER_BYTES)), isinstance(file, gzip.GzipFile)
         npy = np.lib.format
@@ -33,8 +33,8 @@ class NpyStack(FlatStack):
         except ValueError as error:
             raise damaged("it has no whole .npy header") from error
         require_real_numbers(stored)
-        arrangement = Arrangement(shape, array_axes(shape, asked), fortran)
-        super().__init__(source, asked, arrangement, stored, head.tell(), gzipped)
+        arrangement = Arrangement(shape, array_axes(shape, options), fortran)
+        super().__init__(source, options, arrangement, stored, head.tell(), gzipped)
 
     def raster(self, index: int) -> Raster:
         samples, axes = self._samples(index), self._volume.arrangement.axes

@@ -10,10 +10,11 @@ from srdata.formats.arrangement import Arrangement
 from srdata.formats.flat import unpacked
 from srdata.formats.nifti import HEADER_BYTES, NiftiStack, version_of
 from srdata.formats.npy import NpyStack
+from srdata.formats.options import ReadOptions
 from srdata.formats.plain_tiff import write_page
 from srdata.formats.raster import Raster, Unreadable
 from srdata.formats.source import UNREAD_SUFFIXES, Source
-from srdata.formats.stack import Asked, Stack
+from srdata.formats.stack import Stack
 from srdata.formats.tiff import TiffStack
 from srdata.formats.tiff_writing import TIFF_SUFFIXES, Tag
 from srdata.formats.writing import write_array
@@ -44,15 +45,15 @@ def kind_of(source: Source) -> Literal["tiff", "npy", "nifti"] | None:
     return None
 
 
-def open_stack(source: Source, asked: Asked) -> Stack:
-    """Read the headers of ``source``, and refuse what cannot be read as ``asked``."""
+def open_stack(source: Source, options: ReadOptions) -> Stack:
+    """Read the headers of ``source``, and refuse what cannot be read as the ``options`` say."""
     kind = kind_of(source)
     if kind == "tiff":
-        return TiffStack(source, asked)
+        return TiffStack(source, options)
     if kind == "npy":
-        return NpyStack(source, asked)
+        return NpyStack(source, options)
     if kind == "nifti":
-        return NiftiStack(source, asked)
+        return NiftiStack(source, options)
     raise Unreadable("is not a TIFF, .npy or NIfTI file. Convert it to one of these.")
 
 

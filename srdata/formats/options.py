@@ -1,97 +1,135 @@
-"""The options that read images as measurements: range, bands, holes and frames."""
+"""``ReadOptions``: all that a user can say about how image files are read."""
 
 import math
 import numbers
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
-from srdata.base.validation import MAX_BANDS, as_list, one_of, whole_number
+from srdata.base.validation import (
+    MAX_BANDS,
+    as_list,
+    one_of,
+    real_number,
+    whole_number,
+)
 from srdata.errors import OptionError
-from srdata.formats.axes import parse_axes
 from srdata.pixels.levels import Limits, Units
 
 COLORS = ("y", "rgb", "bands")
-
+#: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
+MAX_PIXELS = 250_000_000
+_VALUES_A_PIXEL = 8
+_SYNONYMS = str.maketrans("HWSN", "YXCZ")
 #: "auto", "LOW:HIGH", a (low, high) pair, or a list with one of the last two for each band.
 RangeLike: TypeAlias = str | Sequence[float] | Sequence[str | Sequence[float]]
 
 
-class MeasuringOptions(TypedDict, total=False):
-    """The flags that every command which reads scientific images takes."""
+class ReadKeywords(TypedDict, total=False):
+    """The keywords with which ``prepare``, ``audit``, ``evaluate`` and ``upscale`` read images."""
 
+    white_level: float | None
     range: RangeLike | None
     bands: int | str | Sequence[int] | None
     nodata: float | None
     all_frames: bool
     axes: str | None
+    max_pixels: int
+
+
+#: The options that decide pixels. Files and checkpoints record them in their recipe.
+RECORDED = tuple(name for name in ReadKeywords.__annotations__ if name != "max_pixels")
+#: The recorded options that treat an image as measurements, and not as a picture.
+MEASURING = tuple(name for name in RECORDED if name != "white_level")
 
 
 @dataclass(frozen=True)
-class Measuring:
-    """``bands`` count from 1. If ``auto``, the range is still to be found from the images.
+class ReadOptions:
+    """The ``ReadKeywords`` once they are checked, and what follows from them."""
 
-    If ``recalled``, the ``axes`` are a checkpoint's, and were given for other files.
-    """
-
+    white_level: float | None = None
     range: tuple[Limits, ...] | None = None
-    auto: bool = False
-    keeps_bands: bool = False
     bands: tuple[int, ...] | None = None
     nodata: float | None = None
     all_frames: bool = False
     axes: str | None = None
-    recalled: bool = False
+    max_pixels: int = field(default=MAX_PIXELS, compare=False)
+    #: ``--color bands``: every band is a channel, and none is taken for a colour or for alpha.
+    keeps_bands: bool = False
+    #: ``--range auto`` was given, and the range has yet to be found from the images.
+    auto: bool = field(default=False, compare=False)
+    #: ``axes`` comes from a checkpoint, so it was given for other files than these.
+    inherited_axes: bool = field(default=False, compare=False)
 
     @classmethod
-    def of(cls, options: MeasuringOptions, color: str | None = None) -> "Measuring":
-        """Check ``options``. Without a ``color``, several ranges or ``bands`` keep the bands."""
-        given, axes = options.get("range"), options.get("axes")
-        auto = [word.lower() for word in as_list(given) if isinstance(word, str)] == ["auto"]
-        limits, bands = None if auto else as_range(given), as_bands(options.get("bands"))
-        per_band = limits is not None and len(limits) > 1
+    def parse(cls, keywords: Mapping[str, Any], color: str | None = None) -> "ReadOptions":
+        """Check the ``ReadKeywords`` among ``keywords``.
+
+        Without a ``color``, giving ``bands`` or a range for each band means "bands".
+        """
+        given = {name: keywords[name] for name in _CHECKS if keywords.get(name) is not None}
+        words = [word.lower() for word in as_list(given.get("range")) if isinstance(word, str)]
+        auto = words == ["auto"]
+        if auto:
+            del given["range"]
+        checked = {name: _CHECKS[name](value) for name, value in given.items()}
+        limits, bands = checked.get("range"), checked.get("bands")
         _require_agreement(limits, bands, color)
-        return cls(
-            range=limits,
-            auto=auto,
-            keeps_bands=color == "bands" or (color is None and (per_band or bands is not None)),
-            bands=bands,
-            nodata=as_nodata(options.get("nodata")),
-            all_frames=bool(options.get("all_frames")),
-            axes=None if axes is None else parse_axes(axes),
-        )
+        if "white_level" in checked and (auto or limits):
+            raise OptionError(
+                "--white-level and --range both say what is white. Give only --range."
+            )
+        names_bands = bands is not None or len(limits or ()) > 1
+        keeps_bands = color == "bands" or (color is None and names_bands)
+        return cls(**checked, keeps_bands=keeps_bands, auto=auto)
 
     def __bool__(self) -> bool:
-        return self != NOT_MEASURING
+        return self.measuring
+
+    def recorded(self) -> dict[str, Any]:
+        """Return the options that decide pixels, as keywords."""
+        return {name: getattr(self, name) for name in RECORDED}
+
+    @property
+    def measuring(self) -> bool:
+        """Whether any option for scientific images is in use."""
+        return self.auto or self.keeps_bands or any(is_set(getattr(self, n)) for n in MEASURING)
 
     @property
     def ranged(self) -> bool:
         return self.auto or self.range is not None
 
     @property
+    def picks_bands(self) -> bool:
+        """Whether bands are taken by number, whatever the file says that they are."""
+        return self.keeps_bands or self.bands is not None
+
+    @property
     def units(self) -> Units | None:
+        """What black and white stand for, if the user said."""
+        if self.white_level:
+            return Units.up_to(self.white_level)
         return None if self.range is None else Units(self.range)
 
+    @property
+    def max_values(self) -> int:
+        """The most values of a stack that may be unpacked into memory at once."""
+        return _VALUES_A_PIXEL * self.max_pixels
 
-NOT_MEASURING = Measuring()
+
+def is_set(option: object) -> bool:
+    return option is not None and option is not False  # A --nodata of 0 is set.
 
 
-def only_measuring(options: MeasuringOptions, function: str) -> MeasuringOptions:
-    """Return a function's ``**options``, or refuse a misspelt one as Python would."""
-    if unknown := sorted(set(options) - set(MeasuringOptions.__annotations__)):
+def require_keywords(given: Mapping[str, Any], known: type, function: str) -> None:
+    """Refuse a misspelt item of a function's ``**options``, as Python would refuse a keyword."""
+    if unknown := sorted(set(given) - set(known.__annotations__)):
         raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
-    return options
 
 
-def require_one_scaling(white_level: float | None, ranged: bool) -> None:
-    if white_level is not None and ranged:
-        raise OptionError("--white-level and --range both say what is white. Give only --range.")
-
-
-def as_range(given: Any) -> tuple[Limits, ...] | None:
-    if given is None:
-        return None
+def _as_range(given: Any) -> tuple[Limits, ...]:
     items = as_list(given)
     if items and all(isinstance(item, numbers.Real) for item in items):
         items = [items]
@@ -122,9 +160,7 @@ def _limits(part: Any, given: Any) -> Limits:
     return low, high
 
 
-def as_bands(given: Any) -> tuple[int, ...] | None:
-    if given is None:
-        return None
+def _as_bands(given: Any) -> tuple[int, ...]:
     if isinstance(given, str) and re.fullmatch(r"\s*\d+(\s*,\s*\d+)*\s*", given):
         given = [int(number) for number in given.split(",")]
     name = "Each of --bands, which count from 1,"
@@ -134,11 +170,36 @@ def as_bands(given: Any) -> tuple[int, ...] | None:
     return bands
 
 
-def as_nodata(given: Any) -> float | None:
+def _as_nodata(given: Any) -> float | None:
     """NaN and infinities are holes anyway."""
-    if given is not None and (isinstance(given, bool) or not isinstance(given, numbers.Real)):
+    if isinstance(given, bool) or not isinstance(given, numbers.Real):
         raise OptionError(f"--nodata must be a number, such as -9999, not {given!r}.")
-    return float(given) if given is not None and math.isfinite(given) else None
+    return float(given) if math.isfinite(given) else None
+
+
+def _as_axes(text: object) -> str:
+    """Return ``--axes`` in the letters Y, X, C, Z and T."""
+    axes = text.upper().translate(_SYNONYMS) if isinstance(text, str) else ""
+    if not re.fullmatch("[YXCZT]+", axes) or not (
+        axes.count("Y") == axes.count("X") == 1 >= axes.count("C")
+    ):
+        raise OptionError(
+            "--axes must have a letter for each axis: Y and X once, C at most once for bands, "
+            f"and Z or T for frames, as in YXC or ZCYX, not {text!r}."
+        )
+    return axes
+
+
+#: Each takes an option that is set, from a user or from a file, and returns it as a plain value.
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "white_level": partial(real_number, "--white-level", low=1e-9),
+    "range": _as_range,
+    "bands": _as_bands,
+    "nodata": _as_nodata,
+    "all_frames": bool,
+    "axes": _as_axes,
+    "max_pixels": partial(whole_number, "--max-pixels", low=1),
+}
 
 
 def _require_agreement(

@@ -12,27 +12,22 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from srdata.base.messages import format_bytes
-from srdata.base.validation import as_white_level, whole_number
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.formats.damage import signs_of_damage
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.normalize import Picture, chosen_bands, no_set_white, to_picture
 from srdata.formats.opening import kind_of, open_stack
-from srdata.formats.options import NOT_MEASURING, Measuring, require_one_scaling
+from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import open_image, open_pillow
 from srdata.formats.raster import METADATA_BYTES, Opened, Raster, Unreadable, upright_size
 from srdata.formats.ration import BYTES_A_PIXEL, OverRation, ration, rationed
 from srdata.formats.source import Source, split_name
-from srdata.formats.stack import Asked, Stack
+from srdata.formats.stack import Stack
 from srdata.pixels.levels import to_depth
 
 T = TypeVar("T")
 
 _FILES_REMEMBERED = 4  # The HR and LR stacks being read, and those just before them.
-#: Above the 200-megapixel sensors of phones and the 150 of medium-format cameras.
-MAX_PIXELS = 250_000_000
-#: With the limit on pixels, this bounds how many values of a stack are unpacked at once.
-VALUES_A_PIXEL = 8
 
 
 class Remembered:
@@ -110,22 +105,16 @@ class Header:
 
 @dataclass(frozen=True)
 class Decoder:
-    """How sources are read. ``white_level`` is the value of white in 16-bit and float data.
+    """How sources are read.
 
     If ``exact``, deep data is neither rounded nor clipped.
     """
 
-    white_level: float | None = None
-    max_pixels: int = MAX_PIXELS
-    measuring: Measuring = NOT_MEASURING
+    options: ReadOptions = field(default_factory=ReadOptions)
     exact: bool = False
     _remembered: Remembered = field(
         default_factory=Remembered, init=False, repr=False, compare=False
     )
-
-    def __post_init__(self) -> None:
-        whole_number("--max-pixels", self.max_pixels, 1)
-        require_one_scaling(as_white_level(self.white_level), self.measuring.ranged)
 
     def frames(self, source: Source) -> list[Source]:
         """Return a source for each frame of a stack under ``all_frames``, or else the one given.
@@ -133,25 +122,19 @@ class Decoder:
         A file that cannot be read is returned too, and fails when its header is asked for.
         """
         with suppress(BadSource):
-            if self.measuring.all_frames and (stack := self.stack(source)):
+            if self.options.all_frames and (stack := self.stack(source)):
                 return frames_of(source, len(stack.frames))
         return [source]
 
-    @property
-    def asked(self) -> Asked:
-        wanted, most = self.measuring, VALUES_A_PIXEL * self.max_pixels
-        bands = wanted.keeps_bands or wanted.bands is not None
-        return Asked(wanted.axes, wanted.all_frames, bands, most, wanted.recalled)
-
     def stack(self, source: Source) -> Stack | None:
         """Open an array or a volume, or a TIFF if the options concern its bands or its pages."""
-        wanted = self.measuring
+        wanted = self.options
         bands = wanted.keeps_bands or wanted.bands is not None
         if not (bands or wanted.all_frames or wanted.axes or source.is_array()):
             return None
 
         def opened() -> Stack | None:
-            return open_stack(source, self.asked) if kind_of(source) else None
+            return open_stack(source, self.options) if kind_of(source) else None
 
         with blame(source), strict_and_quiet:
             return self._remembered.get(source, "stack", opened)
@@ -159,10 +142,10 @@ class Decoder:
     def header(self, source: Source) -> Header:
         with blame(source), self._opened(source) as (opened, _):
             bands = 0
-            if self.measuring.keeps_bands:
+            if self.options.keeps_bands:
                 held = opened.bands or opened.read().samples.shape[2]
-                bands = len(chosen_bands(held, self.measuring))
-            return Header(opened.width, opened.height, opened.deep or self.measuring.ranged, bands)
+                bands = len(chosen_bands(held, self.options))
+            return Header(opened.width, opened.height, opened.deep or self.options.ranged, bands)
 
     def hashed(self, source: Source) -> tuple[str, bytes | None]:
         """Return the whole file's SHA-256, and its contents if they are worth holding."""
@@ -193,7 +176,7 @@ class Decoder:
                     file.seek(0)
                     contents = file.read(_in_proportion(opened.width * opened.height))
             del opened  # Frees the decoder's own copy of the pixels.
-            picture = to_picture(raster, deep, self.white_level, self.measuring, self.exact)
+            picture = to_picture(raster, deep, self.options.white_level, self.options, self.exact)
             if picture.pixels.dtype.kind == "u" and picture.pixels.shape[2:] in ((), (3,)):
                 picture.notes.extend(signs_of_damage(contents, picture.pixels))
             return picture
@@ -208,7 +191,7 @@ class Decoder:
         grey, deep = right.ndim == 2, right.itemsize == 2
         right = np.atleast_3d(to_depth(right, np.iinfo(right.dtype).max, np.uint8))
         right = np.broadcast_to(right, (*right.shape[:2], 3))
-        if deep and (grey or self.white_level):
+        if deep and (grey or self.options.white_level):
             note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
             return Picture(right, notes=[*picture.notes, note])
         with blame(source), self._opened(source, contents) as (_, file):
@@ -248,31 +231,31 @@ class Decoder:
             return
         size = source.size() if contents is None else len(contents)
         # No image within the limit is this large, and a small zip can claim any size.
-        if size > ration(self.max_pixels):
+        if size > ration(self.options.max_pixels):
             raise Unreadable(
                 f"at {format_bytes(size)} it is too large for an image within the limit "
-                f"of {self.max_pixels:,} pixels. Raise --max-pixels if you trust it."
+                f"of {self.options.max_pixels:,} pixels. Raise --max-pixels if you trust it."
             )
         file = source.open() if contents is None else io.BytesIO(contents)
         with file, strict_and_quiet:
             if contents is not None or size <= _in_proportion(0):
                 yield self._checked(open_image(file)), file
                 return
-            with rationed(file, size, self.max_pixels) as (view, allow):
+            with rationed(file, size, self.options.max_pixels) as (view, allow):
                 opened = self._checked(open_image(view))
                 allow(opened.width * opened.height)
                 yield opened, view
 
     def require_modest(self, opened: Opened) -> None:
-        if opened.width * opened.height > self.max_pixels:
+        if opened.width * opened.height > self.options.max_pixels:
             raise Unreadable(
-                f"{opened.width}x{opened.height} is over the limit of {self.max_pixels:,} pixels. "
-                "Raise --max-pixels if you trust it."
+                f"{opened.width}x{opened.height} is over the limit of "
+                f"{self.options.max_pixels:,} pixels. Raise --max-pixels if you trust it."
             )
 
     def _checked(self, opened: Opened) -> Opened:
         self.require_modest(opened)
-        if opened.unscaled and self.white_level is None and not self.measuring.ranged:
+        if opened.unscaled and self.options.white_level is None and not self.options.ranged:
             raise Unreadable(no_set_white(opened.unscaled))
         return opened
 

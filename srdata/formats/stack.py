@@ -15,17 +15,6 @@ from srdata.formats.writing import write_array
 from srdata.pixels.levels import Array
 
 
-@dataclass(frozen=True)
-class Asked:
-    """The options that decide how a stack is read."""
-
-    axes: str | None  #: As ``parse_axes`` returns them.
-    all_frames: bool
-    keeps_bands: bool
-    max_values: int  #: The most that may be unpacked into memory at once.
-    recalled: bool = False  #: The ``axes`` were given for other files, perhaps of another kind.
-
-
 @dataclass(frozen=True, slots=True)
 class Frame:
     """The shape and type of a frame's samples, before any EXIF turn."""

@@ -8,9 +8,10 @@ from typing import Any, BinaryIO
 from srdata.formats.arrangement import Arrangement, Fill
 from srdata.formats.descriptions import descriptions
 from srdata.formats.georeferencing import is_georeferenced
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Raster, Unreadable
 from srdata.formats.source import Source
-from srdata.formats.stack import Asked, Frame, Stack
+from srdata.formats.stack import Frame, Stack
 from srdata.formats.tiff_file import Tiff, nodata_of
 from srdata.formats.tiff_series import Series, find_series, series_axes
 from srdata.formats.tiff_tags import (
@@ -25,9 +26,9 @@ from srdata.pixels.levels import Array
 
 
 class TiffStack(Stack):
-    def __init__(self, source: Source, asked: Asked) -> None:
+    def __init__(self, source: Source, options: ReadOptions) -> None:
         self.suffix = ".tiff" if source.name.lower().endswith(".tiff") else ".tif"
-        self._tiff = Tiff(source, asked.max_values)
+        self._tiff = Tiff(source, options.max_values)
         with self._tiff.opened():
             self._series = find_series(self._tiff)
             first = self._series[0].first
@@ -35,12 +36,12 @@ class TiffStack(Stack):
             self.georeferenced = is_georeferenced(first)
             turns = [orientation_of_page(series.first) for series in self._series]
         loose = len(self._series) > 1 and all(s.names == "YX" for s in self._series)
-        if loose and self._series[0].kind == "pages" and asked.axes == "CYX":
+        if loose and self._series[0].kind == "pages" and options.axes == "CYX":
             raise Unreadable(
                 "its pages differ in size or type, so they cannot be the bands that --axes CYX "
                 "asks for. Pass --all-frames instead, or export the bands at one size."
             )
-        self._volumes = [_volume(series, asked) for series in self._series]
+        self._volumes = [_volume(series, options) for series in self._series]
         self._starts = [0, *accumulate(volume.arrangement.count for volume in self._volumes)]
         self.frames = [
             frame
@@ -148,6 +149,6 @@ class TiffStack(Stack):
         return Run(arrangement, volume.dtype, series.page_dims, lambda n: fill(indices[n]), options)
 
 
-def _volume(series: Series, asked: Asked) -> Volume:
-    arrangement = Arrangement(series.shape, series_axes(series, asked))
-    return Volume(arrangement, series.first.dtype, series.page_dims, asked.max_values)
+def _volume(series: Series, options: ReadOptions) -> Volume:
+    arrangement = Arrangement(series.shape, series_axes(series, options))
+    return Volume(arrangement, series.first.dtype, series.page_dims, options.max_values)

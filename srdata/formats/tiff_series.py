@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from srdata.formats.axes import ambiguous, require_same_slices, settled_axes, without_ones
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Unreadable
-from srdata.formats.stack import Asked
 from srdata.formats.tiff_file import Tiff
 from srdata.formats.volume import damaged
 
@@ -64,25 +64,25 @@ def find_series(tiff: Tiff) -> list[Series]:
     return all_series
 
 
-def series_axes(series: Series, asked: Asked) -> str:
-    """Return the axes as the file names them, or else as ``asked``."""
+def series_axes(series: Series, options: ReadOptions) -> str:
+    """Return the axes as the file names them, or else as the ``options`` say."""
     shape, names = series.shape, series.names
     believed = "".join(_LETTERS.get(name, "Z") for name in names)
     if not any(name in _UNNAMED and size > 1 for name, size in zip(names, shape, strict=True)):
         return believed
-    if "C" in believed and len(asked.axes or "") == len(without_ones(shape)) - 1:
+    if "C" in believed and len(options.axes or "") == len(without_ones(shape)) - 1:
         at = believed.index("C")  # The user need not name the samples of a pixel.
-        axes = settled_axes(shape[:at] + shape[at + 1 :], asked.axes) or ""
+        axes = settled_axes(shape[:at] + shape[at + 1 :], options.axes) or ""
         return axes[:at] + "C" + axes[at:]
-    if asked.axes:
-        axes = settled_axes(shape, asked.axes) or believed
+    if options.axes:
+        axes = settled_axes(shape, options.axes) or believed
         # Any array can be saved with its shape, so its pages need not be its slices.
-        return axes if series.kind == "shaped" else require_same_slices(axes, believed, asked)
+        return axes if series.kind == "shaped" else require_same_slices(axes, believed, options)
     if "C" in believed:
         return believed
     if series.kind == "shaped" and shape[-1] <= _NARROW and shape[-1] < min(shape[-3:-1]):
         raise ambiguous(shape)
-    if asked.keeps_bands and not asked.all_frames:
+    if options.picks_bands and not options.all_frames:
         if len(without_ones(shape)) > 3:
             raise ambiguous(shape)
         bands_last = " (YXC if the last axis is)" if series.kind == "shaped" else ""

@@ -13,6 +13,7 @@ from srdata.formats.autorange import range_of
 from srdata.formats.axes import ambiguous, settled_axes
 from srdata.formats.normalize import Picture, Values
 from srdata.formats.raster import Raster, Unreadable, model_of
+from srdata.formats.read import Decoder
 from srdata.inference.tiles import enlarge
 from srdata.inference.values import Method
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
@@ -42,7 +43,7 @@ def enlarge_array(given: Any, method: Method, white_level: float | None) -> Any:
         if _is_measured(values, method):
             _enlarge_measured(frames, _settled(method, frames), outs)
         else:
-            recorded = method.decoder.white_level if values.itemsize > 1 else None
+            recorded = method.decoder.options.white_level if values.itemsize > 1 else None
             white = _white(values, white_level or recorded)
             for frame, out in zip(frames, outs, strict=True):
                 _enlarge_image(frame, method.network, white, out)
@@ -52,7 +53,7 @@ def enlarge_array(given: Any, method: Method, white_level: float | None) -> Any:
 
 
 def _axes(shape: tuple[int, ...], tensor: bool, method: Method) -> str:
-    wanted = method.decoder.measuring
+    wanted = method.decoder.options
     if wanted.axes and (axes := settled_axes(shape, wanted.axes)):
         return axes
     if len(shape) in (2, 3, 4) and 0 not in shape:
@@ -73,11 +74,13 @@ def _is_measured(values: Array, method: Method) -> bool:
     kind = values.dtype.kind
     if kind not in "buif" or values.itemsize > 8:
         raise OptionError(f"upscale takes real numbers of up to 64 bits, not {values.dtype}.")
-    if method.plain or method.decoder.measuring:
+    if method.plain or method.decoder.options:
         return True
     if kind == "f":
         return not (np.isfinite(values.min()) and np.isfinite(values.max()))
-    return values.dtype not in (np.uint8, np.uint16) and method.decoder.white_level is not None
+    return (
+        values.dtype not in (np.uint8, np.uint16) and method.decoder.options.white_level is not None
+    )
 
 
 def _raster(frame: Array) -> Raster:
@@ -86,14 +89,16 @@ def _raster(frame: Array) -> Raster:
 
 def _settled(method: Method, frames: list[Array]) -> Method:
     """Find from all the ``frames`` an ``auto`` range, or whether floats run to 1 or to 255."""
-    decoder, wanted = method.decoder, method.decoder.measuring
+    decoder, wanted = method.decoder, method.decoder.options
     images = (Values.of(_raster(frame), wanted) for frame in frames)
     if method.seeks_range:
         limits = range_of(images, len(frames), method.range_per_band) or ((0, 1),)
-        decoder = replace(decoder, measuring=replace(wanted, range=limits, auto=False))
-    elif frames[0].dtype.kind == "f" and not (method.plain or wanted.range or decoder.white_level):
+        decoder = replace(decoder, options=replace(wanted, range=limits, auto=False))
+    elif frames[0].dtype.kind == "f" and not (
+        method.plain or wanted.range or decoder.options.white_level
+    ):
         peaks = [float(ends[1].max()) for image in images if (ends := image.extremes())]
-        decoder = replace(decoder, white_level=guess_white(max(peaks, default=0)))
+        decoder = Decoder(replace(wanted, white_level=guess_white(max(peaks, default=0))))
     return replace(method, decoder=decoder)
 
 

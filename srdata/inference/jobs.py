@@ -44,7 +44,7 @@ class Planner:
 
     def jobs(self, output_path: str, format: str | None, compare: bool, force: bool) -> list[Job]:
         """Bad sources are named too, so that they are protected and do not shift other names."""
-        found = find_sources(self.images, arrays=bool(self.method.decoder.measuring))
+        found = find_sources(self.images, arrays=self.method.decoder.options.measuring)
         destination = Destination.of(found.sources, self.images, output_path, format)
         as_numbers = destination.suffix in (".npy", ".nii", ".nii.gz")
         forms = [self._form(source, as_numbers) for source in found.sources]
@@ -75,7 +75,7 @@ class Planner:
         except BadSource as error:
             self.bad[source.name] = error.args[1]
             return None
-        return Form.of(scene, first, decoder.measuring.nodata)
+        return Form.of(scene, first, decoder.options.nodata)
 
     def _check(self, job: Job) -> bool:
         try:

@@ -11,7 +11,7 @@ from srdata.formats import plain_tiff as tiff
 from srdata.formats.georeferencing import GEO_TAGS, PLACING_TAGS, enlarged_geo_tags
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.opening import kind_of, open_stack, write_plain
-from srdata.formats.options import Measuring
+from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Raster, Unreadable, upright
 from srdata.formats.read import Decoder, blame, open_frame
 from srdata.formats.source import Source
@@ -80,7 +80,7 @@ def open_scene(
 
     With ``if_deep`` or a white level, nothing of more than 8 bits is taken for a photograph.
     """
-    wanted = decoder.measuring
+    wanted = decoder.options
     with blame(source):
         kind = kind_of(source)
         tags = _tags_of(source) if kind == "tiff" else {}
@@ -97,7 +97,7 @@ def open_scene(
                     raise
                 lacking = error
         # An open range lets through the types that have no set white.
-        raster = Decoder(None, decoder.max_pixels, Measuring(auto=True)).raster(source)
+        raster = Decoder(ReadOptions(max_pixels=wanted.max_pixels, auto=True)).raster(source)
         if lacking and (raster.bands > raster.samples.shape[2] or (raster.animated and by_pages)):
             raise lacking
         turned = tags.get(tiff.ORIENTATION, [1]) != [1]
@@ -110,9 +110,9 @@ def open_scene(
 
 
 def _from_stack(source: Source, decoder: Decoder, tags: dict[int, Any]) -> Scene:
-    wanted = decoder.measuring
+    wanted = decoder.options
     with strict_and_quiet:
-        stack = open_stack(source, decoder.asked)
+        stack = open_stack(source, wanted)
     count = len(stack.frames) if wanted.all_frames else 1
     for index in range(count):
         decoder.require_modest(open_frame(stack, index if wanted.all_frames else None))
@@ -128,7 +128,7 @@ def _tags_of(source: Source) -> dict[int, Any]:
 def _holds_measurements(
     source: Source, tags: dict[int, Any], decoder: Decoder, if_deep: bool
 ) -> bool:
-    wanted = decoder.measuring
+    wanted = decoder.options
     if wanted.ranged or wanted.keeps_bands or wanted.bands or wanted.nodata is not None:
         return True
     if any(code in tags for code in (*PLACING_TAGS, NODATA_TAG)) or _has_further_bands(tags):
@@ -138,7 +138,7 @@ def _holds_measurements(
     with source.open() as file:
         if _PFM.match(file.read(3)) or is_placed_jpeg_2000(source):
             return True
-    return (if_deep or decoder.white_level is not None) and decoder.header(source).deep
+    return (if_deep or decoder.options.white_level is not None) and decoder.header(source).deep
 
 
 def _has_further_bands(tags: dict[int, Any]) -> bool:

@@ -1,9 +1,9 @@
 """``upscale``: from its arguments to enlarged images."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 import torch
@@ -12,8 +12,12 @@ from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, whole_number
 from srdata.errors import OptionError
-from srdata.formats.options import Measuring, MeasuringOptions, RangeLike
-from srdata.formats.read import MAX_PIXELS, Decoder
+from srdata.formats.options import (
+    ReadKeywords,
+    ReadOptions,
+    require_keywords,
+)
+from srdata.formats.read import Decoder
 from srdata.inference.arrays import enlarge_array
 from srdata.inference.files import Work
 from srdata.inference.jobs import Planner
@@ -23,7 +27,10 @@ from srdata.models.spec import ModelChoice
 from srdata.pixels.arrays import is_tensor
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.pixels.levels import Array, Limits
-from srdata.recipes.rereading import decoder_like
+from srdata.recipes.recipe import reading_like
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _MAX_SCALE = 100
 _BICUBIC = "bicubic"
@@ -69,14 +76,8 @@ def upscale(  # type: ignore[misc]
     self_ensemble: bool = False,
     half: bool = False,
     device: str = "auto",
-    white_level: float | None = None,
-    range: RangeLike | None = None,
-    bands: int | str | Sequence[int] | None = None,
-    nodata: float | None = None,
-    all_frames: bool = False,
-    axes: str | None = None,
-    max_pixels: int = MAX_PIXELS,
     progress: Progress | None = None,
+    **options: "Unpack[ReadKeywords]",
 ) -> Upscaled | Array | torch.Tensor:
     """Enlarge an image, a folder of images, an array or a tensor with a network.
 
@@ -106,14 +107,9 @@ def upscale(  # type: ignore[misc]
         self_ensemble: Average the results for the eight flips and quarter turns.
         half: Compute in 16 bits, which is meant for a GPU.
         device: Where a network that srdata loads runs. By default a GPU, if there is one.
-        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
-        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
-        bands: Use these bands, counting from 1.
-        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
-        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
-        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
-        max_pixels: Refuse an image with more pixels than this.
         progress: For files, called as ``progress(done, total)``, in images or frames.
+        **options: How images are read, with the keywords of ``prepare`` from ``white_level`` on,
+            such as ``range``, ``bands`` and ``nodata``.
 
     Returns:
         For files, the paths that were written. For an array or a tensor, the enlarged one, with the
@@ -127,26 +123,24 @@ def upscale(  # type: ignore[misc]
     """
     _require_destination(images, output_path, format is not None or compare)
     running = Running(pad_to, self_ensemble=self_ensemble, half=half)
-    options = MeasuringOptions(
-        range=range, bands=bands, nodata=nodata, all_frames=all_frames, axes=axes
-    )
-    Decoder(white_level, max_pixels, Measuring.of(options))  # Checks these before weights are read.
+    require_keywords(options, ReadKeywords, "upscale")
+    stated_reading = ReadOptions.parse(options)
     network, choice = _choose_network(model, weights, device, arch, running, scale)
     recipe = choice.recipe if choice else None
     if recipe and is_tensor(images):  # A tensor's axes are torch's, whatever the files' were.
-        recipe = replace(recipe, axes=None)
+        recipe = replace(recipe, reading=replace(recipe.reading, axes=None))
     for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
-    decoder = decoder_like(recipe, white_level, max_pixels, options, "bands" if for_bands else None)
+    decoder = Decoder(reading_like(recipe, options, "bands" if for_bands else None))
     method = Method(with_tiles(network, tile, tile_overlap), decoder, choice is None, for_bands)
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
-        large: Array | torch.Tensor = enlarge_array(images, method, white_level)
+        large: Array | torch.Tensor = enlarge_array(images, method, stated_reading.white_level)
         return large
     planner = Planner(os.fspath(images), method)
     jobs = planner.jobs(os.fspath(output_path), format, compare, force)
     work = Work(os.fspath(images), method, skip_bad, planner.bad)
     done = work.do(jobs, progress)
     outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
-    note, used = choice.note if choice else None, work.method.decoder.measuring.range
+    note, used = choice.note if choice else None, work.method.decoder.options.range
     return Upscaled(network.scale, outputs, sides, note, work.skipped, used)
 
 

@@ -46,19 +46,19 @@ class Method:
     @property
     def range_per_band(self) -> bool:
         """Luma mixes the colours, so it needs one range for all."""
-        return self.decoder.measuring.keeps_bands or self.network.channels > 1
+        return self.decoder.options.keeps_bands or self.network.channels > 1
 
     @property
     def seeks_range(self) -> bool:
-        return self.decoder.measuring.auto and not self.plain
+        return self.decoder.options.auto and not self.plain
 
     def plan(self, raster: Raster) -> tuple[list[Group], list[str]]:
         """Return how each band is enlarged, and any notes. Refuse what would be misread."""
-        values = Values.of(raster, self.decoder.measuring)
+        values = Values.of(raster, self.decoder.options)
         units, notes = self._units(raster, values)
         others = [band for band in range(raster.samples.shape[2]) if band not in values.chosen]
         if others:  # An unmarked hole would be smeared in these too.
-            rest = replace(self.decoder.measuring, range=None, bands=tuple(b + 1 for b in others))
+            rest = replace(self.decoder.options, range=None, bands=tuple(b + 1 for b in others))
             stray_notes(Values.of(raster, rest), None)
         unseen = [band + 1 for band in others if band != self._alpha(raster)]
         if unseen and not self.plain:
@@ -89,7 +89,7 @@ class Method:
                 samples, storable.dtype, shape=(height * scale, width * scale, bands)
             )
         source, target = np.moveaxis(samples, 2, 0), np.moveaxis(out, 2, 0)
-        marks = marks_in(samples.dtype, raster.nodata, self.decoder.measuring.nodata)
+        marks = marks_in(samples.dtype, raster.nodata, self.decoder.options.nodata)
         alpha, side = self._alpha(raster), self.network.running.tile or max(height, width)
         for tile in tiles(height, width, side, margin_of(self.network, False)):
             window, inner = source[tile.window], tile.inner(1)
@@ -112,7 +112,7 @@ class Method:
         return out
 
     def _units(self, raster: Raster, values: Values) -> tuple[Units | None, list[str]]:
-        white_level, measuring = self.decoder.white_level, self.decoder.measuring
+        white_level, measuring = self.decoder.options.white_level, self.decoder.options
         if self.plain and white_level is None and measuring.range is None:
             return None, stray_notes(values, None)
         dtype = raster.samples.dtype
@@ -122,7 +122,7 @@ class Method:
 
     def _groups(self, chosen: list[int], units: Units | None) -> list[Group]:
         channels = self.network.channels
-        luma = channels == 1 and len(chosen) == 3 and not self.decoder.measuring.keeps_bands
+        luma = channels == 1 and len(chosen) == 3 and not self.decoder.options.keeps_bands
         if self.plain or (channels == 1 and not luma):
             return [
                 Group([band], units and _of_band(units, at), not self.plain)
@@ -139,7 +139,7 @@ class Method:
 
     def _alpha(self, raster: Raster) -> int | None:
         """Return the place of the band that is transparency, if one is."""
-        measuring, place = self.decoder.measuring, CHANNELS[raster.model]
+        measuring, place = self.decoder.options, CHANNELS[raster.model]
         as_numbers = measuring.keeps_bands or measuring.bands is not None
         marked = raster.has_alpha is not False and place < raster.samples.shape[2]
         return place if marked and not as_numbers else None

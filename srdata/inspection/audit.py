@@ -14,8 +14,12 @@ from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.base.validation import Paths, as_paths, whole_number
 from srdata.formats.autorange import with_range
 from srdata.formats.normalize import shown
-from srdata.formats.options import Measuring, MeasuringOptions, only_measuring
-from srdata.formats.read import MAX_PIXELS, BadSource, Decoder
+from srdata.formats.options import (
+    ReadKeywords,
+    ReadOptions,
+    require_keywords,
+)
+from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.inspection.artifacts import Flaws, find_flaws
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
@@ -73,12 +77,10 @@ def audit(
     *,
     against: Paths | None = None,
     min_size: int = 33,
-    white_level: float | None = None,
-    max_pixels: int = MAX_PIXELS,
     jobs: int | None = None,
     progress: Progress | None = None,
     color: str | None = None,
-    **options: Unpack[MeasuringOptions],
+    **options: Unpack[ReadKeywords],
 ) -> Audited:
     """Find bad, enlarged and blocky images, duplicates, and copies of test images.
 
@@ -89,19 +91,12 @@ def audit(
         images_dir: The training images, in any form that ``prepare`` takes.
         against: Test images, whose copies among the training images are leaks.
         min_size: Report images with a side shorter than this.
-        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
-        max_pixels: Refuse an image with more pixels than this.
         jobs: The number of threads. By default, one for each usable core.
         progress: Called as ``progress(done, total)``, in images. It starts again for each step:
             reading, finding leaks and finding duplicates.
         color: "bands" compares all the bands of scientific images, by their mean.
-
-    Keyword Args:
-        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
-        bands: Use these bands, counting from 1.
-        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
-        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
-        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
+        **options: How images are read, with the keywords of ``prepare`` from ``white_level`` on,
+            such as ``range``, ``bands`` and ``nodata``.
 
     Returns:
         A list of images for each kind of finding, and ``ok``.
@@ -116,9 +111,8 @@ def audit(
     """
     imagehash = import_extra("imagehash", "audit", "srdata audit")
     min_size, threads = whole_number("--min-size", min_size, 1), usable_cores(jobs)
-    decoder = Decoder(
-        white_level, max_pixels, Measuring.of(only_measuring(options, "audit"), color)
-    )
+    require_keywords(options, ReadKeywords, "audit")
+    decoder = Decoder(ReadOptions.parse(options, color))
     found = _every_frame(images_dir, decoder)
     sources, warnings = list(found.sources), found.warnings
     for root in as_paths(against, "--against") if against else ():
@@ -176,7 +170,7 @@ def audit(
 
 
 def _every_frame(paths: Paths, decoder: Decoder) -> Found:
-    found = find_sources(paths, arrays=bool(decoder.measuring))
+    found = find_sources(paths, arrays=decoder.options.measuring)
     return replace(found, sources=[each for file in found.sources for each in decoder.frames(file)])
 
 

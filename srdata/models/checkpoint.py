@@ -21,7 +21,7 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import count, few, lookalike_at, warn
 from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
-from srdata.formats.options import MeasuringOptions
+from srdata.formats.options import MEASURING
 from srdata.models.networks import ARCHITECTURES
 from srdata.recipes.recipe import Recipe
 
@@ -144,7 +144,7 @@ def _version_for(fields: dict[str, Any]) -> int:
     """A reader of version 1 would take scale 1 or wide layers for damage, and ignore a range."""
     recipe = fields.get("recipe")
     measured = isinstance(recipe, Mapping) and (
-        recipe.get("color") == "bands" or any(map(recipe.get, MeasuringOptions.__annotations__))
+        recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))
     )
     return 2 if 1 in fields["scales"] or measured or "width" in fields else 1
 

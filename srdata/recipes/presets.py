@@ -10,7 +10,7 @@ from srdata.base.validation import as_list, as_scale, one_of
 from srdata.degradations.degradation import ChainLike, Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
-from srdata.formats.options import Measuring, MeasuringOptions
+from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set, require_keywords
 from srdata.recipes.recipe import Recipe
 
 #: A value, a (low, high) pair or "LOW:HIGH".
@@ -21,7 +21,7 @@ AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
 AUG_ROTATIONS = (0, 90, 180, 270)
 
 
-class RecipeOptions(MeasuringOptions, total=False):
+class RecipeOptions(ReadKeywords, total=False):
     """The flags of ``srdata prepare`` that vary a preset. None leaves the preset's value."""
 
     patch_size: int | None
@@ -40,7 +40,6 @@ class RecipeOptions(MeasuringOptions, total=False):
     jpeg: SpanLike | None
     seed: int | None
     min_std: float | None
-    white_level: float | None
     compat: bool
 
 
@@ -75,9 +74,8 @@ def make_recipe(
     preset: str, scale: int | Sequence[int], options: RecipeOptions, *, paired: bool = False
 ) -> tuple[Recipe, list[str]]:
     """Return the recipe, and a warning for each option that it had to leave out."""
-    if unknown := sorted(set(options) - set(RecipeOptions.__annotations__)):
-        raise TypeError(f"prepare() got an unexpected keyword argument {unknown[0]!r}")
-    given: dict[str, Any] = {k: v for k, v in options.items() if v is not None and v is not False}
+    require_keywords(options, RecipeOptions, "prepare")
+    given: dict[str, Any] = {k: v for k, v in options.items() if is_set(v)}
     scales = tuple(sorted(set(map(as_scale, as_list(scale)))))
     base = _preset(preset, scales[0] if scales else 2)
     if len(scales) > 1 and (preset != "vdsr" or paired):
@@ -86,9 +84,9 @@ def make_recipe(
             "holds several scales in one file. Build a file for each scale."
         )
     whole_images, compat = bool(given.get("eval")), bool(given.get("compat"))
-    measuring = Measuring.of(options, given.get("color"))
+    reading = ReadOptions.parse(options, given.get("color"))
     if compat:
-        _check_compat(preset, given, paired, measuring)
+        _check_compat(preset, given, paired, reading)
     warnings = []
     if whole_images and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
         warnings.append(f"--eval keeps whole images as they are, so {_flags(unused)} did nothing.")
@@ -105,7 +103,7 @@ def make_recipe(
     recipe = Recipe(
         preset=preset,
         scales=scales,
-        color="bands" if measuring.keeps_bands else given.get("color", base.color),
+        color="bands" if reading.keeps_bands else given.get("color", base.color),
         upsampled=base.upsampled,
         patch_size=given.get("patch_size", base.patch_size),
         stride=given.get("stride", base.stride),
@@ -120,16 +118,11 @@ def make_recipe(
         jpeg=_ends("jpeg", given.get("jpeg")),
         seed=given.get("seed", 0),
         min_std=given.get("min_std", 0),
-        white_level=given.get("white_level"),
         paired=paired,
         compat=compat,
         chain=_chain(given, base, paired),
         random_crop=base.random_crop and not whole_images,
-        range=measuring.range,
-        bands=measuring.bands,
-        nodata=measuring.nodata,
-        all_frames=measuring.all_frames,
-        axes=measuring.axes,
+        reading=reading,
     )
     # A seed that decides nothing must not change the content_id.
     return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
@@ -164,12 +157,14 @@ def _chain(given: dict[str, Any], base: _Preset, paired: bool) -> Degradation | 
     return Degradation.load(chain)
 
 
-def _check_compat(preset: str, given: dict[str, Any], paired: bool, measuring: Measuring) -> None:
+def _check_compat(preset: str, given: dict[str, Any], paired: bool, reading: ReadOptions) -> None:
     if preset not in PRESETS[:3]:
         raise OptionError(f"--compat exists for srcnn, fsrcnn and espcn, not for {preset}.")
-    foreign = [name for name in _NOT_CLASSIC if given.get(name)] + ["lr_dir"] * paired
+    foreign = [name for name in _NOT_CLASSIC if given.get(name)]
+    if paired:
+        foreign.append("lr_dir")
     foreign += [k for k, v in (("color", "y"), ("dtype", "float32")) if given.get(k, v) != v]
-    foreign += [name for name in MeasuringOptions.__annotations__ if measuring and name in given]
+    foreign += [name for name in MEASURING if reading.measuring and name in given]
     if foreign:
         raise OptionError(
             f"--compat reproduces the classic scripts, which have no {_flags(foreign)}. "

@@ -1,15 +1,14 @@
 """The recipe: all that decides a dataset's pixels and geometry."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
 from srdata.base.validation import (
     MAX_BANDS,
     as_scale,
-    as_white_level,
     one_of,
     real_number,
     whole_number,
@@ -17,10 +16,14 @@ from srdata.base.validation import (
 from srdata.degradations.degradation import Degradation
 from srdata.degradations.spans import SPAN_LIMITS, Span
 from srdata.errors import OptionError
-from srdata.formats.axes import parse_axes
-from srdata.formats.options import COLORS, Measuring, as_bands, as_nodata, as_range
+from srdata.formats.options import (
+    COLORS,
+    RECORDED,
+    ReadOptions,
+    is_set,
+)
 from srdata.pixels.grid import Grid
-from srdata.pixels.levels import WHITE, Limits, Units
+from srdata.pixels.levels import WHITE, Units
 
 # Never add to these: every released content_id hashes exactly the fields that a file stores.
 _ALWAYS_STORED = (
@@ -71,12 +74,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "label_border": partial(whole_number, "--label-border", low=0),
     "seed": partial(whole_number, "--seed", low=0),
     "min_std": partial(real_number, "--min-std", low=0, high=255),
-    "white_level": as_white_level,
-    "range": as_range,
-    "bands": as_bands,
     "band_count": partial(whole_number, "The number of bands", low=1, high=MAX_BANDS),
-    "nodata": as_nodata,
-    "axes": lambda axes: None if axes is None else parse_axes(axes),
     "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
 }
@@ -103,21 +101,18 @@ class Recipe:
     jpeg: Span | None = None
     seed: int = 0
     min_std: float = 0.0
-    white_level: float | None = None
     paired: bool = False
     compat: bool = False
     chain: Degradation | None = None
     random_crop: bool = False
-    range: tuple[Limits, ...] | None = None
-    bands: tuple[int, ...] | None = None
     band_count: int = 1
-    nodata: float | None = None
-    all_frames: bool = False
-    axes: str | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
             object.__setattr__(self, name, check(getattr(self, name)))
+        reading = replace(self.reading, keeps_bands=self.color == "bands")
+        object.__setattr__(self, "reading", reading)
         if len(self.scales) > 1 and not self.upsampled:
             raise OptionError("Several scales share one patch shape only with --preset vdsr.")
         if self.grid.label < 1:
@@ -131,21 +126,21 @@ class Recipe:
         return {"y": 1, "rgb": 3, "bands": self.band_count}[self.color]
 
     @property
-    def measuring(self) -> Measuring:
-        """How the sources were read, beyond ``white_level``."""
-        return Measuring(
-            range=self.range,
-            keeps_bands=self.color == "bands",
-            bands=self.bands,
-            nodata=self.nodata,
-            all_frames=self.all_frames,
-            axes=self.axes,
-        )
+    def measuring(self) -> ReadOptions:
+        return replace(self.reading, white_level=None)
+
+    @property
+    def range(self) -> Any:
+        return self.reading.range
+
+    @property
+    def all_frames(self) -> bool:
+        return self.reading.all_frames
 
     @property
     def units(self) -> Units | None:
         """What the stored levels stand for, if the user said."""
-        return Units.up_to(self.white_level) if self.white_level else self.measuring.units
+        return self.reading.units
 
     @property
     def grid(self) -> Grid:
@@ -180,22 +175,54 @@ class Recipe:
         return 0 if self.live else self.channels, self.channels
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON that a file stores. A later field is left out while at its default."""
+        """Return the flat JSON that a file stores.
+
+        A field that the first release lacked is left out while it is at its default.
+        """
+        defaults = {each.name: each.default for each in fields(self)} | ReadOptions().recorded()
         stored = {
-            field.name: getattr(self, field.name)
-            for field in fields(self)
-            if field.name in _ALWAYS_STORED or getattr(self, field.name) != field.default
+            name: value
+            for name, value in self._flat().items()
+            if name in _ALWAYS_STORED or value != defaults[name]
         }
         return dict(json.loads(json.dumps(stored, default=Degradation.to_list)))
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
-        return cls(**values)
+        reading = ReadOptions.parse({name: values.get(name) for name in RECORDED})
+        return cls(**{k: v for k, v in values.items() if k not in RECORDED}, reading=reading)
+
+    def _flat(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "reading"}
+        return own | self.reading.recorded()
 
     def differences(self, other: "Recipe") -> str:
         """Describe each field that differs, this recipe's value first."""
-        mine, theirs = (json.loads(json.dumps(vars(r), default=repr)) for r in (self, other))
+        mine, theirs = (json.loads(json.dumps(r._flat(), default=repr)) for r in (self, other))
         if self.chain != other.chain and mine["chain"] == theirs["chain"]:
             theirs["chain"] = "one with other values"
         names = [name for name in mine if mine[name] != theirs[name]]
         return ", ".join(f"{name} {mine[name]} against {theirs[name]}" for name in names)
+
+
+def reading_like(
+    recipe: Recipe | None, keywords: Mapping[str, Any], color: str | None = None
+) -> ReadOptions:
+    """Return how to read new images for a network that was trained on ``recipe``.
+
+    The user's ``keywords`` win, and the recipe supplies the rest. A ``color`` of "bands" keeps the
+    bands even if the recipe did not.
+    """
+    given = {name: value for name, value in keywords.items() if is_set(value)}
+    color = "bands" if color == "bands" else None
+    if recipe is None:
+        return ReadOptions.parse(given, color)
+    inherited, stated = recipe.reading.recorded(), ReadOptions.parse(given)
+    if stated.white_level or stated.ranged:  # Each of the two replaces both.
+        del inherited["white_level"], inherited["range"]
+    other_bands = stated.bands not in (None, recipe.reading.bands)
+    other_ranges = len(stated.range or ()) not in (0, 1, recipe.channels)
+    if recipe.color == "bands" or not (color or other_bands or other_ranges):
+        color = recipe.color
+    reading = ReadOptions.parse(inherited | given, color)
+    return replace(reading, inherited_axes=stated.axes is None)

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, as_list, as_paths, as_scale
 from srdata.errors import OptionError
-from srdata.formats.options import Measuring, MeasuringOptions, RangeLike
-from srdata.formats.read import MAX_PIXELS
+from srdata.formats.options import (
+    ReadKeywords,
+    ReadOptions,
+    require_keywords,
+)
 from srdata.pixels.enlarger import Enlarger, Running
 from srdata.scoring.halves import Sets, as_sets
 from srdata.scoring.methods import Entrant, Model, Weights, choose_lineup, gather_given
@@ -21,6 +25,9 @@ from srdata.scoring.tables import Evaluation
 from srdata.sources.find import sample_images
 from srdata.sources.selection import Filter, Patterns
 from srdata.store.reader import ValueRange
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def evaluate(
@@ -46,17 +53,11 @@ def evaluate(
     tile_overlap: int | None = None,
     self_ensemble: bool = False,
     half: bool = False,
-    white_level: float | None = None,
-    range: RangeLike | None = None,
-    bands: int | str | Sequence[int] | None = None,
-    nodata: float | None = None,
-    all_frames: bool = False,
-    axes: str | None = None,
-    max_pixels: int = MAX_PIXELS,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
     _keep: Callable[[Output], None] | None = None,
+    **options: "Unpack[ReadKeywords]",
 ) -> Evaluation:
     """Score bicubic interpolation, and any other methods given, by PSNR and SSIM.
 
@@ -66,7 +67,9 @@ def evaluate(
 
     Data of more than 8 bits is scored unrounded, with an "RMSE" in its own units among each row's
     ``metrics``. It is read as a checkpoint's training data was, unless ``white_level``, ``range``,
-    ``bands``, ``nodata``, ``all_frames`` or ``axes`` say otherwise.
+    ``bands`` or the
+    other ``options`` say otherwise. A ``range`` sets only PSNR's peak: a network that records a
+    range sees the data in that one.
 
     Args:
         sets: A folder of images, a downloaded set's name, an eval file or a dataset, or a list of
@@ -96,17 +99,11 @@ def evaluate(
         tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
         self_ensemble: Average the results for the eight flips and quarter turns.
         half: Compute in 16 bits, which is meant for a GPU.
-        white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
-        range: The values of black and white, which set PSNR's peak. A network that records a range
-            sees the data in that range, whatever this one is.
-        bands: Use these bands, counting from 1.
-        nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
-        all_frames: Take each page of a TIFF, or slice of a volume, as an image.
-        axes: The order of an array's axes, such as "CYX" for bands or "ZYX" for slices.
-        max_pixels: Refuse an image with more pixels than this.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
         progress: Called as ``progress(done, total)``, in images, which count once at each scale.
+        **options: How images are read, with the keywords of ``prepare`` from ``white_level`` on,
+            such as ``range``, ``bands`` and ``nodata``.
 
     Returns:
         A sequence with a row for each set, scale and method. Its methods ``to_text``,
@@ -129,17 +126,16 @@ def evaluate(
         raise OptionError("--save-dir keeps a network's outputs. Give --weights or --model.")
 
     lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
-    options = MeasuringOptions(
-        range=range, bands=bands, nodata=nodata, all_frames=all_frames, axes=axes
-    )
+    require_keywords(options, ReadKeywords, "evaluate")
+    stated_reading = ReadOptions.parse(options)
     reading = Reading(
-        decoder_of_networks(lineup.recipes, white_level, max_pixels, options, color),
+        decoder_of_networks(lineup.recipes, options, color),
         keys,
         value_range,
         Filter.of(include, exclude),
         scale_stated=bool(stated),
         lr_dirs=lr_dirs,
-        stated=Measuring.of(options),
+        stated=stated_reading,
         color=color,
     )
     scales = stated or lineup.scales or ((3,) if sets is None else ())
@@ -147,7 +143,7 @@ def evaluate(
     if lineup.has_networks or not given:
         scorer.require_inputs()
     entrants = lineup.at(scorer.scales, scorer.band_counts)
-    if white_level is not None:
+    if stated_reading.white_level:
         entrants = {s: list(map(_without_white_level, each)) for s, each in entrants.items()}
     if save_dir is not None:
         inputs = [path for path in (*paths, *lr_dirs) if isinstance(path, str)]
@@ -156,7 +152,7 @@ def evaluate(
     how = f" Networks ran with {', '.join(running.in_words())}." if running else ""
     notes = (
         lineup.notes
-        + _about_borrowed_units(entrants, range is not None or white_level is not None)
+        + _about_borrowed_units(entrants, stated_reading.ranged or bool(stated_reading.white_level))
         + result.notes
     )
     return replace(result, protocol=result.protocol + how, notes=notes)

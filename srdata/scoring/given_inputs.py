@@ -47,7 +47,7 @@ class PairedSet:
             notes += [(job.source.name, note) for note in entry.notes if note != FAR_FROM_BLACK]
             stored = to_255(planes[0]), to_255(planes[1])
             case = Case(job.source.name, scale, entry.record["grey"], None, stored)
-            deep, measuring = job.header and job.header.deep, self.decoder.measuring
+            deep, measuring = job.header and job.header.deep, self.decoder.options
             if deep or measuring or "missing" in entry.record:
                 hr, lr = map(self.decoder.picture, job.files)
                 case = from_pictures(replace(case, source=job.source), lr, hr, measuring)
@@ -73,11 +73,11 @@ def _gather(path: str, lr_dir: str, scale: int, reading: Reading) -> Gathered:
 
 def _plan(path: str, lr_dir: str, scale: int, gathered: Gathered, decoder: Decoder) -> Plan:
     """LR images that are enlarged already are tried if small ones do not fit."""
-    color = "bands" if decoder.measuring.keeps_bands else "rgb"
+    color = "bands" if decoder.options.keeps_bands else "rgb"
     recipe, _ = make_recipe("edsr", scale, {"eval": True, "color": color}, paired=True)
 
     def planned(upsampled: bool) -> Plan:
-        builder = Builder(replace(recipe, upsampled=upsampled), decoder)
+        builder = Builder(replace(recipe, upsampled=upsampled, reading=decoder.options))
         return make_plan(gathered, builder, None, 1, may_deepen=False)
 
     plan = planned(upsampled=False)

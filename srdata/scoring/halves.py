@@ -98,7 +98,7 @@ class WholePlanes:
         self._reader, self._planes, self._recipe = reader, reader.planes, reader.recipe
         self._runs, self.scales = reader.runs() or [], reader.recipe.scales
         self.decoder = reading.decoder_beside(reader)
-        self._cases = StoredCases(reader, reading.decoder.measuring.keeps_bands)
+        self._cases = StoredCases(reader, reading.decoder.options.keeps_bands)
         self.band_counts = self._cases.band_counts
         self._offsets = reader.planes.source_offsets()
         chosen = {n for n, run in enumerate(self._runs) if run.pairs and run.sha256 in only}

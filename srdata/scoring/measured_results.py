@@ -24,11 +24,11 @@ def fitting_decoder(source: Source, decoder: Decoder, size: Size) -> Decoder:
 
     One with as many bands as were chosen holds those, in the order in which they were chosen.
     """
-    wanted, headers = decoder.measuring, {}
+    wanted, headers = decoder.options, {}
     for axes in dict.fromkeys([wanted.axes, None]) if wanted.axes or wanted.bands else ():
         every = replace(wanted, axes=axes, bands=None, keeps_bands=True, range=None, auto=True)
         with suppress(BadSource):
-            headers[axes] = Decoder(None, decoder.max_pixels, every).header(source)
+            headers[axes] = Decoder(replace(every, white_level=None)).header(source)
     if not headers:
         return decoder
     axes = min(
@@ -37,7 +37,7 @@ def fitting_decoder(source: Source, decoder: Decoder, size: Size) -> Decoder:
     measuring = replace(wanted, axes=axes)
     if headers[axes].bands == len(wanted.bands or ()):
         measuring = replace(measuring, bands=None, keeps_bands=True)
-    return decoder if measuring == wanted else replace(decoder, measuring=measuring)
+    return decoder if measuring == wanted else replace(decoder, options=measuring)
 
 
 def result_levels(source: Source, picture: Picture, case: Measured, truth: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from srdata.errors import SRDataError
 from srdata.formats.normalize import Picture
-from srdata.formats.options import Measuring
+from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
 from srdata.pixels import masks as holes
 from srdata.pixels.levels import Array, Units, to_255
@@ -20,7 +20,7 @@ from srdata.store.reader import Reader
 _EIGHT_BITS = Units.up_to(255)
 
 
-def from_picture(source: Source, scale: int, picture: Picture, measuring: Measuring) -> Case:
+def from_picture(source: Source, scale: int, picture: Picture, measuring: ReadOptions) -> Case:
     """``picture`` is from an exact decoder, so it is deep if it is not uint8."""
     pixels = picture.on_white()
     case = Case(source.name, scale, pixels.ndim == 2, pixels, source=source)
@@ -37,7 +37,7 @@ def from_picture(source: Source, scale: int, picture: Picture, measuring: Measur
     return _described(case, deep, picture.units, measuring)
 
 
-def from_pictures(case: Case, lr: Picture, hr: Picture, measuring: Measuring) -> Case:
+def from_pictures(case: Case, lr: Picture, hr: Picture, measuring: ReadOptions) -> Case:
     """Complete ``case``, which holds the two as a build stores them: clipped, and with no holes."""
     assert case.stored is not None
     small, size = ((plane.shape[1], plane.shape[2]) for plane in case.stored)
@@ -66,7 +66,7 @@ class StoredCases:
 
     def __init__(self, reader: Reader, as_bands: bool) -> None:
         self._reader, self._recipe = reader, reader.recipe
-        self._measuring = reader.recipe.measuring if reader.recipe else Measuring()
+        self._measuring = reader.recipe.measuring if reader.recipe else ReadOptions()
         many = len(reader) > 0 and reader.shapes(0)[1][0] not in (1, 3)
         self._as_bands = as_bands or many or self._measuring.keeps_bands
         self._deep: bool | None = None
@@ -129,7 +129,7 @@ def _reached(spoilt: Array, size: tuple[int, int]) -> Array:
     return spoilt if ratio == 1 else holes.resized(spoilt, ratio, size)
 
 
-def _described(case: Case, deep: bool, units: Units | None, measuring: Measuring) -> Case:
+def _described(case: Case, deep: bool, units: Units | None, measuring: ReadOptions) -> Case:
     """The levels of an ordinary photograph are no units."""
     units = units if deep or measuring else None
     case = replace(case, deep=deep, units=units, numbers=measuring.bands)

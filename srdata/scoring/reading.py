@@ -7,11 +7,10 @@ from typing import NamedTuple
 from srdata.base.messages import few, warn
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.autorange import with_range
-from srdata.formats.options import NOT_MEASURING, Measuring, MeasuringOptions
+from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
-from srdata.recipes.recipe import Recipe
-from srdata.recipes.rereading import decoder_like
+from srdata.recipes.recipe import Recipe, reading_like
 from srdata.scoring.frames import file_and_frame
 from srdata.sources.reporting import summarise_notes
 from srdata.sources.selection import Filter, matching
@@ -35,13 +34,13 @@ class Reading(NamedTuple):
     scale_stated: bool = True
     for_tables: bool = True
     lr_dirs: Sequence[str] = ()
-    stated: Measuring = NOT_MEASURING
+    stated: ReadOptions = ReadOptions()
     color: str | None = None
 
     @property
     def files(self) -> Filter:
         """``chosen``, in which the name of a frame stands for its file."""
-        if not self.decoder.measuring.all_frames:
+        if not self.decoder.options.all_frames:
             return self.chosen
         return replace(
             self.chosen, include=tuple(file_and_frame(p)[0] for p in self.chosen.include)
@@ -65,7 +64,7 @@ class Reading(NamedTuple):
 
     def decoder_for(self, sources: Sequence[Source]) -> Decoder:
         """Return the exact decoder of a set. ``--range auto`` finds what ``prepare`` would."""
-        per_band = self.decoder.measuring.keeps_bands or self.color == "rgb"
+        per_band = self.decoder.options.keeps_bands or self.color == "rgb"
         decoder, notes = with_range(self.decoder, sources, per_band)
         for message in summarise_notes(notes):
             warn(message)
@@ -73,38 +72,35 @@ class Reading(NamedTuple):
 
     def decoder_beside(self, reader: Reader) -> Decoder:
         """Return how results are read for a file, whose own options nothing can change now."""
-        recipe, ours = reader.recipe, self.decoder
-        built = recipe.measuring if recipe else NOT_MEASURING
+        recipe, ours = reader.recipe, self.decoder.options
+        built = recipe.reading if recipe else ReadOptions()
         flags = [
             f"--{name.replace('_', '-')}"
-            for name in MeasuringOptions.__annotations__
-            if _is_set(value := getattr(self.stated, name)) and value != getattr(built, name)
+            for name in MEASURING
+            if is_set(value := getattr(self.stated, name)) and value != getattr(built, name)
         ] + ["--range"] * (self.stated.auto and not built.ranged)
         if flags:
             raise OptionError(
                 f"{reader.path} was built with other options, so {few(flags)} cannot apply to it. "
                 "Give that to `srdata prepare`, or evaluate on the folder of images."
             )
-        if ours.measuring.bands and built.bands not in (None, ours.measuring.bands):
+        if ours.bands and built.bands not in (None, ours.bands):
             raise SRDataError(
                 f"{reader.path} holds bands {few(built.bands or (), 20)}, and the network was "
-                f"trained on {few(ours.measuring.bands, 20)}. Prepare it with the same --bands."
+                f"trained on {few(ours.bands, 20)}. Prepare it with the same --bands."
             )
-        units, as_bands = reader.units(), built.keeps_bands or ours.measuring.keeps_bands
+        units, as_bands = reader.units(), built.keeps_bands or ours.keeps_bands
         white = units.limits[0][1] if units and units.bounded else None
         white = None if built.ranged else white or ours.white_level
-        return Decoder(white, ours.max_pixels, replace(built, keeps_bands=as_bands), exact=True)
-
-
-def _is_set(option: object) -> bool:
-    return option is not None and option is not False  # A --nodata of 0 is set.
+        return Decoder(
+            replace(built, white_level=white, max_pixels=ours.max_pixels, keeps_bands=as_bands),
+            exact=True,
+        )
 
 
 def decoder_of_networks(
     recipes: Mapping[str, Recipe],
-    white_level: float | None,
-    max_pixels: int,
-    options: MeasuringOptions,
+    options: ReadKeywords,
     color: str | None,
 ) -> Decoder:
     """``recipes`` are those of the checkpoints. One table needs one reading of the images.
@@ -112,11 +108,11 @@ def decoder_of_networks(
     The first range sets the scale of every row. Each network still sees the data in its own.
     """
     if not recipes:
-        return decoder_like(None, white_level, max_pixels, options, color)
+        return Decoder(reading_like(None, options, color))
     shared = {}
     for name in _OF_THE_SOURCES:
-        values = {label: getattr(recipe, name) for label, recipe in recipes.items()}
-        said = {k: value for k, value in values.items() if _is_set(value)}
+        values = {label: getattr(recipe.reading, name) for label, recipe in recipes.items()}
+        said = {k: value for k, value in values.items() if is_set(value)}
         if len(set(said.values())) > 1 and options.get(name) is None:
             each = few([f"{value} for {label}" for label, value in said.items()])
             raise OptionError(
@@ -124,7 +120,9 @@ def decoder_of_networks(
                 f"separate tables, or give one --{name} for all."
             )
         shared[name] = next(iter((said or values).values()))
-    lead = max(recipes.values(), key=lambda r: (r.range is not None, r.white_level or 0))
+    lead = max(recipes.values(), key=lambda r: (r.reading.ranged, r.reading.white_level or 0))
     as_bands = any(recipe.color == "bands" for recipe in recipes.values())
-    lead = replace(lead, **shared, color="bands" if as_bands else lead.color)
-    return decoder_like(lead, white_level, max_pixels, options, color)
+    lead = replace(
+        lead, reading=replace(lead.reading, **shared), color="bands" if as_bands else lead.color
+    )
+    return Decoder(reading_like(lead, options, color))

@@ -29,7 +29,7 @@ def _matches(
         return [[sources[n] for n in found] for found in match_results(ours, theirs, scale)]
 
     matches = named(names)
-    if not decoder.measuring.all_frames:
+    if not decoder.options.all_frames:
         return matches
     places = list(map(file_and_frame, names))
     files = list(dict.fromkeys(file for file, _ in places))
@@ -48,7 +48,7 @@ def find_results(
 ) -> list[Source]:
     own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
     own += [os.path.join(folder, dataset)] * (os.path.basename(dataset) == dataset)
-    arrays = bool(decoder.measuring) or any(Source(name, "").is_array() for name in names)
+    arrays = decoder.options.measuring or any(Source(name, "").is_array() for name in names)
     sources = find_sources(
         next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
     ).sources

@@ -87,8 +87,8 @@ class Results:
         """Return a result as planes of the size of ``truth``: RGB, Y, grey or bands."""
         source, decoder = self.sources[place], self._decoders[place]
         if not isinstance(case, Measured):  # Any of 256 levels may be a result, even --nodata's.
-            plainly = replace(decoder.measuring, nodata=None)
-            decoder = replace(decoder, measuring=plainly, exact=False)
+            plainly = replace(decoder.options, nodata=None)
+            decoder = replace(decoder, options=plainly, exact=False)
         picture, (height, width) = self._notes.picture(source, decoder), truth.shape[1:]
         if picture.pixels.shape[:2] != (height, width):
             warn(

@@ -89,7 +89,7 @@ def _as_its_source(planes: Array, case: Measured, decoder: Decoder) -> tuple[Arr
     values = (case.units or Units.up_to(1)).from_levels(case.in_every_band(planes))
     raster = decoder.raster(case.source) if case.source else None
     dtype = raster.samples.dtype.newbyteorder("=") if raster else np.dtype(np.float32)
-    marks = marks_in(dtype, decoder.measuring.nodata, raster.nodata if raster else None)
+    marks = marks_in(dtype, decoder.options.nodata, raster.nodata if raster else None)
     if dtype.kind == "b" or (dtype.kind != "f" and case.spoilt is not None and not marks):
         dtype = np.dtype(np.float32)
     samples = Storable.of(dtype).nearest(values.astype(np.float64), [float(m) for m in marks])

@@ -34,7 +34,7 @@ class FolderSet:
     def __init__(self, path: str, wanted: tuple[int, ...], reading: Reading) -> None:
         self._path, self._notes = path, Notes()
         decoder, files = reading.decoder, reading.files
-        found = find_sources(path, pairs=True, arrays=bool(decoder.measuring))
+        found = find_sources(path, pairs=True, arrays=decoder.options.measuring)
         found = files.applied(hr_alone(found, path, decoder), path)
         self._sources = {}
         for scale in wanted:
@@ -44,7 +44,7 @@ class FolderSet:
             self._sources[scale] = readable(truth, path, decoder)
         every = list(dict.fromkeys(each for part in self._sources.values() for each in part))
         self.decoder = reading.decoder_for(every) if every else decoder
-        banded = every if decoder.measuring.keeps_bands else []
+        banded = every if decoder.options.keeps_bands else []
         self.band_counts = {self.decoder.header(source).bands for source in banded}
 
     def missing_inputs(self, scale: int) -> str | None:
@@ -70,7 +70,7 @@ class FolderSet:
         with self._notes:
             for source in self._sources[scale]:
                 picture = self._notes.picture(source, self.decoder)
-                yield from_picture(source, scale, picture, self.decoder.measuring)
+                yield from_picture(source, scale, picture, self.decoder.options)
 
 
 class FileSet:
@@ -96,7 +96,7 @@ class FileSet:
             raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
         reader.require_intact()
         self.decoder = reading.decoder_beside(reader)
-        self._cases = StoredCases(reader, reading.decoder.measuring.keeps_bands)
+        self._cases = StoredCases(reader, reading.decoder.options.keeps_bands)
         self.band_counts = self._cases.band_counts
         recipe = reader.recipe
         has_tables = (1,) not in (wanted, recipe and recipe.scales)

@@ -4,11 +4,11 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from srdata.base.messages import count, few, warn
 from srdata.base.validation import Paths, as_list, as_paths
 from srdata.errors import OptionError, SRDataError, SRDataWarning
+from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.ranges import mixed_ranges
 from srdata.recipes.recipe import Recipe
@@ -56,10 +56,12 @@ def _opened(
 def axes_of_volumes(reader: Reader) -> str | None:
     """Return any ``--axes`` that was given for NIfTI files, and so holds for others of them."""
     recipe = recipe_of(reader)
-    if recipe is None or recipe.axes is None:
+    if recipe is None or recipe.reading.axes is None:
         return None
     names = (run.name.lower() for run in reader.runs() or ())
-    return recipe.axes if any(name.endswith((".nii", ".nii.gz")) for name in names) else None
+    return (
+        recipe.reading.axes if any(name.endswith((".nii", ".nii.gz")) for name in names) else None
+    )
 
 
 def recipe_of(reader: Reader) -> Recipe | None:
@@ -70,13 +72,11 @@ def recipe_of(reader: Reader) -> Recipe | None:
     recipes = [member.recipe for member in reader.members() if member.recipe]
     if reader.recipe or len(recipes) < len(reader.members()):
         return reader.recipe
-    readings = ("white_level", "bands", "nodata", "axes")
-    differing: dict[str, Any] = {
-        name: None for name in readings if len({getattr(each, name) for each in recipes}) > 1
-    }
-    frames = any(each.all_frames for each in recipes)
-    recipe = replace(recipes[0], **differing, all_frames=frames)
-    return recipe if recipe.measuring or recipe.white_level else None
+    readings = [each.reading.recorded() for each in recipes]
+    shared = {k: v for k, v in readings[0].items() if all(each[k] == v for each in readings)}
+    shared["all_frames"] = any(each["all_frames"] for each in readings)
+    recipe = replace(recipes[0], reading=ReadOptions(**shared))
+    return recipe if recipe.reading.measuring or recipe.reading.white_level else None
 
 
 def as_eval_set(eval_file: object) -> "GivenSet | None":

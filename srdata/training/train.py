@@ -17,12 +17,11 @@ from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.formats.read import MAX_PIXELS
+from srdata.formats.read import Decoder
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.runner import choose_device
-from srdata.recipes.recipe import Recipe
-from srdata.recipes.rereading import decoder_like
+from srdata.recipes.recipe import Recipe, reading_like
 from srdata.scoring.reading import Reading
 from srdata.store.reader import ValueRange
 from srdata.training import data
@@ -197,7 +196,7 @@ def train(
     rate = choose_rate(learning_rate, network.channels)
     require_fit(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
-    decoder = decoder_like(recipe, None, MAX_PIXELS, {"axes": data.axes_of_volumes(reader)})
+    decoder = Decoder(reading_like(recipe, {"axes": data.axes_of_volumes(reader)}))
     reading = Reading(decoder, scale_stated=scale is not None, for_tables=False)
     units = recipe.units if recipe else None
     score = None if eval_set is None else scoring(eval_set, reading, scales, arch, network, units)

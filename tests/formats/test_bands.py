@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import srdata
 from srdata import SRDataWarning
+from srdata.formats.options import ReadOptions
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
 from srdata.sources.reporting import Notes
@@ -19,7 +20,7 @@ INFRARED = 40 + RGB[..., 1] // 2
 
 
 def picture(path, **options):
-    return Decoder(**options).picture(Source(path, path))
+    return Decoder(ReadOptions.parse(options)).picture(Source(path, path))
 
 
 def write(path, bands, model="rgb", extra=2, planar=False, **options):

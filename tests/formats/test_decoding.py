@@ -16,6 +16,7 @@ from PIL import Image, ImageCms, ImageFile, PngImagePlugin
 
 import srdata
 from srdata import H5EvalDataset, SRDataError, SRDataWarning
+from srdata.formats.options import ReadOptions
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
 
@@ -27,7 +28,7 @@ DEEP = (RGB.astype(np.uint16) * 256 + np.arange(36, dtype=np.uint16)[:, None] * 
 
 def read(path, **options):
     """Return the picture from 0 to 255, having checked that its header told the truth."""
-    source, decoder = Source(str(path), str(path)), Decoder(**options)
+    source, decoder = Source(str(path), str(path)), Decoder(ReadOptions.parse(options))
     header, pixels = decoder.header(source), decoder.picture(source).on_white()
     assert (header.height, header.width, header.deep) == (*pixels.shape[:2], pixels.itemsize == 2)
     return pixels / (257 if header.deep else 1)

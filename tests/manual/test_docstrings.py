@@ -7,12 +7,11 @@ import re
 import pytest
 
 import srdata
-from srdata.formats.options import MeasuringOptions
 from srdata.recipes.presets import RecipeOptions
 
 #: For torch, Lightning and Accelerate to call.
 HOOKS = {"forward", "collate_fn"}
-KEYWORDS = {"prepare": RecipeOptions, "audit": MeasuringOptions}
+KEYWORDS = {"prepare": RecipeOptions}
 
 
 def methods_of(public):

@@ -10,7 +10,7 @@ from pages import DOCS, PAGES, text_of
 
 import srdata
 from srdata.cli import main
-from srdata.formats.options import MeasuringOptions
+from srdata.formats.options import ReadKeywords
 from srdata.recipes.presets import RecipeOptions
 
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
@@ -24,8 +24,8 @@ def options_of(name):
 def keywords_of(name):
     passed_on = {
         "prepare": RecipeOptions.__annotations__,
-        "audit": MeasuringOptions.__annotations__,
-        "compare": inspect.signature(srdata.evaluate).parameters,
+        **dict.fromkeys(("audit", "evaluate", "upscale"), ReadKeywords.__annotations__),
+        "compare": [*inspect.signature(srdata.evaluate).parameters, *ReadKeywords.__annotations__],
     }
     return {*inspect.signature(getattr(srdata, name)).parameters, *passed_on.get(name, ())}
 
