@@ -5,8 +5,11 @@ import torch
 from helpers import slow_resize
 
 import srdata
+from srdata.inference.predict import predict
 from srdata.models import SRCNN
 from srdata.models.networks import Needs, start_as_bicubic
+from srdata.pixels.image import Image
+from srdata.pixels.levels import Units
 
 
 def field(low, high, shape=(20, 24), number=0):
@@ -52,3 +55,9 @@ def brighter_checkpoint(folder, **options):
     state["conv3.bias"] += 0.1
     torch.save(saved | {"state_dict": state}, "brighter.pt")
     return "brighter.pt"
+
+
+def predicted(model, planes):
+    """What ``predict`` makes of levels (C, H, W), with no bicubic step and no rounding."""
+    image = Image(planes, "bands", Units(((0, 255),)), measured=True)
+    return predict(image, model, upsampled=model.upsampled, dtype=np.float64).data

@@ -10,10 +10,9 @@ from srdata.base.messages import count, few
 from srdata.base.validation import Paths
 from srdata.building.worker import Job
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.normalize import shown
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.alignment import likeness
+from srdata.pixels.alignment import likeness, shown
 from srdata.sources.find import Found, find_sources
 from srdata.sources.ground_truth import find_truth
 from srdata.sources.pairing import hr_first, infer_matches, is_for_other_scale, match_names
@@ -136,7 +135,7 @@ def _show_the_same(pairs: list[tuple[Source, Source]], decoder: Decoder) -> bool
     """Whether any of a few pairs does. The build goes on to compare every one."""
     for pair in pairs[:: max(1, len(pairs) // 3)]:
         with suppress(BadSource):
-            if likeness(*(shown(decoder.picture(source).on_white()) for source in pair)).same:
+            if likeness(*(shown(decoder.read(source).flattened().pixels) for source in pair)).same:
                 return True
     return False
 

@@ -18,10 +18,11 @@ from srdata.degradations.degradation import require_channels
 from srdata.degradations.per_source import require_jpeg_channels
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.autorange import with_range
-from srdata.formats.read import BadSource, Header
+from srdata.formats.read import BadSource
 from srdata.formats.source import Source
+from srdata.pixels.image import Header
 from srdata.recipes.recipe import Recipe
-from srdata.sources.pairing import Size, common_multiple, cut_to
+from srdata.sources.pairing import common_multiple, cut_to
 from srdata.sources.reporting import summarise_notes
 from srdata.store import schema
 from srdata.store.schema import Part
@@ -58,8 +59,8 @@ def make_plan(
 ) -> Plan:
     """Read the headers, and ``settle`` the recipe by them. Only ``--range auto`` reads pixels."""
     scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
-    measuring, warnings = builder.decoder.options, gathered.warnings
-    if may_deepen or measuring.auto or measuring.keeps_bands:  # Shards must agree on the recipe.
+    reading, warnings = builder.recipe.reading, gathered.warnings
+    if may_deepen or reading.auto or reading.keeps_bands:  # Shards must agree on the recipe.
         jobs = _read_headers(every, builder, threads)
         jobs, builder, doubts = settle(jobs, builder, may_deepen, threads, progress)
         warnings = warnings + doubts
@@ -88,7 +89,7 @@ def _read_headers(jobs: list[Job], builder: Builder, threads: int) -> list[Job]:
         return job if job.cause else replace(job, header=headers[0]), headers
 
     read_jobs, recipe = map_small(read, jobs, threads), builder.recipe
-    pairs = [(_size(both[1]), _size(both[0])) for _, both in read_jobs if len(both) == 2]
+    pairs = [(both[1].size, both[0].size) for _, both in read_jobs if len(both) == 2]
     multiple = common_multiple(pairs, recipe.scales[0], fits)
     return [
         _fitted(job, headers, recipe, multiple) if len(headers) == 2 else job
@@ -96,23 +97,19 @@ def _read_headers(jobs: list[Job], builder: Builder, threads: int) -> list[Job]:
     ]
 
 
-def _size(header: Header) -> Size:
-    return header.height, header.width
-
-
 def _fitted(job: Job, headers: list[Header], recipe: Recipe, multiple: int) -> Job:
     """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
     hr, lr = headers
-    if cause := size_fault(_size(lr), _size(hr), job.files[1].name, recipe, multiple):
+    if cause := size_fault(lr.size, hr.size, job.files[1].name, recipe, multiple):
         return replace(job, header=None, cause=cause)
-    if lr.bands != hr.bands:
+    if recipe.reading.keeps_bands and lr.bands != hr.bands:
         cause = (
             f"has {count(hr.bands, 'band')}, and its LR image {job.files[1].name} has {lr.bands}. "
             "Choose those that both have with --bands."
         )
         return replace(job, header=None, cause=cause)
-    height, width = cut_to(_size(hr), multiple)
-    header = replace(hr, width=width, height=height, deep=hr.deep or lr.deep)
+    height, width = cut_to(hr.size, multiple)
+    header = replace(hr, width=width, height=height, dtype=(lr if lr.deep else hr).dtype)
     return replace(job, header=header, multiple=multiple)
 
 
@@ -150,7 +147,9 @@ def settle(
     If ``may_deepen``, one deep source makes the recipe uint16. Also returns any warnings.
     """
     recipe, decoder = builder.recipe, builder.decoder
-    if may_deepen and any(job.header and job.header.deep for job in jobs):
+    if may_deepen and (
+        recipe.reading.ranged or any(job.header and job.header.deep for job in jobs)
+    ):
         recipe = replace(recipe, dtype="uint16")
     counts = Counter(job.header.bands for job in jobs if job.header)
     if recipe.color == "bands" and counts:

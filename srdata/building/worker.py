@@ -1,16 +1,18 @@
 """Building one source: the unit of work on a thread or on a cluster."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from srdata.building.lr_checks import colour_fault, picture_fault, size_fault
-from srdata.formats.normalize import Picture, shown
-from srdata.formats.read import BadSource, Decoder, Header
+from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.levels import Array
+from srdata.pixels.alignment import shown
+from srdata.pixels.image import Header, Image
+from srdata.pixels.levels import SLACK, Array
 from srdata.recipes.compat import make_classic_planes
 from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.recipe import Recipe
@@ -59,9 +61,7 @@ class Builder:
 
     @cached_property
     def decoder(self) -> Decoder:
-        recipe = self.recipe
-        exact = recipe.eval and recipe.dtype == "float32" and recipe.reading.ranged
-        return Decoder(recipe.reading, exact)
+        return Decoder(self.recipe.reading)
 
     def weight(self, job: Job) -> int:
         """Return the memory that building ``job`` takes, counted in plain 8-bit source pixels."""
@@ -69,7 +69,7 @@ class Builder:
         copies = len(recipe.scales) * (len(recipe.rotations) if recipe.compat else 1)
         area = sum(factor**2 for factor in recipe.factors) * copies * recipe.channels
         stored = area * (1 + recipe.upsampled) * {"uint8": 1, "uint16": 2}.get(recipe.dtype, 4)
-        decoded = 24 if job.header and job.header.deep else 10
+        decoded = 24 if job.header and (job.header.deep or recipe.reading.ranged) else 10
         decoded = decoded * max(4, recipe.channels) // 4
         working = 16 * bool(recipe.spans) + 40 * bool(recipe.chain and not recipe.live)
         return int(job.pixels * (decoded + stored + working * recipe.channels) / 12)
@@ -79,18 +79,20 @@ class Builder:
         record: dict[str, Any] = {"name": job.source.name}
         if job.cause:
             return Entry({**record, "cause": job.cause}), []
-        read = self.decoder.classic_picture if self.recipe.compat else self.decoder.picture
-        pictures = []
+        images, notes, facts = [], list[str](), Counter[str]()
         for source, field in zip(job.files, ("sha256", "lr_sha256"), strict=False):
             try:
-                record[field], contents = self.decoder.hashed(source)
-                picture = read(source, contents)
+                record[field], image = self._read(source)
             except BadSource as error:
                 return Entry({**record, "cause": job.blame(error, source)}), []
-            pictures.append(replace(picture, pixels=picture.on_white(), alpha=None))
-            del contents, picture
-        notes = [note for picture in pictures for note in picture.notes] + self._notes(pictures[0])
-        hr, lr = pictures[0].pixels, pictures[1].pixels if job.lr else None
+            if source is job.source:
+                units, about_hr = image.units, self._notes(image)
+            notes += image.notes
+            facts.update(_counts(image))
+            image = image.flattened(exact=self._keeps_extremes)  # Frees the stored values.
+            images.append(image)
+        notes += about_hr
+        hr, lr = images[0].pixels, images[1].pixels if job.lr else None
         record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
         if job.lr and lr is not None:
             cause, hr, doubts = self._paired(job, job.lr.name, lr, hr)
@@ -98,27 +100,36 @@ class Builder:
                 return Entry({**record, "cause": cause}), []
             record["lr_name"] = job.lr.name
             notes += doubts
-        record.update(self._measured(pictures))
+        record.update({name: number for name, number in facts.items() if number})
+        if units.bounded and (self.recipe.reading.measuring or facts["missing"]):
+            record["white"] = units.limits[0][1]
         if self.recipe.compat:
             planes = make_classic_planes(hr, self.recipe)
         else:
-            holes = Holes.of([hr] if lr is None else [hr, lr], [p.holes for p in pictures])
+            holes = Holes.of([hr] if lr is None else [hr, lr], [image.mask for image in images])
             planes, drawn = make_planes(hr, self.recipe, lr, holes)
             record.update(drawn)
         return describe_planes(record, planes, self.recipe, notes)
 
-    def _notes(self, picture: Picture) -> list[str]:
-        rounds = picture.pixels.itemsize == 2 and self.recipe.dtype == "uint8"
-        return [_ROUNDED] * rounds + [FAR_FROM_BLACK] * (picture.darkest > 0.5)
+    def _read(self, source: Source) -> tuple[str, Image]:
+        """Return the SHA-256 of the file, and its image."""
+        digest, contents = self.decoder.hashed(source)
+        read = self.decoder.read_as_classic if self.recipe.compat else self.decoder.read
+        return digest, read(source, contents)
 
-    def _measured(self, pictures: list[Picture]) -> dict[str, float]:
-        """Return what a source's record says of measurements. Ordinary pictures add nothing."""
-        missing = sum(int(np.count_nonzero(p.holes)) for p in pictures if p.holes is not None)
-        facts: dict[str, float] = {"missing": missing, "clipped": sum(p.clipped for p in pictures)}
-        units = pictures[0].units
-        if units and units.bounded and (self.recipe.reading.measuring or missing):
-            facts["white"] = units.limits[0][1]
-        return {name: value for name, value in facts.items() if value}
+    @property
+    def _keeps_extremes(self) -> bool:
+        """The truth in an eval file keeps what lies past its range, so that scores count it."""
+        recipe = self.recipe
+        return recipe.eval and recipe.dtype == "float32" and recipe.reading.ranged
+
+    def _notes(self, hr: Image) -> list[str]:
+        notes = []
+        if hr.deep and self.recipe.dtype == "uint8":
+            notes.append(_ROUNDED)
+        if hr.deep and hr.units.bounded and hr.span()[0] > hr.units.limits[0][1] / 2:
+            notes.append(FAR_FROM_BLACK)
+        return notes
 
     def _paired(
         self, job: Job, name: str, lr: Array, hr: Array
@@ -152,3 +163,11 @@ class Builder:
         except BadSource:
             return False
         return hashes == [record[field] for field in ("sha256", "lr_sha256") if field in record]
+
+
+def _counts(image: Image) -> dict[str, int]:
+    """Count the pixels that are missing, and the values that lie outside a ``--range``."""
+    return {
+        "missing": 0 if image.mask is None else int(np.count_nonzero(image.mask)),
+        "clipped": 0 if image.units.bounded else int(image.count_outside(SLACK).sum()),
+    }

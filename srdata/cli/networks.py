@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from srdata.base.messages import printable
-from srdata.pixels.enlarger import OVERLAP
+from srdata.models.model import OVERLAP
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -46,7 +46,7 @@ _RUNNING = (
 
 
 def running(command: _Command) -> _Command:
-    """Add a flag for each field of ``Running``."""
+    """Add a flag for each field of ``RunOptions``."""
     for option in reversed(_RUNNING):
         command = option(command)
     return command

@@ -11,9 +11,11 @@ import numpy as np
 
 from srdata.base.parallel import Progress, ordered_map
 from srdata.errors import SRDataError
-from srdata.formats.normalize import Values, stray_notes
+from srdata.formats.nodata import undeclared_holes
+from srdata.formats.normalize import select_bands
 from srdata.formats.read import BadSource, Decoder, blame
 from srdata.formats.source import Source
+from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Limits
 
 _TAIL = 0.001  # The share of values at each end that may lie anywhere.
@@ -51,7 +53,7 @@ def with_range(
     def sample(source: Source) -> _Sample | BadSource | None:
         try:
             with blame(source):
-                return _sample(Values.of(decoder.raster(source), decoder.options), budget)
+                return _sample(select_bands(decoder.stored(source), decoder.options), budget)
         except BadSource as error:
             return error
 
@@ -66,14 +68,13 @@ def with_range(
         cause = next((str(r) for r in results if r), "every pixel is missing. Check --nodata.")
         raise SRDataError(f"--range auto has no values to go by: {cause}")
     limits = _limits(list(samples.values()), per_band, decoder.options.keeps_bands)
-    measuring = replace(decoder.options, range=limits, auto=False)
     notes = [(name, note) for name, each in samples.items() for note in each.notes]
-    return replace(decoder, options=measuring), notes
+    return Decoder(replace(decoder.options, range=limits, auto=False)), notes
 
 
-def range_of(images: Iterable[Values], count: int, per_band: bool) -> tuple[Limits, ...] | None:
+def range_of(images: Iterable[Image], count: int, per_band: bool) -> tuple[Limits, ...] | None:
     """Return the limits for ``count`` images in memory, or None if every pixel is missing."""
-    samples = [_sample(values, _SAMPLED_VALUES // count) for values in images]
+    samples = [_sample(image, _SAMPLED_VALUES // count) for image in images]
     present = [sample for sample in samples if sample]
     return _limits(present, per_band, False) if present else None
 
@@ -86,22 +87,22 @@ def _weight(decoder: Decoder, source: Source) -> int:
     return header.width * header.height * max(1, header.bands // 3)
 
 
-def _sample(values: Values, budget: int) -> _Sample | None:
-    extremes = values.extremes()
+def _sample(image: Image, budget: int) -> _Sample | None:
+    extremes = image.extremes()
     if extremes is None:
         return None
-    height, width, _ = values.samples.shape
-    pixels = height * width - (0 if values.holes is None else np.count_nonzero(values.holes))
-    count = min(pixels, max(_FEWEST_PIXELS, budget // len(values.chosen)))
+    bands, height, width = image.data.shape
+    pixels = height * width - (0 if image.mask is None else np.count_nonzero(image.mask))
+    count = min(pixels, max(_FEWEST_PIXELS, budget // bands))
     places = np.arange(count, dtype=np.int64)
     if count < pixels:
         places = np.sort(((places + 0.5) * _GOLDEN % 1 * pixels).astype(np.int64))
     taken, start = [], 0
-    for piece in values.present():
+    for piece in image.present():
         first, last = np.searchsorted(places, [start, start + piece.shape[1]])
         taken.append(piece[:, places[first:last] - start])
         start += piece.shape[1]
-    return _Sample(np.hstack(taken), int(pixels), *extremes, stray_notes(values, None))
+    return _Sample(np.hstack(taken), int(pixels), *extremes, undeclared_holes(image, None))
 
 
 def _limits(samples: list[_Sample], per_band: bool, keeps_bands: bool) -> tuple[Limits, ...]:

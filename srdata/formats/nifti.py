@@ -23,10 +23,9 @@ from srdata.formats.marks import seal
 from srdata.formats.options import ReadOptions
 from srdata.formats.raster import METADATA_BYTES, Raster
 from srdata.formats.source import Source
-from srdata.formats.storable import Storable
 from srdata.formats.volume import damaged
 from srdata.formats.writing import write_blocks
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, Storable
 
 HEADER_BYTES = {1: 348, 2: 540}
 

@@ -7,8 +7,9 @@ from typing import IO, Any, BinaryIO, NamedTuple
 import numpy as np
 
 from srdata.formats.marks import blank_mark, seal
-from srdata.formats.raster import CHANNELS, METADATA_BYTES, Raster
+from srdata.formats.raster import METADATA_BYTES, Raster
 from srdata.formats.tiff_writing import CLASSIC_BYTES, STRIP_BYTES, Tag, nodata_tags
+from srdata.pixels.image import CHANNELS
 
 BITS, PHOTOMETRIC, DESCRIPTION, ORIENTATION = 258, 262, 270, 274
 SAMPLES, EXTRA_SAMPLES, SAMPLE_FORMAT = 277, 338, 339

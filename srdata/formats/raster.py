@@ -9,8 +9,6 @@ from srdata.pixels.levels import Array
 #: The most text, profiles and other metadata that is read with one image.
 METADATA_BYTES = 64 << 20
 
-CHANNELS = {"grey": 1, "rgb": 3, "cmyk": 4}
-
 
 class Unreadable(Exception):
     """The cause and the way out, for a file that the caller will name."""

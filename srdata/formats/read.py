@@ -15,16 +15,20 @@ from srdata.base.messages import format_bytes
 from srdata.errors import MissingExtraError, SRDataError
 from srdata.formats.damage import signs_of_damage
 from srdata.formats.libraries import strict_and_quiet
-from srdata.formats.normalize import Picture, chosen_bands, no_set_white, to_picture
+from srdata.formats.normalize import chosen_bands, normalize, require_white
 from srdata.formats.opening import kind_of, open_stack
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import open_image, open_pillow
-from srdata.formats.raster import METADATA_BYTES, Opened, Raster, Unreadable, upright_size
+from srdata.formats.raster import METADATA_BYTES, Opened, Raster, Unreadable, upright, upright_size
 from srdata.formats.ration import BYTES_A_PIXEL, OverRation, ration, rationed
-from srdata.formats.source import Source, split_name
+from srdata.formats.source import Source, frames_of
 from srdata.formats.stack import Stack
-from srdata.pixels.levels import to_depth
+from srdata.pixels.image import CHANNELS, Header, Image, planes_of
+from srdata.pixels.levels import Array, Units, to_depth
 
+SEVERAL_FRAMES = (
+    "holds several frames; only the first is used. In a TIFF, --all-frames takes every one."
+)
 T = TypeVar("T")
 
 _FILES_REMEMBERED = 4  # The HR and LR stacks being read, and those just before them.
@@ -57,14 +61,6 @@ class Remembered:
         return result
 
 
-def frames_of(source: Source, count: int) -> list[Source]:
-    """Name the frames of a.tif as a[0].tif, a[1].tif and so on. A single one keeps its name."""
-    if count == 1:
-        return [source]
-    stem, suffix = split_name(source.name)
-    return [replace(source, name=f"{stem}[{frame}]{suffix}", frame=frame) for frame in range(count)]
-
-
 def open_frame(stack: Stack, number: int | None) -> Opened:
     """With no ``number``, a TIFF gives its first page and any other stack must have only one."""
     several = number is None and len(stack.frames) > 1
@@ -90,28 +86,11 @@ class BadSource(SRDataError):
         return ": ".join(self.args)
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
-    """An image's upright size, and whether it is read with more than 8 bits a sample.
-
-    ``bands`` is how many channels it gives if its bands are kept, and 0 otherwise.
-    """
-
-    width: int
-    height: int
-    deep: bool
-    bands: int = 0
-
-
 @dataclass(frozen=True)
 class Decoder:
-    """How sources are read.
-
-    If ``exact``, deep data is neither rounded nor clipped.
-    """
+    """Reads sources as its ``options`` say. Threads may share it."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
-    exact: bool = False
     _remembered: Remembered = field(
         default_factory=Remembered, init=False, repr=False, compare=False
     )
@@ -140,12 +119,13 @@ class Decoder:
             return self._remembered.get(source, "stack", opened)
 
     def header(self, source: Source) -> Header:
+        """Return the header, without decoding. With ``keeps_bands``, it counts those to be used."""
         with blame(source), self._opened(source) as (opened, _):
-            bands = 0
+            header = _header_of(opened)
             if self.options.keeps_bands:
-                held = opened.bands or opened.read().samples.shape[2]
-                bands = len(chosen_bands(held, self.options))
-            return Header(opened.width, opened.height, opened.deep or self.options.ranged, bands)
+                header = replace(header, bands=opened.bands or opened.read().samples.shape[2])
+                header = replace(header, bands=len(chosen_bands(header, self.options)))
+            return header
 
     def hashed(self, source: Source) -> tuple[str, bytes | None]:
         """Return the whole file's SHA-256, and its contents if they are worth holding."""
@@ -160,55 +140,55 @@ class Decoder:
 
             return self._remembered.get(source, "sha256", digest), contents
 
-    def raster(self, source: Source) -> Raster:
-        """Return the samples of ``source`` in their own type and units."""
-        with blame(source), self._opened(source) as (opened, _):
-            return opened.read()
-
-    def picture(self, source: Source, contents: bytes | None = None) -> Picture:
-        """Decode ``source``, from its ``contents`` if the caller has them already."""
+    def stored(self, source: Source, contents: bytes | None = None) -> Image:
+        """Return every band as it is stored. The caller may have the file's ``contents``."""
         with blame(source):
             if contents is None and self._is_read_whole(source):
                 contents = source.read()
             with self._opened(source, contents) as (opened, file):
-                raster, deep = opened.read(), opened.deep
+                image = as_stored(opened.read())
                 if contents is None:
                     file.seek(0)
                     contents = file.read(_in_proportion(opened.width * opened.height))
-            del opened  # Frees the decoder's own copy of the pixels.
-            picture = to_picture(raster, deep, self.options.white_level, self.options, self.exact)
-            if picture.pixels.dtype.kind == "u" and picture.pixels.shape[2:] in ((), (3,)):
-                picture.notes.extend(signs_of_damage(contents, picture.pixels))
-            return picture
+            if image.data.dtype.kind == "u" and len(image.data) in (1, 3, 4):
+                damage = signs_of_damage(contents, image.pixels)
+                image = replace(image, notes=(*image.notes, *damage))
+            return image
 
-    def classic_picture(self, source: Source, contents: bytes | None) -> Picture:
+    def read(self, source: Source, contents: bytes | None = None) -> Image:
+        """Return the image with its bands chosen, and its units, holes and alpha known."""
+        with blame(source):
+            return normalize(self.stored(source, contents), self.options)
+
+    def read_as_classic(self, source: Source, contents: bytes | None) -> Image:
         """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""
-        picture = self.picture(source, contents)
-        if picture.holes is not None:
+        image = self.read(source, contents).flattened()
+        if image.mask is not None:
             cause = "has missing pixels, which the classic scripts would use. Leave out --compat."
             raise BadSource(source.name, cause)
-        right = picture.on_white()
-        grey, deep = right.ndim == 2, right.itemsize == 2
-        right = np.atleast_3d(to_depth(right, np.iinfo(right.dtype).max, np.uint8))
-        right = np.broadcast_to(right, (*right.shape[:2], 3))
-        if deep and (grey or self.options.white_level):
+        right = np.broadcast_to(to_depth(image.data, image.opaque, np.uint8), (3, *image.size))
+
+        def as_rgb(planes: Array, *notes: str) -> Image:
+            return Image(planes, "rgb", Units.up_to(255), notes=(*image.notes, *notes))
+
+        if image.deep and (image.color == "grey" or self.options.white_level):
             note = "is scaled to 8 bits. The classic scripts would misread it, so results differ."
-            return Picture(right, notes=[*picture.notes, note])
+            return as_rgb(right, note)
         with blame(source), self._opened(source, contents) as (_, file):
             try:
-                image = open_pillow(file)
+                opened = open_pillow(file)
             except (OSError, OverRation):  # Pillow cannot open it, so there is nothing to match.
-                return Picture(right, notes=picture.notes)
-            image.load()
-            image.info.pop("transparency", None)
-            theirs = np.asarray(image.convert("RGB"))
+                return as_rgb(right)
+            opened.load()
+            opened.info.pop("transparency", None)
+            theirs = planes_of(np.asarray(opened.convert("RGB")))
         if theirs.shape == right.shape and np.abs(theirs.astype(np.int16) - right).max() <= 1:
-            return Picture(theirs, notes=picture.notes)
+            return as_rgb(theirs)
         note = (
             "is misread, as in the classic scripts, which ignore orientation, transparency and "
             "profiles. Leave out --compat to read it as it looks."
         )
-        return Picture(theirs, notes=[*picture.notes, note])
+        return as_rgb(theirs, note)
 
     def _is_read_whole(self, source: Source) -> bool:
         """Stacks read what they need for themselves, and a file may dwarf its picture."""
@@ -255,9 +235,33 @@ class Decoder:
 
     def _checked(self, opened: Opened) -> Opened:
         self.require_modest(opened)
-        if opened.unscaled and self.options.white_level is None and not self.options.ranged:
-            raise Unreadable(no_set_white(opened.unscaled))
+        require_white(_header_of(opened), self.options)
         return opened
+
+
+def _header_of(opened: Opened) -> Header:
+    dtype = opened.unscaled or ("uint16" if opened.deep else "uint8")
+    dtype = dtype if dtype[-1] == "8" or dtype[-2:] in ("16", "32", "64") else "int16"
+    return Header(opened.width, opened.height, opened.bands, np.dtype(dtype))
+
+
+def as_stored(raster: Raster) -> Image:
+    height, width, bands = raster.samples.shape
+    header = Header(
+        *upright_size(width, height, raster.orientation),
+        bands=max(bands, raster.bands),
+        dtype=raster.samples.dtype,
+        color=raster.model,
+        has_alpha=raster.has_alpha is not False and bands > CHANNELS[raster.model],
+        white=raster.white,
+        nodata=raster.nodata,
+        orientation=raster.orientation,
+        inverted=raster.inverted,
+        premultiplied=raster.premultiplied,
+        profile=raster.profile,
+    )
+    data = planes_of(upright(raster.samples, raster.orientation))
+    return Image.as_stored(data, header, (SEVERAL_FRAMES,) if raster.animated else ())
 
 
 def _in_proportion(pixels: int) -> int:

@@ -7,7 +7,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import IO, Any, cast
 
@@ -37,6 +37,8 @@ _SIGNATURES = re.compile(
     rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif",
     re.DOTALL,
 )
+
+_FRAME = re.compile(r"\[(\d+)\](?=\.[^/\[]*\Z)")
 
 
 class _Sipped(io.BufferedReader):
@@ -139,3 +141,17 @@ def _open_zip(path: str, version: tuple[int, ...]) -> zipfile.ZipFile:
 def split_name(name: str) -> tuple[str, str]:
     """Return the stem and the suffix, of which ".nii.gz" is one."""
     return (name[:-7], name[-7:]) if name.lower().endswith(".nii.gz") else os.path.splitext(name)
+
+
+def file_and_frame(name: str) -> tuple[str, int | None]:
+    """Return the name of a frame's file and its place there. Any other name has no place."""
+    found = _FRAME.search(name)
+    return (_FRAME.sub("", name), int(found[1])) if found else (name, None)
+
+
+def frames_of(source: Source, count: int) -> list[Source]:
+    """Name the frames of a.tif as a[0].tif, a[1].tif and so on. A single one keeps its name."""
+    if count == 1:
+        return [source]
+    stem, suffix = split_name(source.name)
+    return [replace(source, name=f"{stem}[{frame}]{suffix}", frame=frame) for frame in range(count)]

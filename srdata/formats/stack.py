@@ -10,9 +10,8 @@ import numpy as np
 from srdata.errors import SRDataError
 from srdata.formats.arrangement import Arrangement, Fill
 from srdata.formats.raster import Raster
-from srdata.formats.storable import Storable
 from srdata.formats.writing import write_array
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, Storable
 
 
 @dataclass(frozen=True, slots=True)

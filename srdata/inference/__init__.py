@@ -1,1 +1,1 @@
-"""``upscale``: enlarging files, arrays and tensors with a network."""
+"""Running a network on images: ``predict``, and ``upscale`` for files, arrays and tensors."""

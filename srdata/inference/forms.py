@@ -8,10 +8,11 @@ import numpy as np
 
 from srdata.base.messages import count
 from srdata.errors import OptionError
-from srdata.formats.normalize import marks_in
-from srdata.formats.raster import CHANNELS, Raster, upright_size
+from srdata.formats.raster import Raster, upright_size
 from srdata.inference.results import ARRAY_KINDS, kind_for, suffix_of
 from srdata.inference.scenes import Scene
+from srdata.pixels.image import CHANNELS
+from srdata.pixels.masks import marks_in
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from srdata.base.messages import warn
 from srdata.errors import SRDataError
 from srdata.formats.autorange import with_range
-from srdata.formats.read import BadSource, blame
+from srdata.formats.read import BadSource, Decoder, blame
 from srdata.formats.source import Source
 from srdata.inference.forms import Form
 from srdata.inference.results import (
@@ -16,7 +16,7 @@ from srdata.inference.results import (
     require_replaceable,
 )
 from srdata.inference.scenes import open_scene
-from srdata.inference.values import Method
+from srdata.inference.upscaler import Upscaler
 from srdata.sources.find import find_sources
 
 
@@ -39,12 +39,12 @@ class Planner:
     """``bad`` gathers the name of each source that cannot be read, and the cause."""
 
     images: str
-    method: Method
+    upscaler: Upscaler
     bad: dict[str, str] = field(default_factory=dict)
 
     def jobs(self, output_path: str, format: str | None, compare: bool, force: bool) -> list[Job]:
         """Bad sources are named too, so that they are protected and do not shift other names."""
-        found = find_sources(self.images, arrays=self.method.decoder.options.measuring)
+        found = find_sources(self.images, arrays=self.upscaler.options.measuring)
         destination = Destination.of(found.sources, self.images, output_path, format)
         as_numbers = destination.suffix in (".npy", ".nii", ".nii.gz")
         forms = [self._form(source, as_numbers) for source in found.sources]
@@ -64,14 +64,14 @@ class Planner:
 
     def _form(self, source: Source, as_numbers: bool) -> Form | None:
         """Return None for a photograph, or for a source that is then among the bad."""
-        decoder = self.method.decoder
+        decoder = Decoder(self.upscaler.options)
         try:
-            scene = open_scene(source, decoder, as_numbers, if_deep=self.method.plain)
+            scene = open_scene(source, decoder, as_numbers, if_deep=self.upscaler.model.run is None)
             if scene is None:
                 return None
             first = scene.raster(0)
             with blame(source):
-                self.method.plan(first)
+                self.upscaler.read(scene.stored(first))
         except BadSource as error:
             self.bad[source.name] = error.args[1]
             return None
@@ -79,23 +79,25 @@ class Planner:
 
     def _check(self, job: Job) -> bool:
         try:
-            size = job.form or self.method.decoder.header(job.source)
+            size = job.form or Decoder(self.upscaler.options).header(job.source)
         except BadSource as error:
             self.bad[job.source.name] = error.args[1]
             return False
         if job.form:
             job.form.require_fit(job.source.name, job.output)
-        scale, measured = self.method.network.scale, job.form is not None
+        scale, measured = self.upscaler.model.scale, job.form is not None
         require_holdable(job.output, size.width * scale, size.height * scale, measured)
         if job.side:
             require_holdable(job.side, 2 * size.width * scale, size.height * scale, measured)
         return True
 
 
-def with_found_range(method: Method, jobs: list[Job]) -> Method:
+def with_found_range(upscaler: Upscaler, jobs: list[Job]) -> Upscaler:
     """Find any ``auto`` range from all the frames of all the sources."""
-    decoder = method.decoder
-    if not (jobs and method.seeks_range):
-        return method
+    decoder = Decoder(upscaler.options)
+    if not (jobs and upscaler.seeks_range):
+        return upscaler
     frames = [frame for job in jobs for frame in decoder.frames(job.source)]
-    return replace(method, decoder=with_range(decoder, frames, method.range_per_band)[0])
+    return replace(
+        upscaler, options=with_range(decoder, frames, upscaler.range_per_band)[0].options
+    )

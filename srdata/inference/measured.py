@@ -1,50 +1,54 @@
 """Enlarging one file of measurements, a frame at a time."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from srdata.base.atomic import replacing
-from srdata.formats.normalize import SEVERAL_FRAMES, Picture
+from srdata.errors import SRDataError
 from srdata.formats.opening import write_plain
 from srdata.formats.raster import Raster, upright
-from srdata.formats.read import blame
+from srdata.formats.read import as_stored, blame
 from srdata.inference.results import ARRAY_KINDS, kind_for, save_result, suffix_of
 from srdata.inference.scenes import Scene
-from srdata.inference.tiles import naming
-from srdata.inference.values import Method
+from srdata.inference.upscaler import Upscaler
 
 
 def write_scene(
-    scene: Scene, method: Method, output: Path, side: Path | None, reached: Callable[[int], None]
+    scene: Scene,
+    upscaler: Upscaler,
+    output: Path,
+    side: Path | None,
+    reached: Callable[[int], None],
 ) -> list[str]:
     """Write the result, and to any ``side`` a comparison of the middle frame. Return the notes."""
     notes: list[str] = []
     compared: list[Raster] = []
-    storable, calls = scene.stack.storable if scene.stack else None, itertools.count()
+    calls = itertools.count()
 
     def enlarged(index: int) -> Raster:
         if finished := next(calls):
             reached(finished)
         raster = scene.raster(index)
+        stored = scene.stored(raster)
         with blame(scene.source):
-            groups, found = method.plan(raster)
-        notes.extend(found + [SEVERAL_FRAMES] * (raster.animated and scene.count == 1))
+            upscaler.read(stored)
         with naming(scene.source.name):
-            large = replace(raster, samples=method.enlarge(raster, groups, storable))
+            large = upscaler.enlarge(stored)
+        notes.extend(large.notes)
         if side and index == scene.count // 2:
-            unaided = [group._replace(by_network=False) for group in groups]
-            halves = method.enlarge(raster, unaided, storable), large.samples
-            both = np.hstack([upright(half, raster.orientation) for half in halves])
-            compared.append(replace(raster, samples=both, orientation=1))
-        return large
+            both = np.dstack([upscaler.with_bicubic().enlarge(stored).data, large.data])
+            compared.append(replace(raster, samples=np.moveaxis(both, 0, 2), orientation=1))
+        turn_back = {6: 8, 8: 6}.get(raster.orientation, raster.orientation)
+        return replace(raster, samples=upright(np.moveaxis(large.data, 0, 2), turn_back))
 
     if kind_for(output) in ARRAY_KINDS:
         with replacing(output) as file:
-            scene.write(file, suffix_of(output), method.network.scale, enlarged)
+            scene.write(file, suffix_of(output), upscaler.model.scale, enlarged)
     else:
         _save_frame(output, enlarged(0))
     if side:
@@ -57,8 +61,17 @@ def _save_frame(path: Path, raster: Raster) -> None:
         with replacing(path) as file:
             write_plain(file, suffix_of(path), raster)
         return
-    samples = upright(raster.samples, raster.orientation)
-    if samples.shape[2] % 2:
-        save_result(path, Picture(samples, None, raster.profile))
-    else:
-        save_result(path, Picture(samples[..., :-1], samples[..., -1], raster.profile))
+    stored = as_stored(raster)
+    colours, alpha = (
+        (stored.data, None) if len(stored.data) % 2 else (stored.data[:-1], stored.data[-1])
+    )
+    save_result(path, replace(stored, data=colours, alpha=alpha))
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say on which source a network failed."""
+    try:
+        yield
+    except SRDataError as error:
+        raise SRDataError(f"{source}: {error}") from error

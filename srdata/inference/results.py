@@ -18,11 +18,11 @@ from srdata.base.validation import one_of
 from srdata.base.windows import require_closed
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.marks import blank_mark, is_our_result, seal
-from srdata.formats.normalize import Picture
 from srdata.formats.plain_tiff import write_page
 from srdata.formats.raster import Raster, model_of
 from srdata.formats.source import Source, split_name
 from srdata.formats.write import safe_stems, save_image, stem_of
+from srdata.pixels.image import Image
 from srdata.pixels.levels import to_depth
 
 _FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -144,27 +144,30 @@ def require_replaceable(outputs: list[Path], sources: list[Source], force: bool)
         require_unprotected(path, force)
 
 
-def save_result(path: Path, picture: Picture) -> None:
+def save_result(path: Path, picture: Image) -> None:
     kind, options = _FORMATS[suffix_of(path)]
-    pixels = np.atleast_3d(picture.pixels)
+    pixels, profile = (
+        np.atleast_3d(picture.pixels),
+        picture.header.profile if picture.header else None,
+    )
     if picture.alpha is not None:
         if kind in ("JPEG", "BMP"):
             warn(f"{path.name}: {kind} has no transparency, so it is on white. PNG would keep it.")
-            pixels = np.atleast_3d(picture.on_white())
+            pixels = np.atleast_3d(picture.flattened().pixels)
         else:
             pixels = np.dstack([pixels, picture.alpha])
     if pixels.itemsize == 2 and pixels.shape[2] > 1 and kind == "TIFF":  # Pillow cannot write it.
         with replacing(path) as file:
-            return write_page(file, Raster(pixels, model_of(pixels), profile=picture.profile))
+            return write_page(file, Raster(pixels, model_of(pixels), profile=profile))
     if pixels.itemsize == 2 and (pixels.shape[2] > 1 or kind not in ("PNG", "TIFF")):
         warn(f"{path.name} is saved with 8 bits. Write .tif to keep 16.")
         pixels = to_depth(pixels, 65535, np.uint8)
-    if picture.profile and kind == "BMP":
+    if profile and kind == "BMP":
         warn(f"{path.name}: BMP drops the colour profile. PNG would keep it.")
     options = options | blank_mark(kind)
     with replacing(path) as file:
         try:
-            save_image(file, pixels, kind, icc_profile=picture.profile, **options)
+            save_image(file, pixels, kind, icc_profile=profile, **options)
         except ValueError as error:
             raise SRDataError(f"Cannot write {path} as {kind} ({error}). Use .png.") from error
         seal(file, kind)

@@ -10,14 +10,16 @@ from srdata.errors import MissingExtraError
 from srdata.formats import plain_tiff as tiff
 from srdata.formats.georeferencing import GEO_TAGS, PLACING_TAGS, enlarged_geo_tags
 from srdata.formats.libraries import strict_and_quiet
+from srdata.formats.normalize import is_measured
 from srdata.formats.opening import kind_of, open_stack, write_plain
 from srdata.formats.options import ReadOptions
 from srdata.formats.raster import Raster, Unreadable, upright
-from srdata.formats.read import Decoder, blame, open_frame
+from srdata.formats.read import Decoder, as_stored, blame, open_frame
 from srdata.formats.source import Source
 from srdata.formats.stack import Stack
 from srdata.formats.tiff_pages import NODATA_TAG
 from srdata.inference.losses import is_placed_jpeg_2000
+from srdata.pixels.image import Image
 
 _RESOLUTION_UNIT, _CENTIMETRE = 296, 3  # An inch is the default, and seldom means anything.
 _TAGS = {*GEO_TAGS, NODATA_TAG, tiff.PHOTOMETRIC, tiff.DESCRIPTION, tiff.ORIENTATION}
@@ -62,6 +64,18 @@ class Scene:
         with blame(self.source), strict_and_quiet:
             return self.read(index)
 
+    def stored(self, raster: Raster) -> Image:
+        image = as_stored(raster)
+        assert image.header is not None
+        header = replace(
+            image.header,
+            bands=len(image.data),
+            measured=True,
+            georeferenced=any(code in self.tags for code in PLACING_TAGS),
+            storable=self.stack.storable if self.stack else None,
+        )
+        return replace(image, header=header, notes=image.notes if self.count == 1 else ())
+
     def write(
         self, file: BinaryIO, suffix: str, scale: int, large: Callable[[int], Raster]
     ) -> None:
@@ -97,7 +111,11 @@ def open_scene(
                     raise
                 lacking = error
         # An open range lets through the types that have no set white.
-        raster = Decoder(ReadOptions(max_pixels=wanted.max_pixels, auto=True)).raster(source)
+        with Decoder(ReadOptions(max_pixels=wanted.max_pixels, auto=True))._opened(source) as (
+            o,
+            _,
+        ):
+            raster = o.read()
         if lacking and (raster.bands > raster.samples.shape[2] or (raster.animated and by_pages)):
             raise lacking
         turned = tags.get(tiff.ORIENTATION, [1]) != [1]
@@ -129,7 +147,7 @@ def _holds_measurements(
     source: Source, tags: dict[int, Any], decoder: Decoder, if_deep: bool
 ) -> bool:
     wanted = decoder.options
-    if wanted.ranged or wanted.keeps_bands or wanted.bands or wanted.nodata is not None:
+    if wanted.measuring and is_measured(decoder.header(source), wanted):
         return True
     if any(code in tags for code in (*PLACING_TAGS, NODATA_TAG)) or _has_further_bands(tags):
         return True

@@ -1,7 +1,8 @@
 """``upscale``: from its arguments to enlarged images."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -17,17 +18,18 @@ from srdata.formats.options import (
     ReadOptions,
     require_keywords,
 )
-from srdata.formats.read import Decoder
-from srdata.inference.arrays import enlarge_array
+from srdata.formats.raster import Unreadable
+from srdata.formats.read import BadSource, Decoder
+from srdata.inference.arrays import band_count, enlarge_array
 from srdata.inference.files import Work
 from srdata.inference.jobs import Planner
-from srdata.inference.tiles import with_tiles
-from srdata.inference.values import Method
-from srdata.models.spec import ModelChoice
+from srdata.inference.upscaler import Upscaler
+from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.models.spec import ModelSpec
 from srdata.pixels.arrays import is_tensor
-from srdata.pixels.enlarger import Enlarger, Running
 from srdata.pixels.levels import Array, Limits
 from srdata.recipes.recipe import reading_like
+from srdata.sources.find import find_sources
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -63,7 +65,7 @@ def upscale(  # type: ignore[misc]
     output_path: PathLike | None = None,
     *,
     weights: PathLike | None = None,
-    model: Callable[[Any], Any] | str | None = None,
+    model: ModelLike | None = None,
     arch: str | None = None,
     scale: int | None = None,
     format: str | None = None,
@@ -122,48 +124,73 @@ def upscale(  # type: ignore[misc]
         (40, 60, 3)
     """
     _require_destination(images, output_path, format is not None or compare)
-    running = Running(pad_to, self_ensemble=self_ensemble, half=half)
+    run_options = RunOptions(pad_to, self_ensemble=self_ensemble, half=half)
     require_keywords(options, ReadKeywords, "upscale")
-    stated_reading = ReadOptions.parse(options)
-    network, choice = _choose_network(model, weights, device, arch, running, scale)
-    recipe = choice.recipe if choice else None
+    stated = ReadOptions.parse(options)
+    spec = _choose_spec(model, weights, arch, device, run_options)
+    recipe = spec.recipe if spec else None
     if recipe and is_tensor(images):  # A tensor's axes are torch's, whatever the files' were.
         recipe = replace(recipe, reading=replace(recipe.reading, axes=None))
+    if spec is None:
+        network = Model(_BICUBIC, None, _choose_scale(scale, [], _BICUBIC))
+    else:
+        channels = _channels_to_try(images, reading_like(recipe, options, "bands"))
+        network = spec.at(_choose_scale(scale, spec.scales, weights or spec.name), channels)
     for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
-    decoder = Decoder(reading_like(recipe, options, "bands" if for_bands else None))
-    method = Method(with_tiles(network, tile, tile_overlap), decoder, choice is None, for_bands)
+    reading = reading_like(recipe, options, "bands" if for_bands else None)
+    upscaler = Upscaler(_with_tiles(network, tile, tile_overlap), reading, for_bands)
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
-        large: Array | torch.Tensor = enlarge_array(images, method, stated_reading.white_level)
+        large: Array | torch.Tensor = enlarge_array(images, upscaler, stated.white_level)
         return large
-    planner = Planner(os.fspath(images), method)
+    planner = Planner(os.fspath(images), upscaler)
     jobs = planner.jobs(os.fspath(output_path), format, compare, force)
-    work = Work(os.fspath(images), method, skip_bad, planner.bad)
+    work = Work(os.fspath(images), upscaler, skip_bad, planner.bad)
     done = work.do(jobs, progress)
     outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
-    note, used = choice.note if choice else None, work.method.decoder.options.range
+    note, used = spec.note if spec else None, work.upscaler.options.range
     return Upscaled(network.scale, outputs, sides, note, work.skipped, used)
 
 
-def _choose_network(
-    model: Callable[[Any], Any] | str | None,
+def _choose_spec(
+    model: ModelLike | None,
     weights: PathLike | None,
-    device: str,
     arch: str | None,
-    running: Running,
-    scale: int | None,
-) -> tuple[Enlarger, ModelChoice | None]:
-    """Plain bicubic involves no choice."""
+    device: str,
+    options: RunOptions,
+) -> ModelSpec | None:
+    """Return None for plain bicubic."""
     if weights is None and model is None:
         raise OptionError(
             f"upscale needs a network. Give --weights, --model or both, or --model {_BICUBIC}."
         )
     if model != _BICUBIC:
-        choice = ModelChoice(model, weights, device, arch, running)
-        return choice.at(_choose_scale(scale, choice.scales, weights or choice.name)), choice
+        return ModelSpec(model, weights, arch=arch, device=device, options=options)
     if weights is not None or arch is not None:
         raise OptionError(f"--model {_BICUBIC} has no network. Leave out --weights and --arch.")
-    scale = _choose_scale(scale, [], _BICUBIC)
-    return Enlarger(_BICUBIC, lambda planes: planes, scale, 1, upsampled=True, halo=1), None
+    return None
+
+
+def _channels_to_try(images: Any, every_band: ReadOptions) -> Iterator[int]:
+    """Yield Y and RGB. The images' own bands are counted only if the network takes neither."""
+    yield from (1, 3)
+    if every_band.bands:
+        yield len(every_band.bands)
+    elif isinstance(images, (np.ndarray, torch.Tensor)):
+        with suppress(Unreadable):
+            yield band_count(images, every_band)
+    else:
+        decoder = Decoder(replace(every_band, auto=True))  # Any type will do here.
+        for source in find_sources(images, arrays=True).sources:
+            with suppress(BadSource):
+                yield decoder.header(decoder.frames(source)[0]).bands
+
+
+def _with_tiles(model: Model, tile: int | None, overlap: int | None) -> Model:
+    """Return ``model`` set to run in these tiles, whose side by default is one that fits it."""
+    if tile is None:  # An upsampled tile's memory grows with the square of the scale.
+        large = model.upsampled or model.run is None
+        tile = max(384 // model.scale, min(32, 1024 // model.scale)) if large else 256
+    return replace(model, options=replace(model.options, tile=tile, tile_overlap=overlap))
 
 
 def _require_destination(images: object, output_path: object, about_files: bool) -> None:

@@ -13,7 +13,6 @@ from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.base.validation import Paths, as_paths, whole_number
 from srdata.formats.autorange import with_range
-from srdata.formats.normalize import shown
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,
@@ -23,6 +22,7 @@ from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.inspection.artifacts import Flaws, find_flaws
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
+from srdata.pixels.alignment import shown
 from srdata.sources.find import Found, find_sources
 from srdata.sources.reporting import summarise_notes
 
@@ -128,11 +128,11 @@ def audit(
 
     def examine(source: Source) -> list[Fingerprint] | BadSource:
         try:
-            picture = decoder.picture(source)
+            image = decoder.read(source)
         except BadSource as error:
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
-        notes.extend((source.name, note) for note in picture.notes)
-        pixels = shown(picture.on_white())
+        notes.extend((source.name, note) for note in image.notes)
+        pixels = shown(image.flattened().pixels)
         if source in train_sources:
             flaws[source] = find_flaws(pixels)
         height, width = pixels.shape[:2]
@@ -202,7 +202,10 @@ def _leaks(
     }
     for place, (original, way, similarity) in best_matches(train, test, progress).items():
         resized = sorted(train[place].size) != sorted(test[original].size)
-        how = ", ".join(filter(None, ["resized" * resized, _ORIENTATIONS[way]])) or "re-encoded"
+        how = (
+            ", ".join(filter(None, ["resized" if resized else "", _ORIENTATIONS[way]]))
+            or "re-encoded"
+        )
         leak = Leak(train[place].name, test[original].name, how, round(similarity, 3))
         leaks.setdefault(place, leak)
     return [leaks[place] for place in sorted(leaks)]

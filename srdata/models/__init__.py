@@ -6,7 +6,24 @@ Examples:
     57281
 """
 
-from srdata.models.detect import load
-from srdata.models.networks import ESPCN, FSRCNN, SRCNN
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from srdata.models.detect import load
+    from srdata.models.networks import ESPCN, FSRCNN, SRCNN
 
 __all__ = ["ESPCN", "FSRCNN", "SRCNN", "load"]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # These names import torch, which ``models.model`` does without.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'srdata.models' has no attribute {name!r}")
+        home = "detect" if name == "load" else "networks"
+        return getattr(importlib.import_module(f"srdata.models.{home}"), name)

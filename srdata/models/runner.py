@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -13,9 +13,9 @@ import torch
 from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
 from srdata.loading.device import usable_device
+from srdata.models.model import Model, RunOptions
 from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array
-from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
 from srdata.pixels.levels import Array, to_unit
 
 _PROBE = 48
@@ -48,19 +48,19 @@ def fastest_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
-def as_enlarger(
+def as_model(
     model: Callable[[torch.Tensor], Any],
     name: str,
     scale: int,
-    running: Running = PLAINLY,
-    bands: Sequence[int] = (),
-) -> Enlarger:
+    options: RunOptions,
+    channels: Iterable[int] = (1, 3),
+) -> Model:
     """``model`` runs where its parameters are, and keeps them and the mode that it was in.
 
-    ``bands`` are the numbers of bands in the images. Failing those, it is tried on Y and RGB.
+    Unless it says how many channels it takes, it is tried on each of ``channels`` in turn.
     """
     like, needs, failures = _first_weight(model), needs_of(model), []
-    half = _half_type(name, needs.half) if running.half else None
+    half = _half_type(name, needs.half) if options.half else None
 
     def run(planes: Array) -> Array:
         batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
@@ -72,22 +72,24 @@ def as_enlarger(
             raise _Failure(name, tuple(batch.shape), error) from error
         return output[0] if output.ndim == 4 else output
 
-    side = _PROBE + -_PROBE % (running.pad_to or 1)
+    side = _PROBE + -_PROBE % (options.pad_to or 1)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
-    # Where sets differ in their bands, only a model that takes one at a time serves them all.
-    tried = dict.fromkeys([*bands, 1, 3] if len(bands) == 1 else [1, *bands, 3])
-    for channels in [needs.channels] if needs.channels else tried:
+    tried: list[int] = []
+    for bands in [needs.channels] if needs.channels else channels:
+        if bands in tried:
+            continue
+        tried.append(bands)
         try:
-            shape = run(np.full((channels, side, side), 0.5, np.float32)).shape
+            shape = run(np.full((bands, side, side), 0.5, np.float32)).shape
         except _Failure as failure:
             failures.append(failure.account)
             continue
         for ratio in (1, scale):
-            if shape == (channels, side * ratio, side * ratio):
-                return Enlarger(name, run, scale, channels, ratio == 1, halo, running)
-        failures.append(f"{name} turns {(channels, side, side)} into {shape}.")
+            if shape == (bands, side * ratio, side * ratio):
+                return Model(name, run, scale, bands, ratio == 1, halo, options)
+        failures.append(f"{name} turns {(bands, side, side)} into {shape}.")
     larger = f" or to {scale} times that" if scale > 1 else ""
-    kinds = f"with C = {few(list(tried))}" if bands else "Y or RGB"
+    kinds = "Y or RGB" if set(tried) <= {1, 3} else f"with C = {few(tried)}"
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
         f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"

@@ -1,37 +1,54 @@
-"""From what a caller gave as ``model`` and ``weights`` to a network for each scale."""
+"""``ModelSpec``: the network that a user names, for ``train``, ``evaluate`` and ``upscale``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from srdata.base.messages import warn
 from srdata.base.validation import PathLike
 from srdata.errors import OptionError
 from srdata.models.checkpoint import read_weights
+from srdata.models.custom import from_factory
 from srdata.models.detect import recognise
-from srdata.models.doubts import Doubts
-from srdata.models.factory import from_factory
-from srdata.models.networks import needs_of, require_same_task
-from srdata.models.runner import as_enlarger, choose_device
-from srdata.pixels.enlarger import PLAINLY, Enlarger, Running
+from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.models.networks import (
+    Network,
+    build,
+    needs_of,
+    require_same_task,
+    start_as_bicubic,
+    width_for,
+)
+from srdata.models.runner import as_model, choose_device
+from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 
+# A sound network overshoots at sharp edges, but by less than this and on fewer of the pixels.
+_FAR, _SHARE = 0.5, 0.1
 
-class ModelChoice:
-    """A callable, a factory's name, weights, or a factory's name with weights.
 
-    Weights alone must hold a network that spandrel knows, or one of ours, which ``arch`` may name.
+class ModelSpec:
+    """One of five ways to name a network.
+
+    - A callable ``model``.
+    - A ``model`` that names the user's own class, as in "net.py:Net".
+    - That, with ``weights`` to load into it.
+    - ``weights`` alone, of a network that we or spandrel know. ``arch`` may say which of ours.
+    - ``arch`` alone, for one of our networks that is still to be trained.
     """
 
     def __init__(
         self,
-        model: Callable[[Any], Any] | str | None,
-        weights: PathLike | None,
-        device: str,
+        model: ModelLike | None = None,
+        weights: PathLike | None = None,
+        *,
         arch: str | None = None,
-        running: Running = PLAINLY,
+        device: str = "auto",
+        options: RunOptions | None = None,
     ) -> None:
         if model is not None and not (isinstance(model, str) or callable(model)):
             raise OptionError(
@@ -41,19 +58,20 @@ class ModelChoice:
             raise OptionError(
                 "Give a callable model or weights, not both. Load them into it first."
             )
-        if arch is not None and (weights is None or model is not None):
+        if arch is not None and model is not None:
             raise OptionError("--arch names the network in --weights. Give those, and no --model.")
-        self._model, self._device, self._running = model, device, running
+        self._model, self._arch, self._device = model, arch, device
+        self._options = options or RunOptions()
         self._weights = None if weights is None else read_weights(weights)
         self._recognised = recognise(self._weights, arch) if self._weights and not model else None
-        self._doubts = Doubts(self.name)
+        self._warned = False
 
     @property
     def name(self) -> str:
         if self._weights:
             return Path(self._weights.path).stem
-        if isinstance(self._model, str):
-            return self._model
+        if self._model is None or isinstance(self._model, str):
+            return str(self._model or self._arch)
         return getattr(self._model, "__name__", type(self._model).__name__)
 
     @property
@@ -74,19 +92,51 @@ class ModelChoice:
         """What is assumed of the weights, but is too likely to be right for a warning."""
         return (self._recognised.note or None) if self._recognised else None
 
-    def at(self, scale: int, bands: Sequence[int] = ()) -> Enlarger:
-        """``bands`` are the numbers of bands that it may be given, if they are not Y and RGB."""
+    def for_training(self, scale: int, channels: int, seed: int) -> Network:
+        """Return the network as training begins, leaving the caller's random state alone."""
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed GPUs too.
+            network = build(self.name, scale, channels, width_for(self.name, channels))
+            start_as_bicubic(network)
+        return network
+
+    def at(self, scale: int, channels: Iterable[int] = (1, 3)) -> Model:
+        """Return the model for ``scale``. It is tried on each of ``channels`` until one fits."""
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
-        # A callable stays on its own device.
         network = self._model if callable(self._model) else self._build(scale)
-        enlarger, recipe = as_enlarger(network, self.name, scale, self._running, bands), self.recipe
-        return self._doubts.watching(replace(enlarger, units=recipe.units if recipe else None))
+        model, recipe = as_model(network, self.name, scale, self._options, channels), self.recipe
+        assert model.run is not None
+        return replace(model, run=self._watched(model.run), units=recipe.units if recipe else None)
 
     def _build(self, scale: int) -> Any:
+        """A network that we build goes to our device. A caller's own stays where it is."""
         if self._recognised:
             built = self._recognised.network(scale)
         else:
-            built = from_factory(str(self._model), scale, self._weights, self._doubts)
+            built, untrained = from_factory(str(self._model), scale, self._weights)
+            if untrained:
+                self._warn_once("has random weights, so its results mean nothing. Give --weights.")
         if isinstance(built, torch.nn.Module):
             built = built.to(choose_device(self._device))
         return built
+
+    def _watched(self, run: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """Return ``run`` with a warning for outputs that lie far outside 0 to 1."""
+
+        def watched(planes: Array) -> Array:
+            out = run(planes)
+            if not self._warned and np.mean(np.abs(out - 0.5) > 0.5 + _FAR) > _SHARE:
+                self._warn_once(
+                    f"gave values from {out.min():.3g} to {out.max():.3g}, which are clipped to "
+                    "0 and 1. If it works from 0 to 255 or from -1 to 1, wrap it so that it "
+                    "takes and returns values from 0 to 1."
+                )
+            return out
+
+        return watched
+
+    def _warn_once(self, sign: str) -> None:
+        """Random weights explain a wrong range, so only the first sign of trouble is told."""
+        if not self._warned:
+            self._warned = True
+            warn(f"{self.name} {sign}")

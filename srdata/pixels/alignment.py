@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.pixels.color import rgb_to_y
-from srdata.pixels.levels import Array, white_of
+from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.resize import imresize
 
 _THUMBNAIL = 24
@@ -101,6 +101,12 @@ def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
         for start in (large, large[top:, left:]):
             pairs.append((small[:height, :width], start[: height * zoom, : width * zoom]))
     return pairs
+
+
+def shown(pixels: Array) -> Array:
+    """Return levels (H, W[, C]) as grey or RGB integers, in which to compare what they show."""
+    pixels = pixels if pixels.shape[2:] == (3,) else grey_of(pixels)
+    return to_depth(pixels, 255, np.uint16) if pixels.dtype.kind == "f" else pixels
 
 
 def grey_of(pixels: Array) -> Array:

@@ -42,14 +42,14 @@ def rgb_to_y(array: ArrayLike, *, data_range: float | None = None) -> Array:
     if rgb.dtype.kind == "u" and rgb.itemsize <= 2 and data_range is None:
         return _integer_luma(rgb)
     black = 16 / 255 * data_range_of(rgb, data_range)
-    luma: Array = black + rgb @ (np.array([_RED, _GREEN, _BLUE]) / _DENOMINATOR)
-    return luma.astype(rgb.dtype) if rgb.dtype.kind == "f" else luma
+    y: Array = black + rgb @ (np.array([_RED, _GREEN, _BLUE]) / _DENOMINATOR)
+    return y.astype(rgb.dtype) if rgb.dtype.kind == "f" else y
 
 
 def _integer_luma(rgb: Array) -> Array:
     wide = np.uint32 if rgb.itemsize == 1 else np.uint64
     offset = wide(16 * (white_of(rgb.dtype) // 255) * _DENOMINATOR + _DENOMINATOR // 2)
-    luma = np.empty(rgb.shape[:2], rgb.dtype)
+    y = np.empty(rgb.shape[:2], rgb.dtype)
     rows = max(1, (1 << 16) // max(1, rgb.shape[1]))  # Keeps the sums in the CPU's cache.
     for top in range(0, len(rgb), rows):
         strip = rgb[top : top + rows]
@@ -58,8 +58,8 @@ def _integer_luma(rgb: Array) -> Array:
         total += np.multiply(strip[..., 2], _BLUE, dtype=wide)
         total += offset
         total //= wide(_DENOMINATOR)
-        luma[top : top + rows] = total
-    return luma
+        y[top : top + rows] = total
+    return y
 
 
 def to_channels(pixels: Array, color: str) -> Array:
@@ -69,3 +69,13 @@ def to_channels(pixels: Array, color: str) -> Array:
     if color != "y":
         return np.moveaxis(pixels, 2, 0)
     return rgb_to_y(pixels, data_range=255 if pixels.dtype.kind == "f" else None)[None]
+
+
+def luma(rgb: Array) -> Array:
+    """Return the unrounded Y (1, H, W) of float planes (3, H, W) from 0 to 255."""
+    return rgb_to_y(np.moveaxis(rgb, 0, 2), data_range=255)[None]
+
+
+def with_luma(rgb: Array, old: Array, new: Array) -> Array:
+    """Return ``rgb`` (3, H, W) with its Y moved from ``old`` to ``new`` and its chroma kept."""
+    return np.asarray(rgb + (new - old) * RGB_PER_Y)

@@ -1,6 +1,7 @@
-"""What black and white stand for in an array, and moving values from one depth to another."""
+"""What black and white stand for in an array, and moving values from one type to another."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +14,12 @@ Array: TypeAlias = NDArray[Any]
 
 #: The stored value of white. Planes held as floats run from 0 to 255.
 WHITE = {"uint8": 255, "uint16": 65535, "float32": 255}
+#: Half a 16-bit level, as a share of the range. Float data may stray so far by rounding alone.
+SLACK = 1 / 131070
 _WHITE_BY_SIZE = {np.dtype(name).itemsize: white for name, white in WHITE.items()}
 #: The values that become black and white.
 Limits: TypeAlias = tuple[float, float]
+_CLEARANCE = 16  # Times a float's precision. GDAL takes what is very near a mark for the mark.
 
 
 def white_of(dtype: DTypeLike) -> int:
@@ -131,3 +135,62 @@ class Units:
 def exactly(value: float) -> str:
     """Return the shortest text that reads back as ``value`` in its own type."""
     return str(value).removesuffix(".0")
+
+
+@dataclass(frozen=True)
+class Storable:
+    """The values that a file or an array can hold.
+
+    They have the type ``dtype``, and run from ``low`` to ``high``. Unless ``step`` is 0, they lie
+    a whole number of steps from ``origin``.
+    """
+
+    dtype: np.dtype[Any]
+    low: float
+    high: float
+    step: float = 0
+    origin: float = 0
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> "Storable":
+        dtype = dtype.newbyteorder("=")
+        if dtype.kind == "f":
+            return cls(dtype, float(np.finfo(dtype).min), float(np.finfo(dtype).max))
+        if dtype.kind == "b":
+            return cls(dtype, 0, 1, 1)
+        limits = np.iinfo(dtype)
+        highest = np.floor(np.nextafter(limits.max + 1.0, 0))  # 64-bit limits round up as floats.
+        return cls(dtype, float(limits.min), float(highest), 1)
+
+    def scaled(self, slope: float, intercept: float, dtype: np.dtype[Any]) -> "Storable":
+        """Return what integers stand for, in a file that multiplies them and adds to them."""
+        low, high = sorted(end * slope + intercept for end in (self.low, self.high))
+        return Storable(dtype, low, high, self.step * abs(slope), intercept)
+
+    def within(self, low: float, high: float) -> "Storable":
+        return replace(self, low=max(self.low, low), high=min(self.high, high))
+
+    def nearest(self, values: Array, marks: Sequence[float]) -> Array:
+        """Return the nearest values that are none of the ``marks`` of holes. Halves round up."""
+        near = values.clip(self.low, self.high)
+        if (self.step, self.origin) == (1, 0):
+            np.floor(np.add(near, 0.5, out=near), out=near)
+        elif self.step:
+            near = np.floor((near - self.origin) / self.step + 0.5) * self.step + self.origin
+        for mark in marks:
+            gap = self._gap(mark)
+            landed = np.abs(near - mark) < gap / 2
+            if landed.any():
+                below, above = (self._beside(mark, way, marks) for way in (-gap, gap))
+                down = (values[landed] < mark) & (below >= self.low) | (above > self.high)
+                near[landed] = np.where(down, below, above)
+        return near.astype(self.dtype)
+
+    def _gap(self, mark: float) -> float:
+        floats = np.finfo(self.dtype if self.dtype.kind == "f" else np.float64)
+        return max(self.step, _CLEARANCE * float(floats.eps) * abs(mark), float(floats.tiny))
+
+    @staticmethod
+    def _beside(mark: float, way: float, marks: Sequence[float]) -> float:
+        value = mark + way
+        return value + way if value in marks else value

@@ -3,6 +3,7 @@
 A mask is a boolean array (H, W) that is true where a pixel is missing or spoilt.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +14,26 @@ from srdata.pixels.tiling import tiles
 
 _TILE, _HALO, _BANDS_AT_ONCE = 256, 32, 8
 _VALUES_AT_ONCE = 1 << 22
+
+
+def marks_in(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, ...]:
+    """Return the no-data values that an array of ``dtype`` can hold, as it holds them."""
+    finite = [mark for mark in marks if mark is not None and np.isfinite(mark)]
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return tuple(np.array(mark).astype(dtype).item() for mark in finite)
+    low, high = (
+        (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
+    )
+    return tuple(int(mark) for mark in finite if mark % 1 == 0 and low <= int(mark) <= high)
+
+
+def is_missing(values: Array, marks: Sequence[float]) -> Array:
+    """Return which ``values`` are NaN, infinite or one of the ``marks_in`` their type."""
+    missing: Array = ~np.isfinite(values)
+    for mark in marks:
+        missing |= values == np.array(mark, values.dtype)
+    return missing
 
 
 def fill(planes: Array, holes: Array) -> None:
@@ -57,7 +78,7 @@ def _doubled(values: Array) -> Array:
 
 
 def resized(mask: Array, scale: float | Fraction, shape: tuple[int, int]) -> Array:
-    """Return which pixels of ``resample.resize`` draw on a masked one."""
+    """Return which pixels of ``resize`` draw on a masked one."""
     down, across = (inputs_of(scale, *sides) for sides in zip(mask.shape, shape, strict=True))
     return any_within(mask, down, across)
 

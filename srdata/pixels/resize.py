@@ -22,6 +22,8 @@ from srdata.errors import OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array, store_levels
 
+#: When it enlarges, bicubic draws on this many pixels on each side.
+BICUBIC_REACH = 2
 _WEIGHT_STEP = 2.0**-21
 _LONGEST_PERIOD = 100
 # OpenBLAS starts threads of its own above this many multiply-adds, and they would fight ours.
@@ -325,3 +327,8 @@ def _pass_across(tall: Array, band: _Band, steps: int) -> Array:
     done = np.empty((len(tall), steps, size))
     np.matmul(windows, band.transposed, out=done.transpose(1, 0, 2))
     return done.reshape(len(tall), -1)
+
+
+def bicubic(planes: Array, scale: float) -> Array:
+    """Resize (C, H, W) as ``imresize`` does."""
+    return np.stack([imresize(plane, scale) for plane in planes])

@@ -22,16 +22,17 @@ class Tile(NamedTuple):
         )
         return slice(None), rows, columns
 
-    def inner(self, ratio: int) -> Cut:
-        """The tile alone, in its window enlarged by ``ratio``."""
-        return self._at(min(self.y, self.halo), min(self.x, self.halo), ratio)
+    def inner(self, ratio: int, margin: int = 0) -> Cut:
+        """The tile and ``margin`` of its halo, in its window enlarged by ``ratio``."""
+        starts = (min(at, self.halo) for at in (self.y, self.x))
+        rows, columns = (
+            slice(max(0, at - margin) * ratio, (at + self.side + margin) * ratio) for at in starts
+        )
+        return slice(None), rows, columns
 
     def place(self, ratio: int) -> Cut:
         """The tile, in the whole input enlarged by ``ratio``."""
-        return self._at(self.y, self.x, ratio)
-
-    def _at(self, y: int, x: int, ratio: int) -> Cut:
-        rows, columns = (slice(at * ratio, (at + self.side) * ratio) for at in (y, x))
+        rows, columns = (slice(at * ratio, (at + self.side) * ratio) for at in (self.y, self.x))
         return slice(None), rows, columns
 
 

@@ -15,13 +15,13 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import few, printable
 from srdata.base.validation import PathLike, as_list, as_paths, whole_number
 from srdata.errors import OptionError
+from srdata.formats.source import file_and_frame
 from srdata.formats.write import stem_of
 from srdata.inspection.figures import as_file, new_figure, require_writable
+from srdata.models.model import ModelLike
 from srdata.pixels.levels import Array, to_depth
-from srdata.scoring.case import Case
 from srdata.scoring.evaluate import evaluate
-from srdata.scoring.frames import file_and_frame
-from srdata.scoring.methods import Model
+from srdata.scoring.pair import Pair
 from srdata.scoring.scorer import Output
 from srdata.scoring.tables import RMSE, Evaluation, Row, baseline_name
 
@@ -88,7 +88,7 @@ class Compared:
 
 def compare(
     image: PathLike,
-    model: Model | Sequence[Model | None] | None = None,
+    model: ModelLike | Sequence[ModelLike | None] | None = None,
     *,
     output_path: PathLike | None = None,
     box: str | Sequence[int] | None = None,
@@ -130,23 +130,25 @@ def compare(
     outputs: list[Output] = []
 
     def keep(output: Output) -> None:
-        if len(output.task.sizes) > 1 or (outputs and output.task is not outputs[0].task):
+        if len(output.test_set.entries) > 1 or (
+            outputs and output.test_set is not outputs[0].test_set
+        ):
             raise OptionError(_one_only(path, output))
         outputs.append(output)
 
     scores = evaluate(path, model, **options, _keep=keep)
-    case, pictures = outputs[0].case, [output.in_colour() for output in outputs]
-    truth = case.truth_in_colour()
-    if case.spoilt is not None:  # So that the box goes where the scores come from.
-        pictures = [np.where(case.spoilt, truth, picture) for picture in pictures]
+    pair, pictures = outputs[0].pair, [output.in_colour() for output in outputs]
+    truth = pair.truth_in_colour()
+    if pair.hr.mask is not None:  # So that the box goes where the scores come from.
+        pictures = [np.where(pair.hr.mask, truth, picture) for picture in pictures]
     if chosen is None:
-        chosen = where_they_differ(_rivals(pictures, outputs[0], truth), case.scale)
+        chosen = where_they_differ(_rivals(pictures, outputs[0], truth), pair.scale)
     metrics = [name for name in scores[0].metrics if not name.startswith(f"{RMSE} band ")]
     captions = [["HR", " / ".join(["PSNR", "SSIM", *metrics])]]
     captions += [_caption(row, metrics) for row in scores]
-    drawn = [_drawn(planes, case) for planes in (truth, *pictures)]
+    drawn = [_drawn(planes, pair) for planes in (truth, *pictures)]
     crops = [Panel(chosen.cut(p), caption) for p, caption in zip(drawn, captions, strict=True)]
-    whole = Panel(drawn[0], [f"{stem_of(case.name)}, x{case.scale}", *_legend(truth, case)])
+    whole = Panel(drawn[0], [f"{stem_of(pair.name)}, x{pair.scale}", *_legend(truth, pair)])
     png = draw(whole, chosen, crops, "png")
     if file is not None:
         with replacing(file) as target:
@@ -156,31 +158,31 @@ def compare(
 
 def _rivals(pictures: list[Array], first: Output, truth: Array) -> list[Array]:
     """The baseline differs from every method, so it counts only if there are not two others."""
-    others = pictures[1:] if first.method == baseline_name(first.case.scale) else pictures
+    others = pictures[1:] if first.method == baseline_name(first.pair.scale) else pictures
     return next(each for each in (others, pictures, [*pictures, truth]) if len(each) > 1)
 
 
 def _one_only(path: str, output: Output) -> str:
-    names = [name for name, _ in output.task.sizes]
+    names = [entry.name for entry in output.test_set.entries]
     if len(names) == 1:
         return "A figure shows one scale. Give one --scale."
-    example = f", as in --include '{names[0]}'" * (file_and_frame(names[0])[1] is not None)
+    example = f", as in --include '{names[0]}'" if file_and_frame(names[0])[1] is not None else ""
     return f"{path} holds {few(names)}. Give one image, or choose it with --include{example}."
 
 
-def _drawn(planes: Array, case: Case) -> Array:
+def _drawn(planes: Array, pair: Pair) -> Array:
     """Return 8-bit RGB: the first three bands, or the first of fewer as grey."""
     planes = planes[:3] if len(planes) >= 3 else np.repeat(planes[:1], 3, axis=0)
     planes = to_depth(planes, 255, np.uint8)
-    return planes if case.spoilt is None else np.where(case.spoilt, _MAGENTA, planes)
+    return planes if pair.hr.mask is None else np.where(pair.hr.mask, _MAGENTA, planes)
 
 
-def _legend(truth: Array, case: Case) -> list[str]:
+def _legend(truth: Array, pair: Pair) -> list[str]:
     lines = []
-    if case.native == "bands" and len(truth) > 1:
-        numbers = list(case.numbers or range(1, len(truth) + 1))
+    if pair.hr.color == "bands" and len(truth) > 1:
+        numbers = list(pair.band_numbers or range(1, len(truth) + 1))
         lines.append(f"band {numbers[0]}" if len(truth) == 2 else f"bands {few(numbers[:3])}")
-    return lines + ["magenta: not scored"] * (case.spoilt is not None)
+    return lines if pair.hr.mask is None else [*lines, "magenta: not scored"]
 
 
 def _caption(row: Row, metrics: list[str]) -> list[str]:

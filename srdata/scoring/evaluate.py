@@ -13,15 +13,14 @@ from srdata.formats.options import (
     ReadOptions,
     require_keywords,
 )
-from srdata.pixels.enlarger import Enlarger, Running
-from srdata.scoring.halves import Sets, as_sets
-from srdata.scoring.methods import Entrant, Model, Weights, choose_lineup, gather_given
-from srdata.scoring.metrics import Metrics, choose_metrics
+from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.scoring.methods import Method, Weights, choose_lineup, gather_given, reading_for
+from srdata.scoring.metrics import Metrics, own_metrics
 from srdata.scoring.protocols import Protocol
-from srdata.scoring.reading import Reading, decoder_of_networks
 from srdata.scoring.saving import Saver
 from srdata.scoring.scorer import Output, Scorer
 from srdata.scoring.tables import Evaluation
+from srdata.scoring.testset import SetRequest, Sets, as_sets
 from srdata.sources.find import sample_images
 from srdata.sources.selection import Filter, Patterns
 from srdata.store.reader import ValueRange
@@ -32,7 +31,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     sets: "Sets | None" = None,
-    model: Model | Sequence[Model | None] | None = None,
+    model: ModelLike | Sequence[ModelLike | None] | None = None,
     *,
     scale: int | Sequence[int] | None = None,
     include: Patterns | None = None,
@@ -119,54 +118,54 @@ def evaluate(
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
     stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))
     rules = Protocol(protocol or "srcnn", color, shave, chosen=protocol is not None)
-    running = Running(pad_to, tile, tile_overlap, self_ensemble, half)
+    run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half)
     given = gather_given(model, weights, results_dir)
-    lineup = choose_lineup(given, name, stated, device, arch, running)
+    lineup = choose_lineup(given, name, stated, device, arch, run_options)
     if save_dir is not None and not lineup.has_networks:
         raise OptionError("--save-dir keeps a network's outputs. Give --weights or --model.")
 
     lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
     require_keywords(options, ReadKeywords, "evaluate")
     stated_reading = ReadOptions.parse(options)
-    reading = Reading(
-        decoder_of_networks(lineup.recipes, options, color),
-        keys,
-        value_range,
-        Filter.of(include, exclude),
-        scale_stated=bool(stated),
-        lr_dirs=lr_dirs,
+    request = SetRequest(
+        scales=stated or lineup.scales or ((3,) if sets is None else ()),
+        reading=reading_for(lineup.recipes, options, color),
         stated=stated_reading,
         color=color,
+        chosen=Filter.of(include, exclude),
+        lr_dirs=lr_dirs,
+        keys=keys,
+        value_range=value_range,
+        scale_stated=bool(stated),
     )
-    scales = stated or lineup.scales or ((3,) if sets is None else ())
-    scorer = Scorer(paths, scales, reading, rules, choose_metrics(metric))
+    scorer = Scorer(paths, request, rules, own_metrics(metric))
     if lineup.has_networks or not given:
         scorer.require_inputs()
-    entrants = lineup.at(scorer.scales, scorer.band_counts)
+    methods = lineup.at(scorer.scales, scorer.band_counts)
     if stated_reading.white_level:
-        entrants = {s: list(map(_without_white_level, each)) for s, each in entrants.items()}
+        methods = {s: list(map(_without_white_level, each)) for s, each in methods.items()}
     if save_dir is not None:
         inputs = [path for path in (*paths, *lr_dirs) if isinstance(path, str)]
-        _keep = Saver(as_paths([save_dir], "--save-dir")[0], scorer.tasks, entrants, inputs)
-    result = scorer.score_all(entrants, progress, _keep)
-    how = f" Networks ran with {', '.join(running.in_words())}." if running else ""
+        _keep = Saver(as_paths([save_dir], "--save-dir")[0], scorer.sets, methods, inputs)
+    result = scorer.score(methods, progress, _keep)
+    how = f" Networks ran with {', '.join(run_options.in_words())}." if run_options else ""
     notes = (
         lineup.notes
-        + _about_borrowed_units(entrants, stated_reading.ranged or bool(stated_reading.white_level))
+        + _about_borrowed_units(methods, stated_reading.ranged or bool(stated_reading.white_level))
         + result.notes
     )
     return replace(result, protocol=result.protocol + how, notes=notes)
 
 
-def _without_white_level(entrant: Entrant) -> Entrant:
+def _without_white_level(method: Method) -> Method:
     """The user's white level says that these images are of another depth, not in other units."""
-    if isinstance(entrant, Enlarger) and entrant.units and entrant.units.bounded:
-        return replace(entrant, units=None)
-    return entrant
+    if isinstance(method, Model) and method.units and method.units.bounded:
+        return replace(method, units=None)
+    return method
 
 
-def _about_borrowed_units(entrants: Mapping[int, Sequence[Entrant]], stated: bool) -> list[str]:
-    networks = [e for each in entrants.values() for e in each if isinstance(e, Enlarger)]
+def _about_borrowed_units(methods: Mapping[int, Sequence[Method]], stated: bool) -> list[str]:
+    networks = [e for each in methods.values() for e in each if isinstance(e, Model)]
     bare = list(dict.fromkeys(network.name for network in networks if network.units is None))
     if stated or not bare or not any(network.units for network in networks):
         return []

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from srdata.base.messages import count, few
 from srdata.base.validation import PathLike, as_list, as_paths, as_scale, as_several
 from srdata.errors import OptionError
-from srdata.pixels.enlarger import Enlarger, Running
-from srdata.recipes.recipe import Recipe
+from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set
+from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.recipes.recipe import Recipe, reading_like
 from srdata.scoring.tables import baseline_name
 
 if TYPE_CHECKING:
-    from srdata.models.spec import ModelChoice
+    from srdata.models.spec import ModelSpec
 
-Model: TypeAlias = Callable[[Any], Any] | str
 Weights: TypeAlias = PathLike | Mapping[int, PathLike]
 
 _SCALE = "{scale}"
@@ -26,7 +26,7 @@ _BASELINES = (baseline_name(1), baseline_name(2))
 class Given(NamedTuple):
     """One method: a model, weights, a model with weights, or a folder of results."""
 
-    model: Model | None = None
+    model: ModelLike | None = None
     weights: Weights | None = None
     results_dir: PathLike | None = None
 
@@ -36,7 +36,7 @@ class Folder(NamedTuple):
     path: str
 
 
-Entrant: TypeAlias = Enlarger | Folder
+Method: TypeAlias = Model | Folder
 
 
 def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
@@ -62,7 +62,7 @@ class _Part(NamedTuple):
 
     origin: tuple[str, ...]
     scales: tuple[int, ...]
-    choice: "ModelChoice | None" = None
+    spec: "ModelSpec | None" = None
     folder: str = ""
     only: bool = False  #: The caller has tied it to its scales.
 
@@ -75,7 +75,7 @@ class Lineup:
         given: Sequence[Given],
         names: str | Sequence[str] | None,
         scales: tuple[int, ...],
-        choose: Callable[[Model | None, PathLike | None], "ModelChoice"],
+        choose: Callable[[ModelLike | None, PathLike | None], "ModelSpec"],
     ) -> None:
         parts = [_parts(each, scales, choose) for each in given]
         labels = _labels([each[0].origin for each in parts]) if not names else _named(names, given)
@@ -91,7 +91,7 @@ class Lineup:
 
     @property
     def notes(self) -> list[str]:
-        notes = (part.choice.note for part in self._parts if part.choice)
+        notes = (part.spec.note for part in self._parts if part.spec)
         return list(dict.fromkeys(filter(None, notes)))
 
     @property
@@ -101,16 +101,16 @@ class Lineup:
             label: recipe
             for label, parts in self._methods.items()
             for part in parts
-            if part.choice and (recipe := part.choice.recipe)
+            if part.spec and (recipe := part.spec.recipe)
         }
 
     @property
     def has_networks(self) -> bool:
-        return any(part.choice for part in self._parts)
+        return any(part.spec for part in self._parts)
 
-    def at(self, scales: Sequence[int], bands: Sequence[int] = ()) -> dict[int, list[Entrant]]:
+    def at(self, scales: Sequence[int], bands: Sequence[int] = ()) -> dict[int, list[Method]]:
         """Return the methods that are scored at each scale, on images of these numbers of bands."""
-        entrants: dict[int, list[Entrant]] = {scale: [] for scale in scales}
+        methods: dict[int, list[Method]] = {scale: [] for scale in scales}
         for label, parts in self._methods.items():
             for scale in scales:
                 serving = [part for part in parts if self._serves(part, scale, scales)]
@@ -119,8 +119,8 @@ class Lineup:
                         f"{len(serving)} methods are named {label} at x{scale}. Give each its own "
                         f"--name, or for one method with several scales write {_SCALE} in its path."
                     )
-                entrants[scale] += [_entrant(part, label, scale, bands) for part in serving]
-        return entrants
+                methods[scale] += [_method(part, label, scale, bands) for part in serving]
+        return methods
 
     def _serves(self, part: _Part, scale: int, scales: Sequence[int]) -> bool:
         """A network that is alone, or fits no scale, is tried at each, and says what is wrong."""
@@ -128,17 +128,19 @@ class Lineup:
         return scale in part.scales or not chooses
 
 
-def _entrant(part: _Part, label: str, scale: int, bands: Sequence[int]) -> Entrant:
-    if part.choice is None:
+def _method(part: _Part, label: str, scale: int, bands: Sequence[int]) -> Method:
+    if part.spec is None:
         return Folder(label, part.folder)
-    return replace(part.choice.at(scale, bands), name=label)
+    # Where sets differ in their bands, only a model that takes one at a time serves them all.
+    channels = [*bands, 1, 3] if len(bands) == 1 else [1, *bands, 3]
+    return replace(part.spec.at(scale, channels), name=label)
 
 
 def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:
     place = given.weights if given.results_dir is None else given.results_dir
     if place is None:
-        choice = choose(given.model, None)
-        return [_Part((choice.name,), tuple(choice.scales), choice)]
+        spec = choose(given.model, None)
+        return [_Part((spec.name,), tuple(spec.scales), spec)]
     paths = _by_scale(place, scales)
     shown = place if isinstance(place, (str, os.PathLike)) else next(iter(paths.values()))
     *folders, last = Path(os.path.abspath(os.fspath(shown).replace(_SCALE, "N"))).parts
@@ -148,8 +150,8 @@ def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:
         if given.results_dir is not None:
             parts.append(_Part((*folders[1:], last), tied, None, path, bool(tied)))
         else:
-            choice, origin = choose(given.model, path), (*folders[1:], Path(last).stem)
-            parts.append(_Part(origin, tied or tuple(choice.scales), choice, only=bool(tied)))
+            spec, origin = choose(given.model, path), (*folders[1:], Path(last).stem)
+            parts.append(_Part(origin, tied or tuple(spec.scales), spec, only=bool(tied)))
     return parts
 
 
@@ -206,18 +208,50 @@ def choose_lineup(
     scales: tuple[int, ...],
     device: str,
     arch: str | None,
-    running: Running,
+    options: RunOptions,
 ) -> Lineup:
-    def choose(model: Model | None, weights: PathLike | None) -> "ModelChoice":
-        from srdata.models.spec import ModelChoice  # This imports torch, which takes seconds.
+    def choose(model: ModelLike | None, weights: PathLike | None) -> "ModelSpec":
+        from srdata.models.spec import ModelSpec  # This imports torch, which takes seconds.
 
-        return ModelChoice(model, weights, device, arch if model is None else None, running)
+        return ModelSpec(
+            model, weights, arch=arch if model is None else None, device=device, options=options
+        )
 
     if arch is not None and not any(each.weights and each.model is None for each in given):
         raise OptionError("--arch names the network in --weights. Give those, and no --model.")
-    if running and all(each.results_dir for each in given):
+    if options and all(each.results_dir for each in given):
         raise OptionError(
-            f"There is no network to run with {', '.join(running.in_words())}. Give --weights or "
+            f"There is no network to run with {', '.join(options.in_words())}. Give --weights or "
             "--model, or leave that out."
         )
     return Lineup(given, names, scales, choose)
+
+
+def reading_for(
+    recipes: Mapping[str, Recipe],
+    options: ReadKeywords,
+    color: str | None,
+) -> ReadOptions:
+    """Return the one way in which a table's images are read, given its checkpoints' ``recipes``.
+
+    The first range sets the scale of every row. Each network still sees the data in its own.
+    """
+    if not recipes:
+        return reading_like(None, options, color)
+    shared = {}
+    for name in (name for name in MEASURING if name != "range"):
+        values = {label: getattr(recipe.reading, name) for label, recipe in recipes.items()}
+        said = {k: value for k, value in values.items() if is_set(value)}
+        if len(set(said.values())) > 1 and options.get(name) is None:
+            each = few([f"{value} for {label}" for label, value in said.items()])
+            raise OptionError(
+                f"The networks were trained with different --{name}: {each}. Score them in "
+                f"separate tables, or give one --{name} for all."
+            )
+        shared[name] = next(iter((said or values).values()))
+    lead = max(recipes.values(), key=lambda r: (r.reading.ranged, r.reading.white_level or 0))
+    as_bands = any(recipe.color == "bands" for recipe in recipes.values())
+    lead = replace(
+        lead, reading=replace(lead.reading, **shared), color="bands" if as_bands else lead.color
+    )
+    return reading_like(lead, options, color)

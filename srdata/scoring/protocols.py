@@ -10,7 +10,7 @@ from srdata.errors import SRDataError
 from srdata.formats.options import COLORS
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array
-from srdata.scoring.case import Case
+from srdata.scoring.pair import Pair
 
 PROTOCOLS = ("srcnn", "basicsr")
 
@@ -24,7 +24,7 @@ POINTER = (
 class Protocol:
     """``srcnn`` rounds Y to 8 bits. ``basicsr`` rounds RGB, and takes grey as three channels.
 
-    Neither rounds deep data. Without a ``color``, each case says what is scored.
+    Neither rounds deep data. Without a ``color``, that of each pair is scored.
     """
 
     name: str = "srcnn"
@@ -39,41 +39,41 @@ class Protocol:
         if self.shave is not None:
             whole_number("--shave", self.shave, 0)
 
-    def color_of(self, case: Case) -> str:
+    def color_of(self, pair: Pair) -> str:
         """Y, unless it would mix bands or ranges that are meant to be kept apart."""
-        if self.color == "bands" and case.native != "bands":
+        if self.color == "bands" and pair.hr.color != "bands":
             raise SRDataError(
-                f"{case.name} is stored as Y alone, so it has no bands to score. Prepare the file "
+                f"{pair.name} is stored as Y alone, so it has no bands to score. Prepare the file "
                 "with --color bands, or evaluate on the folder of images."
             )
         if self.color:
             return self.color
-        if case.native == "bands":
+        if pair.hr.color == "bands":
             return "bands"
-        return "rgb" if case.units and len(case.units.limits) > 1 else "y"
+        return "rgb" if pair.units and len(pair.units.limits) > 1 else "y"
 
-    def output_color(self, case: Case) -> str:
+    def output_color(self, pair: Pair) -> str:
         """Return the colour model in which a method's output is taken."""
-        color = self.color_of(case)
+        color = self.color_of(pair)
         return "rgb" if self.name == "basicsr" and color == "y" else color
 
-    def posed(self, case: Case) -> Case:
-        """Return the case from which methods take their inputs."""
-        return case.as_rgb() if self.name == "basicsr" and self.color_of(case) != "bands" else case
+    def posed(self, pair: Pair) -> Pair:
+        """Return the pair from which methods take their inputs."""
+        return pair.as_rgb() if self.name == "basicsr" and self.color_of(pair) != "bands" else pair
 
-    def scored(self, planes: Array, case: Case) -> Array:
+    def scored(self, planes: Array, pair: Pair) -> Array:
         """Return what is compared, from 0 to 255, of an output or the truth."""
-        color = self.color_of(case)
+        color = self.color_of(pair)
         if (self.name, color) == ("basicsr", "y"):
-            rgb = np.moveaxis(case.recoloured(planes, "rgb"), 0, 2)
+            rgb = np.moveaxis(pair.recoloured(planes, "rgb"), 0, 2)
             return rgb_to_y(rgb.astype(np.float32), data_range=255)[None]
-        return case.recoloured(planes, color)
+        return pair.recoloured(planes, color)
 
-    def values_in_words(self, case: Case) -> str:
-        color = self.color_of(case)
+    def values_in_words(self, pair: Pair) -> str:
+        color = self.color_of(pair)
         what = {"y": "Y (BT.601)", "rgb": "RGB", "bands": "all bands"}[color]
-        if case.deep:
-            return f"{'the values' if case.grey else what}, unrounded"
+        if pair.deep:
+            return f"{'the values' if pair.grey else what}, unrounded"
         if (self.name, color) == ("basicsr", "y"):
             return f"{what} of 8-bit RGB, unrounded"
         return f"{what}, rounded to 8 bits"
@@ -89,7 +89,8 @@ class Protocol:
             border = "with no border left out"
         else:
             border = "less as many pixels as the scale on each side"
-            border += " (none at x1)" * (1 in scales)
+            if 1 in scales:
+                border += " (none at x1)"
         return (
             f"PSNR (dB) / SSIM on {values}, {border}, averaged over images. "
             f"SSIM: 11x11 Gaussian window, sigma 1.5. Protocol: {self.name}."

@@ -1,65 +1,66 @@
-"""The images that another tool wrote, read and checked for scoring."""
+"""The images that another tool wrote: finding, reading and checking them for scoring."""
 
+import math
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
 
-from srdata.base.messages import few, warn
+from srdata.base.messages import bullets, count, few, warn
 from srdata.errors import SRDataError
-from srdata.formats.normalize import shown
-from srdata.formats.read import Decoder
-from srdata.formats.source import Source
+from srdata.formats.read import BadSource, Decoder
+from srdata.formats.source import Source, file_and_frame
+from srdata.formats.write import safe_stems
 from srdata.pixels.alignment import (
     SWAPPED,
     has_red_and_blue_swapped,
     is_full_range,
     likeness,
     misalignment,
+    shown,
 )
 from srdata.pixels.color import rgb_to_y
-from srdata.pixels.levels import Array, to_depth, white_of
+from srdata.pixels.image import Image
+from srdata.pixels.levels import Array, to_255, to_depth, white_of
 from srdata.pixels.resize import imresize
-from srdata.scoring.case import Case, recolour
-from srdata.scoring.measured import Measured
-from srdata.scoring.measured_results import (
-    fitting_decoder,
-    is_far_off,
-    require_no_new_holes,
-    result_levels,
+from srdata.scoring.metrics import less_border
+from srdata.scoring.pair import Pair
+from srdata.scoring.testset import TestSet
+from srdata.sources.find import find_sources
+from srdata.sources.pairing import (
+    Size,
+    common_multiple,
+    cut_to,
+    is_enlarged,
+    is_for_other_scale,
+    match_results,
 )
-from srdata.scoring.result_files import find_results
-from srdata.scoring.scores import less_border
-from srdata.sources.pairing import Size, common_multiple, cut_to, is_enlarged
 from srdata.sources.reporting import Notes
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
+# Another picture of the same contrast errs by the square root of two, and a flat one by one.
+_WORSE_THAN_FLAT = 1.25
 
 
 class Results:
     """One result for each image of a set. ``multiple`` is what their HR images were cut to."""
 
-    def __init__(
-        self,
-        name: str,
-        folder: str,
-        dataset: str,
-        sizes: Sequence[tuple[str, Size]],
-        scale: int,
-        decoder: Decoder,
-    ) -> None:
-        self.sources = find_results(folder, dataset, [image for image, _ in sizes], scale, decoder)
+    def __init__(self, name: str, folder: str, test_set: TestSet) -> None:
+        dataset, scale, decoder = test_set.name, test_set.scale, test_set.decoder
+        sizes = [(entry.name, entry.size) for entry in test_set.entries]
+        self.sources = _find_results(folder, dataset, [image for image, _ in sizes], scale, decoder)
         self.name, self.folder, self._notes = name, folder, Notes()
         self._decoders = [
-            fitting_decoder(source, decoder, size)
+            _fitting_decoder(source, decoder, size)
             for source, (_, size) in zip(self.sources, sizes, strict=True)
         ]
         self._strangers: list[str] = []
         self._has_units = False
         headers = map(Decoder.header, self._decoders, self.sources)
-        pairs = [((h.height, h.width), hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
+        pairs = [(h.size, hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
         self.multiple = common_multiple(pairs, scale, is_enlarged)
         for source, (image, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
             if not is_enlarged(size, hr, scale, self.multiple):
@@ -80,55 +81,54 @@ class Results:
             warn(
                 f"Results in {self.folder} do not show the images that they are scored against: "
                 f"{few(self._strangers)}. Check that they were made from this set"
-                f"{', and are in its units' * self._has_units}."
+                f"{', and are in its units' if self._has_units else ''}."
             )
 
-    def read(self, place: int, case: Case, truth: Array, shave: int) -> Array:
+    def read(self, place: int, pair: Pair, truth: Array, shave: int) -> Array:
         """Return a result as planes of the size of ``truth``: RGB, Y, grey or bands."""
         source, decoder = self.sources[place], self._decoders[place]
-        if not isinstance(case, Measured):  # Any of 256 levels may be a result, even --nodata's.
-            plainly = replace(decoder.options, nodata=None)
-            decoder = replace(decoder, options=plainly, exact=False)
-        picture, (height, width) = self._notes.picture(source, decoder), truth.shape[1:]
-        if picture.pixels.shape[:2] != (height, width):
+        if not pair.hr.measured:  # Any of 256 levels may be a result, even --nodata's.
+            decoder = Decoder(replace(decoder.options, nodata=None))
+        image = decoder.read(source).flattened(exact=pair.hr.measured)
+        self._notes.add(source.name, image.notes)
+        if image.size != truth.shape[1:]:
             warn(
-                f"Results larger than their cropped HR at x{case.scale} were cut at the right and "
+                f"Results larger than their cropped HR at x{pair.scale} were cut at the right and "
                 "bottom. If they were stretched to that size, they are misaligned and score low."
             )
-        masks = (picture.holes, case.spoilt)
-        inner = (None if m is None else less_border(m[:height, :width], shave) for m in masks)
-        require_no_new_holes(source, *inner)
-        if isinstance(case, Measured):
-            return self._measured(source, result_levels(source, picture, case, truth), case, truth)
-        return self._photograph(source, picture.on_white(), bool(picture.notes), case, truth)
+        image = image.cropped(*truth.shape[1:])
+        inner = (None if m is None else less_border(m, shave) for m in (image.mask, pair.hr.mask))
+        _require_no_new_holes(source, *inner)
+        if pair.hr.measured:
+            return self._measured(source, _result_levels(source, image, pair, truth), pair, truth)
+        return self._photograph(source, image.pixels, bool(image.notes), pair, truth)
 
-    def _measured(self, source: Source, planes: Array, case: Measured, truth: Array) -> Array:
-        ours = case.recoloured(planes, "y") if len(truth) == 1 else planes
-        if self.multiple != case.scale and case.spoilt is None:
+    def _measured(self, source: Source, planes: Array, pair: Pair, truth: Array) -> Array:
+        ours = pair.recoloured(planes, "y") if len(truth) == 1 else planes
+        if self.multiple != pair.scale and pair.hr.mask is None:
             pixels, luma = (shown(each.mean(axis=0)) for each in (ours, truth))
-            _require_aligned(source, pixels, luma, case.scale)
-        if is_far_off(ours, truth, case.spoilt):
+            _require_aligned(source, pixels, luma, pair.scale)
+        if _is_far_off(ours, truth, pair.hr.mask):
             self._strangers.append(source.name)
             self._has_units = True
         return planes
 
     def _photograph(
-        self, source: Source, pixels: Array, explained: bool, case: Case, truth: Array
+        self, source: Source, pixels: Array, explained: bool, pair: Pair, truth: Array
     ) -> Array:
-        height, width = truth.shape[1:]
-        pixels = to_depth(pixels[:height, :width], white_of(pixels.dtype), np.uint8)
-        luma = recolour(truth, "y", case.grey)[0]
-        if self.multiple != case.scale:  # A border that was shaved off can give the same sizes.
-            _require_aligned(source, pixels, luma, case.scale)
+        pixels = to_depth(pixels, white_of(pixels.dtype), np.uint8)
+        luma = pair.recoloured(truth, "y")[0]
+        if self.multiple != pair.scale:  # A border that was shaved off can give the same sizes.
+            _require_aligned(source, pixels, luma, pair.scale)
         if not explained and _is_another_picture(pixels, luma):
             self._strangers.append(source.name)
         if has_red_and_blue_swapped(pixels, luma):
             warn(f"Results in {self.folder} have {SWAPPED}, and so score too low.")
-        if not case.grey and _is_y_three_times(pixels, luma):
+        if not pair.grey and _is_y_three_times(pixels, luma):
             how = "are scored as Y" if len(truth) == 1 else "score too low as RGB"
             warn(f"Results in {self.folder} hold Y in three equal channels, and {how}.")
             pixels = pixels[..., 0] if len(truth) == 1 else pixels
-        elif pixels.ndim == 2 and not case.grey:
+        elif pixels.ndim == 2 and not pair.grey:
             pixels = self._grey_for_colour(source, pixels, luma, truth)
         return np.moveaxis(np.atleast_3d(pixels), 2, 0)
 
@@ -148,10 +148,10 @@ class Results:
         return np.dstack([grey] * 3)
 
 
-def require_consistent(by_task: Sequence[Sequence[Results]]) -> None:
+def require_consistent(by_set: Sequence[Sequence[Results]]) -> None:
     """Refuse a file that would serve twice, and folders that were made from different cuts."""
     uses = Counter(
-        (r.name, r.folder, source) for task in by_task for r in task for source in r.sources
+        (r.name, r.folder, source) for test_set in by_set for r in test_set for source in r.sources
     )
     if reused := [
         (folder, source.name) for (_, folder, source), times in uses.items() if times > 1
@@ -161,9 +161,9 @@ def require_consistent(by_task: Sequence[Sequence[Results]]) -> None:
             f"{few(names)} in {reused[0][0]} would be scored more than once. Give one set and "
             "one --scale, or put the set's name and x2, x3 or x4 in the results' paths."
         )
-    for task in by_task:
-        if len({results.multiple for results in task}) > 1:
-            cuts = few([f"{results.multiple} in {results.folder}" for results in task], 10)
+    for test_set in by_set:
+        if len({results.multiple for results in test_set}) > 1:
+            cuts = few([f"{results.multiple} in {results.folder}" for results in test_set], 10)
             raise SRDataError(
                 f"The results were made from HR cut to different multiples ({cuts}), so they show "
                 "different pixels. Score them in separate tables."
@@ -194,3 +194,115 @@ def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> 
         f"{source.name} is {size[1]}x{size[0]}, but {name} at x{scale} is {hr[1]}x{hr[0]}. "
         "A result must be the LR image enlarged, with no border removed."
     )
+
+
+class NoResults(SRDataError):
+    """A folder has nothing at all for one set at one scale."""
+
+
+def _matches(
+    names: list[str], sources: list[Source], scale: int, decoder: Decoder
+) -> list[list[Source]]:
+    """A frame's result is a file of its own, or the same frame of a stack."""
+
+    def named(wanted: list[str]) -> list[list[Source]]:
+        ours, theirs = (
+            [name.removesuffix(".gz") for name in each]
+            for each in (wanted, [source.name for source in sources])
+        )
+        return [[sources[n] for n in found] for found in match_results(ours, theirs, scale)]
+
+    matches = named(names)
+    if not decoder.options.all_frames:
+        return matches
+    places = list(map(file_and_frame, names))
+    files = list(dict.fromkeys(file for file, _ in places))
+    stacks = {
+        file: [decoder.frames(source) for source in found]
+        for file, found in zip(files, named(files), strict=True)
+    }
+    return [
+        found or [each for frames in stacks[file] for each in frames if each.frame == frame]
+        for found, (file, frame) in zip(matches, places, strict=True)
+    ]
+
+
+def _find_results(
+    folder: str, dataset: str, names: list[str], scale: int, decoder: Decoder
+) -> list[Source]:
+    own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
+    if os.path.basename(dataset) == dataset:
+        own.append(os.path.join(folder, dataset))
+    arrays = decoder.options.measuring or any(Source(name, "").is_array() for name in names)
+    sources = find_sources(
+        next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
+    ).sources
+    matches = _matches(names, sources, scale, decoder)
+    if unclear := [
+        f"{name}: {few([source.name for source in found]) or 'none'}"
+        for name, found in zip(names, matches, strict=True)
+        if len(found) != 1
+    ]:
+        one_of_a_set = (
+            " For one image of a set, give the set and --include." if len(names) == 1 else ""
+        )
+        raise (SRDataError if any(matches) else NoResults)(
+            f"{folder} must hold one result at x{scale} for each image of {dataset}, named after "
+            f"it, as in bird.png or bird_x3.png.{one_of_a_set} These have none or several:"
+            f"{bullets(unclear)}"
+        )
+    found = [source for (source,) in matches]
+    last = os.path.basename(os.path.abspath(folder))
+    if scale > 1 and all(is_for_other_scale(f"{last}/{source.name}", scale) for source in found):
+        raise NoResults(
+            f"By its name, {folder} holds results for another scale than x{scale}. Give that "
+            "--scale, or rename the folder."
+        )
+    return found
+
+
+def _fitting_decoder(source: Source, decoder: Decoder, size: Size) -> Decoder:
+    """Return how to read a result, which may have the axes of its input or those of a plain image.
+
+    One with as many bands as were chosen holds those, in the order in which they were chosen.
+    """
+    wanted, headers = decoder.options, {}
+    for axes in dict.fromkeys([wanted.axes, None]) if wanted.axes or wanted.bands else ():
+        every = replace(wanted, axes=axes, bands=None, keeps_bands=True, range=None, auto=True)
+        with suppress(BadSource):
+            headers[axes] = Decoder(replace(every, white_level=None)).header(source)
+    if not headers:
+        return decoder
+    axes = min(headers, key=lambda each: math.dist(size, headers[each].size))
+    measuring = replace(wanted, axes=axes)
+    if headers[axes].bands == len(wanted.bands or ()):
+        measuring = replace(measuring, bands=None, keeps_bands=True)
+    return decoder if measuring == wanted else replace(decoder, options=measuring)
+
+
+def _result_levels(source: Source, image: Image, pair: Pair, truth: Array) -> Array:
+    """Return a result with the size of ``truth``, and with its bands or else as RGB."""
+    bands, planes = len(truth), to_255(image.data)
+    if len(planes) not in ((1, 3) if pair.grey else (bands, len(pair.truth_in_colour()))):
+        raise SRDataError(
+            f"{source.name} has {count(len(planes), 'band')}, where {bands} of {pair.name} are "
+            "scored. A result must have the bands of its input."
+        )
+    return pair.finished(planes.mean(axis=0, keepdims=True) if pair.grey else planes)
+
+
+def _require_no_new_holes(source: Source, holes: Array | None, spoilt: Array | None) -> None:
+    if holes is not None and (
+        extra := np.count_nonzero(holes if spoilt is None else holes > spoilt)
+    ):
+        raise SRDataError(
+            f"{source.name} is missing {count(int(extra), 'pixel')} that the other methods are "
+            "scored on. Fill them in, or check that no result equals the --nodata value."
+        )
+
+
+def _is_far_off(planes: Array, truth: Array, spoilt: Array | None) -> bool:
+    """Whether a result is well worse than a flat picture would be, as one in other units is."""
+    counted = np.True_ if spoilt is None else ~spoilt
+    errors = np.square(planes - truth).mean(where=counted)
+    return bool(errors > _WORSE_THAN_FLAT**2 * truth.var(axis=(1, 2), where=counted).mean())

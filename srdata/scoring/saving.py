@@ -10,19 +10,18 @@ from srdata.base.atomic import replacing
 from srdata.base.windows import require_allowed, require_closed
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.marks import blank_mark, is_our_result, seal
-from srdata.formats.normalize import marks_in
 from srdata.formats.opening import write_plain
 from srdata.formats.raster import Raster
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source, split_name
-from srdata.formats.storable import Storable
 from srdata.formats.write import safe_stems, save_image, stem_of
-from srdata.pixels.enlarger import Enlarger
-from srdata.pixels.levels import Array, Units
-from srdata.scoring.measured import Measured
-from srdata.scoring.methods import Entrant
+from srdata.models.model import Model
+from srdata.pixels.levels import Array, Storable, Units
+from srdata.pixels.masks import marks_in
+from srdata.scoring.methods import Method
+from srdata.scoring.pair import Pair
 from srdata.scoring.scorer import Output
-from srdata.scoring.tasks import Task
+from srdata.scoring.testset import TestSet
 
 
 class Saver:
@@ -31,8 +30,8 @@ class Saver:
     def __init__(
         self,
         folder: str,
-        tasks: Sequence[Task],
-        entrants: Mapping[int, Sequence[Entrant]],
+        sets: Sequence[TestSet],
+        methods: Mapping[int, Sequence[Method]],
         inputs: Iterable[str],
     ) -> None:
         require_allowed(Path(folder))
@@ -43,25 +42,24 @@ class Saver:
                     "inputs. Choose a folder outside it."
                 )
         runs = [
-            (t, each.name)
-            for t in tasks
-            for each in entrants[t.scale]
-            if isinstance(each, Enlarger)
+            (t, each.name) for t in sets for each in methods[t.scale] if isinstance(each, Model)
         ]
-        methods, sets = _file_names(name for _, name in runs), _file_names(t.name for t in tasks)
+        of_method, of_set = _file_names(name for _, name in runs), _file_names(t.name for t in sets)
         self._paths = {
-            (task, name): _free_paths(Path(folder, methods[name], sets[task.name]), task)
-            for task, name in runs
+            (test_set, name): _free_paths(
+                Path(folder, of_method[name], of_set[test_set.name]), test_set
+            )
+            for test_set, name in runs
         }
 
     def __call__(self, output: Output) -> None:
-        paths, case = self._paths.get((output.task, output.method)), output.case
+        paths, pair = self._paths.get((output.test_set, output.method)), output.pair
         if not paths:
             return
         path, pixels, nodata = paths[output.place], output.planes, None
-        if isinstance(case, Measured):
-            pixels, nodata = _as_its_source(pixels, case, output.task.images.decoder)
-            path = _require_free(path.with_suffix(_suffix_for(case.name, pixels, nodata)))
+        if pair.hr.measured:
+            pixels, nodata = _as_its_source(pixels, pair, output.test_set.decoder)
+            path = _require_free(path.with_suffix(_suffix_for(pair.name, pixels, nodata)))
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             if path.suffix == ".png":
@@ -81,20 +79,20 @@ def _suffix_for(name: str, planes: Array, nodata: float | None) -> str:
     return suffix if kept else ".tif"
 
 
-def _as_its_source(planes: Array, case: Measured, decoder: Decoder) -> tuple[Array, float | None]:
+def _as_its_source(planes: Array, pair: Pair, decoder: Decoder) -> tuple[Array, float | None]:
     """Return a result in the units and type of its source, and the value that marks its holes.
 
     A file does not record the type, so it gives float32: from 0 to 1 if it records no units either.
     """
-    values = (case.units or Units.up_to(1)).from_levels(case.in_every_band(planes))
-    raster = decoder.raster(case.source) if case.source else None
-    dtype = raster.samples.dtype.newbyteorder("=") if raster else np.dtype(np.float32)
-    marks = marks_in(dtype, decoder.options.nodata, raster.nodata if raster else None)
-    if dtype.kind == "b" or (dtype.kind != "f" and case.spoilt is not None and not marks):
+    values = (pair.units or Units.up_to(1)).from_levels(pair.in_every_band(planes))
+    header = decoder.stored(pair.source).header if pair.source else None
+    dtype = header.dtype.newbyteorder("=") if header else np.dtype(np.float32)
+    marks = marks_in(dtype, decoder.options.nodata, header.nodata if header else None)
+    if dtype.kind == "b" or (dtype.kind != "f" and pair.hr.mask is not None and not marks):
         dtype = np.dtype(np.float32)
     samples = Storable.of(dtype).nearest(values.astype(np.float64), [float(m) for m in marks])
-    if case.spoilt is not None:
-        samples[:, case.spoilt] = marks[0] if marks else np.nan
+    if pair.hr.mask is not None:
+        samples[:, pair.hr.mask] = marks[0] if marks else np.nan
     return samples, float(marks[0]) if marks else None
 
 
@@ -103,10 +101,10 @@ def _file_names(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(different, safe_stems(different), strict=True))
 
 
-def _free_paths(folder: Path, task: Task) -> list[Path]:
-    names = (name for name, _ in task.sizes)
+def _free_paths(folder: Path, test_set: TestSet) -> list[Path]:
+    names = (entry.name for entry in test_set.entries)
     stems = safe_stems(split_name(n)[0] if Source(n, "").is_array() else stem_of(n) for n in names)
-    return [_require_free(folder / f"{stem}_x{task.scale}.png") for stem in stems]
+    return [_require_free(folder / f"{stem}_x{test_set.scale}.png") for stem in stems]
 
 
 def _require_free(path: Path) -> Path:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from functools import cache, partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,130 +11,134 @@ import numpy as np
 
 from srdata.base.messages import few
 from srdata.base.parallel import Progress
-from srdata.errors import OptionError, SRDataError
-from srdata.pixels.enlarger import Enlarger
+from srdata.errors import SRDataError
+from srdata.models.model import Model
 from srdata.pixels.levels import Array
-from srdata.scoring.account import Account
-from srdata.scoring.case import Case
-from srdata.scoring.halves import GivenSet
-from srdata.scoring.methods import Entrant, Folder
-from srdata.scoring.metrics import Metric
+from srdata.scoring.footnotes import Footnotes
+from srdata.scoring.methods import Folder, Method
+from srdata.scoring.metrics import (
+    METRICS,
+    SSIM_WINDOW,
+    Comparison,
+    Metric,
+    less_border,
+    nothing_to_score,
+)
+from srdata.scoring.pair import Pair
 from srdata.scoring.protocols import Protocol
-from srdata.scoring.reading import Reading
-from srdata.scoring.result_files import NoResults
-from srdata.scoring.results import Results, require_consistent
-from srdata.scoring.scores import less_border, nothing_to_score, score
+from srdata.scoring.results import NoResults, Results, require_consistent
 from srdata.scoring.tables import Evaluation, ImageScore, Row, baseline_name
-from srdata.scoring.tasks import Task, open_tasks
+from srdata.scoring.testset import GivenSet, SetRequest, TestSet, open_sets
 
 
 class Output(NamedTuple):
-    """What a method made of image ``place`` of a task, from 0 to 255: RGB, Y, grey or bands."""
+    """What a method made of image ``place`` of a set, from 0 to 255: RGB, Y, grey or bands."""
 
-    task: Task
+    test_set: TestSet
     place: int
-    case: Case
+    pair: Pair
     method: str
     planes: Array
 
     def in_colour(self) -> Array:
-        if self.method == baseline_name(self.case.scale) and self.case.native != "y":
-            return self.case.bicubic("bands" if self.case.native == "bands" else "rgb")[0]
-        return self.case.in_colour(self.planes)
+        color = self.pair.hr.color
+        if self.method == baseline_name(self.pair.scale) and color != "y":
+            return self.pair.baseline("bands" if color == "bands" else "rgb")[0]
+        return self.pair.in_colour(self.planes)
 
 
 class Scorer:
-    """Opens and checks the sets once; ``score`` may then be called many times."""
+    """Opens and checks the sets once. ``score`` may then be called many times."""
 
     def __init__(
         self,
         sets: Sequence[GivenSet],
-        scales: tuple[int, ...],
-        reading: Reading,
-        protocol: Protocol | None = None,
-        metrics: Sequence[Metric] = (),
+        request: SetRequest,
+        protocol: Protocol,
+        own_metrics: Sequence[Metric] = (),
     ) -> None:
-        self._protocol, self._metrics = protocol or Protocol(), metrics
-        self._reading, self.tasks = reading, open_tasks(sets, scales, reading)
+        self._request, self._protocol, self._own_metrics = request, protocol, own_metrics
+        self._columns: dict[str, Metric] = {}  #: The metric that gave each further column.
+        self.sets = open_sets(sets, request)
 
     @property
     def scales(self) -> list[int]:
-        return list(dict.fromkeys(task.scale for task in self.tasks))
+        return list(dict.fromkeys(test_set.scale for test_set in self.sets))
 
     @property
     def band_counts(self) -> list[int]:
         """How many bands the images have, in the sets whose bands are kept."""
-        return sorted({bands for task in self.tasks for bands in task.images.band_counts})
-
-    def score(self, model_for: Callable[[int], Enlarger]) -> Evaluation:
-        self.require_inputs()
-        return self.score_all({scale: [model_for(scale)] for scale in self.scales})
+        return sorted({bands for test_set in self.sets for bands in test_set.band_counts})
 
     def require_inputs(self) -> None:
-        for task in self.tasks:
-            if cause := task.images.missing_inputs(task.scale):
-                raise SRDataError(cause)
+        for test_set in self.sets:
+            if test_set.missing_inputs:
+                raise SRDataError(test_set.missing_inputs)
 
-    def score_all(
+    def score(
         self,
-        entrants: Mapping[int, Sequence[Entrant]],
+        by_scale: Mapping[int, Sequence[Method]],
         progress: Progress | None = None,
         keep: Callable[[Output], None] | None = None,
     ) -> Evaluation:
-        """``keep`` is shown every output, the baseline's too."""
-        rows, account = [], Account(self._protocol)
-        total, done = sum(len(task.sizes) for task in self.tasks), 0
-        by_task, gaps = self._with_results(entrants)
-        for task, methods in zip(self.tasks, by_task, strict=True):
+        """Score the baseline and each scale's methods. ``keep`` is shown every output."""
+        rows, footnotes = [], Footnotes(self._protocol)
+        total, done = sum(len(test_set.entries) for test_set in self.sets), 0
+        by_set, gaps = self._with_results(by_scale)
+        for test_set, methods in zip(self.sets, by_set, strict=True):
             scores: defaultdict[str, list[ImageScore]] = defaultdict(list)
             with ExitStack() as notes:
                 folders = [each for each in methods if isinstance(each, Results)]
                 for folder in folders:
                     notes.enter_context(folder.reporting())
-                for place, case in enumerate(task.images.cases(task.scale)):
-                    if folders and folders[0].multiple != case.scale:
-                        case = case.cut_to(folders[0].multiple)
-                    for output, truth in self._outputs(task, place, case, methods, account, keep):
-                        scores[output.method].append(self._compare(output, truth))
+                for place, pair in enumerate(test_set):
+                    if folders and folders[0].multiple != pair.scale:
+                        pair = pair.cut_to(folders[0].multiple)
+                    outputs = self._outputs(test_set, place, pair, methods, footnotes, keep)
+                    for output, truth in outputs:
+                        scores[output.method].append(self._image_score(output, truth))
                         if keep:
                             keep(output)
                     done += 1
                     if progress:
                         progress(done, total)
-            if not scores and (causes := " ".join(account.left_out(task))):
+            if not scores and (causes := " ".join(footnotes.left_out(test_set))):
                 raise SRDataError(f"Nothing is left to score. {causes} Use other images.")
-            one_unit = account.has_one_unit(task)
-            rows += [self._mean(task, method, each, one_unit) for method, each in scores.items()]
-        return self._evaluation(rows, gaps, account)
+            one_unit = footnotes.has_one_unit(test_set)
+            rows += [self._row(test_set, name, each, one_unit) for name, each in scores.items()]
+        return self._evaluation(rows, gaps, footnotes)
 
-    def _evaluation(self, rows: list[Row], gaps: list[str], account: Account) -> Evaluation:
-        words = account.in_words(self.scales, rows)
-        if self._reading.lr_dirs:
+    def _evaluation(self, rows: list[Row], gaps: list[str], footnotes: Footnotes) -> Evaluation:
+        words = footnotes.in_words(self.scales, rows)
+        if self._request.lr_dirs:
             words.append("The inputs are the given LR images.")
-        if self._metrics:
-            names = few([metric.name for metric in self._metrics], 99)
-            words.append(f"{names}: {account.metrics_in_words()}.")
-        higher: dict[str, bool | None] = {name: False for row in rows for name in row.metrics}
-        higher |= {metric.name: metric.higher_is_better for metric in self._metrics}
-        return Evaluation(rows, " ".join(words), gaps + account.notes(rows), higher)
+        if self._own_metrics:
+            names = few([metric.name for metric in self._own_metrics], 99)
+            words.append(f"{names}: {footnotes.metrics_in_words()}.")
+        higher = {
+            name: self._columns[name].higher_is_better for row in rows for name in row.metrics
+        }
+        return Evaluation(rows, " ".join(words), gaps + footnotes.notes(rows), higher)
 
     def _with_results(
-        self, entrants: Mapping[int, Sequence[Entrant]]
-    ) -> tuple[list[list[Enlarger | Results]], list[str]]:
-        """Return each task's methods, with each folder's files found and checked, and any notes.
+        self, by_scale: Mapping[int, Sequence[Method]]
+    ) -> tuple[list[list[Model | Results]], list[str]]:
+        """Return each set's methods, with each folder's files found and checked, and any notes.
 
-        Among several methods, a folder is left out where it has nothing, if it serves elsewhere.
+        Among several methods, a folder that has results for some sets is left out of the others.
         """
-        methods: list[list[Enlarger | Results]] = [[] for _ in self.tasks]
+        methods: list[list[Model | Results]] = [[] for _ in self.sets]
         absent: list[tuple[str, NoResults]] = []
         notes = []
-        for task, found in zip(self.tasks, methods, strict=True):
-            for each in entrants[task.scale]:
+        for test_set, found in zip(self.sets, methods, strict=True):
+            for each in by_scale[test_set.scale]:
                 try:
-                    found.append(self._opened(each, task))
+                    found.append(Results(*each, test_set) if isinstance(each, Folder) else each)
                 except NoResults as error:
                     absent.append((each.name, error))
-                    notes.append(f"{each.name} has no results for {task.name} at x{task.scale}.")
+                    notes.append(
+                        f"{each.name} has no results for {test_set.name} at x{test_set.scale}."
+                    )
         scored = {method.name for found in methods for method in found}
         for name, fault in absent:
             if name not in scored or len(scored) < 2:
@@ -142,77 +146,87 @@ class Scorer:
         require_consistent([[m for m in each if isinstance(m, Results)] for each in methods])
         return methods, notes
 
-    def _opened(self, entrant: Entrant, task: Task) -> Enlarger | Results:
-        if not isinstance(entrant, Folder):
-            return entrant
-        return Results(*entrant, task.name, task.sizes, task.scale, task.images.decoder)
-
     def _outputs(
         self,
-        task: Task,
+        test_set: TestSet,
         place: int,
-        given: Case,
-        methods: Sequence[Enlarger | Results],
-        account: Account,
+        given: Pair,
+        methods: Sequence[Model | Results],
+        footnotes: Footnotes,
         keep: Callable[[Output], None] | None,
     ) -> Iterator[tuple[Output, Array]]:
+        """Yield the baseline's output and each method's, with the truth to compare it to."""
         protocol = self._protocol
-        case, color = protocol.posed(given), protocol.output_color(given)
-        plain, truth = case.bicubic(color)
-        if cause := nothing_to_score(case, plain, truth, protocol.border(case.scale)):
-            account.leave_out(task, case, cause)
+        pair, color = protocol.posed(given), protocol.output_color(given)
+        baseline, truth = pair.baseline(color)
+        if cause := nothing_to_score(pair, baseline, truth, protocol.border(pair.scale)):
+            footnotes.leave_out(test_set, pair, cause)
             for model in methods:  # A folder of results must be whole, to be scored again.
-                if keep and isinstance(model, Enlarger):
-                    keep(Output(task, place, case, model.name, case.enlarged(model, color)))
+                if keep and isinstance(model, Model):
+                    keep(Output(test_set, place, pair, model.name, pair.enlarged(model, color)))
             return
-        if not task.images.missing_inputs(task.scale):
-            yield Output(task, place, case, baseline_name(case.scale), plain), truth
-        del plain
+        if not test_set.missing_inputs:
+            yield Output(test_set, place, pair, baseline_name(pair.scale), baseline), truth
+        del baseline
         has_rgb = False
         for method in methods:
             if isinstance(method, Results):
-                planes = method.read(place, given, truth, protocol.border(case.scale))
+                planes = method.read(place, given, truth, protocol.border(pair.scale))
             else:
                 try:
-                    planes = case.enlarged(method, color)
+                    planes = pair.enlarged(method, color)
                 except SRDataError as error:
-                    raise SRDataError(f"{case.name} of {task.name}: {error}") from error
+                    raise SRDataError(f"{pair.name} of {test_set.name}: {error}") from error
             has_rgb |= len(planes) == 3
-            yield Output(task, place, case, method.name, planes), truth
-        account.scored(task, given, has_rgb and color == "y")
+            yield Output(test_set, place, pair, method.name, planes), truth
+        footnotes.scored(test_set, given, has_rgb and color == "y")
 
-    def _compare(self, output: Output, truth: Array) -> ImageScore:
-        protocol, case = self._protocol, output.case
-        shave = protocol.border(case.scale)
-        ours, theirs = (protocol.scored(planes, case) for planes in (output.planes, truth))
-        try:
-            found = score(case, ours, theirs, shave)
-        except OptionError as error:
+    def _image_score(self, output: Output, truth: Array) -> ImageScore:
+        compared = self._comparison(output, truth)
+        psnr, ssim, *others = (*METRICS, *self._own_metrics)
+        further: dict[str, float] = {}
+        for metric in others:
+            values = metric.compute(compared)
+            self._columns |= dict.fromkeys(values, metric)
+            further |= values
+        return ImageScore(
+            output.pair.name, **psnr.compute(compared), **ssim.compute(compared), metrics=further
+        )
+
+    def _comparison(self, output: Output, truth: Array) -> Comparison:
+        protocol, pair = self._protocol, output.pair
+        shave, (height, width) = protocol.border(pair.scale), truth.shape[1:]
+        if min(height, width) - 2 * shave < SSIM_WINDOW:
             flag = "--scale or --shave" if protocol.shave is None else "--shave"
-            way_out = f"Lower {flag}, or remove it." if shave else "Remove it."
-            raise SRDataError(f"{case.name}: {error} {way_out}") from error
-        return replace(found, metrics=found.metrics | self._own_metrics(output, shave))
-
-    def _own_metrics(self, output: Output, shave: int) -> dict[str, float]:
-        if not self._metrics:
-            return {}
-        case = output.case
-        if case.native == "y" and not case.grey:
             raise SRDataError(
-                f"{output.task.name} is stored as Y alone, and --metric needs RGB. Evaluate on the "
-                "folder of images, or prepare the file with --color rgb."
+                f"{pair.name}: An image of {width}x{height} less {shave} pixels on each side is "
+                f"too small to score: {SSIM_WINDOW} pixels must remain. "
+                + (f"Lower {flag}, or remove it." if shave else "Remove it.")
             )
-        ours, truth = output.in_colour(), case.truth_in_colour()
-        if case.spoilt is not None:  # A metric takes whole images.
-            ours = np.where(case.spoilt, truth, ours)
-        ours, truth = (less_border(planes, shave).clip(0, 255) for planes in (ours, truth))
-        return {metric.name: metric(ours, truth, case.name) for metric in self._metrics}
+        result, truth = (protocol.scored(planes, pair) for planes in (output.planes, truth))
+        if pair.hr.mask is not None:
+            truth = np.where(pair.hr.mask, np.float32("nan"), truth)
+        result, truth = (np.moveaxis(less_border(each, shave), 0, 2) for each in (result, truth))
+        return Comparison(pair, result, truth, cache(partial(_in_colour, output, shave)))
 
-    def _mean(self, task: Task, method: str, scores: list[ImageScore], one_unit: bool) -> Row:
+    def _row(self, test_set: TestSet, method: str, scores: list[ImageScore], one_unit: bool) -> Row:
         """Errors in different units have no mean, and nor has a band that some images lack."""
-        own = [metric.name for metric in self._metrics]
-        names = [n for n in scores[0].metrics if all(n in each.metrics for each in scores)]
-        names = names if one_unit else own
+        names = [name for name in scores[0].metrics if all(name in s.metrics for s in scores)]
+        names = [name for name in names if one_unit or not self._columns[name].in_units]
         means = fmean(s.psnr for s in scores), fmean(s.ssim for s in scores)
         others = {name: fmean(s.metrics[name] for s in scores) for name in names}
-        return Row(task.name, task.scale, method, *means, scores, others)
+        return Row(test_set.name, test_set.scale, method, *means, scores, others)
+
+
+def _in_colour(output: Output, shave: int) -> tuple[Array, Array]:
+    """Return the whole result and the truth as a caller's own metric takes them."""
+    pair = output.pair
+    if pair.hr.color == "y" and not pair.grey:
+        raise SRDataError(
+            f"{output.test_set.name} is stored as Y alone, and --metric needs RGB. Evaluate on the "
+            "folder of images, or prepare the file with --color rgb."
+        )
+    result, truth = output.in_colour(), pair.truth_in_colour()
+    if pair.hr.mask is not None:
+        result = np.where(pair.hr.mask, truth, result)
+    return less_border(result, shave).clip(0, 255), less_border(truth, shave).clip(0, 255)

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from srdata.formats.normalize import shown
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.alignment import Likeness, could_be_same, likeness
+from srdata.pixels.alignment import Likeness, could_be_same, likeness, shown
 from srdata.pixels.levels import Array
 from srdata.sources.names import (
     HIGH,
@@ -159,7 +158,7 @@ class _Judge:
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
 
     def _decode(self, source: Source) -> Array:
-        return shown(self._decoder.picture(source).on_white())
+        return shown(self._decoder.read(source).flattened().pixels)
 
     def findings(
         self, order: list[_Kind], kinds: Mapping[_Kind, list[_Pair]]

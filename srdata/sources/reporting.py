@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
-from srdata.formats.normalize import DOUBTFUL_ALPHA, Picture
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.sources.find import Found
@@ -27,25 +26,14 @@ def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:
 
 
 class Notes:
-    """Gathers what is odd about many sources, to warn once of each thing when the block ends.
+    """Gathers what is odd about many sources, to warn once of each thing when the block ends."""
 
-    A caller that ``keeps_alpha`` as a band spoils no colours with it, whatever it holds.
-    """
-
-    def __init__(self, *, keeps_alpha: bool = False) -> None:
-        self._keeps_alpha = keeps_alpha
+    def __init__(self) -> None:
         self._told: dict[tuple[str, str], bool] = {}
 
-    def picture(self, source: Source, decoder: Decoder) -> Picture:
-        picture = decoder.picture(source)
-        for note in picture.notes:
-            if not (self._keeps_alpha and DOUBTFUL_ALPHA in note):
-                self._told.setdefault((source.name, note), False)
-        return picture
-
-    def add(self, source: Source, notes: Iterable[str]) -> None:
+    def add(self, name: str, notes: Iterable[str]) -> None:
         for note in notes:
-            self._told.setdefault((source.name, note), False)
+            self._told.setdefault((name, note), False)
 
     def __enter__(self) -> "Notes":
         return self

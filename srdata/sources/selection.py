@@ -13,7 +13,7 @@ from srdata.base.messages import count, few
 from srdata.base.validation import as_list
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.read import Decoder
-from srdata.formats.source import Source
+from srdata.formats.source import Source, file_and_frame
 from srdata.sources.find import Found
 from srdata.sources.ground_truth import Verdict, find_truth
 
@@ -56,6 +56,26 @@ class Filter:
             )
         idle = [f"{p!r} matches no image of {where}." for p in self.include if not hits[p]]
         return replace(found, sources=sources, warnings=found.warnings + idle)
+
+    def of_files(self) -> "Filter":
+        """Return the filter in which the name of a frame, as in a[3].tif, stands for its file."""
+        return replace(self, include=tuple(file_and_frame(name)[0] for name in self.include))
+
+    def frames_among(self, sources: list[Source], where: str) -> list[Source]:
+        """Return the frames that ``include`` names, or all if it names none."""
+        if self.of_files() == self:
+            return sources
+        kept: set[Source] = set()
+        files = [replace(source, name=file_and_frame(source.name)[0]) for source in sources]
+        for pattern in self.include:
+            if file_and_frame(pattern)[1] is not None:
+                kept.update(matching(pattern.replace("[", "[[]"), sources))
+            else:
+                taken = set(matching(pattern, files))
+                kept.update(s for s, file in zip(sources, files, strict=True) if file in taken)
+        if not kept:
+            raise SRDataError(f"--include names no frame of {where}, such as {sources[-1].name}.")
+        return [source for source in sources if source in kept]
 
 
 def _patterns(flag: str, given: Patterns | None) -> tuple[str, ...]:

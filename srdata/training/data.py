@@ -12,9 +12,8 @@ from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.ranges import mixed_ranges
 from srdata.recipes.recipe import Recipe
-from srdata.scoring.halves import GivenSet, as_sets, open_given, set_names
-from srdata.scoring.reading import Reading
-from srdata.scoring.testsets import has_clean_inputs
+from srdata.scoring.stored import has_clean_inputs
+from srdata.scoring.testset import GivenSet, SetRequest, as_sets, open_set, set_names
 from srdata.store import schema
 from srdata.store.reader import Reader, ValueRange
 
@@ -134,14 +133,13 @@ def _is_clean(eval_set: GivenSet) -> bool:
 
 
 def warn_of_shared_sources(
-    dataset: H5PatchDataset, eval_set: GivenSet, scales: tuple[int, ...], reading: Reading
+    dataset: H5PatchDataset, eval_set: GivenSet, request: SetRequest
 ) -> None:
     """Only files with the same bytes count. A name proves nothing, and ``audit`` finds the rest."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SRDataWarning)  # The scorer has given them.
-        images = open_given(eval_set, scales, reading)
-    scored = [scale for scale in scales if scale in (images.scales or scales)]
-    tested = dict.fromkeys(each for scale in scored for each in images.hashes(scale))
+        sets = open_set(eval_set, request)
+    tested = dict.fromkeys((entry.name, entry.sha256()) for each in sets for entry in each.entries)
     trained = pairs_of(dataset).sources()
     if shared := [name for name, digest in tested if digest in trained]:
         warn(

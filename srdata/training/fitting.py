@@ -8,9 +8,8 @@ from srdata.base.validation import as_scale, real_number
 from srdata.errors import OptionError
 from srdata.loading.datasets import H5PatchDataset
 from srdata.loading.preflight import check
-from srdata.models.networks import Network, build, start_as_bicubic, width_for
-from srdata.scoring.halves import GivenSet, open_given
-from srdata.scoring.reading import Reading
+from srdata.models.networks import Network
+from srdata.scoring.testset import GivenSet, SetRequest, open_set
 from srdata.store.reader import OVERSHOOT, Reader
 from srdata.training.learner import cropped_to
 
@@ -31,7 +30,9 @@ def choose_scales(
     lr, hr = reader.shapes(0)
     if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
         return (hr[1] // lr[1],)
-    known = () if eval_set is None else open_given(eval_set, (), Reading()).scales
+    known = (
+        () if eval_set is None else tuple(each.scale for each in open_set(eval_set, SetRequest()))
+    )
     if known and 1 not in known:  # Pairs of one size are as likely to be upsampled as to be x1.
         return known[:1]
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
@@ -51,16 +52,6 @@ def choose_rate(learning_rate: float | None, channels: int) -> float:
     if learning_rate is None:
         return 1e-3 * min(1, 3 / channels)
     return real_number("--learning-rate", learning_rate, 1e-12)
-
-
-def first_network(arch: str, scale: int, reader: Reader, seed: int) -> Network:
-    """Return the network as training begins, leaving the caller's random state alone."""
-    lr, _ = reader.shapes(0)
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU too.
-        network = build(arch, scale, lr[0], width_for(arch, lr[0]))
-        start_as_bicubic(network)
-    return network
 
 
 def require_fit(

@@ -17,12 +17,12 @@ from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.formats.read import Decoder
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.loader import PatchLoader
 from srdata.models.runner import choose_device
+from srdata.models.spec import ModelSpec
 from srdata.recipes.recipe import Recipe, reading_like
-from srdata.scoring.reading import Reading
+from srdata.scoring.testset import SetRequest
 from srdata.store.reader import ValueRange
 from srdata.training import data
 from srdata.training.cuda_graph import Graph
@@ -31,7 +31,6 @@ from srdata.training.fitting import (
     choose_arch,
     choose_rate,
     choose_scales,
-    first_network,
     require_fit,
 )
 from srdata.training.log import Epoch
@@ -192,17 +191,18 @@ def train(
         dataset, eval_set = data.hold_out(dataset, holdout)
 
     scales, arch = choose_scales(reader, scale, eval_set), arch or choose_arch(reader)
-    network = first_network(arch, scales[0], reader, seed)
+    spec = ModelSpec(arch=arch)
+    network = spec.for_training(scales[0], reader.shapes(0)[0][0], seed)
     rate = choose_rate(learning_rate, network.channels)
     require_fit(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
-    decoder = Decoder(reading_like(recipe, {"axes": data.axes_of_volumes(reader)}))
-    reading = Reading(decoder, scale_stated=scale is not None, for_tables=False)
+    reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
+    request = SetRequest(scales, reading, scale_stated=scale is not None, for_tables=False)
     units = recipe.units if recipe else None
-    score = None if eval_set is None else scoring(eval_set, reading, scales, arch, network, units)
+    score = None if eval_set is None else scoring(eval_set, request, arch, network, units)
     if eval_set is not None and holdout is None:
         data.warn_of_clean_inputs(dataset, eval_set)
-        data.warn_of_shared_sources(dataset, eval_set, scales, reading)
+        data.warn_of_shared_sources(dataset, eval_set, request)
 
     stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
     folder = RunFolder(Path(output_dir or f"runs/{stem}_{arch}").expanduser())

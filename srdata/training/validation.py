@@ -8,13 +8,13 @@ from typing import NamedTuple, TypeAlias
 import torch
 
 from srdata.base.messages import warn
-from srdata.models.runner import as_enlarger
+from srdata.models.model import RunOptions
+from srdata.models.runner import as_model
 from srdata.pixels.levels import Units
-from srdata.scoring.halves import GivenSet
 from srdata.scoring.protocols import Protocol
-from srdata.scoring.reading import Reading
 from srdata.scoring.scorer import Scorer
 from srdata.scoring.tables import RMSE, Evaluation, Row
+from srdata.scoring.testset import GivenSet, SetRequest
 
 
 class Scores(NamedTuple):
@@ -32,17 +32,18 @@ Score: TypeAlias = Callable[[torch.nn.Module], Scores]
 
 def scoring(
     eval_set: GivenSet,
-    reading: Reading,
-    scales: tuple[int, ...],
+    request: SetRequest,
     arch: str,
     network: torch.nn.Module,
     units: Units | None,
 ) -> Score:
     """``units`` are those of the training data."""
-    scorer = Scorer([eval_set], scales, reading, Protocol(chosen=True))
+    scorer = Scorer([eval_set], request, Protocol(chosen=True))
+    scorer.require_inputs()
 
     def evaluate(model: torch.nn.Module) -> Evaluation:
-        return scorer.score(lambda scale: replace(as_enlarger(model, arch, scale), units=units))
+        at_each = (as_model(model, arch, scale, RunOptions()) for scale in scorer.scales)
+        return scorer.score({each.scale: [replace(each, units=units)] for each in at_each})
 
     def score(model: torch.nn.Module) -> Scores:
         rows = evaluate(model)

@@ -9,7 +9,6 @@ from helpers import cli, everything, joined, resize_matrix, same
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError, SRDataWarning
-from srdata.formats import normalize as values
 from srdata.loading import device, fetching
 
 KELVIN = {"range": "270:300"}
@@ -33,7 +32,7 @@ def twins(monkeypatch):
             def poison(planes, holes, level=level):
                 planes[:, holes] = level / (257 if planes.dtype.kind == "f" else 1)
 
-            monkeypatch.setattr(values, "fill", poison)
+            monkeypatch.setattr("srdata.pixels.image.fill", poison)
             result = srdata.prepare(folder, name, **KELVIN, **options)
         assert result.pairs > 0
         assert result.content_id != srdata.info("low.h5").content_id

@@ -20,7 +20,7 @@ INFRARED = 40 + RGB[..., 1] // 2
 
 
 def picture(path, **options):
-    return Decoder(ReadOptions.parse(options)).picture(Source(path, path))
+    return Decoder(ReadOptions.parse(options)).read(Source(path, path))
 
 
 def write(path, bands, model="rgb", extra=2, planar=False, **options):
@@ -93,7 +93,9 @@ def test_bands_that_are_left_out_are_named(model, count, left_out, gain, packing
     bands = np.dstack([RGB, 255 - RGB, RGB // 2])[..., :count] * gain
     write("a.tif", bands, model, extra=0, compression=packing, **options)
     read = picture("a.tif")
-    assert np.array_equal(read.on_white(), bands[..., :3] if model == "rgb" else bands[..., 0])
+    assert np.array_equal(
+        read.flattened().pixels, bands[..., :3] if model == "rgb" else bands[..., 0]
+    )
     assert len(read.notes) == 1 and f"{left_out} left out" in read.notes[0]
 
 
@@ -108,5 +110,5 @@ def test_a_folder_draws_one_warning():
         for _ in range(2):
             with notes:
                 for source in sources:
-                    notes.picture(source, Decoder())
+                    notes.add(source.name, Decoder().read(source).notes)
     assert [str(w.message)[:27] for w in caught] == ["0.tif, 1.tif, 2.tif: band 4"] * 2

@@ -29,7 +29,7 @@ DEEP = (RGB.astype(np.uint16) * 256 + np.arange(36, dtype=np.uint16)[:, None] * 
 def read(path, **options):
     """Return the picture from 0 to 255, having checked that its header told the truth."""
     source, decoder = Source(str(path), str(path)), Decoder(ReadOptions.parse(options))
-    header, pixels = decoder.header(source), decoder.picture(source).on_white()
+    header, pixels = decoder.header(source), decoder.read(source).flattened().pixels
     assert (header.height, header.width, header.deep) == (*pixels.shape[:2], pixels.itemsize == 2)
     return pixels / (257 if header.deep else 1)
 
@@ -319,7 +319,7 @@ def test_damage_that_still_decodes_draws_a_warning(kind, damage):
 
 
 def notes_on(path):
-    return Decoder().picture(Source(path, path)).notes
+    return list(Decoder().read(Source(path, path)).notes)
 
 
 @pytest.mark.parametrize("layout", [{}, {"bigtiff": True}, {"byteorder": ">"}])

@@ -74,13 +74,13 @@ CASES = [(kind, method) for kind in KINDS for method in (None, zipfile.ZIP_DEFLA
 )
 def test_padding_after_the_picture_is_hashed_but_not_held(kind, method):
     decoder, data = Decoder(), encoded(kind)
-    expected = decoder.picture(stored(data)).pixels
+    expected = decoder.read(stored(data)).pixels
     data += bytes(PADDING)
     source = stored(data, method)
     with memory_under(PADDING):
         assert decoder.header(source).width == 48
         digest, contents = decoder.hashed(source)
-        assert np.array_equal(decoder.picture(source, contents).pixels, expected)
+        assert np.array_equal(decoder.read(source, contents).pixels, expected)
     assert digest == hashlib.sha256(data).hexdigest()
 
 
@@ -102,7 +102,7 @@ def padded_inside(kind):
 def test_padding_that_the_decoder_would_hold_is_refused(kind, method):
     source = stored(padded_inside(kind), method)
     with memory_under(PADDING), pytest.raises(SRDataError, match="too large for its picture"):
-        Decoder().picture(source)
+        Decoder().read(source)
 
 
 def test_a_member_that_understates_its_size_is_not_unpacked():
@@ -112,7 +112,7 @@ def test_a_member_that_understates_its_size_is_not_unpacked():
     struct.pack_into("<I", archive, archive.rindex(b"PK\1\2") + 24, len(data))
     Path("a.zip").write_bytes(archive)
     with memory_under(PADDING // 4), pytest.raises(SRDataError, match="CRC"):
-        Decoder().picture(source)
+        Decoder().read(source)
 
 
 @pytest.mark.parametrize("method", [None, zipfile.ZIP_STORED])
@@ -128,7 +128,7 @@ def test_long_stacks_and_animations_give_their_first_frame(kind, method):
         first.save(file, kind, save_all=True, append_images=rest, **quickly)
     assert file.tell() > ration.ration(128 * 128)
     source = stored(file.getvalue(), method)
-    for picture in (Decoder().picture(source), Decoder().classic_picture(source, None)):
+    for picture in (Decoder().read(source), Decoder().read_as_classic(source, None)):
         assert np.array_equal(picture.pixels, frames[0])
         assert [note.split(".")[0] for note in picture.notes] == [
             "holds several frames; only the first is used"
@@ -138,7 +138,7 @@ def test_long_stacks_and_animations_give_their_first_frame(kind, method):
 def test_a_tiff_with_large_layers_in_a_tag_is_read():
     tifffile.imwrite("a.tif", RGB, extratags=[(37724, 7, PADDING, bytes(PADDING))])
     with memory_under(PADDING):
-        assert np.array_equal(Decoder().picture(Source("a.tif", "a.tif")).pixels, RGB)
+        assert np.array_equal(Decoder().read(Source("a.tif", "a.tif")).pixels, RGB)
 
 
 @pytest.mark.parametrize("values", [RGB, np.float32(RGB / 255)])

@@ -17,7 +17,7 @@ from srdata.formats.source import Source
 
 def decode(name):
     with suppress(SRDataError):
-        Decoder().picture(Source(name, name))
+        Decoder().read(Source(name, name))
 
 
 @pytest.mark.xfail(WINDOWS, reason="Pillow hides libtiff's error handler there", strict=True)

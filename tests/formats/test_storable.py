@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from srdata.formats.storable import Storable
+from srdata.pixels.levels import Storable
 
 
 @pytest.mark.parametrize(

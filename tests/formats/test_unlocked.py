@@ -31,7 +31,7 @@ def png_of(pixels, chunk_size, between=b"", after=b""):
 
 
 def decoded(contents):
-    return Decoder().picture(Source("a.png", "a.png"), contents).pixels
+    return Decoder().read(Source("a.png", "a.png"), contents).pixels
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import photo
+from measured_networks import predicted
 
 from srdata import SRDataError, SRDataWarning
-from srdata.models.spec import ModelChoice
+from srdata.models.spec import ModelSpec
 
 PLANES = np.moveaxis(photo(9, 12), 2, 0).astype(np.float32)
 NET = """
@@ -32,9 +33,9 @@ def dimming(gain, prefix=""):
 
 
 def gain_of(model, weights=None):
-    network = ModelChoice(model, weights, "cpu").at(2)
+    network = ModelSpec(model, weights, device="cpu").at(2)
     planes = PLANES[: network.channels]
-    return round(network(planes).sum() / planes.sum(), 4)
+    return round(predicted(network, planes).sum() / planes.sum(), 4)
 
 
 @pytest.mark.parametrize("prefix", ["model.", "net.generator.", "net._orig_mod.", "model.module."])
@@ -106,10 +107,10 @@ def test_a_file_that_gives_no_network_is_named(spec, message):
 
 
 def test_random_weights_draw_one_warning_over_all_scales():
-    choice = ModelChoice("own_net.py:Net", None, "cpu")
+    choice = ModelSpec("own_net.py:Net", None, device="cpu")
     with pytest.warns(SRDataWarning, match="random weights.*--weights") as caught:
         for scale in (2, 3):
-            choice.at(scale)(PLANES)
+            predicted(choice.at(scale), PLANES)
     assert len(caught) == 1
 
 
@@ -129,10 +130,10 @@ def test_a_factory_that_sets_its_own_weights_draws_no_warning(loading):
 
 @pytest.mark.parametrize("model", [lambda x: x * 255, lambda x: x * 2 - 1])
 def test_another_range_of_values_draws_one_warning(model):
-    choice, ramp = ModelChoice(model, None, "cpu"), np.linspace(0, 255, 64).reshape(1, 8, 8)
+    choice, ramp = ModelSpec(model, None, device="cpu"), np.linspace(0, 255, 64).reshape(1, 8, 8)
     with pytest.warns(SRDataWarning, match="gave values from (0 to 255|-1 to 1),") as caught:
         for scale in (2, 2, 3):
-            choice.at(scale)(ramp)
+            predicted(choice.at(scale), ramp)
     assert len(caught) == 1
 
 
@@ -141,4 +142,4 @@ def test_overshoot_at_edges_draws_no_warning():
         return torch.nn.functional.interpolate(batch, scale_factor=4, mode="bicubic")
 
     squares = 255.0 * ((np.indices((1, 16, 16)) // 2).sum(0) % 2)
-    assert ModelChoice(bicubic, None, "cpu").at(4)(squares).max() > 1.2 * 255
+    assert predicted(ModelSpec(bicubic, device="cpu").at(4), squares).max() > 1.2 * 255

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import photo
+from measured_networks import predicted
 from PIL import Image
 from safetensors.torch import save_file
 
 import srdata
 from srdata import SRDataError, SRDataWarning, models
-from srdata.models.spec import ModelChoice
-from srdata.pixels.enlarger import Running
+from srdata.models.model import RunOptions
+from srdata.models.spec import ModelSpec
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
@@ -60,7 +61,7 @@ def test_a_published_architecture_loads_however_it_was_saved(name):
         assert (ours.scale, ours.channels, ours.training) == (2, 3, False)
         torch.testing.assert_close(ours(BATCH), theirs(BATCH).clamp(0, 1))
     assert ours(BATCH[..., :3, :5]).shape == (1, 3, 6, 10)
-    choice = ModelChoice(None, "a.pth", "cpu")
+    choice = ModelSpec(None, "a.pth", device="cpu")
     assert (choice.scales, choice.note) == ([2], f"spandrel takes a.pth as {name} x2.")
 
 
@@ -104,9 +105,11 @@ def test_without_the_extra_both_ways_out_are_given(monkeypatch):
 def test_half_falls_back_to_bfloat16_where_float16_is_unsafe():
     torch.save(small("SwinIR").state_dict(), "a.pth")
     planes = BATCH[0].numpy() * 255
-    exact = ModelChoice(None, "a.pth", "cpu").at(2)(planes)
+    exact = predicted(ModelSpec(None, "a.pth", device="cpu").at(2), planes)
     with pytest.warns(SRDataWarning, match="bfloat16"):
-        halved = ModelChoice(None, "a.pth", "cpu", running=Running(half=True)).at(2)(planes)
+        halved = predicted(
+            ModelSpec(None, "a.pth", device="cpu", options=RunOptions(half=True)).at(2), planes
+        )
     assert 0 < np.abs(halved - exact).mean() < 1
 
 

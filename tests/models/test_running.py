@@ -3,10 +3,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import photo
+from measured_networks import predicted
 
 from srdata import SRDataError
-from srdata.models.spec import ModelChoice
-from srdata.pixels.enlarger import Running
+from srdata.models.model import RunOptions
+from srdata.models.spec import ModelSpec
 
 PLANES = np.moveaxis(photo(21, 30), 2, 0).astype(np.float32)
 BATCH = torch.from_numpy(PLANES)[None] / 255
@@ -20,8 +21,8 @@ def lopsided(scale):
 
 
 def run(model, **choices):
-    enlarger = ModelChoice(model, None, "cpu", running=Running(**choices)).at(2)
-    return torch.from_numpy(enlarger.in_pieces(PLANES) / 255).float()[None]
+    enlarger = ModelSpec(model, None, device="cpu", options=RunOptions(**choices)).at(2)
+    return torch.from_numpy(predicted(enlarger, PLANES) / 255).float()[None]
 
 
 def test_padding_mirrors_the_input_and_crops_the_output():
@@ -66,9 +67,9 @@ def test_half_computes_in_float16_and_leaves_the_weights_alone():
 
 
 def test_the_choices_are_put_in_words():
-    assert (bool(Running()), Running().in_words()) == (False, [])
-    assert (bool(Running(tile=0)), Running(tile=0).in_words()) == (True, ["no tiles"])
-    assert Running(8, 128, None, True, True).in_words() == [
+    assert (bool(RunOptions()), RunOptions().in_words()) == (False, [])
+    assert (bool(RunOptions(tile=0)), RunOptions(tile=0).in_words()) == (True, ["no tiles"])
+    assert RunOptions(8, 128, None, True, True).in_words() == [
         "padding to a multiple of 8",
         "tiles of 128 with an overlap of 16",
         "self-ensemble",
@@ -88,4 +89,4 @@ def test_the_choices_are_put_in_words():
 )
 def test_a_wrong_choice_is_named_by_its_flag(choices, message):
     with pytest.raises(ValueError, match=message):
-        Running(**choices)
+        RunOptions(**choices)

@@ -8,7 +8,7 @@ from PIL import Image
 from srdata import SRDataError, models
 from srdata.models.checkpoint import write_checkpoint
 from srdata.models.networks import ARCHITECTURES, build, start_as_bicubic
-from srdata.models.spec import ModelChoice
+from srdata.models.spec import ModelSpec
 
 
 def save(path, arch, scale):
@@ -39,7 +39,7 @@ def test_scale_one_is_not_guessed_from_shapes(scale):
     torch.save(classic_weights("espcn", 1)[0], "bare.pth")
     with pytest.raises(SRDataError, match="give --scale 1"):
         models.load("bare.pth", scale=scale)
-    assert ModelChoice("own:network", "bare.pth", "cpu").scales == []
+    assert ModelSpec("own:network", "bare.pth", device="cpu").scales == []
 
 
 def test_only_a_checkpoint_for_scale_one_needs_a_newer_reader():
@@ -61,7 +61,7 @@ def test_restoring_and_enlarging_do_not_stand_in_for_each_other(arch, trained, u
         models.load("a.pt", scale=used)
     for model, weights in ((models.load("a.pt"), None), ("srdata.models:SRCNN", "a.pt")):
         with pytest.raises(SRDataError, match=message):
-            ModelChoice(model, weights, "cpu").at(used)
+            ModelSpec(model, weights, device="cpu").at(used)
 
 
 @pytest.mark.parametrize("arch", ["srcnn", "fsrcnn", "espcn"])

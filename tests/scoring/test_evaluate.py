@@ -18,7 +18,6 @@ from systems import NEEDS_ANY_NAME
 import srdata
 from srdata import SRDataError, SRDataWarning, evaluate, imresize, models
 from srdata.models.networks import start_as_bicubic
-from srdata.pixels import enlarger
 
 BICUBIC = {
     "Set5": {2: (33.66, 0.9299), 3: (30.39, 0.8682), 4: (28.42, 0.8104)},
@@ -279,7 +278,7 @@ def test_a_large_image_is_run_in_pieces_with_the_same_score(arch, monkeypatch):
     network = models.load("a.pth", scale=2)
     put_image("set/a.png", photo(420, 430))
     whole = evaluate("set", network)[1]
-    monkeypatch.setattr(enlarger, "LARGEST_WHOLE", 0)
+    monkeypatch.setattr("srdata.inference.predict.LARGEST_WHOLE", 0)
     widths = []
     network.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[-1]))
     pieces = evaluate("set", network)[1]

@@ -83,4 +83,4 @@ def test_a_member_that_cannot_be_unpacked_gets_its_true_cause(field, value, caus
     struct.pack_into("<H", data, re.search(b"PK\1\2", data).start() + field, value)
     Path("a.zip").write_bytes(data)
     with pytest.raises(SRDataError, match=cause):
-        Decoder().picture(source)
+        Decoder().read(source)

@@ -3,16 +3,15 @@ import torch
 from helpers import NEEDS_CUDA, ON_TRAINING_IMAGES, same
 
 import srdata
-from srdata.loading.datasets import reader_of
 from srdata.models.networks import start_as_bicubic
-from srdata.training.fitting import first_network
+from srdata.models.spec import ModelSpec
 
 
 def test_first_weights_are_those_that_manual_seed_gives(patch_file):
     torch.manual_seed(7)
     expected = srdata.models.SRCNN(3)
     start_as_bicubic(expected)
-    network = first_network("srcnn", 3, reader_of(srdata.H5PatchDataset(patch_file)), 7)
+    network = ModelSpec(arch="srcnn").for_training(3, 1, 7)
     assert same(network.parameters(), expected.parameters())
 
 

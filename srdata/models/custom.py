@@ -1,4 +1,4 @@
-"""Building a user's own network from its name."""
+"""A user's own network or metric: importing it by name, and noticing random weights."""
 
 import importlib
 import importlib.util
@@ -17,20 +17,22 @@ import torch
 
 from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights
-from srdata.models.doubts import Doubts, is_untrained
 
 _SCALE_PARAMETERS = ("scale", "scale_factor", "upscale", "upscale_factor")
 _FILE_MODULE = "_network_file"
 
 
-def from_factory(spec: str, scale: int, weights: Weights | None, doubts: Doubts) -> Any:
-    """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one."""
+def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, bool]:
+    """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one.
+
+    Return the network, and whether its weights are random.
+    """
     home, attribute = _parts(spec, "--model takes path/net.py:Net or package.module:factory")
     try:
         with _imported(home) as module:
             build = _at_scale(attrgetter(attribute)(module), scale)
             model = build()
-            untrained = not weights and is_untrained(model, build)
+            untrained = not weights and _is_untrained(model, build)
     except (Exception, SystemExit) as error:  # A script may parse our arguments, and exit.
         raise SRDataError(
             f"Cannot build {spec} ({type(error).__name__}: {error}). It must be importable from "
@@ -40,9 +42,7 @@ def from_factory(spec: str, scale: int, weights: Weights | None, doubts: Doubts)
         raise SRDataError(f"{spec} returned {type(model).__name__}. It must return an nn.Module.")
     if weights:
         weights.load_into(model)
-    if untrained:
-        doubts.untrained()
-    return model
+    return model, untrained
 
 
 def named_object(spec: str, flag: str) -> Any:
@@ -127,3 +127,18 @@ def _lies_in(folder: Path, name: str) -> bool:
     spec = getattr(sys.modules[name], "__spec__", None)
     places = (spec.submodule_search_locations or [spec.origin]) if spec else []
     return any(place and Path(place).parent == folder for place in places)
+
+
+def _is_untrained(model: object, build: Callable[[], Any]) -> bool:
+    """Whether most of its parameters come out differently when it is built again.
+
+    So a factory that loads its own weights passes, however it loads them, and so do fixed filters.
+    """
+    if not isinstance(model, torch.nn.Module) or not (ours := list(model.parameters())):
+        return False
+    if any(map(torch.nn.parameter.is_lazy, ours)):
+        return True
+    with torch.random.fork_rng(devices=[]):
+        pairs = zip(ours, build().parameters(), strict=False)
+    drawn = sum(first.numel() for first, second in pairs if not torch.equal(first, second))
+    return 2 * drawn > sum(parameter.numel() for parameter in ours)

@@ -1,4 +1,4 @@
-"""What was scored and what was left out, gathered for the words beneath a table."""
+"""The words beneath a table: its protocol, its units, and the images that were left out."""
 
 import math
 from collections import defaultdict
@@ -6,43 +6,45 @@ from collections.abc import Sequence
 
 from srdata.base.messages import count, few
 from srdata.pixels.levels import Units, exactly
-from srdata.scoring.case import Case
+from srdata.scoring.pair import Pair
 from srdata.scoring.protocols import POINTER, Protocol
 from srdata.scoring.tables import RMSE, Row
-from srdata.scoring.tasks import Task
+from srdata.scoring.testset import TestSet
 
 
-class Account:
+class Footnotes:
+    """Gathers what was scored and what was left out, for the words beneath a table."""
+
     def __init__(self, protocol: Protocol) -> None:
         self._protocol = protocol
         self._values: dict[str, None] = {}
-        self._units: defaultdict[Task, dict[Units | None, None]] = defaultdict(dict)
-        self._left_out: defaultdict[tuple[Task, str], list[str]] = defaultdict(list)
+        self._units: defaultdict[TestSet, dict[Units | None, None]] = defaultdict(dict)
+        self._left_out: defaultdict[tuple[TestSet, str], list[str]] = defaultdict(list)
         self._hides_colour = self._points = self._has_holes = self._measured = False
 
-    def scored(self, task: Task, case: Case, has_rgb: bool) -> None:
+    def scored(self, test_set: TestSet, pair: Pair, has_rgb: bool) -> None:
         """``has_rgb`` says whether any method gave three channels."""
         protocol = self._protocol
-        self._values[protocol.values_in_words(protocol.posed(case) if case.deep else case)] = None
-        self._units[task][case.units] = None
-        self._has_holes |= case.spoilt is not None
-        self._measured |= case.deep or case.native == "bands"
-        if protocol.color_of(case) == "y":  # Colour denoising is scored on RGB by custom.
-            self._hides_colour |= case.scale == 1 and case.native != "y" and not case.grey
-            self._points |= has_rgb and case.scale > 1 and not (case.deep or protocol.chosen)
+        self._values[protocol.values_in_words(protocol.posed(pair) if pair.deep else pair)] = None
+        self._units[test_set][pair.units] = None
+        self._has_holes |= pair.hr.mask is not None
+        self._measured |= pair.deep or pair.hr.color == "bands"
+        if protocol.color_of(pair) == "y":  # Colour denoising is scored on RGB by custom.
+            self._hides_colour |= pair.scale == 1 and pair.hr.color != "y" and not pair.grey
+            self._points |= has_rgb and pair.scale > 1 and not (pair.deep or protocol.chosen)
 
-    def leave_out(self, task: Task, case: Case, cause: str) -> None:
-        self._left_out[task, cause].append(case.name)
+    def leave_out(self, test_set: TestSet, pair: Pair, cause: str) -> None:
+        self._left_out[test_set, cause].append(pair.name)
 
-    def has_one_unit(self, task: Task) -> bool:
-        return len(self._units[task]) == 1
+    def has_one_unit(self, test_set: TestSet) -> bool:
+        return len(self._units[test_set]) == 1
 
-    def left_out(self, only: Task | None = None) -> list[str]:
+    def left_out(self, only: TestSet | None = None) -> list[str]:
         return [
-            f"Left out {count(len(names), 'image')} of {task.name} at x{task.scale} ({cause}): "
-            f"{few(names)}."
-            for (task, cause), names in self._left_out.items()
-            if only in (None, task)
+            f"Left out {count(len(names), 'image')} of {test_set.name} at x{test_set.scale} "
+            f"({cause}): {few(names)}."
+            for (test_set, cause), names in self._left_out.items()
+            if only in (None, test_set)
         ]
 
     def notes(self, rows: Sequence[Row]) -> list[str]:
@@ -53,15 +55,15 @@ class Account:
                     f"{row.method} is exact on {few(perfect)} of {row.dataset} at x{row.scale}, so "
                     "its mean PSNR is infinite."
                 )
-        return notes + [POINTER] * self._points
+        return [*notes, POINTER] if self._points else notes
 
     def in_words(self, scales: Sequence[int], rows: Sequence[Row]) -> list[str]:
         words = [self._protocol.in_words(scales, " or ".join(self._values))]
         if self._hides_colour:
             words.append("Y leaves out errors of colour; to count them, score with --color rgb.")
         ranges = {
-            f"{few([_limits(each) for each in units if each])} in {task.name}": None
-            for task, units in self._units.items()
+            f"{few([_limits(each) for each in units if each])} in {test_set.name}": None
+            for test_set, units in self._units.items()
             if any(units)
         }
         if ranges:
@@ -74,10 +76,10 @@ class Account:
 
     def metrics_in_words(self) -> str:
         values = "the same scale, clipped to black and white" if self._measured else "8-bit RGB"
-        holes = ", with the truth in place of what is left out" * self._has_holes
+        holes = ", with the truth in place of what is left out" if self._has_holes else ""
         return f"on {values}, less the same border{holes}"
 
 
 def _limits(units: Units) -> str:
     shown = [f"{exactly(low)}:{exactly(high)}" for low, high in units.limits[:16]]
-    return ",".join(shown + ["..."] * (len(units.limits) > len(shown)))
+    return ",".join([*shown, "..."] if len(units.limits) > len(shown) else shown)

@@ -1,0 +1,155 @@
+"""Enlarging all that an image holds: its chosen bands by the network, and the rest by bicubic."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from srdata.base.messages import count, few
+from srdata.formats.nodata import undeclared_holes
+from srdata.formats.normalize import as_displayed, chosen_bands, interpret, select_bands
+from srdata.formats.options import ReadOptions
+from srdata.formats.raster import Unreadable
+from srdata.inference.predict import BLEED, predict
+from srdata.models.model import Model
+from srdata.pixels.image import CHANNELS, Header, Image
+from srdata.pixels.levels import Units
+from srdata.pixels.resize import BICUBIC_REACH, imresize
+
+_MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
+_MARGIN = 0.1  # Of the range. Bicubic shrinking overshoots a sharp edge by less.
+_ANY_VALUES = Units(((0, 1),))  # Bicubic needs no range, and these units set no limits.
+
+
+@dataclass(frozen=True)
+class Upscaler:
+    """A model, and how images are read for it."""
+
+    model: Model
+    options: ReadOptions
+    #: The network was made for bands, so one band cannot stand in for its three as grey does.
+    for_bands: bool = False
+
+    @property
+    def range_per_band(self) -> bool:
+        """Whether ``--range auto`` is found for each band. Y mixes the colours, so it needs one."""
+        return self.options.keeps_bands or self.model.channels > 1
+
+    @property
+    def seeks_range(self) -> bool:
+        return self.options.auto and self.model.run is not None
+
+    def options_for(self, header: Header) -> ReadOptions:
+        """Plain bicubic takes deep data in any units, as if each image had a range of its own."""
+        if self.model.run is None and header.deep and not self.options.units:
+            return replace(self.options, auto=True)
+        return self.options
+
+    def read(self, stored: Image) -> Image:
+        """Return what the network is given of ``stored``. Refuse what would be misread."""
+        assert stored.header is not None
+        options = self.options_for(stored.header)
+        image = interpret(stored, options)
+        if not image.measured:  # A picture is enlarged as it looks, whatever its file's levels.
+            white = Units.up_to(image.units.limits[0][1])
+            image = as_displayed(replace(image, units=white)).to_levels()
+        notes = [*image.notes, *self._about_other_bands(stored)]
+        if self.model.run is None and options.auto:
+            notes += undeclared_holes(image, None)
+        elif self.model.run is not None and _lies_outside(image):
+            notes.append(
+                f"has over {_MOST_OUTSIDE:.0%} of a band's values outside the range {image.units}, "
+                "where the result is no better than bicubic. If its units differ, give its own "
+                "--range."
+            )
+        bands, channels = len(image.data), self.model.channels
+        if channels not in (1, bands) and ((bands, channels) != (1, 3) or self.for_bands):
+            raise Unreadable(
+                f"gives {count(bands, 'band')}, and {self.model.name} takes {channels}. "
+                f"Choose {channels} with --bands, or use a network for {bands}."
+            )
+        if self.model.run is None and not options.units:
+            image = replace(image, units=_ANY_VALUES) if image.measured else image
+        return replace(image, notes=tuple(notes))
+
+    def enlarge(self, stored: Image) -> Image:
+        """Return ``stored`` enlarged, with any notes on it.
+
+        Measurements come back as they were stored, with every band in its place. A picture comes
+        back as ``to_levels`` gives it.
+        """
+        image = self.read(stored)
+        if not image.measured:
+            return self.enlarge_picture(image)
+        large = predict(image, self._tiled(image))
+        assert stored.header is not None
+        chosen, others = chosen_bands(stored.header, self.options), self._others(stored.header)
+        if chosen == list(range(len(stored.data))):
+            return replace(
+                stored, data=large.data, nodata=image.nodata, notes=image.notes, measured=True
+            )
+        data = np.empty_like(stored.data, large.data.dtype, shape=(len(stored.data), *large.size))
+        data[chosen] = large.data
+        for band in {band for band in chosen if chosen.count(band) > 1}:  # As in --bands 1,1,1.
+            mean = large.data[np.equal(chosen, band)].mean(axis=0, dtype=np.float64)
+            data[band] = mean if data.dtype.kind == "f" else np.floor(mean + 0.5)
+        # On a map, transparent pixels are holes in every band.
+        alpha = image.alpha if stored.header.georeferenced else None
+        for band in others:
+            rest = replace(image, data=stored.data[band, None], units=_ANY_VALUES, alpha=alpha)
+            data[band] = predict(rest, self._tiled(rest).as_bicubic()).data[0]
+        return replace(stored, data=data, nodata=image.nodata, notes=image.notes, measured=True)
+
+    def enlarge_picture(self, image: Image) -> Image:
+        """Enlarge the colours by the network, and any alpha by bicubic."""
+        large = predict(image, self._tiled(image))
+        if image.alpha is None:
+            return large
+        alpha = imresize(image.alpha, self.model.scale)
+        return replace(large, alpha=alpha.clip(0, image.opaque).astype(alpha.dtype))
+
+    def with_bicubic(self) -> "Upscaler":
+        """Return the upscaler for the plain half of a comparison."""
+        return replace(self, model=self.model.as_bicubic())
+
+    def _tiled(self, image: Image) -> Model:
+        """Return the model with the overlap that its tiles need.
+
+        That is never less than the network is known to see, and no more unless the user asks or
+        its reach is unknown.
+        """
+        options = self.model.options
+        overlap = self.model.halo + BICUBIC_REACH + (0 if image.alpha is None else BLEED)
+        if not self.model.halo or options.tile_overlap is not None:
+            overlap = max(overlap, options.overlap)
+        if not options.tile:
+            return self.model
+        return replace(self.model, options=replace(options, tile_overlap=overlap))
+
+    def _others(self, header: Header) -> list[int]:
+        chosen = chosen_bands(header, self.options)
+        return [band for band in range(header.bands) if band not in chosen]
+
+    def _about_other_bands(self, stored: Image) -> list[str]:
+        header = stored.header
+        assert header is not None
+        others = [band + 1 for band in self._others(header)]
+        if header.has_alpha and not self.options.picks_bands:
+            others.remove(CHANNELS[header.color] + 1)
+        if not others:
+            return []
+        rest = select_bands(stored, replace(self.options, range=None, bands=tuple(others)))
+        undeclared_holes(rest, None)  # Bicubic would smear one in these too.
+        if self.model.run is None:
+            return []
+        return [
+            f"has {count(len(others), 'band')} that {self.model.name} does not take, "
+            f"enlarged by bicubic: {few(others, 12)}. --bands chooses those that it takes."
+        ]
+
+
+def _lies_outside(image: Image) -> bool:
+    if image.units.bounded:
+        return False
+    missing = 0 if image.mask is None else np.count_nonzero(image.mask)
+    present = image.data[0].size - missing
+    return bool(image.count_outside(_MARGIN).max() > _MOST_OUTSIDE * present)

@@ -1,0 +1,83 @@
+"""A network as the rest of srdata sees it: a function of arrays, and how it is to be run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from srdata.base.validation import whole_number
+from srdata.errors import OptionError
+from srdata.pixels.levels import Array, Units
+
+#: A function of tensors, or the name of a class as "path/net.py:Net" or "module:factory".
+ModelLike: TypeAlias = Callable[[Any], Any] | str
+OVERLAP = 16
+_MOST_PADDING = 4096
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The user's choices of how a network is run.
+
+    ``pad_to`` mirrors the network's input at its right and bottom, up to a multiple of that.
+    ``tile`` is the side of a tile in LR pixels, or 0 for none. The network also sees
+    ``tile_overlap`` pixels on each side of it, whose output is dropped. ``self_ensemble`` averages
+    the results for the eight flips and quarter turns, and ``half`` computes in 16 bits.
+    """
+
+    pad_to: int | None = None
+    tile: int | None = None
+    tile_overlap: int | None = None
+    self_ensemble: bool = False
+    half: bool = False
+
+    def __post_init__(self) -> None:
+        if self.pad_to is not None:
+            whole_number("--pad-to", self.pad_to, 1, _MOST_PADDING)
+        if self.tile is not None:
+            whole_number("--tile", self.tile, 0)
+        if self.tile_overlap is not None:
+            whole_number("--tile-overlap", self.tile_overlap, 0)
+            if not self.tile:
+                raise OptionError("--tile-overlap needs tiles. Give their side, as in --tile 256.")
+        for flag, value in (("--self-ensemble", self.self_ensemble), ("--half", self.half)):
+            if not isinstance(value, (bool, np.bool_)):
+                raise OptionError(f"{flag} must be True or False, not {value!r}.")
+
+    def __bool__(self) -> bool:
+        return self != RunOptions()
+
+    @property
+    def overlap(self) -> int:
+        return OVERLAP if self.tile_overlap is None else self.tile_overlap
+
+    def in_words(self) -> list[str]:
+        """Return a phrase for each choice that was made, to follow the word "with"."""
+        phrases = {
+            f"padding to a multiple of {self.pad_to}": self.pad_to is not None,
+            f"tiles of {self.tile} with an overlap of {self.overlap}": bool(self.tile),
+            "no tiles": self.tile == 0,
+            "self-ensemble": self.self_ensemble,
+            "half precision": self.half,
+        }
+        return [phrase for phrase, chosen in phrases.items() if chosen]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A network that is ready for ``predict``. Nothing here needs torch."""
+
+    name: str
+    #: Maps float32 (C, H, W) in [0, 1] to the same, enlarged. None stands for plain bicubic.
+    run: Callable[[Array], Array] | None
+    scale: int
+    channels: int = 1
+    upsampled: bool = False  #: Its input is already enlarged by bicubic.
+    halo: int = 0  #: How many LR pixels around an output pixel affect it, or 0 if that is unknown.
+    options: RunOptions = RunOptions()
+    units: Units | None = None  #: What 0 and 1 stood for in training, if that is recorded.
+
+    def as_bicubic(self) -> "Model":
+        """Return plain bicubic, at the same scale and in the same tiles."""
+        return Model("bicubic", None, self.scale, options=self.options)

@@ -1,0 +1,240 @@
+"""The test pairs in an HDF5 file: an eval file, or the whole images behind training patches."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from srdata.base.messages import warn
+from srdata.errors import OptionError, SRDataError
+from srdata.formats.options import ReadOptions
+from srdata.pixels.alignment import distance
+from srdata.pixels.image import Image
+from srdata.pixels.levels import Array, Units, to_255
+from srdata.pixels.masks import repeated
+from srdata.pixels.resize import bicubic
+from srdata.recipes.compat import NOT_COMPARABLE
+from srdata.recipes.planes import Holes, make_planes
+from srdata.recipes.recipe import Recipe
+from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
+from srdata.store import schema
+from srdata.store.opening import open_reader
+from srdata.store.reader import Reader, Run
+
+# In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.
+_ROUNDING = 0.55
+_EIGHT_BITS = Units.up_to(255)
+
+
+class StoredPairs:
+    """Lists and reads the pairs of one file. With ``keeps_bands``, RGB is taken as three bands."""
+
+    def __init__(self, reader: Reader, keeps_bands: bool) -> None:
+        self._reader, self._recipe = reader, reader.recipe
+        self._runs = reader.runs() or [Run("", "", len(reader))]
+        self._reading = reader.recipe.reading if reader.recipe else ReadOptions()
+        channels = reader.shapes(0)[1][0] if len(reader) else 1
+        self._keeps_bands = keeps_bands or channels not in (1, 3) or self._reading.keeps_bands
+        #: How many bands the images have, if those are kept.
+        self.band_counts = {channels} if self._keeps_bands and len(reader) else set()
+
+    def whole_images(
+        self, scales: tuple[int, ...], only: set[str] | None
+    ) -> dict[int, list[Entry]]:
+        """Return an eval file's images by scale. ``only`` holds the hashes of those to keep."""
+        reader, entries = self._reader, {scale: list[Entry]() for scale in scales}
+        sources = [number for number, run in enumerate(self._runs) for _ in range(run.pairs)]
+        for index, (name, source) in enumerate(zip(reader.names(), sources, strict=True)):
+            scale = scales[index % len(scales)]
+            if reader.planes is not None:
+                scale = reader.locate(index).scale
+            if only is None or self._runs[source].sha256 in only:
+                load = partial(self._whole_image, name, scale, source, index)
+                entries[scale].append(self._entry(name, reader.shapes(index)[1], source, load))
+        return entries
+
+    def behind_patches(self, only: set[str]) -> dict[int, list[Entry]]:
+        """Return, by scale, each source whose hash is in ``only``: whole, and not augmented."""
+        planes, recipe = self._reader.planes, self._recipe
+        assert planes is not None and recipe is not None
+        chosen = {n for n, run in enumerate(self._runs) if run.pairs and run.sha256 in only}
+        for source, (entry, pixels) in enumerate(planes.entries()):
+            if source in chosen and schema.sha256([pixels]) != entry.record["checksum"]:
+                raise planes.file.damaged(f"{entry.record['name']} fails its checksum")
+        largest, rows = recipe.factors.index(max(recipe.factors)), dict[tuple[int, int], int]()
+        origins = planes.table[:, [schema.SOURCE, schema.SCALE, schema.FACTOR]].tolist()
+        for row, (source, scale, factor) in enumerate(origins):
+            if source in chosen and factor == largest:
+                rows.setdefault((scale, source), row)  # With --compat, later rows are rotations.
+        entries = defaultdict(list)
+        for (scale, source), row in rows.items():
+            name, load = self._runs[source].name, partial(self._whole_plane, scale, source, row)
+            entries[scale].append(self._entry(name, planes.pair(row)[1].shape, source, load))
+        return entries
+
+    def _entry(
+        self, name: str, shape: tuple[int, ...], source: int, load: Callable[[], Pair]
+    ) -> Entry:
+        return Entry(name, (shape[1], shape[2]), lambda: self._runs[source].sha256, load)
+
+    def _whole_image(self, name: str, scale: int, source: int, index: int) -> Pair:
+        lr, hr, spoilt = _filled_pair(self._reader, index)
+        self._reader.files[0].release()
+        return self._pair(name, scale, source, lr, hr, spoilt)
+
+    def _whole_plane(self, scale: int, source: int, row: int) -> Pair:
+        """A live chain gives each plane the same input every time."""
+        planes, recipe = self._reader.planes, self._recipe
+        assert planes is not None and recipe is not None
+        lr, hr = self._reader.whole_pair(row)
+        alone = replace(recipe, scales=(scale,), factors=(1.0,))
+        if self._lr_is_bicubic and (recipe.color, recipe.dtype) == ("y", "uint8"):
+            # A training file rounds LR to 8 bits, where an eval file and a folder do not.
+            lr = make_planes(hr[0], replace(alone, dtype="float32"))[0][0].lr
+        marked = planes.spoilt(row)
+        spoilt = None if marked is None else marked.whole()
+        if spoilt is not None and recipe.live:
+            # A live file marks the holes alone, but on a whole image its chain reaches further.
+            stored = Image(planes.pair(row)[1], recipe.color, LEVELS)
+            holes = Holes(repeated(spoilt, recipe.grid.ratio))
+            spoilt = make_planes(stored.pixels, replace(alone, eval=True), holes=holes)[0][0].spoilt
+        pair = self._pair(self._runs[source].name, scale, source, to_255(lr), to_255(hr), spoilt)
+        planes.file.release(*self._source_offsets[source : source + 2].tolist())
+        return pair
+
+    def _pair(
+        self, name: str, scale: int, source: int, lr: Array, hr: Array, spoilt: Array | None
+    ) -> Pair:
+        """``spoilt`` marks the pixels of ``lr`` that lie over a hole or draw on one."""
+        deep, units = self._depth(hr, source)
+        grey = self._runs[source].grey
+        is_luma = len(hr) == 1 and not grey and self._recipe is not None
+        keeps_bands = self._keeps_bands and not is_luma
+        grey, measured = grey or (keeps_bands and len(hr) == 1), deep or keeps_bands
+        color = "bands" if keeps_bands else "rgb" if len(hr) == 3 else "y"
+        given: Image | None = Image(lr, color, LEVELS)
+        if measured and self._lr_is_bicubic:  # The stored input was clipped, so make it again.
+            given, hr = None, hr[:1] if grey else hr
+        if measured and grey and len(hr) == 1 and not keeps_bands:
+            color = "grey"
+        mask = None if spoilt is None else reached_by(spoilt, (hr.shape[1], hr.shape[2]))
+        has_units = deep or replace(self._reading, keeps_bands=keeps_bands).measuring
+        return Pair(
+            name,
+            scale,
+            Image(hr, color, LEVELS, mask, measured=measured),
+            given,
+            grey=grey,
+            deep=deep,
+            units=units if has_units else None,
+            lr_is_bicubic=self._lr_is_bicubic,
+            band_numbers=self._reading.bands,
+        )
+
+    def _depth(self, hr: Array, source: int) -> tuple[bool, Units | None]:
+        """Return whether a source had more than 8 bits, and its units.
+
+        Where a file does not record that, levels between the 8-bit ones show it.
+        """
+        recipe, planes = self._recipe, self._reader.planes
+        if recipe is None and self._keeps_bands:  # Not a classic script's file, then.
+            return True, None
+        if recipe is None or recipe.compat:
+            return False, _EIGHT_BITS
+        if self._reading.range:
+            return True, recipe.units
+        white = planes.sources[source].get("white") if planes and self._reading.measuring else None
+        if white not in (None, 255):
+            return True, Units.up_to(white)
+        if _has_fractions(hr) or (not np.ptp(hr) and self._holds_deep_data):
+            return True, self._reader.units()
+        return False, _EIGHT_BITS
+
+    @cached_property
+    def _holds_deep_data(self) -> bool:
+        """A blank image shows nothing of its depth, so it is taken to be like the others."""
+        reader = self._reader
+        if reader.whole_images:
+            return any(_has_fractions(reader.pair(i, 255)[1]) for i in range(len(reader)))
+        return self._recipe is not None and self._recipe.dtype == "uint16"
+
+    @cached_property
+    def _source_offsets(self) -> Array:
+        assert self._reader.planes is not None
+        return self._reader.planes.source_offsets()
+
+    @property
+    def _lr_is_bicubic(self) -> bool:
+        recipe = self._recipe
+        return recipe is not None and not (recipe.degraded or recipe.paired or recipe.compat)
+
+
+def _has_fractions(planes: Array) -> bool:
+    return any((plane > np.floor(plane)).any() for plane in planes)
+
+
+def foreign_scale(reader: Reader, stated: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the scale of another tool's file, from its shapes or else as ``stated``."""
+    shapes = [reader.shapes(index) for index in range(len(reader))]
+    ratios = {hr[axis] / lr[axis] for lr, hr in shapes for axis in (1, 2)}
+    if len(ratios) > 1 or min(ratios) % 1:
+        raise SRDataError(
+            f"{reader.path} pairs images whose sizes differ by no one whole scale. "
+            "Evaluate on the folder of images."
+        )
+    if ratios == {1} and len(stated) != 1:
+        raise OptionError(f"{reader.path} does not record its scale. Give one --scale.")
+    return stated if ratios == {1} else (int(min(ratios)),)
+
+
+def _filled_pair(reader: Reader, index: int) -> tuple[Array, Array, Array | None]:
+    """Return LR, HR with no NaN, and which pixels of LR holes spoil, if any do."""
+    lr, hr = reader.pair(index, 255)
+    missing = np.isnan(hr[0])
+    if reader.planes is None or not missing.any():
+        return lr, hr, None
+    ratio = hr.shape[1] // lr.shape[1]
+    return lr, to_255(reader.whole_pair(index)[1]), missing[::ratio, ::ratio]
+
+
+def warn_unless_comparable(reader: Reader) -> None:
+    path, recipe = reader.path, reader.recipe
+    if recipe is None or recipe.compat:
+        origin = "was built with --compat" if recipe else "looks like a classic script's file"
+        warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
+    elif recipe.degraded or not _has_bicubic_lr(reader, recipe):
+        warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
+
+
+def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
+    """Given LR images count if they are within rounding of ours, as MATLAB's own files are."""
+    if not recipe.paired:  # Only a small Y input loses anything by being stored in 8 bits.
+        return recipe.dtype != "uint8" or recipe.upsampled or recipe.color != "y"
+    scale, distances = recipe.scales[0], []
+    for index in range(len(reader)):
+        lr, hr, _ = _filled_pair(reader, index)
+        ours = bicubic(hr, 1 / scale).clip(0, 255)
+        ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
+        edge = min(4 * scale if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
+        inner = np.s_[:, edge : -edge or None, edge : -edge or None]  # Tools pad in their own ways.
+        distances.append(distance(lr[inner], ours[inner]))
+    return sum(distances) <= _ROUNDING * len(distances)
+
+
+def is_prepared(path: str) -> bool:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5")
+
+
+def has_clean_inputs(path: str) -> bool:
+    """Whether the inputs of a test set are known to be plain bicubic."""
+    if not is_prepared(path):
+        return True
+    recipe = open_reader(path).recipe
+    return recipe is not None and not (recipe.degraded or recipe.paired)
