@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from srdata.base.messages import count, few, lookalike_at
 from srdata.base.validation import Paths, as_paths
-from srdata.downloads.naming import Named, as_published, named_set, whole_copy
+from srdata.downloads.cache import Named, as_published, named_set, whole_copy
 from srdata.errors import SRDataError
 from srdata.formats.source import UNREAD_SUFFIXES, Source, open_zip, split_name
 from srdata.sources.lists import Listed, read_list
