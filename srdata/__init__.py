@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from srdata.building.export import export
     from srdata.building.merge import merge
     from srdata.building.prepare import prepare
-    from srdata.degradations.degradation import Degradation
+    from srdata.degradations.chain import Degradation
     from srdata.downloads.download import download
     from srdata.inference.upscale import upscale
     from srdata.inspection.audit import audit
@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Degradation": "degradations.degradation",
+    "Degradation": "degradations.chain",
     "EvalDataset": "loading.datasets",
     "H5EvalDataset": "loading.datasets",
     "H5PatchDataset": "loading.datasets",

@@ -14,8 +14,8 @@ from srdata.base.validation import whole_number
 from srdata.building.lr_checks import fits, size_fault
 from srdata.building.pairing import Gathered
 from srdata.building.worker import Builder, Job
-from srdata.degradations.degradation import require_channels
-from srdata.degradations.per_source import require_jpeg_channels
+from srdata.degradations.chain import require_channels
+from srdata.degradations.fixed import require_jpeg_channels
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.autorange import with_range
 from srdata.formats.read import BadSource

@@ -6,7 +6,7 @@ import click
 
 from srdata.cli import options
 from srdata.cli.printing import file_facts, print_facts, print_json
-from srdata.degradations.degradation import Degradation
+from srdata.degradations.chain import Degradation
 from srdata.inspection.info import info
 
 

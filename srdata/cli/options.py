@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from srdata.degradations.degradation import BUILT_IN
+from srdata.degradations.chain import BUILT_IN
 from srdata.formats.options import MAX_PIXELS
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -13,7 +13,7 @@ import click
 from srdata.base.messages import count, few, format_bytes, printable
 from srdata.base.parallel import Progress
 from srdata.base.validation import as_list
-from srdata.degradations.degradation import built_in_name
+from srdata.degradations.chain import built_in_name
 from srdata.pixels.levels import exactly
 from srdata.recipes.recipe import Recipe
 

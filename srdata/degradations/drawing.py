@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from srdata.degradations.spans import within
-from srdata.degradations.vocabulary import GROUPS, STEPS, Step
+from srdata.degradations.fixed import within
+from srdata.degradations.steps import GROUPS, STEPS, Step
 
 _DEFAULTS = {
     name: {key: kind.default for key, kind in options.items()} for name, options in STEPS.items()

@@ -1,12 +1,17 @@
-"""The kernels of the ``blur``, ``sinc`` and ``sharpen`` steps. Each is square and sums to one."""
+"""The numbers that both runners share: convolution kernels, resizing weights and noise tables.
+
+A lookup is several times quicker than a sampler, and no library's next release can change it.
+"""
 
 import math
+from functools import cache
+from statistics import NormalDist
 
 import numpy as np
 
 from srdata.degradations.drawing import Drawn
 from srdata.pixels.levels import Array
-from srdata.pixels.resize import gaussian_radius
+from srdata.pixels.resize import cubic, gaussian_radius, mirrored
 
 #: The Gaussian of Real-ESRGAN's unsharp mask.
 UNSHARP = Drawn(
@@ -19,6 +24,10 @@ _SHARPEST = 1e-3
 
 #: Where kernels are cut when they run.
 FULL_SIGMAS = 5
+_OPENCV_CUBIC = -0.75
+#: The weights of R, G and B in the brightness that grey Poisson noise follows, and in JPEG's Y.
+BRIGHTNESS = (0.299, 0.587, 0.114)
+_PHOTONS_AT_WHITE = 256
 
 
 def radius_of(step: Drawn, sigmas: float = FULL_SIGMAS) -> int:
@@ -72,3 +81,52 @@ def _sinc(offsets: Array, cutoff: float) -> Array:
     at, half_length = cutoff * np.sin(angles), cutoff * np.cos(angles)
     along = half_length**2 * np.sinc(offsets[:, None] * half_length / math.pi)
     return np.asarray(np.einsum("ys,xs->yx", along, np.cos(offsets[:, None] * at)))
+
+
+def taps_for(inputs: Array, outputs: Array, method: str) -> tuple[Array, Array]:
+    """Return the places to read and their weights, as (taps, pictures, outputs)."""
+    inputs, step = inputs[:, None], (inputs / outputs)[:, None]
+    centres = (np.arange(outputs.max()) + 0.5) * step - 0.5
+    stretch = np.maximum(step, 1)
+    reaches: dict[str, Array | int] = {
+        "matlab": 2 * stretch,
+        "bicubic": 2,
+        "bilinear": 1,
+        "area": (step + 1) / 2,
+    }
+    reach = reaches[method]
+    taps = np.arange(math.ceil(2 * np.max(reach)))[:, None, None]
+    places = np.floor(centres - reach).astype(np.int64) + 1 + taps
+    distances = np.abs(places - centres)
+    if method == "matlab":
+        weights = cubic(distances / stretch)
+    elif method == "bicubic":
+        weights = cubic(distances, _OPENCV_CUBIC)
+    else:  # For an area, this is how much of an input pixel the output pixel covers.
+        weights = (reach - distances).clip(0, np.minimum(step, 1) if method == "area" else 1)
+    places = mirrored(places, inputs) if method == "matlab" else places.clip(0, inputs - 1)
+    return places, (weights / weights.sum(axis=0)).astype(np.float32)
+
+
+@cache
+def gaussian_table() -> Array:
+    """Return 65,536 equally likely values with a deviation of one."""
+    upper = np.array(list(map(NormalDist().inv_cdf, (np.arange(2**15, 2**16) + 0.5) / 2**16)))
+    return np.concatenate([-upper[::-1], upper]).astype(np.float32)
+
+
+@cache
+def poisson_table() -> Array:
+    """Return 256 equally likely errors of a photon count for each 8-bit level, end to end."""
+    rates = np.arange(256)[:, None] * _PHOTONS_AT_WHITE / 255
+    ratios = rates / np.arange(1, 2 * _PHOTONS_AT_WHITE)
+    chances = np.cumprod(np.hstack([np.exp(-rates), ratios]), axis=1)
+    quantiles = (np.arange(256) + 0.5) / 256
+    counts = np.stack([np.searchsorted(below, quantiles) for below in chances.cumsum(axis=1)])
+    return np.asarray((counts - rates) * (255 / _PHOTONS_AT_WHITE), np.float32).reshape(-1)
+
+
+def random_words(seed: int, shape: tuple[int, ...]) -> Array:
+    """Return uint16. NumPy promises that a bit generator's raw stream never changes."""
+    count = int(np.prod(shape))
+    return np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count].reshape(shape)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.degradations import cpu
+from srdata.degradations import opencv
 from srdata.degradations.drawing import Drawn
 from srdata.degradations.program import Program, make_program, margin_for, with_ending
 from srdata.pixels.grid import Grid, orient
@@ -63,7 +63,7 @@ class Window(NamedTuple):
 
     def pair(self, grid: Grid) -> tuple[Array, Array]:
         """Return the input and the label, in the plane's own type."""
-        lr, label = cpu.run(self.pixels, self.program)
+        lr, label = opencv.run(self.pixels, self.program)
         lr = to_depth(_cut(lr, self.input_at, grid.patch), 255, self.pixels.dtype)
         hr = _cut(self.pixels if label is None else label, self.label_at, grid.label)
         hr = hr if label is None else to_depth(hr, 255, self.pixels.dtype)

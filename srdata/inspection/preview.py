@@ -14,7 +14,7 @@ from srdata.base import messages
 from srdata.base.atomic import replacing, require_not_input, require_unprotected
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import PathLike, whole_number
-from srdata.degradations.degradation import ChainLike, Degradation
+from srdata.degradations.chain import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact.live import with_chain

@@ -11,8 +11,8 @@ from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 
 from srdata.base.randomness import Draws
 from srdata.base.validation import Paths, as_paths, whole_number
-from srdata.degradations.cpu import opencv
-from srdata.degradations.degradation import ChainLike, Degradation
+from srdata.degradations.chain import ChainLike, Degradation
+from srdata.degradations.opencv import opencv
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.batches import Sample, explained
 from srdata.loading.caching import prepare_to_shuffle

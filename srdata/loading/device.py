@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from srdata.degradations.on_device.canvas import upload
+from srdata.degradations.torch import upload
 from srdata.errors import OptionError
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs

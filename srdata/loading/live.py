@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from srdata.base.parallel import ordered_map
-from srdata.degradations.on_device.canvas import upload
-from srdata.degradations.on_device.patches import make_pairs
+from srdata.degradations.torch import make_pairs, upload
 from srdata.loading.batches import Sample
 from srdata.loading.pairs import Pairs
 from srdata.loading.ranks import cores_of_this_rank

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import torch
 
-from srdata.degradations.on_device.canvas import upload
+from srdata.degradations.torch import upload
 from srdata.loading.batches import Sample
 from srdata.pixels.levels import Array
 from srdata.store.compact.planes import StoredPlanes

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from srdata.degradations import cpu
-from srdata.degradations.degradation import draw_from
+from srdata.degradations import opencv
+from srdata.degradations.chain import draw_from
 from srdata.degradations.drawing import Drawn
-from srdata.degradations.per_source import SourceDraw
+from srdata.degradations.fixed import SourceDraw, digest_of
 from srdata.degradations.program import JPEG_REACH, full_reach, make_program, with_ending
-from srdata.degradations.spans import digest_of
 from srdata.pixels.arrays import gathered
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
@@ -191,7 +190,7 @@ def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, li
     """
     steps = _frozen(hr, recipe)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
-    lr, label = cpu.run(hr, make_program(ended, size, scale, shift_blocks=False))
+    lr, label = opencv.run(hr, make_program(ended, size, scale, shift_blocks=False))
     lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As MATLAB rounds.
     return (
         to_depth(lr, white_of(lr.dtype), recipe.dtype),

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from srdata.base.validation import as_list, as_scale, one_of
-from srdata.degradations.degradation import ChainLike, Degradation
-from srdata.degradations.spans import SPAN_LIMITS, Span
+from srdata.degradations.chain import ChainLike, Degradation
+from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set, require_keywords
 from srdata.recipes.recipe import Recipe

@@ -13,8 +13,8 @@ from srdata.base.validation import (
     real_number,
     whole_number,
 )
-from srdata.degradations.degradation import Degradation
-from srdata.degradations.spans import SPAN_LIMITS, Span
+from srdata.degradations.chain import Degradation
+from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import (
     COLORS,

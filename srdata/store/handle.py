@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from srdata.base.messages import count, few, warn
-from srdata.degradations.degradation import Degradation
+from srdata.degradations.chain import Degradation
 from srdata.errors import SRDataError
 from srdata.store.compact.live import with_chain
 from srdata.store.joined import JoinedReader

@@ -13,7 +13,7 @@ from PIL import Image
 
 import srdata
 from srdata import Degradation, H5EvalDataset, H5PatchDataset, SRDataError, SRDataWarning
-from srdata.degradations import cpu
+from srdata.degradations import opencv
 
 LIVE = {"preset": "realesrgan", "scale": 2, "patch_size": 16, "stride": 12}
 
@@ -46,7 +46,7 @@ def test_a_live_file_needs_the_extra_only_to_make_pairs(images, monkeypatch):
     srdata.prepare(images, "a.h5", **LIVE)
     monkeypatch.setitem(sys.modules, "yaml", None)
     monkeypatch.setitem(sys.modules, "cv2", None)
-    cpu.opencv.cache_clear()
+    opencv.opencv.cache_clear()
     assert srdata.verify("a.h5").ok
     assert "9 steps, drawn afresh" in cli("info", "a.h5").output
     with pytest.raises(SRDataError, match="`degrade` extra"):

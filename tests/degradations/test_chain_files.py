@@ -8,7 +8,7 @@ import pytest
 from helpers import cli
 
 from srdata import Degradation, SRDataError, SRDataWarning
-from srdata.degradations.degradation import BUILT_IN
+from srdata.degradations.chain import BUILT_IN
 
 EXAMPLE = """\
 - blur: {sigma: [0.2, 3]}            # a number is fixed; a pair is drawn uniformly

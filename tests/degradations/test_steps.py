@@ -12,9 +12,8 @@ from scipy.special import j1
 
 import srdata
 from srdata import Degradation, SRDataError
-from srdata.degradations import degradation
-from srdata.degradations.on_device.patches import make_pairs
-from srdata.degradations.on_device.running import degrade_images
+from srdata.degradations.chain import draw_from
+from srdata.degradations.torch import degrade_images, make_pairs
 from srdata.degradations.window import Window
 from srdata.pixels.grid import Grid
 
@@ -27,7 +26,7 @@ def degrade(request, monkeypatch):
         return degrade_images(torch.from_numpy(batch), programs, shape).numpy()
 
     if request.param == "torch":
-        monkeypatch.setattr(degradation, "_on_cpu", with_torch)
+        monkeypatch.setattr("srdata.degradations.chain._on_cpu", with_torch)
     device = "cuda" if request.param == "cuda" else "cpu"
 
     def run(steps, hr, scale=1, seed=0):
@@ -289,10 +288,7 @@ def test_patches_of_many_bands_are_the_same_with_opencv_and_torch(channels):
     plane = (bands(channels)[0] * 65535).astype(np.uint16)
     chain = Degradation([{"blur": {"sigma": 1}}, {"resize": {"factor": 0.7, "method": "area"}}])
     grid = Grid(patch=8, stride=8, ratio=2)
-    windows = [
-        Window.around(plane, (2, 3, turn), grid, 2, degradation.draw_from(chain, 0))
-        for turn in (0, 5)
-    ]
+    windows = [Window.around(plane, (2, 3, turn), grid, 2, draw_from(chain, 0)) for turn in (0, 5)]
     for row, made in enumerate(zip(*make_pairs(windows, grid, torch.device("cpu")), strict=True)):
         for side, expected in zip(made, windows[row].pair(grid), strict=True):
             np.testing.assert_allclose(side, expected / 65535, atol=1e-4)

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 import srdata
 from srdata import Degradation, H5PatchDataset, PatchLoader, SRDataError
-from srdata.degradations.on_device import patches, running
+from srdata.degradations import torch as torch_runner
 from srdata.loading import fetching
 
 CLEAN = [{"resize": {"factor": 1}}]
@@ -230,15 +230,17 @@ def test_a_device_draws_the_same_noise_in_any_batch_and_beside_stored_pairs(
     stored = srdata.prepare("more", "b.h5", preset="edsr", scale=2, patch_size=16, stride=2).path
     dataset = H5PatchDataset([live, stored])
     together = on_device(dataset, 7)
-    monkeypatch.setattr("srdata.degradations.on_device.running.VALUES_AT_ONCE", 50_000)
+    monkeypatch.setattr("srdata.degradations.torch.VALUES_AT_ONCE", 50_000)
     assert decibels(on_device(dataset, 3)[0], together[0]) > 50
     assert same([side[-9:] for side in together], everything(H5PatchDataset(stored)))
 
 
 def test_small_patches_with_wide_margins_do_not_overfill_a_device(images, on_device, monkeypatch):
-    canvases, run = [], patches.run
-    monkeypatch.setattr(running, "VALUES_AT_ONCE", 200_000)
-    monkeypatch.setattr(patches, "run", lambda hr, *rest: canvases.append(hr) or run(hr, *rest))
+    canvases, run = [], torch_runner.run
+    monkeypatch.setattr(torch_runner, "VALUES_AT_ONCE", 200_000)
+    monkeypatch.setattr(
+        torch_runner, "run", lambda hr, *rest: canvases.append(hr) or run(hr, *rest)
+    )
     srdata.prepare(images, "a.h5", patch_size=6, degrade=[{"blur": {"sigma": [0, 10]}}])
     on_device(H5PatchDataset("a.h5"), 100)
     assert 100_000 < max(canvas.values.numel() for canvas in canvases) <= 200_000

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from srdata.base.randomness import Draws, random_bits
-from srdata.degradations.degradation import Degradation, draw_from, require_channels
+from srdata.degradations.chain import Degradation, draw_from, require_channels
 from srdata.degradations.drawing import Drawn
 from srdata.degradations.window import Window
 from srdata.errors import SRDataError

@@ -11,12 +11,13 @@ import numpy as np
 from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
-from srdata.degradations import cpu, realesrgan_options
+from srdata.degradations import opencv, realesrgan
+from srdata.degradations.config import from_file, from_python, parse
 from srdata.degradations.drawing import Drawn, draw
-from srdata.degradations.parsing import parse
+from srdata.degradations.fixed import JPEG_CHANNELS
+from srdata.degradations.options import Written
 from srdata.degradations.program import Program, make_program, with_ending
-from srdata.degradations.vocabulary import GROUPS, JPEG_CHANNELS, Step
-from srdata.degradations.written import Written, from_file, from_python
+from srdata.degradations.steps import GROUPS, Step
 from srdata.errors import MissingExtraError, OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array
@@ -67,8 +68,8 @@ class Degradation:
         if not isinstance(chain, (str, os.PathLike)):
             return cls(chain)
         written: Any = from_file(_path_of(chain))
-        if realesrgan_options.is_options_file(written):
-            written = realesrgan_options.chain_of(written)
+        if realesrgan.is_options_file(written):
+            written = realesrgan.chain_of(written)
         return cls(written)
 
     def __call__(self, hr: Images, scale: int, seed: int = 0) -> Images:
@@ -160,7 +161,7 @@ class Degradation:
         shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
         lr: Any
         if is_tensor(batch) and not batch.is_cpu:
-            from srdata.degradations.on_device.running import degrade_images
+            from srdata.degradations.torch import degrade_images
 
             lr = degrade_images(batch, programs, shape)
         else:
@@ -253,7 +254,7 @@ def _on_cpu(batch: Array, programs: list[Program], shape: tuple[int, ...]) -> Ar
 
     def fill(index: int) -> None:
         levels = np.multiply(batch[index], 255, dtype=np.float32)
-        lr[index] = cpu.run(levels, programs[index])[0] / np.float32(255)
+        lr[index] = opencv.run(levels, programs[index])[0] / np.float32(255)
 
     list(ordered_map(fill, range(len(batch)), max(1, min(len(batch), usable_cores()))))
     return lr

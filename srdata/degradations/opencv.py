@@ -11,10 +11,17 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.degradations.drawing import Drawn
-from srdata.degradations.kernels import UNSHARP, is_separable, kernel_of
-from srdata.degradations.noises import BRIGHTNESS, gaussian_table, poisson_table, random_words
+from srdata.degradations.kernels import (
+    BRIGHTNESS,
+    UNSHARP,
+    gaussian_table,
+    is_separable,
+    kernel_of,
+    poisson_table,
+    random_words,
+    taps_for,
+)
 from srdata.degradations.program import Program
-from srdata.degradations.taps import taps_for
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resize import resize_to

@@ -1,11 +1,57 @@
-"""The steps that a chain may have, and the values that their options take."""
+"""A chain as it was written, with the place of each value for error messages."""
 
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from srdata.degradations.spans import SPAN_LIMITS, Span, within
-from srdata.degradations.written import Written
+from srdata.base.messages import printable
+from srdata.degradations.fixed import Span, within
+from srdata.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Written:
+    """``value`` is text, a list of these, or a dict of them by name.
+
+    Scalars stay text because YAML 1.1 reads ``1:30`` as 90, ``010`` as 8 and ``1e-3`` as a word.
+    """
+
+    value: "str | list[Written] | dict[str, Written]"
+    place: str
+
+    def error(self, problem: str) -> OptionError:
+        return OptionError(printable(f"{self.place}: {problem}"))
+
+    @property
+    def items(self) -> "list[Written]":
+        """The members of a list. Any other value is its own one member."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    @property
+    def number(self) -> float:
+        """The value as a number, or NaN, which lies in no range."""
+        try:
+            return float(self.value) if isinstance(self.value, str) else math.nan
+        except ValueError:
+            return math.nan
+
+    @property
+    def truth(self) -> bool | None:
+        words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+        return words.get(self.value.lower()) if isinstance(self.value, str) else None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.value in ("", "~", "null")
+
+    def __str__(self) -> str:
+        if isinstance(self.value, dict):
+            text = "{" + ", ".join(f"{key}: {item}" for key, item in self.value.items()) + "}"
+        elif isinstance(self.value, list):
+            text = "[" + ", ".join(map(str, self.items)) + "]"
+        else:
+            text = self.value or "nothing"
+        return text if len(text) <= 60 else text[:57] + "..."
 
 
 @dataclass(frozen=True)
@@ -89,55 +135,6 @@ class Choice:
 
 
 Option: TypeAlias = Amount | Chance | Choice
-
-#: docs/degradations.md says what each does. Never change a default: files leave them out.
-STEPS: dict[str, dict[str, Option]] = {
-    "blur": {
-        "sigma": Amount(*SPAN_LIMITS["blur"]),
-        "size": Amount(1, 401, default=0, step=2),  # By default, as wide as its sigma needs.
-        "shape": Choice(("gaussian", "plateau")),
-        "beta": Amount(0.1, 10, default=1),
-        "anisotropic": Chance(),
-        "sigma2": Amount(*SPAN_LIMITS["blur"], default=-1),  # By default, the same as sigma.
-        "angle": Amount(0, 180, default=0),
-    },
-    "sinc": {"cutoff": Amount(0.01, 1), "size": Amount(1, 401, default=21, step=2)},
-    "resize": {
-        "factor": Amount(0.01, 4),
-        "of": Choice(("hr", "lr")),
-        "method": Choice(("matlab", "area", "bilinear", "bicubic")),
-    },
-    "noise": {"sigma": Amount(*SPAN_LIMITS["noise"]), "grey": Chance()},
-    "poisson": {"strength": Amount(0, 100), "grey": Chance()},
-    "jpeg": {"quality": Amount(*SPAN_LIMITS["jpeg"], step=1)},
-    "round": {"bits": Amount(1, 16, default=8, step=1)},
-    "sharpen": {"amount": Amount(0, 10, default=0.5), "threshold": Amount(0, 255, default=10)},
-}
-
-#: A JPEG is grey or RGB. Every other step takes any number of channels.
-JPEG_CHANNELS = (1, 3)
-
-#: These hold a list of steps, of which they run one or all.
-GROUPS = ("one_of", "all_of")
-
-
-@dataclass(frozen=True)
-class Step:
-    """``options`` are those that differ from their defaults. Only a group has ``members``."""
-
-    name: str
-    p: float = 1.0
-    options: tuple[tuple[str, Any], ...] = ()
-    members: tuple["Step", ...] = ()
-
-    def plain(self, usual_p: float | None = 1.0) -> dict[str, Any]:
-        """Return the step as lists, dicts and numbers, spelt as in a chain's file."""
-        chance = {} if self.p == usual_p else {"p": plain_number(self.p)}
-        if self.name in GROUPS:
-            members = [step.plain(None if self.name == "one_of" else 1) for step in self.members]
-            return {self.name: members, **chance}
-        kinds: dict[str, Any] = STEPS[self.name]
-        return {self.name: {key: kinds[key].plain(value) for key, value in self.options} | chance}
 
 
 def plain_number(value: float) -> float:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from srdata.base.messages import few, warn
-from srdata.degradations.vocabulary import STEPS, Amount, Chance, Choice, plain_number
-from srdata.degradations.written import Written
+from srdata.degradations.options import Amount, Chance, Choice, Written, plain_number
+from srdata.degradations.steps import STEPS
 
 _METHODS = ["area", "bilinear", "bicubic"]
 _SIZES = [7, 21]  # Their code draws from these, whatever blur_kernel_size says.

@@ -1,16 +1,41 @@
-"""Blur, noise and JPEG artefacts, drawn for each source."""
+"""``--blur``, ``--noise`` and ``--jpeg``: drawn once for each source, and stored in the file."""
 
+import hashlib
 import io
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from srdata.degradations.spans import SPAN_LIMITS, Span, digest_of, within
-from srdata.degradations.vocabulary import JPEG_CHANNELS
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.resize import blur
+
+#: The lowest and highest value that may be drawn.
+Span: TypeAlias = tuple[float, float]
+
+SPAN_LIMITS = {"blur": (0, 50), "noise": (0, 255), "jpeg": (1, 100)}
+#: A JPEG is grey or RGB. Every other step takes any number of channels.
+JPEG_CHANNELS = (1, 3)
+
+
+def within(span: Span, share: float, step: int = 0) -> float:
+    """Return the value that lies ``share`` of the way along ``span``.
+
+    With a ``step``, it is one of the whole numbers that far apart, each as likely as the next.
+    """
+    low, high = span
+    if step:
+        return int(low) + step * int(share * ((high - low) // step + 1))
+    return round(low + share * (high - low), 6)
+
+
+def digest_of(seed: int, pixels: Array) -> bytes:
+    """Return randomness that no name, neighbour or machine changes: only the seed and pixels do."""
+    digest = hashlib.sha256(f"{seed}:".encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.digest()
 
 
 class SourceDraw:

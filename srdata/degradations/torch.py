@@ -1,0 +1,394 @@
+"""Running many programs at once with torch, on any device. ``opencv`` is the reference.
+
+It adds up taps. A matrix product would lose bits wherever a program has allowed TF32.
+
+Only the transform differs. It is exact here, and in fixed point there.
+
+Each operation costs a GPU about the same whatever its size, so the pictures whose next step is of
+one kind take it together.
+"""
+
+import io
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from srdata.degradations.drawing import Drawn
+from srdata.degradations.kernels import (
+    BRIGHTNESS,
+    UNSHARP,
+    gaussian_table,
+    kernel_of,
+    poisson_table,
+    taps_for,
+)
+from srdata.degradations.program import Program
+from srdata.degradations.window import Window
+from srdata.pixels.grid import WALKS, Grid
+from srdata.pixels.levels import Array, white_of
+from srdata.pixels.resize import mirrored
+
+_RED, _GREEN, _BLUE = BRIGHTNESS
+_CB, _CR = 2 * (1 - _BLUE), 2 * (1 - _RED)  # What B - Y and R - Y are divided by.
+_HALF = 0.5 + 1e-4  # An exact half rounds up, even if floats put it a little short.
+#: The most values on a canvas: about 50 patches of 256 pixels, with their margins.
+VALUES_AT_ONCE = 3 << 23
+_TRANSFORM_STEP = 32  # Few sizes, since a transform is planned anew for each.
+
+
+class Canvas(NamedTuple):
+    """Each picture is the top left ``sizes`` (N, 2) of its ``values`` (N, C, H, W).
+
+    What lies outside it is finite, and is never read into a picture.
+    """
+
+    values: torch.Tensor
+    sizes: Array
+
+    def padded(self, before: Array | int, shape: Sequence[int]) -> torch.Tensor:
+        """Return ``shape`` of each picture mirrored outwards, from ``before`` above and left."""
+        starts = np.broadcast_to(before, self.sizes.shape)
+        rows, columns = (
+            mirrored(np.arange(shape[axis]) - starts[:, [axis]], self.sizes[:, [axis]])
+            for axis in (0, 1)
+        )
+        return picked(self.values, rows, columns)
+
+
+def upload(array: Array, device: torch.device) -> torch.Tensor:
+    # CUDA stages pageable memory before it returns, so there the array may be dropped at once.
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+
+
+def along(values: torch.Tensor, places: torch.Tensor, axis: int) -> torch.Tensor:
+    """Return each picture's own rows (``axis`` 0) or columns (1), at ``places`` (N, L)."""
+    count, channels, height, width = values.shape
+    if axis == 0:
+        return values.gather(2, places[:, None, :, None].expand(count, channels, -1, width))
+    return values.gather(3, places[:, None, None, :].expand(count, channels, height, -1))
+
+
+def picked(values: torch.Tensor, rows: Array, columns: Array) -> torch.Tensor:
+    for axis, places in enumerate((rows, columns)):
+        values = along(values, upload(places.astype(np.int64), values.device), axis)
+    return values
+
+
+def each(numbers: Sequence[float], device: torch.device) -> torch.Tensor:
+    """Return a number for each picture, as float32 (N, 1, 1, 1)."""
+    return upload(np.array(numbers, np.float32).reshape(-1, 1, 1, 1), device)
+
+
+def resize(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    """All the ``steps`` have one method."""
+    values, sizes = canvas.values, np.array([step.values["size"] for step in steps])
+    for axis in (0, 1):
+        taps = taps_for(canvas.sizes[:, axis], sizes[:, axis], steps[0].values["method"])
+        places, weights = (upload(array, values.device) for array in taps)
+        weights = weights[:, :, None, :, None] if axis == 0 else weights[:, :, None, None, :]
+        total = along(values, places[0], axis) * weights[0]
+        for tap in range(1, len(places)):
+            total.addcmul_(along(values, places[tap], axis), weights[tap])
+        values = total
+    return Canvas(values, sizes)
+
+
+def jpeg(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    offsets = np.array([step.values["offset"] for step in steps])
+    sizes, device = canvas.sizes + offsets, canvas.values.device
+    tables = upload(np.stack([_tables(step.values["quality"]) for step in steps]), device)
+    whole_blocks = -(-sizes.max(axis=0) // 16) * 16
+    rows, columns = (
+        mirrored(_held(whole_blocks[axis], sizes[:, axis]) - offsets[:, [axis]], size[:, None])
+        for axis, size in enumerate(canvas.sizes.T)
+    )
+    pixels = picked(canvas.values, rows, columns).clamp_(0, 255).round_()
+    if pixels.shape[1] == 1:
+        pixels = _quantised(pixels, tables[:, 0])
+    else:
+        luma, chroma = _to_ycbcr(pixels)
+        chroma = _doubled(_quantised(_halved(chroma, sizes), tables[:, 1]), sizes)
+        pixels = _to_rgb(_quantised(luma, tables[:, 0]), chroma)
+    return Canvas(Canvas(pixels, sizes).padded(-offsets, canvas.sizes.max(axis=0)), canvas.sizes)
+
+
+@cache
+def _tables(quality: int) -> Array:
+    """Return libjpeg's steps for luma and for chroma (2, 8, 8), from a file that it writes."""
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(file, "JPEG", quality=quality)
+    tables = Image.open(file).quantization  # type: ignore[attr-defined]
+    return np.array([tables[0], tables[1]], np.float32).reshape(2, 8, 8)
+
+
+@cache
+def _cosines(device: torch.device) -> torch.Tensor:
+    """In doubles where the device has them, which neither TF32 nor autocast touches."""
+    basis = np.cos(np.arange(8)[:, None] * (np.arange(8) + 0.5) * np.pi / 8) / 2
+    basis[0] /= np.sqrt(2)
+    return upload(basis.astype(np.float32 if device.type == "mps" else np.float64), device)
+
+
+def _held(length: int, sizes: Array, first: int = 0) -> Array:
+    """Return ``length`` places for each picture, in which its edge pixel goes on outwards."""
+    return np.asarray(np.arange(first, first + length).clip(0, sizes[:, None] - 1))
+
+
+def _to_ycbcr(rgb: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    red, green, blue = rgb.split(1, dim=1)  # type: ignore[no-untyped-call]
+    luma = (red * _RED).add_(green, alpha=_GREEN).add_(blue, alpha=_BLUE)
+    chroma = torch.cat([(blue - luma) / _CB, (red - luma) / _CR], dim=1)
+    return luma.add_(_HALF).floor_(), chroma.add_(129 - _HALF).floor_()
+
+
+def _to_rgb(luma: torch.Tensor, chroma: torch.Tensor) -> torch.Tensor:
+    blue, red = (chroma[:, :1] - 128) * _CB, (chroma[:, 1:] - 128) * _CR
+    green = (red * (-_RED / _GREEN)).sub_(blue, alpha=_BLUE / _GREEN)
+    return torch.cat([red, green, blue], dim=1).add_(_HALF).floor_().add_(luma).clamp_(0, 255)
+
+
+def _halved(chroma: torch.Tensor, sizes: Array) -> torch.Tensor:
+    """Average in fours. libjpeg adds 1 and 2 by turns before it divides, to stay unbiased."""
+    sums = chroma.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).sum(dim=(3, 5)).add_(1)  # type: ignore[no-untyped-call]
+    sums[..., 1::2] += 1
+    height, width = sums.shape[2:]
+    columns = np.broadcast_to(np.arange(width), (len(sizes), width))
+    return picked(sums.div_(4).floor_(), _held(height, (sizes[:, 0] + 1) // 2), columns)
+
+
+def _doubled(chroma: torch.Tensor, sizes: Array) -> torch.Tensor:
+    """Interpolate with weights of 3 and 1 each way, adding 8 and 7 by turns before dividing."""
+    halves = (sizes + 1) // 2
+    ringed = picked(chroma, *(_held(chroma.shape[2 + a] + 2, halves[:, a], -1) for a in (0, 1)))
+    near = 3 * ringed[:, :, 1:-1]
+    tall = torch.stack([near + ringed[:, :, :-2], near + ringed[:, :, 2:]], dim=3).flatten(2, 3)
+    near = 3 * tall[..., 1:-1]
+    wide = torch.stack([near + tall[..., :-2] + 8, near + tall[..., 2:] + 7], dim=4).flatten(3, 4)
+    return wide.div_(16).floor_()
+
+
+def _quantised(planes: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+    basis, (count, channels, height, width) = _cosines(planes.device), planes.shape
+    blocks = (planes - 128).to(basis.dtype).view(count, channels, height // 8, 8, width // 8, 8)
+    steps = table[:, None, None, None]
+    waves = _both_ways(blocks.transpose(3, 4), basis)
+    # libjpeg first rounds to eighths, which moves each threshold by a sixteenth.
+    waves = waves.abs().add_(1 / 16).div_(steps).add_(0.5).floor_().mul_(steps).copysign_(waves)
+    pixels = _both_ways(waves, basis.T).transpose(3, 4).reshape(planes.shape).float()
+    return pixels.add_(128 + _HALF).floor_().clamp_(0, 255)
+
+
+def _both_ways(blocks: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
+    """Multiplying on the right each time makes one large product, not one for each block."""
+    return ((blocks @ basis.T).mT @ basis.T).mT
+
+
+def degrade_images(
+    images: torch.Tensor, programs: Sequence[Program], shape: Sequence[int]
+) -> torch.Tensor:
+    """Return the LR of ``images`` (N, C, H, W) in [0, 1], which has ``shape``."""
+    lr, sizes = images.new_empty(shape), np.tile(images.shape[2:], (len(images), 1))
+    for rows in canvas_loads(sizes, shape[1], programs):
+        chosen = upload(rows, images.device)
+        canvas = Canvas(images[chosen].float() * 255, sizes[rows])
+        done, _ = run(canvas, [programs[row] for row in rows])
+        lr[chosen] = (_corner(done, shape[2:]) / 255).to(lr.dtype)
+    return lr
+
+
+def canvas_loads(sizes: Array, channels: int, programs: Sequence[Program]) -> Iterator[Array]:
+    """Yield the pictures that are to share a canvas: as many of like size as it has room for."""
+    values = np.array(list(map(_largest, sizes.tolist(), programs)), np.int64).reshape(-1, 2)
+    values = values.prod(axis=1) * channels
+    left = np.argsort(-values, kind="stable")
+    while len(left):
+        load, left = np.split(left, [max(1, VALUES_AT_ONCE // values[left[0]])])
+        yield load
+
+
+def _largest(size: Sequence[int], program: Program) -> tuple[int, int]:
+    sizes = [size, *(step.values["size"] for step in program if step.name == "resize")]
+    return max(size[0] for size in sizes), max(size[1] for size in sizes)
+
+
+@torch.no_grad()
+def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the canvases of the inputs and of the labels. All are float32, from 0 to 255."""
+    height, width = _largest(hr.values.shape[2:], list(chain.from_iterable(programs)))
+    values = hr.values.new_zeros((*hr.values.shape[:2], height, width))
+    _corner(values, hr.values.shape[2:]).copy_(hr.values)
+    labels, sizes = hr.values, hr.sizes.copy()
+    for rows, steps in _rounds(programs):
+        chosen = upload(rows, values.device)
+        before = _corner(values, sizes[rows].max(axis=0)).index_select(0, chosen)
+        after, sizes[rows] = _STEPS[steps[0].name](Canvas(before, sizes[rows]), steps)
+        _corner(values, after.shape[2:]).index_copy_(0, chosen, after)
+        if steps[0].name == "sharpen":
+            labels = labels.clone()
+            _corner(labels, after.shape[2:]).index_copy_(0, chosen, after)
+    return _corner(values, sizes.max(axis=0)).clamp_(0, 255), labels
+
+
+def _corner(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return values[:, :, : shape[0], : shape[1]]
+
+
+def _rounds(programs: Sequence[Program]) -> Iterator[tuple[Array, list[Drawn]]]:
+    """Yield the pictures that take a step together, and their steps. The most common goes first."""
+    waiting: dict[tuple[str, str], list[int]] = defaultdict(list)
+    queues = list(map(deque, programs))
+    rows: Sequence[int] = range(len(queues))
+    while True:
+        for row in rows:
+            if queues[row]:
+                name, values, _ = queues[row][0]
+                waiting["blur" if name == "sinc" else name, values.get("method", "")].append(row)
+        if not waiting:
+            return
+        rows = waiting.pop(max(waiting, key=lambda kind: len(waiting[kind])))
+        yield np.array(rows, np.int64), [queues[row].popleft() for row in rows]
+
+
+def _filter(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    kernels = list(map(kernel_of, steps))
+    side, (height, width) = max(map(len, kernels)), canvas.values.shape[2:]
+    stacked = np.zeros((len(kernels), 1, side, side), np.float32)
+    for target, kernel in zip(stacked, kernels, strict=True):
+        start = (side - len(kernel)) // 2
+        target[:, start : side - start, start : side - start] = kernel
+    shape = [-(-(n + side - 1) // _TRANSFORM_STEP) * _TRANSFORM_STEP for n in (height, width)]
+    spectrum = torch.fft.rfft2(canvas.padded(side // 2, shape))
+    spectrum *= torch.fft.rfft2(upload(stacked, spectrum.device), shape)
+    values = torch.fft.irfft2(spectrum, shape)[:, :, side - 1 :, side - 1 :]
+    return canvas._replace(values=_corner(values, (height, width)))
+
+
+def _noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    noise = _table(gaussian_table, canvas.values.device)[_random(canvas, steps, 1 << 16)]
+    return _add(canvas, noise, [step.values["sigma"] for step in steps])
+
+
+def _poisson(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    light = canvas.values
+    if light.shape[1] == 3:
+        brightness = (light * _table(_brightness, light.device)).sum(dim=1, keepdim=True)
+        light = torch.where(_greys(steps, light.device), brightness, light)
+    elif light.shape[1] > 1:
+        light = torch.where(_greys(steps, light.device), light.mean(dim=1, keepdim=True), light)
+    words = light.clamp(0, 255).round_().int() * 256 + _random(canvas, steps, 256)
+    noise = _table(poisson_table, light.device)[words]
+    return _add(canvas, noise, [step.values["strength"] for step in steps])
+
+
+def _brightness() -> Array:
+    return np.array(BRIGHTNESS, np.float32).reshape(3, 1, 1)
+
+
+@cache
+def _table(make: Callable[[], Array], device: torch.device) -> torch.Tensor:
+    return upload(make(), device)
+
+
+def _greys(steps: Sequence[Drawn], device: torch.device) -> torch.Tensor:
+    return each([step.values["grey"] for step in steps], device) > 0
+
+
+def _random(canvas: Canvas, steps: Sequence[Drawn], below: int) -> torch.Tensor:
+    """Each picture has its own seed and fills its own size, so its neighbours change nothing."""
+    words = torch.zeros_like(canvas.values, dtype=torch.int32)
+    generator = torch.Generator(words.device)
+    for row, (step, (height, width)) in enumerate(zip(steps, canvas.sizes.tolist(), strict=True)):
+        words[row, :, :height, :width].random_(below, generator=generator.manual_seed(step.seed))
+    return torch.where(_greys(steps, words.device), words[:, :1], words)
+
+
+def _add(canvas: Canvas, noise: torch.Tensor, strengths: Sequence[float]) -> Canvas:
+    values = noise.mul_(each(strengths, noise.device)).add_(canvas.values)
+    return canvas._replace(values=values.clamp_(0, 255))
+
+
+def _round(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    level = each([255 / (2 ** step.values["bits"] - 1) for step in steps], canvas.values.device)
+    return canvas._replace(values=canvas.values.clamp(0, 255).div_(level).round_().mul_(level))
+
+
+def _sharpen(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    def softened(values: torch.Tensor) -> torch.Tensor:
+        return _filter(canvas._replace(values=values), [UNSHARP]).values
+
+    picture = canvas.values
+    amount, threshold = (
+        each([step.values[key] for step in steps], picture.device)
+        for key in ("amount", "threshold")
+    )
+    detail = picture - softened(picture)
+    sharp = (picture + amount * detail).clamp_(0, 255)
+    mask = softened((detail.abs() > threshold).float())
+    return canvas._replace(values=picture.lerp(sharp, mask).clamp_(0, 255))
+
+
+_STEPS: dict[str, Callable[[Canvas, Sequence[Drawn]], Canvas]] = {
+    "blur": _filter,
+    "sinc": _filter,
+    "resize": resize,
+    "noise": _noise,
+    "poisson": _poisson,
+    "jpeg": jpeg,
+    "round": _round,
+    "sharpen": _sharpen,
+}
+
+
+def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+    """Return the inputs and the labels (N, C, H, W) in [0, 1], as ``Window.pair`` makes them."""
+    shapes = np.array([window.pixels.shape for window in windows])
+    loads = list(canvas_loads(shapes[:, 1:], shapes[0, 0], [window.program for window in windows]))
+    made = [_one_load([windows[row] for row in rows], grid, device) for rows in loads]
+    places = upload(np.argsort(np.concatenate(loads)), device)
+    return [torch.cat(side)[places] for side in zip(*made, strict=True)]
+
+
+def _one_load(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+    lr, hr = run(_canvas(windows, device), [window.program for window in windows])
+    turns = np.array([window.orientation for window in windows])
+    lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)
+    hr = _cut(hr, np.array([window.label_at for window in windows]), grid.label, turns)
+    return [_to_unit(side, windows[0].pixels.dtype) for side in (lr, hr)]
+
+
+def _canvas(windows: Sequence[Window], device: torch.device) -> Canvas:
+    """Pixels travel in their stored type, which for 8 bits is a quarter of the bytes."""
+    sizes = np.array([window.pixels.shape[1:] for window in windows])
+    dtype, channels = windows[0].pixels.dtype, len(windows[0].pixels)
+    shape, pinned = (len(windows), channels, *sizes.max(axis=0).tolist()), device.type == "cuda"
+    # torch does little with uint16, so those values go as int16 and are mended on arrival.
+    carrier = torch.int16 if dtype == np.uint16 else getattr(torch, dtype.name)
+    staged = torch.zeros(shape, dtype=carrier, device="cpu", pin_memory=pinned)
+    for target, window in zip(staged.numpy().view(dtype), windows, strict=True):
+        target[:, : window.pixels.shape[1], : window.pixels.shape[2]] = window.pixels
+    values = staged.to(device, non_blocking=pinned)
+    if dtype == np.uint16:
+        return Canvas((values.int() & 0xFFFF).float() / 257, sizes)
+    return Canvas(values.float(), sizes)
+
+
+def _cut(values: torch.Tensor, at: Array, side: int, orientations: Array) -> torch.Tensor:
+    corner, down, across = WALKS[orientations].reshape(-1, 3, 2).transpose(1, 0, 2)
+    places = (at + corner * (side - 1))[..., None] + (down + across)[..., None] * np.arange(side)
+    patches = picked(values, places[:, 0], places[:, 1])
+    return torch.where(each(down[:, 1].tolist(), values.device) != 0, patches.mT, patches)
+
+
+def _to_unit(values: torch.Tensor, dtype: np.dtype[np.generic]) -> torch.Tensor:
+    """Round to the stored levels and divide as the CPU does, so that labels keep their bits."""
+    # CUDA divides by a Python number through its reciprocal, which changes the last bit.
+    per_level, white = each([white_of(dtype) // 255, 255], values.device)
+    if dtype.kind == "u":
+        values = (values * per_level).add_(0.5).floor_().div_(per_level)
+    return torch.div(values, white)
