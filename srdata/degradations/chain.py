@@ -1,6 +1,7 @@
-"""``Degradation``: a chain, loaded by name or from a file, and run on whole images."""
+"""``Degradation``: a chain of steps, the values that a sample draws from it, and running it."""
 
 import os
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +13,9 @@ from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.degradations import opencv, realesrgan
-from srdata.degradations.config import from_file, from_python, parse
-from srdata.degradations.drawing import Drawn, draw
-from srdata.degradations.fixed import JPEG_CHANNELS
+from srdata.degradations.config import GROUPS, Step, from_file, from_python, parse
 from srdata.degradations.options import Written
-from srdata.degradations.program import Program, make_program, with_ending
-from srdata.degradations.steps import GROUPS, Step
+from srdata.degradations.steps import STEPS, Drawn, Program, Uniform, make_program, with_ending
 from srdata.errors import MissingExtraError, OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.levels import Array
@@ -103,7 +101,11 @@ class Degradation:
             >>> srdata.Degradation([{"sharpen": {}}]).label(hr).equal(hr)
             False
         """
-        return self._run(hr, 1, seed, label=True) if self._steps[0].name == "sharpen" else hr
+        first = self._steps[0].name
+        if first in GROUPS or not STEPS[first].changes_label:
+            return hr
+        label: Images = self._run(hr, 1, seed, label=True)
+        return label
 
     def draws(self, seed: int = 0, index: int = 0) -> list[dict[str, dict[str, Any]]]:
         """Return the steps that a call runs on one image, with the values that they drew.
@@ -147,7 +149,7 @@ class Degradation:
 
     def _draw(self, seed: int, index: int) -> list[Drawn]:
         bits = random_bits(whole_number("seed", seed, 0), Draws(0), np.array([index]))
-        return draw(self._steps, int(bits[0]))
+        return draw_from(self, int(bits[0]))
 
     def _run(self, hr: Any, scale: int, seed: int, label: bool) -> Any:
         batch = _as_batch(hr, scale)
@@ -155,7 +157,7 @@ class Degradation:
         size, programs = (batch.shape[2], batch.shape[3]), []
         for index in range(len(batch)):
             steps = self._draw(seed, index)
-            steps = [step for step in steps if step.name == "sharpen"] if label else steps
+            steps = [step for step in steps if step.type.changes_label] if label else steps
             ended = with_ending(steps, upsampled=False)
             programs.append(make_program(ended, size, scale, shift_blocks=False))
         shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
@@ -175,34 +177,69 @@ ChainLike: TypeAlias = PathLike | Sequence[Mapping[str, Any]] | Degradation
 
 
 def draw_from(chain: Degradation, seed: int) -> list[Drawn]:
-    return draw(chain._steps, seed)
+    """Return the steps that run on one sample, with their values. No device changes them."""
+    # Python promises that the stream of Random.random never changes.
+    return list(_draw_all(chain._steps, random.Random(seed).random))
+
+
+def _draw_all(steps: Sequence[Step], uniform: Uniform) -> Iterator[Drawn]:
+    for step in steps:
+        if uniform() < step.p:
+            yield from _draw_step(step, uniform)
+
+
+def _draw_one(steps: Sequence[Step], uniform: Uniform) -> Iterator[Drawn]:
+    left = uniform()
+    for step in steps:
+        if (left := left - step.p) < 0:
+            return _draw_step(step, uniform)
+    return iter(())
+
+
+def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
+    if step.name in GROUPS:
+        yield from (_draw_one if step.name == "one_of" else _draw_all)(step.members, uniform)
+        return
+    kind = STEPS[step.name]
+    values = dict(kind.defaults)
+    for key, span in step.options:
+        values[key] = kind.options[key].draw(span, uniform())
+    if kind.draw:
+        kind.draw(values, dict(step.options), uniform)
+    yield Drawn(step.name, values, int(uniform() * 2**53))
 
 
 def require_channels(chain: Degradation, channels: int) -> None:
-    """Refuse a chain that might draw a step which means nothing for so many channels."""
-    if channels not in JPEG_CHANNELS and "jpeg" in _names(chain._steps):
-        raise OptionError(
-            f"The chain has a jpeg step, and a JPEG holds 1 or 3 channels, not {channels}. Use a "
-            "chain without that step, or choose one band or three, as with --bands 4,3,2."
-        )
+    """Refuse a chain that might draw a step which cannot take so many channels."""
+    for name in _possible_steps(chain._steps):
+        allowed = STEPS[name].channels
+        if allowed and channels not in allowed:
+            raise OptionError(
+                f"The chain has a {name} step, which takes {' or '.join(map(str, allowed))} "
+                f"channels, not {channels}. Use a chain without that step, or choose that many "
+                "bands, as with --bands 4,3,2."
+            )
 
 
-def _names(steps: Sequence[Step]) -> Iterator[str]:
+def _possible_steps(steps: Sequence[Step]) -> Iterator[str]:
+    """Yield the name of each step that has any chance of running, in groups too."""
     for step in steps:
         if step.p:
-            yield step.name
-            yield from _names(step.members)
+            yield from _possible_steps(step.members) if step.name in GROUPS else [step.name]
 
 
 def built_in_name(chain: Degradation) -> str | None:
-    """Files record steps alone, so that a copy of a chain builds the same bytes as the original."""
+    """Return the name of the built-in chain with the same steps, if there is one.
+
+    A file records a chain's steps and not its name, so that a copy of it builds the same bytes.
+    """
     with suppress(MissingExtraError):
         return next((name for name in BUILT_IN if Degradation.load(name) == chain), None)
     return None
 
 
 def _path_of(chain: PathLike) -> Path:
-    """A built-in name means the same in every folder. A file of that name is ``./name``."""
+    """A built-in name wins over a file of that name, which can be given as ``./name``."""
     if chain in BUILT_IN:
         return Path(__file__).parent / "chains" / f"{chain}.yaml"
     if not os.path.lexists(path := os.path.expanduser(chain)):
@@ -266,6 +303,7 @@ def _yaml_lines(steps: list[dict[str, Any]], indent: str = "") -> Iterator[str]:
         if name in GROUPS:
             yield f"{indent}- {name}:"
             yield from _yaml_lines(body, indent + "    ")
-            yield from [f"{indent}  p: {step['p']}"] if "p" in step else []
+            if "p" in step:
+                yield f"{indent}  p: {step['p']}"
         else:
             yield f"{indent}- {name}: {body}".replace("'", "")

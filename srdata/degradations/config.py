@@ -1,23 +1,55 @@
-"""From a chain as it was written to its steps, or to an error that says where it is wrong."""
+"""Reading a chain from YAML or from Python's lists, and checking it against the table of steps.
+
+Every value keeps its line, so that an error can say where the mistake is.
+"""
 
 import numbers
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from srdata.base.extras import import_extra
-from srdata.degradations.options import Chance, Written
-from srdata.degradations.steps import GROUPS, STEPS, Step
+from srdata.degradations.options import Chance, Written, plain_number
+from srdata.degradations.steps import STEPS
 from srdata.errors import OptionError
 
+#: These hold a list of steps, of which they run one or all.
+GROUPS = ("one_of", "all_of")
+
 MOST_BYTES = 100_000
+MOST_STEPS, DEEPEST_GROUP = 100, 5
 _MOST_VALUES, _DEEPEST = 20_000, 24  # A few YAML aliases can stand for billions of values.
 _MERGE_TAG = "tag:yaml.org,2002:merge"
-MOST_STEPS, DEEPEST_GROUP = 100, 5
 _EXAMPLE = "`- blur: {sigma: [0.2, 3]}`"
 _ROUNDING = 1e-3  # Probabilities typed as 0.3334 may add up to a little over one.
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step of a chain, which runs with probability ``p``.
+
+    ``options`` holds a range for each option that differs from its default. A group has ``members``
+    instead.
+    """
+
+    name: str
+    p: float = 1.0
+    options: tuple[tuple[str, Any], ...] = ()
+    members: tuple["Step", ...] = ()
+
+    def plain(self, usual_p: float | None = 1.0) -> dict[str, Any]:
+        """Return the step as lists, dicts and numbers, spelt as in a chain's file.
+
+        ``p`` is left out if it equals ``usual_p``.
+        """
+        chance = {} if self.p == usual_p else {"p": plain_number(self.p)}
+        if self.name in GROUPS:
+            members = [step.plain(None if self.name == "one_of" else 1) for step in self.members]
+            return {self.name: members, **chance}
+        kinds: Mapping[str, Any] = STEPS[self.name].options
+        return {self.name: {key: kinds[key].plain(value) for key, value in self.options} | chance}
 
 
 def from_python(chain: object) -> Written:
@@ -42,6 +74,7 @@ def from_python(chain: object) -> Written:
 
 
 def from_file(path: str | os.PathLike[str]) -> Written:
+    """PyYAML decodes the bytes: as UTF-16 after its byte order mark, and otherwise as UTF-8."""
     yaml, spend = import_extra("yaml", "degrade", "Reading a chain"), _budget(str(path))
 
     def convert(node: Any, depth: int, line: int | None = None) -> Written:
@@ -94,7 +127,7 @@ def _contents(path: Path) -> bytes:
 
 
 def _budget(name: str) -> Callable[[int], None]:
-    """Return a function to call with the depth of each value, which refuses past the limits."""
+    """Return a function to call with each value's depth. It raises if the chain is too large."""
     left = iter(range(_MOST_VALUES))
 
     def spend(depth: int) -> None:
@@ -122,6 +155,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def _steps(listed: Written, exclusive: bool, depth: int) -> tuple[Step, ...]:
+    """``exclusive`` is true for the members of a ``one_of``."""
     if not isinstance(listed.value, list) or not listed.value:
         raise listed.error(f"expected a list of steps such as {_EXAMPLE}, not {listed}.")
     if depth > DEEPEST_GROUP:
@@ -157,11 +191,11 @@ def _step(item: Written, depth: int, first: bool) -> tuple[Step, float | None]:
         )
     ((name, body),) = fields.items()
     _require_known(name, body, "step", [*STEPS, *GROUPS])
-    if name == "sharpen" and not first:
-        raise body.error("sharpen changes the label too, so it must be the chain's first step.")
     if name in GROUPS:
         step = Step(name, members=_steps(body, name == "one_of", depth + 1))
     else:
+        if STEPS[name].changes_label and not first:
+            raise body.error(f"{name} changes the label too, so it must be the chain's first step.")
         given = _given(name, body)
         if chance and "p" in given:
             raise chance.error(f"{name} has two p. Keep one.")
@@ -173,39 +207,31 @@ def _step(item: Written, depth: int, first: bool) -> tuple[Step, float | None]:
 def _given(name: str, body: Written) -> dict[str, Written]:
     if body.is_empty:
         return {}
+    known = [*STEPS[name].options, "p"]
     if not isinstance(body.value, dict):
-        example = f"{name}: {{{next(iter(STEPS[name]))}: {body}}}"
+        example = f"{name}: {{{next(iter(known))}: {body}}}"
         raise body.error(f"{name} takes its options by name, as in `{example}`.")
     for key, value in body.value.items():
-        _require_known(key, value, f"option of {name}", [*STEPS[name], "p"])
+        _require_known(key, value, f"option of {name}", known)
     return dict(body.value)
 
 
 def _options(name: str, given: dict[str, Written], body: Written) -> tuple[tuple[str, Any], ...]:
     options = []
-    for key, kind in STEPS[name].items():
+    for key, kind in STEPS[name].options.items():
         if key in given:
             value: Any = kind.read(f"{name}'s {key}", given[key])
             if kind.plain(value) != kind.default:
                 options.append((key, value))
         elif kind.default is None:
             raise body.error(f"{name} needs a {key}. Add it, as a number or as [low, high].")
-    _require_an_effect(dict(options), body)
+    check = STEPS[name].check
+    if check and (problem := check(dict(options))):
+        raise body.error(problem)
     return tuple(options)
-
-
-def _require_an_effect(options: dict[str, Any], body: Written) -> None:
-    """Refuse a blur that is meant to be oblong, but whose options would not make it so."""
-    if "anisotropic" in options and ("sigma2" in options or len(set(options["sigma"])) == 1):
-        raise body.error(
-            "anisotropic draws a second sigma from the same range. Give sigma as [low, high], or "
-            "give sigma2 and angle in place of anisotropic."
-        )
-    if "angle" in options and "sigma2" not in options:
-        raise body.error("a blur has an angle only if it has a sigma2. Add one, or leave it out.")
 
 
 def _require_known(word: str, at: Written, what: str, choices: Collection[str]) -> None:
     if word not in choices:
-        hint = " Put a space after each colon." * (":" in word)
+        hint = " Put a space after each colon." if ":" in word else ""
         raise at.error(f"`{word}` is no {what}. The choices are {', '.join(choices)}.{hint}")

@@ -1,4 +1,7 @@
-"""``--blur``, ``--noise`` and ``--jpeg``: drawn once for each source, and stored in the file."""
+"""``--blur``, ``--noise`` and ``--jpeg``: drawn once for each source, and stored in the file.
+
+These do not run as a chain, because files are rebuilt from their seeds with this very arithmetic.
+"""
 
 import hashlib
 import io
@@ -15,6 +18,7 @@ from srdata.pixels.resize import blur
 #: The lowest and highest value that may be drawn.
 Span: TypeAlias = tuple[float, float]
 
+#: What each may be set to. A source draws its values in this order.
 SPAN_LIMITS = {"blur": (0, 50), "noise": (0, 255), "jpeg": (1, 100)}
 #: A JPEG is grey or RGB. Every other step takes any number of channels.
 JPEG_CHANNELS = (1, 3)
@@ -32,14 +36,14 @@ def within(span: Span, share: float, step: int = 0) -> float:
 
 
 def digest_of(seed: int, pixels: Array) -> bytes:
-    """Return randomness that no name, neighbour or machine changes: only the seed and pixels do."""
+    """Return a source's own seed, which depends on its pixels and not on its name or position."""
     digest = hashlib.sha256(f"{seed}:".encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.digest()
 
 
 class SourceDraw:
-    """One source's draw from ``spans``, which has one for each degradation in use."""
+    """The values that one source draws. ``spans`` has a range for each degradation in use."""
 
     def __init__(self, spans: Mapping[str, Span], seed: int, pixels: Array) -> None:
         self.drawn: dict[str, float] = {}

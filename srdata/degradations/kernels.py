@@ -1,90 +1,87 @@
-"""The numbers that both runners share: convolution kernels, resizing weights and noise tables.
-
-A lookup is several times quicker than a sampler, and no library's next release can change it.
-"""
+"""The numbers that both runners share: convolution kernels, resizing weights and noise tables."""
 
 import math
 from functools import cache
 from statistics import NormalDist
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from srdata.degradations.drawing import Drawn
 from srdata.pixels.levels import Array
 from srdata.pixels.resize import cubic, gaussian_radius, mirrored
 
-#: The Gaussian of Real-ESRGAN's unsharp mask.
-UNSHARP = Drawn(
-    "blur", {"sigma": 8, "size": 51, "shape": "gaussian", "beta": 1, "sigma2": -1, "angle": 0}
-)
+#: The value that each of a step's options has for one sample.
+Values: TypeAlias = dict[str, Any]
 
-_NEGLIGIBLE = 1e-12  # Products of smaller weights would be subnormal, which is very slow.
-_SHARPEST = 1e-3
+#: The blur in Real-ESRGAN's unsharp mask.
+UNSHARP = {"sigma": 8, "size": 51, "shape": "gaussian", "beta": 1, "sigma2": -1, "angle": 0}
 
-
-#: Where kernels are cut when they run.
+#: A Gaussian kernel is cut off at this many sigmas, if its size does not end it sooner.
 FULL_SIGMAS = 5
-_OPENCV_CUBIC = -0.75
+
 #: The weights of R, G and B in the brightness that grey Poisson noise follows, and in JPEG's Y.
 BRIGHTNESS = (0.299, 0.587, 0.114)
+
+_NEGLIGIBLE = 1e-12  # Products of smaller weights would be subnormal, which is very slow.
+_SMALLEST_SIGMA = 1e-3
+_OPENCV_CUBIC = -0.75  # The parameter of the cubic kernel in OpenCV and torch. MATLAB's is -0.5.
 _PHOTONS_AT_WHITE = 256
 
 
-def radius_of(step: Drawn, sigmas: float = FULL_SIGMAS) -> int:
-    """Return how far the kernel reaches. A bell is cut where a Gaussian is at ``sigmas``."""
-    values = step.values
-    sigma = max(values.get("sigma", 0), values.get("sigma2", 0))
+def blur_radius(values: Values, sigmas: float = FULL_SIGMAS) -> int:
+    """Return a blur kernel's radius: half its size, or less if its weights fade out sooner.
+
+    A weight has faded once it is as small as a Gaussian's at ``sigmas``. A plateau's never are.
+    """
+    sigma = max(values["sigma"], values["sigma2"])
     radius: int = values["size"] // 2 if values["size"] else gaussian_radius(sigma)
-    if step.name == "sinc" or values["shape"] == "plateau":
+    if values["shape"] == "plateau":
         return radius
     return min(radius, math.floor(sigma * sigmas ** (1 / values["beta"])))
 
 
-def is_separable(step: Drawn) -> bool:
-    values = step.values
-    return values.get("shape") == "gaussian" and values["beta"] == 1 and values["sigma2"] < 0
-
-
-def kernel_of(step: Drawn) -> Array:
-    radius = radius_of(step)
-    offsets = np.arange(-radius, radius + 1.0)
-    if step.name == "sinc":
-        weights = _sinc(offsets, step.values["cutoff"] * math.pi)
-    else:
-        weights = _bell(offsets, step)
-    weights[np.abs(weights) < _NEGLIGIBLE] = 0
-    return np.asarray(weights / weights.sum(), np.float32)
-
-
-def _bell(offsets: Array, step: Drawn) -> Array:
+def blur_kernel(values: Values) -> Array:
     """``sigma`` lies along ``angle``, in degrees counter-clockwise from a row."""
-    values, x, y = step.values, offsets, -offsets[:, None]
-    along = max(values["sigma"], _SHARPEST)
-    across = along if values["sigma2"] < 0 else max(values["sigma2"], _SHARPEST)
+    offsets = _offsets(blur_radius(values))
+    x, y = offsets, -offsets[:, None]
+    along = max(values["sigma"], _SMALLEST_SIGMA)
+    across = along if values["sigma2"] < 0 else max(values["sigma2"], _SMALLEST_SIGMA)
     angle = math.radians(values["angle"])
     cos, sin = math.cos(angle), math.sin(angle)
     squared = (x * (cos / along) + y * (sin / along)) ** 2
     squared += (y * (cos / across) - x * (sin / across)) ** 2
     power = squared ** values["beta"]
-    weights: Array = 1 / (1 + power) if values["shape"] == "plateau" else np.exp(-power / 2)
-    return weights
+    return _normalised(1 / (1 + power) if values["shape"] == "plateau" else np.exp(-power / 2))
 
 
-def _sinc(offsets: Array, cutoff: float) -> Array:
+def sinc_kernel(values: Values) -> Array:
     """Return the inverse Fourier transform of a disc, which is proportional to J1(ω r) / r.
 
-    NumPy has no Bessel function, so the disc is summed in strips. Strips at equal angles make that
-    sum exact to rounding once there are a few more of them than waves to follow.
+    NumPy has no Bessel function, so the disc is integrated in strips. With strips at equal angles,
+    a few more of them than the kernel has pixels in a row make the sum exact to rounding.
     """
+    offsets, cutoff = _offsets(values["size"] // 2), values["cutoff"] * math.pi
     strips = len(offsets) + 8
     angles = (np.arange(strips) + 0.5) * (math.pi / 2 / strips)
     at, half_length = cutoff * np.sin(angles), cutoff * np.cos(angles)
     along = half_length**2 * np.sinc(offsets[:, None] * half_length / math.pi)
-    return np.asarray(np.einsum("ys,xs->yx", along, np.cos(offsets[:, None] * at)))
+    return _normalised(np.einsum("ys,xs->yx", along, np.cos(offsets[:, None] * at)))
+
+
+def _offsets(radius: int) -> Array:
+    return np.arange(-radius, radius + 1.0)
+
+
+def _normalised(weights: Array) -> Array:
+    weights[np.abs(weights) < _NEGLIGIBLE] = 0
+    return np.asarray(weights / weights.sum(), np.float32)
 
 
 def taps_for(inputs: Array, outputs: Array, method: str) -> tuple[Array, Array]:
-    """Return the places to read and their weights, as (taps, pictures, outputs)."""
+    """Return the pixels that a resize reads and their weights, each as (taps, pictures, outputs).
+
+    ``inputs`` and ``outputs`` hold each picture's length along one axis, before and after.
+    """
     inputs, step = inputs[:, None], (inputs / outputs)[:, None]
     centres = (np.arange(outputs.max()) + 0.5) * step - 0.5
     stretch = np.maximum(step, 1)
@@ -110,14 +107,20 @@ def taps_for(inputs: Array, outputs: Array, method: str) -> tuple[Array, Array]:
 
 @cache
 def gaussian_table() -> Array:
-    """Return 65,536 equally likely values with a deviation of one."""
+    """Return 65,536 equally likely values with a deviation of one, for 16 random bits to index.
+
+    A look-up is several times quicker than a sampler, and no library's next release can change it.
+    """
     upper = np.array(list(map(NormalDist().inv_cdf, (np.arange(2**15, 2**16) + 0.5) / 2**16)))
     return np.concatenate([-upper[::-1], upper]).astype(np.float32)
 
 
 @cache
 def poisson_table() -> Array:
-    """Return 256 equally likely errors of a photon count for each 8-bit level, end to end."""
+    """Return the noise of counting photons, in 8-bit levels.
+
+    Each level has 256 equally likely values, so the index is the level * 256 + 8 random bits.
+    """
     rates = np.arange(256)[:, None] * _PHOTONS_AT_WHITE / 255
     ratios = rates / np.arange(1, 2 * _PHOTONS_AT_WHITE)
     chances = np.cumprod(np.hstack([np.exp(-rates), ratios]), axis=1)
@@ -127,6 +130,6 @@ def poisson_table() -> Array:
 
 
 def random_words(seed: int, shape: tuple[int, ...]) -> Array:
-    """Return uint16. NumPy promises that a bit generator's raw stream never changes."""
+    """Return random uint16. NumPy promises that a bit generator's raw stream never changes."""
     count = int(np.prod(shape))
     return np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count].reshape(shape)

@@ -1,6 +1,7 @@
-"""Running a program on one picture, with OpenCV. It lets go of the GIL, so threads share the work.
+"""Running a program on one picture with OpenCV, which releases the GIL, so threads run at once.
 
-A picture here is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
+Each step's function takes a picture and the ``Drawn`` step, and returns the new picture. A picture
+is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
 """
 
 from collections.abc import Callable
@@ -10,28 +11,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.degradations.drawing import Drawn
 from srdata.degradations.kernels import (
     BRIGHTNESS,
     UNSHARP,
     gaussian_table,
-    is_separable,
-    kernel_of,
     poisson_table,
     random_words,
     taps_for,
 )
-from srdata.degradations.program import Program
+from srdata.degradations.steps import Drawn, Program
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resize import resize_to
 
-_Step: TypeAlias = Callable[[Array, Drawn], Any]
+_Runner: TypeAlias = Callable[[Array, Drawn], Any]
 
-# Past this, filter2D turns to a transform in doubles, which is four times slower than in floats.
+# For a wider kernel, filter2D uses an FFT in doubles, which is four times slower than in floats.
 _WIDEST_DIRECT_KERNEL = 11
 _LONGEST_JPEG_SIDE = 65_500
-_MOST_CHANNELS = 4  # All that every function of OpenCV takes. Its resize by area takes no more.
+_MOST_CHANNELS = 4  # Some of OpenCV's functions, such as its resize by area, take no more.
 
 
 @cache
@@ -46,8 +44,9 @@ def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
     """
     picture, label = to_255(_merged(list(hr))), None
     for step in program:
-        picture = np.atleast_3d(_STEPS[step.name](picture, step))
-        if step.name == "sharpen":
+        runner: _Runner = globals()[step.type.opencv]
+        picture = np.atleast_3d(runner(picture, step))
+        if step.type.changes_label:
             label = picture.transpose(2, 0, 1).copy()
     return _clipped(picture).transpose(2, 0, 1), label
 
@@ -58,8 +57,8 @@ def _merged(planes: list[Array]) -> Array:
     return np.atleast_3d(opencv().merge(planes))
 
 
-def _few_channels_at_once(function: _Step) -> _Step:
-    """For a step that treats each channel alone."""
+def _few_channels_at_once(function: _Runner) -> _Runner:
+    """Let a step that treats each channel alone take more channels than OpenCV does."""
 
     @wraps(function)
     def in_groups(picture: Array, step: Drawn) -> Any:
@@ -76,7 +75,7 @@ def _clipped(picture: Array) -> Array:
 
 
 def _rows(picture: Array) -> Array:
-    """As one channel, for arithmetic on each value. OpenCV 5 wraps at most 128 channels."""
+    """View a picture as (H, W * C), since OpenCV 5 takes no array of over 128 channels."""
     return picture.reshape(len(picture), -1)
 
 
@@ -84,18 +83,29 @@ def _bytes(picture: Array) -> Array:
     return np.reshape(opencv().convertScaleAbs(_rows(picture.clip(0, 255))), picture.shape)
 
 
+def blur(picture: Array, step: Drawn) -> Any:
+    """A round Gaussian is separable, so two passes along a line replace the square kernel."""
+    values = step.values
+    if values["shape"] == "gaussian" and values["beta"] == 1 and values["sigma2"] < 0:
+        return _convolve_separably(picture, step)
+    return convolve(picture, step)
+
+
 @_few_channels_at_once
-def _filter(picture: Array, step: Drawn) -> Any:
-    cv2, kernel = opencv(), kernel_of(step)
-    if is_separable(step):
-        taps = kernel.sum(axis=0)
-        return cv2.sepFilter2D(picture, -1, taps, taps, borderType=cv2.BORDER_REFLECT)
+def _convolve_separably(picture: Array, step: Drawn) -> Any:
+    cv2, taps = opencv(), step.kernel().sum(axis=0)
+    return cv2.sepFilter2D(picture, -1, taps, taps, borderType=cv2.BORDER_REFLECT)
+
+
+@_few_channels_at_once
+def convolve(picture: Array, step: Drawn) -> Any:
+    cv2, kernel = opencv(), step.kernel()
     if len(kernel) <= _WIDEST_DIRECT_KERNEL:
         return cv2.filter2D(picture, -1, kernel, borderType=cv2.BORDER_REFLECT)
-    return _filter_by_transform(picture, kernel)
+    return _convolve_by_fft(picture, kernel)
 
 
-def _filter_by_transform(picture: Array, kernel: Array) -> Any:
+def _convolve_by_fft(picture: Array, kernel: Array) -> Any:
     cv2, side = opencv(), len(kernel)
     height, width, radius = *picture.shape[:2], side // 2
     tall, wide = (cv2.getOptimalDFTSize(length + 2 * radius) for length in (height, width))
@@ -110,8 +120,8 @@ def _filter_by_transform(picture: Array, kernel: Array) -> Any:
 
 
 @_few_channels_at_once
-def _resize(picture: Array, step: Drawn) -> Any:
-    cv2, (height, width), method = opencv(), step.values["size"], step.values["method"]
+def resize(picture: Array, step: Drawn) -> Any:
+    cv2, (height, width), method = opencv(), step.size, step.values["method"]
     if method == "matlab":
         planes = resize_to(picture.transpose(2, 0, 1), (height, width), 255)
         return planes.transpose(1, 2, 0).astype(np.float32, order="C")
@@ -122,7 +132,7 @@ def _resize(picture: Array, step: Drawn) -> Any:
 
 
 def _enlarge_by_area(picture: Array, size: tuple[int, int]) -> Array:
-    """At some sizes, such as 72 to 80, OpenCV's own takes whole rows from one pixel too early."""
+    """OpenCV's INTER_AREA reads some rows one pixel too early at sizes such as 72 to 80."""
     for axis, outputs in enumerate(size):
         places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), "area")
         weights = weights.reshape(len(weights), -1, *[1] * (2 - axis))
@@ -133,12 +143,14 @@ def _enlarge_by_area(picture: Array, size: tuple[int, int]) -> Array:
     return picture
 
 
-def _noise(picture: Array, step: Drawn) -> Array:
+def gaussian_noise(picture: Array, step: Drawn) -> Array:
     shape = (*picture.shape[:2], 1) if step.values["grey"] else picture.shape
-    return _add(picture, gaussian_table(), random_words(step.seed, shape), step.values["sigma"])
+    return _add_noise(
+        picture, gaussian_table(), random_words(step.seed, shape), step.values["sigma"]
+    )
 
 
-def _poisson(picture: Array, step: Drawn) -> Array:
+def poisson_noise(picture: Array, step: Drawn) -> Array:
     light = picture
     if step.values["grey"] and picture.shape[2] == 3:
         light = opencv().transform(picture, np.array([BRIGHTNESS]))
@@ -147,18 +159,18 @@ def _poisson(picture: Array, step: Drawn) -> Array:
     levels = _bytes(light)
     words = random_words(step.seed, levels.shape) >> 8
     words |= np.left_shift(levels, 8, dtype=np.uint16)
-    return _add(picture, poisson_table(), words, step.values["strength"])
+    return _add_noise(picture, poisson_table(), words, step.values["strength"])
 
 
-def _add(picture: Array, table: Array, words: Array, strength: float) -> Array:
-    cv2, noise = opencv(), table.take(words, mode="wrap")  # The quickest mode; none needs it.
+def _add_noise(picture: Array, table: Array, words: Array, strength: float) -> Array:
+    cv2, noise = opencv(), table.take(words, mode="wrap")  # No index wraps, but this is quickest.
     if noise.shape != picture.shape:
         noise = _merged([noise] * picture.shape[2])
     return _clipped(cv2.scaleAdd(_rows(noise), strength, _rows(picture)).reshape(picture.shape))
 
 
-def _jpeg(picture: Array, step: Drawn) -> Array:
-    cv2, (top, left), colour = opencv(), step.values["offset"], picture.shape[2] == 3
+def jpeg(picture: Array, step: Drawn) -> Array:
+    cv2, (top, left), colour = opencv(), step.offset, picture.shape[2] == 3
     pixels = cv2.copyMakeBorder(_bytes(picture), top, 0, left, 0, cv2.BORDER_REFLECT)
     if max(pixels.shape) > _LONGEST_JPEG_SIDE:
         raise SRDataError(
@@ -172,25 +184,14 @@ def _jpeg(picture: Array, step: Drawn) -> Array:
     return to_255(pixels[top:, left:])
 
 
-def _round(picture: Array, step: Drawn) -> Array:
+def round_to_bits(picture: Array, step: Drawn) -> Array:
     level = np.float32(255 / (2 ** step.values["bits"] - 1))
     return np.asarray(np.rint(_clipped(picture) / level) * level)
 
 
-def _sharpen(picture: Array, step: Drawn) -> Array:
-    detail = picture - np.atleast_3d(_filter(picture, UNSHARP))
+def sharpen(picture: Array, step: Drawn) -> Array:
+    soften = Drawn("blur", UNSHARP)
+    detail = picture - np.atleast_3d(blur(picture, soften))
     edges = (np.abs(detail) > step.values["threshold"]).astype(np.float32)
     sharp = _clipped(picture + np.float32(step.values["amount"]) * detail)
-    return _clipped(picture + np.atleast_3d(_filter(edges, UNSHARP)) * (sharp - picture))
-
-
-_STEPS: dict[str, _Step] = {
-    "blur": _filter,
-    "sinc": _filter,
-    "resize": _resize,
-    "noise": _noise,
-    "poisson": _poisson,
-    "jpeg": _jpeg,
-    "round": _round,
-    "sharpen": _sharpen,
-}
+    return _clipped(picture + np.atleast_3d(blur(edges, soften)) * (sharp - picture))

@@ -1,4 +1,8 @@
-"""A chain as it was written, with the place of each value for error messages."""
+"""The kinds of option that a step may have: how each is checked, printed and drawn.
+
+``read`` turns what was written into a range, and ``plain`` turns that back into numbers and lists.
+``draw`` picks a value from the range, given a random ``share`` from 0 up to 1.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +15,7 @@ from srdata.errors import OptionError
 
 @dataclass(frozen=True)
 class Written:
-    """``value`` is text, a list of these, or a dict of them by name.
+    """A piece of a chain as it was written, with its ``place`` (file and line) for error messages.
 
     Scalars stay text because YAML 1.1 reads ``1:30`` as 90, ``010`` as 8 and ``1e-3`` as a word.
     """
@@ -24,12 +28,12 @@ class Written:
 
     @property
     def items(self) -> "list[Written]":
-        """The members of a list. Any other value is its own one member."""
+        """The members of a list, or else this value as a list of one."""
         return self.value if isinstance(self.value, list) else [self]
 
     @property
     def number(self) -> float:
-        """The value as a number, or NaN, which lies in no range."""
+        """The value as a number. Anything else gives NaN, which fails every check of a range."""
         try:
             return float(self.value) if isinstance(self.value, str) else math.nan
         except ValueError:
@@ -92,7 +96,7 @@ class Amount:
 
 @dataclass(frozen=True)
 class Chance:
-    """The probability that something is so."""
+    """A switch, given as the probability that it is on."""
 
     default: bool = False
 

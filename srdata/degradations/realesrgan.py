@@ -8,7 +8,7 @@ from srdata.degradations.options import Amount, Chance, Choice, Written, plain_n
 from srdata.degradations.steps import STEPS
 
 _METHODS = ["area", "bilinear", "bicubic"]
-_SIZES = [7, 21]  # Their code draws from these, whatever blur_kernel_size says.
+_SIZES = [7, 21]  # Real-ESRGAN draws a kernel's size from these, whatever blur_kernel_size says.
 _FAMILIES = ("", "generalized_", "plateau_")
 _KERNELS = Choice(tuple(family + kind for family in _FAMILIES for kind in ("iso", "aniso")))
 _SHARPENING = ("gt_usm", "l1_gt_usm", "percep_gt_usm", "gan_gt_usm")
@@ -22,15 +22,16 @@ def is_options_file(written: Written) -> bool:
 
 
 def chain_of(written: Written) -> list[Any]:
-    """Return the steps that their trainer would run, as lists and dicts."""
+    """Return the steps that Real-ESRGAN's trainer would run, as lists and dicts."""
     options = _Options(written)
     ending = [
         {"resize": {"factor": 1, "of": "lr", "method": _METHODS}},
         {"sinc": {"cutoff": [0.333333, 1], "size": _SIZES, "p": options.chance("final_sinc_prob")}},
     ]
     last_jpeg = {"jpeg": {"quality": options.span("jpeg_range2", "jpeg", "quality")}}
-    steps = [
-        *[{"sharpen": {}}] * options.sharpens(),
+    sharpening: list[Any] = [{"sharpen": {}}] if options.sharpens() else []
+    steps: list[Any] = [
+        *sharpening,
         {"one_of": _blurs(options, "")},
         _resize(options, "", "hr"),
         _noise(options, ""),
@@ -71,7 +72,7 @@ class _Options:
         return Chance().read(key, self[key])
 
     def span(self, key: str, step: str, option: str) -> list[float]:
-        kind = STEPS[step][option]
+        kind = STEPS[step].options[option]
         assert isinstance(kind, Amount)
         return list(kind.read(key, self[key]))
 
@@ -100,6 +101,7 @@ def _tidy(value: float) -> float:
 
 
 def _blurs(options: _Options, turn: str) -> list[Any]:
+    """Return the kernels of one round. ``turn`` ends its keys: "" for the first, or "2"."""
     sinc = options.chance(f"sinc_prob{turn}")
     names = _KERNELS.read(f"kernel_list{turn}", options[f"kernel_list{turn}"])
     shares = dict.fromkeys(_KERNELS.choices, 0.0)
@@ -126,6 +128,7 @@ def _blurs(options: _Options, turn: str) -> list[Any]:
 
 
 def _either_side_of_one(span: list[float]) -> list[list[float]]:
+    """Split a range at 1. Real-ESRGAN first picks a side, and then draws within it."""
     return [sorted([end, 1]) for end in span]
 
 

@@ -1,54 +1,268 @@
-"""The steps that a chain may have, and the values that their options take."""
+"""The steps that a chain may have. ``STEPS`` holds one record for each.
 
+To add a step, add its record, and the two functions that the record names to ``opencv.py`` and
+``torch.py``. Reading, drawing, margins and batching all work from the record.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
-from srdata.degradations.fixed import SPAN_LIMITS
-from srdata.degradations.options import Amount, Chance, Choice, Option, plain_number
+from srdata.degradations.fixed import JPEG_CHANNELS, SPAN_LIMITS, within
+from srdata.degradations.kernels import (
+    FULL_SIGMAS,
+    UNSHARP,
+    Values,
+    blur_kernel,
+    blur_radius,
+    sinc_kernel,
+)
+from srdata.degradations.options import Amount, Chance, Choice, Option
+from srdata.pixels.levels import Array
 
-#: docs/degradations.md says what each does. Never change a default: files leave them out.
-STEPS: dict[str, dict[str, Option]] = {
-    "blur": {
-        "sigma": Amount(*SPAN_LIMITS["blur"]),
-        "size": Amount(1, 401, default=0, step=2),  # By default, as wide as its sigma needs.
-        "shape": Choice(("gaussian", "plateau")),
-        "beta": Amount(0.1, 10, default=1),
-        "anisotropic": Chance(),
-        "sigma2": Amount(*SPAN_LIMITS["blur"], default=-1),  # By default, the same as sigma.
-        "angle": Amount(0, 180, default=0),
-    },
-    "sinc": {"cutoff": Amount(0.01, 1), "size": Amount(1, 401, default=21, step=2)},
-    "resize": {
-        "factor": Amount(0.01, 4),
-        "of": Choice(("hr", "lr")),
-        "method": Choice(("matlab", "area", "bilinear", "bicubic")),
-    },
-    "noise": {"sigma": Amount(*SPAN_LIMITS["noise"]), "grey": Chance()},
-    "poisson": {"strength": Amount(0, 100), "grey": Chance()},
-    "jpeg": {"quality": Amount(*SPAN_LIMITS["jpeg"], step=1)},
-    "round": {"bits": Amount(1, 16, default=8, step=1)},
-    "sharpen": {"amount": Amount(0, 10, default=0.5), "threshold": Amount(0, 255, default=10)},
+Size: TypeAlias = tuple[int, int]
+
+#: Returns the next of a sample's random numbers, from 0 up to 1.
+Uniform: TypeAlias = Callable[[], float]
+
+#: The options that a chain sets to other than their defaults, as ranges and lists to draw from.
+Ranges: TypeAlias = Mapping[str, Any]
+
+_JPEG_BLOCK = 16  # Blocks have 8 pixels, and those for colour are at half the resolution.
+_JPEG_MARGIN = 4  # Half a block. A block that the margin cuts is completed plausibly.
+
+#: How far a JPEG carries a pixel's value: a whole block, and one pixel of interpolated colour.
+JPEG_REACH = _JPEG_BLOCK + 1
+
+
+class Footprint(NamedTuple):
+    """What a step's reach depends on, besides its values.
+
+    ``before`` and ``after`` are the width of the picture's pixels on either side of the step, in HR
+    pixels. With ``exact`` every effect counts. Without it, faint ones may be left out.
+    """
+
+    before: float
+    after: float
+    exact: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepType:
+    """All that srdata knows of one kind of step.
+
+    Attributes:
+        options: What a chain may set. Values are drawn in this order.
+        opencv: The name of the function in ``opencv.py`` that runs it on one picture.
+        torch: The name of the function in ``torch.py`` that runs it on many. Both are given by
+            name, so that reading a chain imports neither library.
+        batch_by: An option that must be the same for all the pictures in one call of ``torch``.
+        check: Returns what is wrong with a combination of options, or None.
+        draw: Changes the values in place, after each option has been drawn by itself.
+        reach: Returns how far the step reads around a pixel, in HR pixels. None stands for 0.
+        size: Returns the size of the result as a multiple of HR's, given the scale. None stands
+            for a step that keeps the size.
+        kernel: Returns the kernel, for a step that is run by ``convolve``.
+        block: The side of the blocks that the step works in, if it has any.
+        channels: The numbers of channels that the step takes. None stands for any number.
+        changes_label: Whether its result replaces HR as the label. It must then come first.
+    """
+
+    options: Mapping[str, Option]
+    opencv: str
+    torch: str
+    batch_by: str | None = None
+    check: Callable[[Ranges], str | None] | None = None
+    draw: Callable[[Values, Ranges, Uniform], None] | None = None
+    reach: Callable[[Values, Footprint], float] | None = None
+    size: Callable[[Values, int], float] | None = None
+    kernel: Callable[[Values], Array] | None = None
+    block: int | None = None
+    channels: tuple[int, ...] | None = None
+    changes_label: bool = False
+
+    @cached_property
+    def defaults(self) -> Values:
+        return {key: option.default for key, option in self.options.items()}
+
+
+def _check_blur(ranges: Ranges) -> str | None:
+    """Refuse a blur that is meant to be oblong, but whose options would not make it so."""
+    if "anisotropic" in ranges and ("sigma2" in ranges or len(set(ranges["sigma"])) == 1):
+        return (
+            "anisotropic draws a second sigma from the same range. Give sigma as [low, high], or "
+            "give sigma2 and angle in place of anisotropic."
+        )
+    if "angle" in ranges and "sigma2" not in ranges:
+        return "a blur has an angle only if it has a sigma2. Add one, or leave it out."
+    return None
+
+
+def _draw_blur(values: Values, ranges: Ranges, uniform: Uniform) -> None:
+    if values.pop("anisotropic"):
+        values["sigma2"] = within(ranges["sigma"], uniform())
+        values["angle"] = within((0, 180), uniform())
+
+
+def _blur_reach(values: Values, footprint: Footprint) -> float:
+    return blur_radius(values, FULL_SIGMAS if footprint.exact else 4) * footprint.before
+
+
+def _sinc_reach(values: Values, footprint: Footprint) -> float:
+    return float(values["size"] // 2 * footprint.before)
+
+
+def _resize_reach(values: Values, footprint: Footprint) -> float:
+    before, after, _ = footprint
+    if before == after:
+        return 0
+    if values["method"] == "matlab":  # It antialiases, so its kernel widens as the picture shrinks.
+        return 2 * max(before, after)
+    return 2 * before if values["method"] == "bicubic" else before
+
+
+def _resize_factor(values: Values, scale: int) -> float:
+    return float(values["factor"] / (scale if values["of"] == "lr" else 1))
+
+
+def _jpeg_reach(values: Values, footprint: Footprint) -> float:
+    return (JPEG_REACH if footprint.exact else _JPEG_MARGIN) * footprint.before
+
+
+def _sharpen_reach(values: Values, footprint: Footprint) -> float:
+    """It blurs the picture to find edges, and then blurs the mask of those edges."""
+    return 2 * blur_radius(UNSHARP) * footprint.before
+
+
+#: docs/degradations.md says what each does. Never change a default, since files leave defaults out,
+#: nor the order of a step's options, since seeded draws follow it.
+STEPS = {
+    "blur": StepType(
+        options={
+            "sigma": Amount(*SPAN_LIMITS["blur"]),
+            "size": Amount(1, 401, default=0, step=2),  # By default, as wide as its sigma needs.
+            "shape": Choice(("gaussian", "plateau")),
+            "beta": Amount(0.1, 10, default=1),
+            "anisotropic": Chance(),
+            "sigma2": Amount(*SPAN_LIMITS["blur"], default=-1),  # By default, the same as sigma.
+            "angle": Amount(0, 180, default=0),
+        },
+        check=_check_blur,
+        draw=_draw_blur,
+        reach=_blur_reach,
+        kernel=blur_kernel,
+        opencv="blur",
+        torch="convolve",
+    ),
+    "sinc": StepType(
+        options={"cutoff": Amount(0.01, 1), "size": Amount(1, 401, default=21, step=2)},
+        reach=_sinc_reach,
+        kernel=sinc_kernel,
+        opencv="convolve",
+        torch="convolve",
+    ),
+    "resize": StepType(
+        options={
+            "factor": Amount(0.01, 4),
+            "of": Choice(("hr", "lr")),
+            "method": Choice(("matlab", "area", "bilinear", "bicubic")),
+        },
+        reach=_resize_reach,
+        size=_resize_factor,
+        opencv="resize",
+        torch="resize",
+        batch_by="method",
+    ),
+    "noise": StepType(
+        options={"sigma": Amount(*SPAN_LIMITS["noise"]), "grey": Chance()},
+        opencv="gaussian_noise",
+        torch="gaussian_noise",
+    ),
+    "poisson": StepType(
+        options={"strength": Amount(0, 100), "grey": Chance()},
+        opencv="poisson_noise",
+        torch="poisson_noise",
+    ),
+    "jpeg": StepType(
+        options={"quality": Amount(*SPAN_LIMITS["jpeg"], step=1)},
+        reach=_jpeg_reach,
+        block=_JPEG_BLOCK,
+        channels=JPEG_CHANNELS,
+        opencv="jpeg",
+        torch="jpeg",
+    ),
+    "round": StepType(
+        options={"bits": Amount(1, 16, default=8, step=1)},
+        opencv="round_to_bits",
+        torch="round_to_bits",
+    ),
+    "sharpen": StepType(
+        options={"amount": Amount(0, 10, default=0.5), "threshold": Amount(0, 255, default=10)},
+        reach=_sharpen_reach,
+        changes_label=True,
+        opencv="sharpen",
+        torch="sharpen",
+    ),
 }
 
 
-#: These hold a list of steps, of which they run one or all.
-GROUPS = ("one_of", "all_of")
+class Drawn(NamedTuple):
+    """A step as it runs on one sample, with a value for each option.
 
-
-@dataclass(frozen=True)
-class Step:
-    """``options`` are those that differ from their defaults. Only a group has ``members``."""
+    ``seed`` decides what else is random, such as the noise itself. ``make_program`` fills in the
+    rest: the ``size`` that a resizing step gives, and the ``offset`` of the picture's top left
+    corner within the step's first block.
+    """
 
     name: str
-    p: float = 1.0
-    options: tuple[tuple[str, Any], ...] = ()
-    members: tuple["Step", ...] = ()
+    values: Values
+    seed: int = 0
+    size: Size = (0, 0)
+    offset: tuple[int, int] = (0, 0)
 
-    def plain(self, usual_p: float | None = 1.0) -> dict[str, Any]:
-        """Return the step as lists, dicts and numbers, spelt as in a chain's file."""
-        chance = {} if self.p == usual_p else {"p": plain_number(self.p)}
-        if self.name in GROUPS:
-            members = [step.plain(None if self.name == "one_of" else 1) for step in self.members]
-            return {self.name: members, **chance}
-        kinds: dict[str, Any] = STEPS[self.name]
-        return {self.name: {key: kinds[key].plain(value) for key, value in self.options} | chance}
+    @property
+    def type(self) -> StepType:
+        return STEPS[self.name]
+
+    def kernel(self) -> Array:
+        assert self.type.kernel is not None
+        return self.type.kernel(self.values)
+
+    def plain(self) -> dict[str, Values]:
+        """Return the step as a chain spells it, without its defaults."""
+        defaults = self.type.defaults
+        return {self.name: {k: v for k, v in self.values.items() if v != defaults.get(k)}}
+
+
+#: Drawn steps that are ready to run on a picture of one size.
+Program: TypeAlias = list[Drawn]
+
+_TO_LR = Drawn("resize", {"factor": 1, "of": "lr", "method": "matlab"})
+_TO_HR = Drawn("resize", {"factor": 1, "of": "hr", "method": "matlab"})
+
+
+def with_ending(drawn: Sequence[Drawn], upsampled: bool) -> list[Drawn]:
+    """Add MATLAB's resize to the size of LR, and for an upsampled input the one back to HR's."""
+    return [*drawn, _TO_LR, _TO_HR] if upsampled else [*drawn, _TO_LR]
+
+
+def make_program(steps: Sequence[Drawn], hr: Size, scale: int, *, shift_blocks: bool) -> Program:
+    """Fit ``steps`` to a picture of size ``hr``, leaving out any resize that changes nothing.
+
+    Every resize maps edge to edge, so LR stays aligned however a size is rounded. With
+    ``shift_blocks``, a JPEG's blocks begin at a random place, as they do in a crop of a photograph.
+    """
+    program, size = [], hr
+    for step in steps:
+        kind = step.type
+        if kind.block and shift_blocks:
+            step = step._replace(offset=divmod(step.seed % kind.block**2, kind.block))
+        if kind.size:
+            factor = kind.size(step.values, scale)
+            before, size = size, (max(1, round(hr[0] * factor)), max(1, round(hr[1] * factor)))
+            if size == before:
+                continue
+            step = step._replace(size=size)
+        program.append(step)
+    return program

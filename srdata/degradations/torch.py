@@ -1,11 +1,8 @@
-"""Running many programs at once with torch, on any device. ``opencv`` is the reference.
+"""Running many programs at once with torch, on any device. Tests hold it to the OpenCV runner.
 
-It adds up taps. A matrix product would lose bits wherever a program has allowed TF32.
-
-Only the transform differs. It is exact here, and in fixed point there.
-
-Each operation costs a GPU about the same whatever its size, so the pictures whose next step is of
-one kind take it together.
+An operation costs a GPU about the same whatever its size, so the pictures whose next step is of one
+kind take it together. Each step's function takes a ``Canvas`` and a ``Drawn`` step for each picture
+on it, and returns the new canvas.
 """
 
 import io
@@ -13,22 +10,20 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from PIL import Image
 
-from srdata.degradations.drawing import Drawn
 from srdata.degradations.kernels import (
     BRIGHTNESS,
     UNSHARP,
     gaussian_table,
-    kernel_of,
     poisson_table,
     taps_for,
 )
-from srdata.degradations.program import Program
+from srdata.degradations.steps import Drawn, Program
 from srdata.degradations.window import Window
 from srdata.pixels.grid import WALKS, Grid
 from srdata.pixels.levels import Array, white_of
@@ -37,22 +32,24 @@ from srdata.pixels.resize import mirrored
 _RED, _GREEN, _BLUE = BRIGHTNESS
 _CB, _CR = 2 * (1 - _BLUE), 2 * (1 - _RED)  # What B - Y and R - Y are divided by.
 _HALF = 0.5 + 1e-4  # An exact half rounds up, even if floats put it a little short.
+
 #: The most values on a canvas: about 50 patches of 256 pixels, with their margins.
 VALUES_AT_ONCE = 3 << 23
-_TRANSFORM_STEP = 32  # Few sizes, since a transform is planned anew for each.
+_FFT_STEP = 32  # An FFT is planned anew for each size, so sizes are multiples of this.
 
 
 class Canvas(NamedTuple):
-    """Each picture is the top left ``sizes`` (N, 2) of its ``values`` (N, C, H, W).
+    """Pictures of different sizes in one float32 tensor (N, C, H, W), from 0 to 255.
 
-    What lies outside it is finite, and is never read into a picture.
+    Each lies at the top left of its ``values``, with the height and width in ``sizes`` (N, 2). The
+    padding around it must stay finite, and must never affect the picture.
     """
 
     values: torch.Tensor
     sizes: Array
 
     def padded(self, before: Array | int, shape: Sequence[int]) -> torch.Tensor:
-        """Return ``shape`` of each picture mirrored outwards, from ``before`` above and left."""
+        """Pad each picture to ``shape`` by mirroring, with ``before`` pixels above and left."""
         starts = np.broadcast_to(before, self.sizes.shape)
         rows, columns = (
             mirrored(np.arange(shape[axis]) - starts[:, [axis]], self.sizes[:, [axis]])
@@ -61,8 +58,11 @@ class Canvas(NamedTuple):
         return picked(self.values, rows, columns)
 
 
+_Runner: TypeAlias = Callable[[Canvas, Sequence[Drawn]], Canvas]
+
+
 def upload(array: Array, device: torch.device) -> torch.Tensor:
-    # CUDA stages pageable memory before it returns, so there the array may be dropped at once.
+    # CUDA copies unpinned memory to a buffer before it returns, so the array may be freed at once.
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
@@ -75,6 +75,7 @@ def along(values: torch.Tensor, places: torch.Tensor, axis: int) -> torch.Tensor
 
 
 def picked(values: torch.Tensor, rows: Array, columns: Array) -> torch.Tensor:
+    """Return each picture's own ``rows`` (N, H) and ``columns`` (N, W)."""
     for axis, places in enumerate((rows, columns)):
         values = along(values, upload(places.astype(np.int64), values.device), axis)
     return values
@@ -85,9 +86,149 @@ def each(numbers: Sequence[float], device: torch.device) -> torch.Tensor:
     return upload(np.array(numbers, np.float32).reshape(-1, 1, 1, 1), device)
 
 
+def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+    """Return the inputs and the labels (N, C, H, W) in [0, 1], as ``Window.pair`` makes them."""
+    shapes = np.array([window.pixels.shape for window in windows])
+    loads = list(canvas_loads(shapes[:, 1:], shapes[0, 0], [window.program for window in windows]))
+    made = [_one_load([windows[row] for row in rows], grid, device) for rows in loads]
+    places = upload(np.argsort(np.concatenate(loads)), device)
+    return [torch.cat(side)[places] for side in zip(*made, strict=True)]
+
+
+def _one_load(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+    lr, hr = run(_canvas(windows, device), [window.program for window in windows])
+    turns = np.array([window.orientation for window in windows])
+    lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)
+    hr = _cut(hr, np.array([window.label_at for window in windows]), grid.label, turns)
+    return [_to_unit(side, windows[0].pixels.dtype) for side in (lr, hr)]
+
+
+def _canvas(windows: Sequence[Window], device: torch.device) -> Canvas:
+    """Upload the windows in their stored type, which for 8 bits is a quarter of float32."""
+    sizes = np.array([window.pixels.shape[1:] for window in windows])
+    dtype, channels = windows[0].pixels.dtype, len(windows[0].pixels)
+    shape, pinned = (len(windows), channels, *sizes.max(axis=0).tolist()), device.type == "cuda"
+    # torch does little with uint16, so it travels as int16 and is masked back on the device.
+    carrier = torch.int16 if dtype == np.uint16 else getattr(torch, dtype.name)
+    staged = torch.zeros(shape, dtype=carrier, device="cpu", pin_memory=pinned)
+    for target, window in zip(staged.numpy().view(dtype), windows, strict=True):
+        target[:, : window.pixels.shape[1], : window.pixels.shape[2]] = window.pixels
+    values = staged.to(device, non_blocking=pinned)
+    if dtype == np.uint16:
+        return Canvas((values.int() & 0xFFFF).float() / 257, sizes)
+    return Canvas(values.float(), sizes)
+
+
+def _cut(values: torch.Tensor, at: Array, side: int, orientations: Array) -> torch.Tensor:
+    """Cut a square from each picture, with its top left ``at`` (N, 2), and turn it."""
+    corner, down, across = WALKS[orientations].reshape(-1, 3, 2).transpose(1, 0, 2)
+    places = (at + corner * (side - 1))[..., None] + (down + across)[..., None] * np.arange(side)
+    patches = picked(values, places[:, 0], places[:, 1])
+    return torch.where(each(down[:, 1].tolist(), values.device) != 0, patches.mT, patches)
+
+
+def _to_unit(values: torch.Tensor, dtype: np.dtype[np.generic]) -> torch.Tensor:
+    """Round to the stored levels and divide as the CPU does, so that labels keep their bits."""
+    # CUDA divides by a Python number through its reciprocal, which changes the last bit.
+    per_level, white = each([white_of(dtype) // 255, 255], values.device)
+    if dtype.kind == "u":
+        values = (values * per_level).add_(0.5).floor_().div_(per_level)
+    return torch.div(values, white)
+
+
+def degrade_images(
+    images: torch.Tensor, programs: Sequence[Program], shape: Sequence[int]
+) -> torch.Tensor:
+    """Return the LR of ``images`` (N, C, H, W) in [0, 1], which has ``shape``."""
+    lr, sizes = images.new_empty(shape), np.tile(images.shape[2:], (len(images), 1))
+    for rows in canvas_loads(sizes, shape[1], programs):
+        chosen = upload(rows, images.device)
+        canvas = Canvas(images[chosen].float() * 255, sizes[rows])
+        done, _ = run(canvas, [programs[row] for row in rows])
+        lr[chosen] = (_corner(done, shape[2:]) / 255).to(lr.dtype)
+    return lr
+
+
+def canvas_loads(sizes: Array, channels: int, programs: Sequence[Program]) -> Iterator[Array]:
+    """Yield the indices of the pictures for each canvas: as many of like size as fit on it."""
+    values = np.array(list(map(_largest, sizes.tolist(), programs)), np.int64).reshape(-1, 2)
+    values = values.prod(axis=1) * channels
+    left = np.argsort(-values, kind="stable")
+    while len(left):
+        load, left = np.split(left, [max(1, VALUES_AT_ONCE // values[left[0]])])
+        yield load
+
+
+def _largest(size: Sequence[int], program: Program) -> tuple[int, int]:
+    """Return the greatest height and width that a picture of ``size`` has during ``program``."""
+    sizes = [size, *(step.size for step in program if step.type.size)]
+    return max(size[0] for size in sizes), max(size[1] for size in sizes)
+
+
+@torch.no_grad()
+def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the canvases of the inputs and of the labels. All are float32, from 0 to 255."""
+    height, width = _largest(hr.values.shape[2:], list(chain.from_iterable(programs)))
+    values = hr.values.new_zeros((*hr.values.shape[:2], height, width))
+    _corner(values, hr.values.shape[2:]).copy_(hr.values)
+    labels, sizes = hr.values, hr.sizes.copy()
+    for rows, steps in _rounds(programs):
+        chosen = upload(rows, values.device)
+        before = _corner(values, sizes[rows].max(axis=0)).index_select(0, chosen)
+        runner: _Runner = globals()[steps[0].type.torch]
+        after, sizes[rows] = runner(Canvas(before, sizes[rows]), steps)
+        _corner(values, after.shape[2:]).index_copy_(0, chosen, after)
+        if steps[0].type.changes_label:
+            labels = labels.clone()
+            _corner(labels, after.shape[2:]).index_copy_(0, chosen, after)
+    return _corner(values, sizes.max(axis=0)).clamp_(0, 255), labels
+
+
+def _corner(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return values[:, :, : shape[0], : shape[1]]
+
+
+def _rounds(programs: Sequence[Program]) -> Iterator[tuple[Array, list[Drawn]]]:
+    """Yield the pictures that take a step together, and their steps. The most common goes first."""
+    waiting: dict[tuple[str, object], list[int]] = defaultdict(list)
+    queues = list(map(deque, programs))
+    rows: Sequence[int] = range(len(queues))
+    while True:
+        for row in rows:
+            if queues[row]:
+                waiting[_batch_key(queues[row][0])].append(row)
+        if not waiting:
+            return
+        rows = waiting.pop(max(waiting, key=lambda kind: len(waiting[kind])))
+        yield np.array(rows, np.int64), [queues[row].popleft() for row in rows]
+
+
+def _batch_key(step: Drawn) -> tuple[str, object]:
+    """Steps with equal keys run in one call, as ``blur`` and ``sinc`` do."""
+    kind = step.type
+    return kind.torch, step.values[kind.batch_by] if kind.batch_by else None
+
+
+def convolve(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    kernels = [step.kernel() for step in steps]
+    side, (height, width) = max(map(len, kernels)), canvas.values.shape[2:]
+    stacked = np.zeros((len(kernels), 1, side, side), np.float32)
+    for target, kernel in zip(stacked, kernels, strict=True):
+        start = (side - len(kernel)) // 2
+        target[:, start : side - start, start : side - start] = kernel
+    shape = [-(-(n + side - 1) // _FFT_STEP) * _FFT_STEP for n in (height, width)]
+    spectrum = torch.fft.rfft2(canvas.padded(side // 2, shape))
+    spectrum *= torch.fft.rfft2(upload(stacked, spectrum.device), shape)
+    values = torch.fft.irfft2(spectrum, shape)[:, :, side - 1 :, side - 1 :]
+    return canvas._replace(values=_corner(values, (height, width)))
+
+
 def resize(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    """All the ``steps`` have one method."""
-    values, sizes = canvas.values, np.array([step.values["size"] for step in steps])
+    """Resize each picture to its own size. All the ``steps`` have one method.
+
+    It adds up weighted taps, because a matrix product loses bits if the caller has allowed TF32.
+    """
+    values, sizes = canvas.values, np.array([step.size for step in steps])
     for axis in (0, 1):
         taps = taps_for(canvas.sizes[:, axis], sizes[:, axis], steps[0].values["method"])
         places, weights = (upload(array, values.device) for array in taps)
@@ -99,8 +240,76 @@ def resize(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
     return Canvas(values, sizes)
 
 
+def gaussian_noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    noise = _table(gaussian_table, canvas.values.device)[_random(canvas, steps, 1 << 16)]
+    return _add_noise(canvas, noise, [step.values["sigma"] for step in steps])
+
+
+def poisson_noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    light = canvas.values
+    if light.shape[1] == 3:
+        brightness = (light * _table(_brightness, light.device)).sum(dim=1, keepdim=True)
+        light = torch.where(_greys(steps, light.device), brightness, light)
+    elif light.shape[1] > 1:
+        light = torch.where(_greys(steps, light.device), light.mean(dim=1, keepdim=True), light)
+    words = light.clamp(0, 255).round_().int() * 256 + _random(canvas, steps, 256)
+    noise = _table(poisson_table, light.device)[words]
+    return _add_noise(canvas, noise, [step.values["strength"] for step in steps])
+
+
+def _brightness() -> Array:
+    return np.array(BRIGHTNESS, np.float32).reshape(3, 1, 1)
+
+
+@cache
+def _table(make: Callable[[], Array], device: torch.device) -> torch.Tensor:
+    return upload(make(), device)
+
+
+def _greys(steps: Sequence[Drawn], device: torch.device) -> torch.Tensor:
+    return each([step.values["grey"] for step in steps], device) > 0
+
+
+def _random(canvas: Canvas, steps: Sequence[Drawn], below: int) -> torch.Tensor:
+    """Return random integers, drawn for each picture alone so that the batch has no effect."""
+    words = torch.zeros_like(canvas.values, dtype=torch.int32)
+    generator = torch.Generator(words.device)
+    for row, (step, (height, width)) in enumerate(zip(steps, canvas.sizes.tolist(), strict=True)):
+        words[row, :, :height, :width].random_(below, generator=generator.manual_seed(step.seed))
+    return torch.where(_greys(steps, words.device), words[:, :1], words)
+
+
+def _add_noise(canvas: Canvas, noise: torch.Tensor, strengths: Sequence[float]) -> Canvas:
+    values = noise.mul_(each(strengths, noise.device)).add_(canvas.values)
+    return canvas._replace(values=values.clamp_(0, 255))
+
+
+def round_to_bits(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    level = each([255 / (2 ** step.values["bits"] - 1) for step in steps], canvas.values.device)
+    return canvas._replace(values=canvas.values.clamp(0, 255).div_(level).round_().mul_(level))
+
+
+def sharpen(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
+    def softened(values: torch.Tensor) -> torch.Tensor:
+        return convolve(canvas._replace(values=values), [Drawn("blur", UNSHARP)]).values
+
+    picture = canvas.values
+    amount, threshold = (
+        each([step.values[key] for step in steps], picture.device)
+        for key in ("amount", "threshold")
+    )
+    detail = picture - softened(picture)
+    sharp = (picture + amount * detail).clamp_(0, 255)
+    mask = softened((detail.abs() > threshold).float())
+    return canvas._replace(values=picture.lerp(sharp, mask).clamp_(0, 255))
+
+
 def jpeg(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    offsets = np.array([step.values["offset"] for step in steps])
+    """Imitate libjpeg's losses: 4:2:0 colour and quantised blocks, rounded where libjpeg rounds.
+
+    Only the cosine transform differs. It is exact here, and in fixed point in libjpeg.
+    """
+    offsets = np.array([step.offset for step in steps])
     sizes, device = canvas.sizes + offsets, canvas.values.device
     tables = upload(np.stack([_tables(step.values["quality"]) for step in steps]), device)
     whole_blocks = -(-sizes.max(axis=0) // 16) * 16
@@ -120,7 +329,7 @@ def jpeg(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
 
 @cache
 def _tables(quality: int) -> Array:
-    """Return libjpeg's steps for luma and for chroma (2, 8, 8), from a file that it writes."""
+    """Return the quantisation tables for luma and chroma (2, 8, 8), read from a real JPEG."""
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "JPEG", quality=quality)
     tables = Image.open(file).quantization  # type: ignore[attr-defined]
@@ -129,14 +338,14 @@ def _tables(quality: int) -> Array:
 
 @cache
 def _cosines(device: torch.device) -> torch.Tensor:
-    """In doubles where the device has them, which neither TF32 nor autocast touches."""
+    """Return the DCT matrix, in doubles if the device has them: TF32 and autocast spare those."""
     basis = np.cos(np.arange(8)[:, None] * (np.arange(8) + 0.5) * np.pi / 8) / 2
     basis[0] /= np.sqrt(2)
     return upload(basis.astype(np.float32 if device.type == "mps" else np.float64), device)
 
 
 def _held(length: int, sizes: Array, first: int = 0) -> Array:
-    """Return ``length`` places for each picture, in which its edge pixel goes on outwards."""
+    """Return ``length`` indices for each picture, which repeat its edge pixel past the edge."""
     return np.asarray(np.arange(first, first + length).clip(0, sizes[:, None] - 1))
 
 
@@ -154,7 +363,7 @@ def _to_rgb(luma: torch.Tensor, chroma: torch.Tensor) -> torch.Tensor:
 
 
 def _halved(chroma: torch.Tensor, sizes: Array) -> torch.Tensor:
-    """Average in fours. libjpeg adds 1 and 2 by turns before it divides, to stay unbiased."""
+    """Average 2x2 pixels. To round without bias, libjpeg adds 1 and 2 in alternate columns."""
     sums = chroma.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).sum(dim=(3, 5)).add_(1)  # type: ignore[no-untyped-call]
     sums[..., 1::2] += 1
     height, width = sums.shape[2:]
@@ -163,7 +372,7 @@ def _halved(chroma: torch.Tensor, sizes: Array) -> torch.Tensor:
 
 
 def _doubled(chroma: torch.Tensor, sizes: Array) -> torch.Tensor:
-    """Interpolate with weights of 3 and 1 each way, adding 8 and 7 by turns before dividing."""
+    """Enlarge twice as libjpeg does: weights of 3 and 1, adding 8 and 7 in alternate columns."""
     halves = (sizes + 1) // 2
     ringed = picked(chroma, *(_held(chroma.shape[2 + a] + 2, halves[:, a], -1) for a in (0, 1)))
     near = 3 * ringed[:, :, 1:-1]
@@ -185,210 +394,5 @@ def _quantised(planes: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
 
 
 def _both_ways(blocks: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
-    """Multiplying on the right each time makes one large product, not one for each block."""
+    """Return ``basis @ blocks @ basis.T``, in an order that torch runs as two large products."""
     return ((blocks @ basis.T).mT @ basis.T).mT
-
-
-def degrade_images(
-    images: torch.Tensor, programs: Sequence[Program], shape: Sequence[int]
-) -> torch.Tensor:
-    """Return the LR of ``images`` (N, C, H, W) in [0, 1], which has ``shape``."""
-    lr, sizes = images.new_empty(shape), np.tile(images.shape[2:], (len(images), 1))
-    for rows in canvas_loads(sizes, shape[1], programs):
-        chosen = upload(rows, images.device)
-        canvas = Canvas(images[chosen].float() * 255, sizes[rows])
-        done, _ = run(canvas, [programs[row] for row in rows])
-        lr[chosen] = (_corner(done, shape[2:]) / 255).to(lr.dtype)
-    return lr
-
-
-def canvas_loads(sizes: Array, channels: int, programs: Sequence[Program]) -> Iterator[Array]:
-    """Yield the pictures that are to share a canvas: as many of like size as it has room for."""
-    values = np.array(list(map(_largest, sizes.tolist(), programs)), np.int64).reshape(-1, 2)
-    values = values.prod(axis=1) * channels
-    left = np.argsort(-values, kind="stable")
-    while len(left):
-        load, left = np.split(left, [max(1, VALUES_AT_ONCE // values[left[0]])])
-        yield load
-
-
-def _largest(size: Sequence[int], program: Program) -> tuple[int, int]:
-    sizes = [size, *(step.values["size"] for step in program if step.name == "resize")]
-    return max(size[0] for size in sizes), max(size[1] for size in sizes)
-
-
-@torch.no_grad()
-def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the canvases of the inputs and of the labels. All are float32, from 0 to 255."""
-    height, width = _largest(hr.values.shape[2:], list(chain.from_iterable(programs)))
-    values = hr.values.new_zeros((*hr.values.shape[:2], height, width))
-    _corner(values, hr.values.shape[2:]).copy_(hr.values)
-    labels, sizes = hr.values, hr.sizes.copy()
-    for rows, steps in _rounds(programs):
-        chosen = upload(rows, values.device)
-        before = _corner(values, sizes[rows].max(axis=0)).index_select(0, chosen)
-        after, sizes[rows] = _STEPS[steps[0].name](Canvas(before, sizes[rows]), steps)
-        _corner(values, after.shape[2:]).index_copy_(0, chosen, after)
-        if steps[0].name == "sharpen":
-            labels = labels.clone()
-            _corner(labels, after.shape[2:]).index_copy_(0, chosen, after)
-    return _corner(values, sizes.max(axis=0)).clamp_(0, 255), labels
-
-
-def _corner(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    return values[:, :, : shape[0], : shape[1]]
-
-
-def _rounds(programs: Sequence[Program]) -> Iterator[tuple[Array, list[Drawn]]]:
-    """Yield the pictures that take a step together, and their steps. The most common goes first."""
-    waiting: dict[tuple[str, str], list[int]] = defaultdict(list)
-    queues = list(map(deque, programs))
-    rows: Sequence[int] = range(len(queues))
-    while True:
-        for row in rows:
-            if queues[row]:
-                name, values, _ = queues[row][0]
-                waiting["blur" if name == "sinc" else name, values.get("method", "")].append(row)
-        if not waiting:
-            return
-        rows = waiting.pop(max(waiting, key=lambda kind: len(waiting[kind])))
-        yield np.array(rows, np.int64), [queues[row].popleft() for row in rows]
-
-
-def _filter(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    kernels = list(map(kernel_of, steps))
-    side, (height, width) = max(map(len, kernels)), canvas.values.shape[2:]
-    stacked = np.zeros((len(kernels), 1, side, side), np.float32)
-    for target, kernel in zip(stacked, kernels, strict=True):
-        start = (side - len(kernel)) // 2
-        target[:, start : side - start, start : side - start] = kernel
-    shape = [-(-(n + side - 1) // _TRANSFORM_STEP) * _TRANSFORM_STEP for n in (height, width)]
-    spectrum = torch.fft.rfft2(canvas.padded(side // 2, shape))
-    spectrum *= torch.fft.rfft2(upload(stacked, spectrum.device), shape)
-    values = torch.fft.irfft2(spectrum, shape)[:, :, side - 1 :, side - 1 :]
-    return canvas._replace(values=_corner(values, (height, width)))
-
-
-def _noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    noise = _table(gaussian_table, canvas.values.device)[_random(canvas, steps, 1 << 16)]
-    return _add(canvas, noise, [step.values["sigma"] for step in steps])
-
-
-def _poisson(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    light = canvas.values
-    if light.shape[1] == 3:
-        brightness = (light * _table(_brightness, light.device)).sum(dim=1, keepdim=True)
-        light = torch.where(_greys(steps, light.device), brightness, light)
-    elif light.shape[1] > 1:
-        light = torch.where(_greys(steps, light.device), light.mean(dim=1, keepdim=True), light)
-    words = light.clamp(0, 255).round_().int() * 256 + _random(canvas, steps, 256)
-    noise = _table(poisson_table, light.device)[words]
-    return _add(canvas, noise, [step.values["strength"] for step in steps])
-
-
-def _brightness() -> Array:
-    return np.array(BRIGHTNESS, np.float32).reshape(3, 1, 1)
-
-
-@cache
-def _table(make: Callable[[], Array], device: torch.device) -> torch.Tensor:
-    return upload(make(), device)
-
-
-def _greys(steps: Sequence[Drawn], device: torch.device) -> torch.Tensor:
-    return each([step.values["grey"] for step in steps], device) > 0
-
-
-def _random(canvas: Canvas, steps: Sequence[Drawn], below: int) -> torch.Tensor:
-    """Each picture has its own seed and fills its own size, so its neighbours change nothing."""
-    words = torch.zeros_like(canvas.values, dtype=torch.int32)
-    generator = torch.Generator(words.device)
-    for row, (step, (height, width)) in enumerate(zip(steps, canvas.sizes.tolist(), strict=True)):
-        words[row, :, :height, :width].random_(below, generator=generator.manual_seed(step.seed))
-    return torch.where(_greys(steps, words.device), words[:, :1], words)
-
-
-def _add(canvas: Canvas, noise: torch.Tensor, strengths: Sequence[float]) -> Canvas:
-    values = noise.mul_(each(strengths, noise.device)).add_(canvas.values)
-    return canvas._replace(values=values.clamp_(0, 255))
-
-
-def _round(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    level = each([255 / (2 ** step.values["bits"] - 1) for step in steps], canvas.values.device)
-    return canvas._replace(values=canvas.values.clamp(0, 255).div_(level).round_().mul_(level))
-
-
-def _sharpen(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
-    def softened(values: torch.Tensor) -> torch.Tensor:
-        return _filter(canvas._replace(values=values), [UNSHARP]).values
-
-    picture = canvas.values
-    amount, threshold = (
-        each([step.values[key] for step in steps], picture.device)
-        for key in ("amount", "threshold")
-    )
-    detail = picture - softened(picture)
-    sharp = (picture + amount * detail).clamp_(0, 255)
-    mask = softened((detail.abs() > threshold).float())
-    return canvas._replace(values=picture.lerp(sharp, mask).clamp_(0, 255))
-
-
-_STEPS: dict[str, Callable[[Canvas, Sequence[Drawn]], Canvas]] = {
-    "blur": _filter,
-    "sinc": _filter,
-    "resize": resize,
-    "noise": _noise,
-    "poisson": _poisson,
-    "jpeg": jpeg,
-    "round": _round,
-    "sharpen": _sharpen,
-}
-
-
-def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
-    """Return the inputs and the labels (N, C, H, W) in [0, 1], as ``Window.pair`` makes them."""
-    shapes = np.array([window.pixels.shape for window in windows])
-    loads = list(canvas_loads(shapes[:, 1:], shapes[0, 0], [window.program for window in windows]))
-    made = [_one_load([windows[row] for row in rows], grid, device) for rows in loads]
-    places = upload(np.argsort(np.concatenate(loads)), device)
-    return [torch.cat(side)[places] for side in zip(*made, strict=True)]
-
-
-def _one_load(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
-    lr, hr = run(_canvas(windows, device), [window.program for window in windows])
-    turns = np.array([window.orientation for window in windows])
-    lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)
-    hr = _cut(hr, np.array([window.label_at for window in windows]), grid.label, turns)
-    return [_to_unit(side, windows[0].pixels.dtype) for side in (lr, hr)]
-
-
-def _canvas(windows: Sequence[Window], device: torch.device) -> Canvas:
-    """Pixels travel in their stored type, which for 8 bits is a quarter of the bytes."""
-    sizes = np.array([window.pixels.shape[1:] for window in windows])
-    dtype, channels = windows[0].pixels.dtype, len(windows[0].pixels)
-    shape, pinned = (len(windows), channels, *sizes.max(axis=0).tolist()), device.type == "cuda"
-    # torch does little with uint16, so those values go as int16 and are mended on arrival.
-    carrier = torch.int16 if dtype == np.uint16 else getattr(torch, dtype.name)
-    staged = torch.zeros(shape, dtype=carrier, device="cpu", pin_memory=pinned)
-    for target, window in zip(staged.numpy().view(dtype), windows, strict=True):
-        target[:, : window.pixels.shape[1], : window.pixels.shape[2]] = window.pixels
-    values = staged.to(device, non_blocking=pinned)
-    if dtype == np.uint16:
-        return Canvas((values.int() & 0xFFFF).float() / 257, sizes)
-    return Canvas(values.float(), sizes)
-
-
-def _cut(values: torch.Tensor, at: Array, side: int, orientations: Array) -> torch.Tensor:
-    corner, down, across = WALKS[orientations].reshape(-1, 3, 2).transpose(1, 0, 2)
-    places = (at + corner * (side - 1))[..., None] + (down + across)[..., None] * np.arange(side)
-    patches = picked(values, places[:, 0], places[:, 1])
-    return torch.where(each(down[:, 1].tolist(), values.device) != 0, patches.mT, patches)
-
-
-def _to_unit(values: torch.Tensor, dtype: np.dtype[np.generic]) -> torch.Tensor:
-    """Round to the stored levels and divide as the CPU does, so that labels keep their bits."""
-    # CUDA divides by a Python number through its reciprocal, which changes the last bit.
-    per_level, white = each([white_of(dtype) // 255, 255], values.device)
-    if dtype.kind == "u":
-        values = (values * per_level).add_(0.5).floor_().div_(per_level)
-    return torch.div(values, white)

@@ -1,15 +1,45 @@
-"""A patch with the surroundings that its draws need, so that its border is like its middle."""
+"""How far a chain reads around a pixel, and the window of HR that a patch therefore needs.
 
-from collections.abc import Callable, Sequence
+A patch is degraded with its surroundings, so that its border comes out like its middle.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from srdata.degradations import opencv
-from srdata.degradations.drawing import Drawn
-from srdata.degradations.program import Program, make_program, margin_for, with_ending
+from srdata.degradations.steps import Drawn, Footprint, Program, make_program, with_ending
 from srdata.pixels.grid import Grid, orient
 from srdata.pixels.levels import Array, to_depth
+
+#: In HR pixels. Beyond this margin a patch's surroundings are mirrored, as at an image's edge.
+WIDEST_MARGIN = 256
+
+
+def margin_for(steps: Sequence[Drawn], scale: int) -> int:
+    """Return the HR pixels that a patch needs around it, as a multiple of ``scale``.
+
+    The steps' reaches add in quadrature, as the deviations of two blurs do.
+    """
+    reach = math.hypot(*_reaches(steps, scale, exact=False))
+    return math.ceil(min(reach, max(WIDEST_MARGIN, 3 * scale)) / scale) * scale
+
+
+def full_reach(steps: Sequence[Drawn], scale: int) -> int:
+    """Return the distance, in HR pixels, past which a pixel has no effect at all on the input."""
+    return math.ceil(sum(_reaches(steps, scale, exact=True))) + scale
+
+
+def _reaches(steps: Sequence[Drawn], scale: int, exact: bool) -> Iterator[float]:
+    pixel = 1.0  # The width of the picture's pixels at this step, in HR pixels.
+    for step in steps:
+        kind, before = step.type, pixel
+        if kind.size:
+            pixel = 1 / kind.size(step.values, scale)
+        if kind.reach:
+            yield kind.reach(step.values, Footprint(before, pixel, exact))
 
 
 class Window(NamedTuple):
@@ -35,10 +65,10 @@ class Window(NamedTuple):
         drawn: Sequence[Drawn],
         clearance: Callable[[int, int, int, int], int] | None = None,
     ) -> "Window":
-        """``place`` is the top and left of a patch on ``grid``, and its orientation.
+        """Return the window of the patch at ``place``: its top and left on ``grid``, and its turn.
 
-        ``clearance(y, x, side, most)`` says how much room holes leave around it, in input pixels.
-        The plane is taken to end there.
+        For a plane with holes, ``clearance(y, x, side, most)`` returns how many input pixels around
+        the patch are free of them, up to ``most``. Beyond that the window is mirrored.
         """
         *corner, orientation = place
         steps = with_ending(drawn, upsampled=grid.ratio < scale)

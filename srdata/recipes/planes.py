@@ -8,9 +8,9 @@ import numpy as np
 
 from srdata.degradations import opencv
 from srdata.degradations.chain import draw_from
-from srdata.degradations.drawing import Drawn
 from srdata.degradations.fixed import SourceDraw, digest_of
-from srdata.degradations.program import JPEG_REACH, full_reach, make_program, with_ending
+from srdata.degradations.steps import JPEG_REACH, Drawn, make_program, with_ending
+from srdata.degradations.window import full_reach
 from srdata.pixels.arrays import gathered
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of

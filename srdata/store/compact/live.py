@@ -7,7 +7,7 @@ import numpy as np
 
 from srdata.base.randomness import Draws, random_bits
 from srdata.degradations.chain import Degradation, draw_from, require_channels
-from srdata.degradations.drawing import Drawn
+from srdata.degradations.steps import Drawn
 from srdata.degradations.window import Window
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255, to_unit
