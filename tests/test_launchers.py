@@ -6,11 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from helpers import ROOT
-from systems import NEEDS_SHELL, NEEDS_SIGNALS
+from systems import NEEDS_SIGNALS
 
 PROJECT = """
 [build-system]
@@ -54,9 +53,9 @@ def make_clone(folder):
     return folder
 
 
-def launch(script, *words, **environment):
-    line = [script] if script.suffix == ".sh" else [sys.executable, script]
-    environment = os.environ | {"PIP_NO_INDEX": "1"} | environment
+def launch(script, *words):
+    line = [sys.executable, script]
+    environment = os.environ | {"PIP_NO_INDEX": "1"}
     return subprocess.run(
         [*line, *words], input="", capture_output=True, text=True, errors="replace", env=environment
     )
@@ -71,12 +70,11 @@ def clone(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("ending", ["py", pytest.param("sh", marks=NEEDS_SHELL)])
-def test_arguments_the_folder_and_the_status_pass_through(clone, ending):
-    done = launch(clone / f"scripts/run.{ending}", *WORDS, PYTHON="absent")
+def test_arguments_the_folder_and_the_status_pass_through(clone):
+    done = launch(clone / "scripts/run.py", *WORDS)
     assert (done.returncode, done.stderr) == (7, "")
     assert json.loads(done.stdout) == ["srdata", os.getcwd(), WORDS]
-    done = launch(clone / f"scripts/test.{ending}", *WORDS, PYTHON="absent")
+    done = launch(clone / "scripts/test.py", *WORDS)
     assert (done.returncode, json.loads(done.stdout)) == (7, ["pytest", str(clone), WORDS])
 
 
@@ -99,17 +97,10 @@ def test_a_failed_install_is_tried_again(clone):
 @NEEDS_SIGNALS
 def test_a_signal_to_the_script_reaches_the_program(clone):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([clone / "scripts/run.sh"], **pipes) as process:
+    with subprocess.Popen([sys.executable, clone / "scripts/run.py"], **pipes) as process:
         assert process.stdout.readline()
         process.terminate()
         assert (process.wait(), process.stdout.read()) == (-signal.SIGTERM, b"")
-
-
-@NEEDS_SHELL
-def test_the_shell_scripts_start_with_the_python_that_is_named():
-    scripts = make_clone(Path("clone")) / "scripts"
-    for name in ("run", "test"):
-        assert launch(scripts / f"{name}.sh", "x", PYTHON="echo").stdout.endswith(f"{name}.py x\n")
 
 
 @pytest.mark.parametrize("name", ["run.py", "test.py"])
