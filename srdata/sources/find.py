@@ -112,7 +112,8 @@ def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
     files = []
     for number, member in enumerate(members):
         name = member.filename
-        if not member.flag_bits & 0x800:  # Unflagged names are the bytes of the maker's system.
+        # Info-ZIP and macOS write UTF-8 without setting its flag, and zipfile then assumes cp437.
+        if not member.flag_bits & 0x800:
             name = member.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")
         name = name.replace("\\", "/")
         if name.endswith("/"):

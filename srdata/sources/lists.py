@@ -3,10 +3,8 @@
 import json
 import os
 import re
-import sys
 import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -16,14 +14,12 @@ from srdata.formats.source import IMAGE_SUFFIXES
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _INVISIBLE = "\ufeff\x1a\u200b\u202a"
-# How Western and Chinese Windows write a name in a plain text file. Such lists have always opened.
-_WINDOWS_NAMES = ("cp1252", "gb18030")
-_SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")
-_NUMBER = re.compile(r"[\s,;]\d+\Z")
-_INDEX = re.compile(r"\A\d+[,;\t]")
+_SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")  # " (480,640,3) 1"
+_NUMBER = re.compile(r"[\s,;]\d+\Z")  # A last column of numbers.
+_INDEX = re.compile(r"\A\d+[,;\t]")  # A first column of row numbers.
 _BETWEEN = re.compile(r"[\s,;|]+")
-_BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")
-_MOST_MARKS = 64
+_BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")  # The third slash of file:///C:/
+_MOST_SPLITS = 64
 
 
 class Listed(NamedTuple):
@@ -56,7 +52,7 @@ def _missing(text: str, folder: str) -> Listed:
 
 
 def _without_numbers(line: str, folder: str) -> Listed | None:
-    """BasicSR follows a path with its shape, and a clip with its number of frames as well."""
+    """Find a path that is followed by its shape or its count of frames, as in BasicSR's lists."""
     rest = _SHAPE.sub("", _bare(line))
     found = _find(rest, folder)
     # Without a shape, numbers are cut only from an image's name: "clip 2" is not "clip".
@@ -67,9 +63,9 @@ def _without_numbers(line: str, folder: str) -> Listed | None:
 
 
 def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
-    """Paths may hold the marks that part them, so each mark is tried until both sides exist."""
+    """Split a line into two paths. A path may hold a space or a comma, so each split is tried."""
     half_missing = None
-    for mark in islice(_BETWEEN.finditer(line), _MOST_MARKS):
+    for mark in islice(_BETWEEN.finditer(line), _MOST_SPLITS):
         sides = _SHAPE.sub("", line[: mark.start()]), _SHAPE.sub("", line[mark.end() :])
         if not all(map(_bare, sides)):
             continue
@@ -82,29 +78,34 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
 
 
 def _is_heading(row: tuple[Listed, ...]) -> bool:
-    """Whether a row above pairs only names its columns. ``HR,LR`` may name two folders, too."""
+    """Whether a first row is column names, such as ``HR,LR``, even if folders have those names."""
     return not any(IMAGE_SUFFIXES.search(entry) or os.path.isfile(path) for entry, path in row)
 
 
 def _lines(path: str) -> Iterator[str]:
-    """Bytes that are not Unicode are kept as they are, as Python keeps them in file names."""
     not_text = SRDataError(
         f"{path} is not a folder, a zip, an image or a text list of paths. "
         "If it is another kind of archive, unpack it first."
     )
     with open(path, "rb") as file:
-        start = file.read(4)
+        encoding = json.detect_encoding(file.read(4))  # UTF-8, UTF-16 or UTF-32.
     try:
-        with open(path, encoding=json.detect_encoding(start), errors="surrogateescape") as text:
+        with open(path, encoding=encoding) as text:
             while line := text.readline(1 << 16):
                 if "\0" in line:
                     raise not_text
                 yield line.strip().strip(_INVISIBLE).strip()
-    except UnicodeError as error:
-        raise not_text from error
+    except UnicodeDecodeError as error:
+        if b"\0" in error.object:
+            raise not_text from error
+        raise SRDataError(
+            f"{path} cannot be read as a list of paths, because its encoding is not UTF-8. "
+            "Save it as UTF-8."
+        ) from error
 
 
 def _bare(line: str) -> str:
+    """Strip the quotes and empty columns that a spreadsheet adds."""
     return line.rstrip(",;\t ").strip(_QUOTES).strip()
 
 
@@ -118,11 +119,10 @@ def _find(line: str, folder: str) -> Listed | None:
 
 
 def _spellings(line: str) -> Iterator[str]:
+    """Yield the paths that ``line`` may stand for, the most literal first."""
     bare = _bare(line)
     yield from (line, bare, bare.replace("\\", "/"))
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):
         yield _BEFORE_DRIVE.sub("", unquote(bare.removeprefix("file://")))
-    for spelling in (sys.getfilesystemencoding(), *_WINDOWS_NAMES):
-        with suppress(UnicodeError):
-            yield bare.encode("utf-8", "surrogateescape").decode(spelling, "surrogateescape")
+    yield os.fsdecode(bare.encode())  # How Python spells a UTF-8 name if the locale is not UTF-8.

@@ -84,9 +84,7 @@ def test_a_zip_gives_what_its_folder_gives(images):
         srdata.prepare("cut.zip")
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_lists_are_read_as_people_save_them(encoding, newline):
     files = ["d/café.png", "d/b c.png", "d/a.png", "d/x,.png"]
@@ -111,14 +109,14 @@ def test_lists_are_read_as_people_save_them(encoding, newline):
         ("cp1252", ["café.png"]),
         ("cp1252", ["Müller.png", "Straße.png", "été/à.png"]),
         ("gb18030", ["照片.png", "图像.png", "训练/0001.png"]),
-        ("gb18030", ["图片.png"]),
     ],
 )
-def test_a_list_that_is_not_unicode_finds_its_own_files(encoding, listed):
-    for name in (*listed, "cafè.png", "cafй.png", "风景.png"):
+def test_a_list_that_is_not_unicode_is_refused_for_its_encoding(encoding, listed):
+    for name in listed:
         put(name)
     Path("list.txt").write_bytes("\r\n".join(listed).encode(encoding))
-    assert names("list.txt") == listed
+    with pytest.raises(SRDataError, match=r"list\.txt.*encoding is not UTF-8\. Save it as UTF-8"):
+        names("list.txt")
 
 
 @pytest.mark.parametrize("start", [b"data/\0\0\0", b"\0\0\0\x18ftyp", b"7\0\0\xdc"])

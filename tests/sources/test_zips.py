@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import photo, put_image
 from systems import NEEDS_PROC
 
 from srdata import SRDataError
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source, open_zip
+from srdata.sources.find import find_sources
 
 METHODS = [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
 MEMBERS = [np.random.default_rng(seed).bytes(20_000) for seed in range(8)]
@@ -84,3 +86,21 @@ def test_a_member_that_cannot_be_unpacked_gets_its_true_cause(field, value, caus
     Path("a.zip").write_bytes(data)
     with pytest.raises(SRDataError, match=cause):
         Decoder().read(source)
+
+
+@pytest.mark.parametrize("flagged", [True, False], ids=["flagged", "as Info-ZIP and macOS write"])
+def test_utf8_names_are_those_of_the_folder_in_its_order(flagged):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for name in ("照片.png", "Ж.png", "é.png", "z.png"):
+            put_image(f"set/{name}", photo(40, 40, ord(name[0]) % 7))
+            archive.write(f"set/{name}", name)
+    if not flagged:
+        data = bytearray(Path("a.zip").read_bytes())
+        for signature, flags in ((b"PK\1\2", 8), (b"PK\3\4", 6)):
+            for header in re.finditer(signature, bytes(data)):
+                struct.pack_into("<H", data, header.start() + flags, 0)
+        Path("a.zip").write_bytes(data)
+    zipped, plain = (
+        [(s.name, s.read()) for s in find_sources(p).sources] for p in ("a.zip", "set")
+    )
+    assert zipped == plain
