@@ -39,8 +39,9 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
     for line in filter(_bare, _lines(path)):
         if found := _find(line, folder) or _without_numbers(line, folder):
             rows.append((found,))
-        elif not line.startswith("#"):
-            pair = _pair(_NUMBER.sub("", _INDEX.sub("", line)), folder)
+        elif not line.startswith(("#", "sep=")):  # Excel reads its separator from a line "sep=;".
+            columns = _NUMBER.sub("", _INDEX.sub("", line))
+            pair = _pair(columns, folder) or _pair(_without_remarks(columns), folder)
             rows.append(pair or (_missing(_SHAPE.sub("", _bare(line)), folder),))
     if len(rows) > 1 and len(rows[1]) == 2 and _is_heading(rows[0]):
         del rows[0]
@@ -75,6 +76,14 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
         if all(IMAGE_SUFFIXES.search(_bare(side)) for side in sides):
             half_missing = first or _missing(sides[0], folder), second or _missing(sides[1], folder)
     return half_missing
+
+
+def _without_remarks(line: str) -> str:
+    """Drop the columns after the last one that names an image."""
+    columns = re.split(r"(?=[,;\t])", line, maxsplit=_MOST_SPLITS)
+    while columns and not IMAGE_SUFFIXES.search(_bare(columns[-1])):
+        columns.pop()
+    return "".join(columns)
 
 
 def _is_heading(row: tuple[Listed, ...]) -> bool:

@@ -55,6 +55,8 @@ def test_a_list_of_clips_gives_their_frames(after):
         ("two/{0}.png\tone/{0}.png", "lq_path\tgt_path\n"),
         ('"one/{0}.png";"two/{0}.png"', "one;two\n"),
         ("{root}/two/{0}.png,{root}/one/{0}.png,", "# LR, HR\n"),
+        ('one/{0}.png,two/{0}.png,"sharp, mostly",ok', "hr,lr,remarks,state\n"),
+        ("one/{0}.png;two/{0}.png", "sep=;\nhr;lr\n"),
         ("one\\{0}.png | two\\{0}.png", ""),
     ],
 )
