@@ -1,1 +1,1 @@
-"""What every layer uses: option checks, wording, extras, staged writes and threads."""
+"""What every layer uses: option checks, messages, extras, atomic writes and threads."""

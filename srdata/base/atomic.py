@@ -26,7 +26,7 @@ from srdata.errors import BusyError, SRDataError
 
 _SYNC_BYTES = 64 << 20
 
-# POSIX locks do not keep out other threads of the same process.
+# The folders that this process has locked. A POSIX lock does not keep out its own other threads.
 _held_here: dict[Path, "Stage"] = {}
 
 
@@ -80,6 +80,7 @@ def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[
     stage = Stage(target, target.with_name(f".{short}.partial"))
     try:
         with _locked(stage, resume):
+            # If the output is open, stop without deleting work that an earlier run left to resume.
             stage.keep = any(entry.name != "lock" for entry in stage.folder.iterdir())
             require_closed(target)
             stage.keep = False
@@ -88,7 +89,7 @@ def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[
                     stage.clear()
                 yield stage
             except BaseException as error:
-                _close_what_it_holds(error)
+                _close_files_in_traceback(error)
                 raise
             finally:
                 if not stage.keep:
@@ -106,8 +107,8 @@ def staged(output: str | os.PathLike[str], *, resume: bool = False) -> Iterator[
         _remove_if_empty(stage.folder)
 
 
-def _close_what_it_holds(error: BaseException | None) -> None:
-    """A traceback keeps its functions' variables, and so their files, which Windows then keeps."""
+def _close_files_in_traceback(error: BaseException | None) -> None:
+    """Drop a traceback's variables, so that their files close and Windows can remove them."""
     while error and sys.platform == "win32":
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
@@ -130,7 +131,7 @@ def holding(folder: Path, *, resume: bool) -> Iterator[None]:
 
 
 def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):  # Fails, rightly, if it holds kept work or another run's lock.
+    with suppress(OSError):  # It stays if it holds work to resume, or another run's lock.
         folder.rmdir()
 
 
@@ -172,9 +173,10 @@ def reserve(file: BinaryIO, size: int) -> None:
 
 @contextmanager
 def syncing(file: BinaryIO) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after appending to ``file``, which keeps the disk busy meanwhile.
+    """Yield a function to call after each append to ``file``.
 
-    Left alone, the system may hold gigabytes in memory, and the last sync would wait for them all.
+    It starts a sync in the background every 64 MB. Otherwise the system may hold gigabytes in
+    memory, and the last sync would wait for them all.
     """
     synced = file.tell()
     running: Future[None] | None = None
@@ -195,7 +197,14 @@ def syncing(file: BinaryIO) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _locked(stage: Stage, resume: bool) -> Iterator[None]:
-    """The lock's file is removed at the end, unless the stage is kept."""
+    """Lock the stage's folder, or raise ``BusyError``.
+
+    The lock's file is removed at the end, unless the stage is kept. Where the file system has no
+    locks, that file's presence is the only sign of another run.
+
+    filelock would not do: it fails where locking gives ENOLCK, as on some NFS mounts, and before
+    3.30, which torch allows, a forked worker keeps the lock of a killed run.
+    """
     busy = BusyError(
         f"Another run is writing {stage.output}. Wait, or choose another path.{if_run_again()}"
     )
@@ -222,7 +231,8 @@ def _locked(stage: Stage, resume: bool) -> Iterator[None]:
             try:
                 yield
             finally:
-                # Windows removes no open file, so there a run that opens it meanwhile keeps it.
+                # Windows cannot remove an open file, so close it first. If another run opens it
+                # meanwhile, the removal fails and that run's lock is safe.
                 if sys.platform == "win32":
                     lock.close()
                 if not stage.keep:
@@ -250,6 +260,8 @@ def _try_lock(lock: BinaryIO) -> bool | None:
 
 
 def require_not_input(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
+    """Refuse an output that is the same file as an input, under any name or link."""
+
     def identity(path: str | Path) -> tuple[int, int | str]:
         status = os.stat(path)  # Some network and cloud drives on Windows number every file 0.
         return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))

@@ -18,7 +18,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
             ) from error
         from importlib.metadata import distributions
 
-        # By name, pip adds the extra to the copy that is installed, wherever that came from.
+        # If srdata is installed, pip adds the extra to that copy, even one from a clone.
         if any(distributions(name="srdata-toolkit")):
             way_out = f'Run `pip install "srdata-toolkit[{extra}]"`.'
         else:

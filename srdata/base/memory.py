@@ -45,7 +45,7 @@ def available_memory() -> float:
 
 
 def _room_in_groups(membership: str) -> Iterator[int]:
-    """A container or a SLURM job is limited by its control group, or by any group above it."""
+    """Yield the bytes left in our cgroup and each above it, which limit containers and jobs."""
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers not in ("", "memory"):

@@ -1,4 +1,4 @@
-"""Warnings, and the words of messages: numbers, lists, and what a mistaken file really is."""
+"""Warnings, and parts of messages: counts, lists, sizes, and what an unusable file holds."""
 
 import inspect
 import os
@@ -55,9 +55,10 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 def lookalike(start: bytes, name: str = "", convert: str = _AS_IMAGES) -> str | None:
-    """Return what a file is and the way out, from its first 128 bytes and its name, or None.
+    """Recognise a file that is often given by mistake: a Git LFS pointer, or MATLAB or NumPy data.
 
-    ``convert`` says what to do with the arrays of a MATLAB or NumPy file.
+    ``start`` is its first 128 bytes. Returns the rest of a sentence that begins with the file's
+    name, or None. ``convert`` is the advice on what to do with its arrays.
     """
     if start.removeprefix(b"\xef\xbb\xbf").startswith(_LFS_POINTER):
         return (
@@ -81,6 +82,7 @@ def lookalike(start: bytes, name: str = "", convert: str = _AS_IMAGES) -> str | 
 
 
 def lookalike_at(path: str | os.PathLike[str], convert: str = _AS_IMAGES) -> str | None:
+    """``lookalike`` for the file at ``path``."""
     try:
         with open(path, "rb") as file:
             return lookalike(file.read(128), os.fspath(path), convert)

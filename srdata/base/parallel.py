@@ -13,7 +13,7 @@ from srdata.base.validation import whole_number
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: Told (done, total) as work goes on.
+#: Called with (done, total) as work goes on.
 Progress: TypeAlias = Callable[[int, int], None]
 
 #: Room for two 50-megapixel photos at once. One image larger than this runs alone.
@@ -33,10 +33,10 @@ def usable_cores(jobs: int | None = None) -> int:
 
 
 class Workers:
-    """Threads for work that can safely be done twice.
+    """A pool of threads that falls back on the caller's own thread.
 
-    There are none once Python's main thread has ended, nor in a forked child. There the work is
-    done by whoever asks for its result.
+    A pool has no threads in a forked child, and takes no work once Python's main thread has ended.
+    The work is then done when its result is asked for, so it must be safe to do twice.
     """
 
     def __init__(self, jobs: int) -> None:
@@ -44,7 +44,7 @@ class Workers:
         self._process = os.getpid()
 
     def begin(self, function: Callable[[T], R], item: T) -> Callable[[], R]:
-        """Return a function that waits for ``function(item)``."""
+        """Start ``function(item)``, and return a function that waits for its result."""
         future = None
         with suppress(RuntimeError):
             future = self._pool.submit(function, item) if self._has_threads else None
@@ -66,9 +66,10 @@ def ordered_map(
     pixels: Callable[[T], int] = lambda item: 0,
     ahead: int = 0,
 ) -> Generator[R, None, None]:
-    """Yield ``function(item)`` in order, with at most ``PIXELS_IN_FLIGHT`` begun and not taken.
+    """Yield ``function(item)`` in order, working ahead on ``jobs`` threads.
 
-    Within that, it begins four items for each thread, or ``ahead`` items if that is more.
+    It works four items ahead for each thread, or ``ahead`` items if that is more. To bound memory,
+    the ``pixels`` of the items begun but not yet yielded stay within ``PIXELS_IN_FLIGHT``.
     """
     if jobs == 1:
         yield from map(function, items)
@@ -91,7 +92,7 @@ def ordered_map(
 
 
 def map_small(function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
-    """Map over items so quick that threads must take them a few hundred at a time."""
+    """Map a very quick function. Threads take 256 items at a time, to spread their overhead."""
     groups = (items[start : start + 256] for start in range(0, len(items), 256))
     done = ordered_map(lambda group: list(map(function, group)), groups, jobs)
     return [result for group in done for result in group]

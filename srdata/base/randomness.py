@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 _Integers: TypeAlias = NDArray[Any]
 
-_FAR_APART = np.uint64(0xD1342543DE82EF95)  # No small multiple of it is near zero, modulo 2**64.
+# The step between the keys of repeats. No small multiple of it is near zero modulo 2**64, so one
+# repeat's key plus an index never meets another's.
+_FAR_APART = np.uint64(0xD1342543DE82EF95)
 
 
 class Draws(NamedTuple):

@@ -46,7 +46,10 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_several(value: object) -> list[Any]:
-    """Return none, one or several. A network may have items, so several is a list or a tuple."""
+    """Like ``as_list``, but None is empty, and only a list or a tuple counts as several.
+
+    A network such as ``nn.Sequential`` is iterable, yet is one value.
+    """
     if value is None:
         return []
     return list(value) if isinstance(value, (list, tuple)) else [value]

@@ -22,13 +22,14 @@ DEVICES = re.compile(
 )
 
 T = TypeVar("T")
-# Virus scanners and the search index open each new file for a moment.
+# Seconds between tries. Virus scanners and the search index open each new file for a moment.
 _PAUSES = [0.01, 0.04, 0.15, 0.3, 0.5, 1.0] if sys.platform == "win32" else []
 _DELETE, _SHARE_NOTHING, _OPEN_EXISTING, _SHARING_VIOLATION = 0x10000, 0, 3, 32
 GUARD = 'put the script\'s work under `if __name__ == "__main__":`'
 
 
 def fault_on_windows(name: str) -> str | None:
+    """Return why Windows cannot have a file of this name, or None if it can."""
     if found := FORBIDDEN.search(name):
         return f"Windows does not allow {found[0]!r} in a name"
     if found := DEVICES.match(name):
@@ -39,7 +40,7 @@ def fault_on_windows(name: str) -> str | None:
 
 
 def require_allowed(path: PurePath) -> None:
-    """Windows would write some of these to a device or a hidden stream, and report no fault."""
+    """On Windows, refuse a forbidden name. Some would silently go to a device or a stream."""
     if sys.platform == "win32":
         for name in path.parts[bool(path.anchor) :]:
             if fault := fault_on_windows(name):
@@ -65,6 +66,7 @@ def is_open(path: Path) -> bool:
 
 
 def require_closed(path: Path) -> None:
+    """On Windows, wait two seconds for the file to be closed, and then refuse it."""
     for pause in _PAUSES:
         if not is_open(path):
             return
@@ -85,7 +87,7 @@ def replace_file(new: Path, old: Path) -> None:
     try:
         _change(old, lambda: os.replace(new, old))
     except BaseException:
-        _unprotect(new)  # It may be built on, or removed.
+        _unprotect(new)  # A later run must be able to resume it or remove it.
         raise
 
 
@@ -95,6 +97,7 @@ def remove_file(path: Path) -> None:
 
 
 def _change(path: Path, action: Callable[[], None]) -> None:
+    """Run an ``action`` that replaces or removes ``path``, even if the file is read-only."""
     was_protected = _unprotect(path)
     try:
         patiently(action)
@@ -131,7 +134,7 @@ def _refuse_if_open(path: Path) -> None:
 
 
 def if_run_again() -> str:
-    """Return a sentence for an error's end, if a new worker is running the script's top level."""
+    """Return advice to add to an error, if a spawned worker is rerunning an unguarded script."""
     frame = inspect.currentframe()
     while frame:
         if (frame.f_code.co_name, frame.f_globals.get("__name__")) == ("<module>", "__mp_main__"):

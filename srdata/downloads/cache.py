@@ -20,7 +20,7 @@ def home() -> Path:
 
 
 def _user_cache() -> str:
-    # pooch knows these places too, but using a set must not need it.
+    # pooch.os_cache gives these too, but a set that is here must work without that extra.
     if sys.platform == "win32":
         return os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     if sys.platform == "darwin":
@@ -58,11 +58,11 @@ class Copy:
             ) from error
 
     def vouch_for(self, file: File) -> None:
-        """Take it that ``file``, as it is now, has the right hash."""
+        """Record that ``file`` has the right hash, which its download has just checked."""
         self._passed.add(self._stamp(file))
 
     def write_receipt(self) -> None:
-        """Only time is lost if this fails, as it does in a folder that is shared read-only."""
+        """Note which files passed. If the folder is read-only, they are hashed again next time."""
         with suppress(SRDataError, OSError):
             stamps = self._passed.intersection(map(self._stamp, self.files))
             if stamps != self._noted():
@@ -99,14 +99,14 @@ def _sha256(path: Path) -> str:
 
 
 class Named(NamedTuple):
-    """``image`` is empty if the whole set is meant."""
+    """A set's name, and that of one image in it. ``image`` is empty for the whole set."""
 
     name: str
     image: str
 
 
 def named_set(path: str) -> Named | None:
-    """Return the set that ``path`` stands for. Whatever the user has under that name wins."""
+    """Return the set that ``path`` names, unless the current folder has something of that name."""
     typed, _, image = path.replace(os.sep, "/").partition("/")
     name = known_name(typed)
     if name is None or os.path.lexists(typed) or (typed != name and _is_here_in_any_case(name)):
@@ -115,7 +115,7 @@ def named_set(path: str) -> Named | None:
 
 
 def _is_here_in_any_case(name: str) -> bool:
-    """Beside a folder ``Set5``, ``set5`` is a slip for that folder, which may hold other images."""
+    """If the user has a folder ``Set5``, then ``set5`` is a typo for it and not the cached set."""
     with suppress(OSError):
         return any(known_name(entry) == name for entry in os.listdir())
     return False

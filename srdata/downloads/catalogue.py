@@ -9,6 +9,8 @@ FILE_LIST = Path(__file__).with_name("downloads.csv")
 
 
 class File(NamedTuple):
+    """One published file: an image, or a zip of them. ``size`` is in bytes."""
+
     name: str
     size: int
     sha256: str
@@ -16,6 +18,8 @@ class File(NamedTuple):
 
 
 class About(NamedTuple):
+    """What ``srdata download`` lists of a set."""
+
     images: int
     use: str
     citation: str

@@ -1,4 +1,4 @@
-"""``download``: from names to whole sets on this machine."""
+"""``download``: fetching whatever a set's copy lacks, one run at a time."""
 
 import itertools
 import os
@@ -19,7 +19,7 @@ from srdata.downloads.cache import Copy
 from srdata.downloads.catalogue import File
 from srdata.errors import BusyError, OptionError, SRDataError
 
-_PATIENCE = 0.5  # Seconds between looks at another run's lock.
+_POLL_SECONDS = 0.5  # How often a waiting run tries another run's lock.
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,12 @@ def _describe(copy: Copy, fetched: int) -> ImageSet:
 
 
 def _complete(copy: Copy, mirror: str | None, progress: Progress | None) -> int:
-    """Return how many files had to be fetched."""
+    """Fetch the files that ``copy`` lacks, and return how many there were."""
     if not copy.lacking():
         copy.write_receipt()
         return 0
     fetch.require_pooch()
-    with _turn(copy) as stage:
+    with _wait_for_lock(copy) as stage:
         lacking = copy.lacking()  # The run before this one may have fetched them.
         _fetch_all(copy, lacking, mirror, stage, progress)
         copy.write_receipt()
@@ -109,7 +109,7 @@ def _complete(copy: Copy, mirror: str | None, progress: Progress | None) -> int:
 
 
 @contextmanager
-def _turn(copy: Copy) -> Iterator[Stage]:
+def _wait_for_lock(copy: Copy) -> Iterator[Stage]:
     """Wait until no other run is fetching this set, as when every rank of a job asks for it."""
     try:
         copy.folder.mkdir(parents=True, exist_ok=True)
@@ -128,12 +128,13 @@ def _turn(copy: Copy) -> Iterator[Stage]:
                     raise
             if look == 0:
                 warn(f"Another run is downloading {copy.name}, so this one waits for it.")
-            time.sleep(_PATIENCE)
+            time.sleep(_POLL_SECONDS)
         yield stage
 
 
 def _is_held(error: SRDataError) -> bool:
-    just_released = isinstance(error.__cause__, FileNotFoundError)  # Its lock went as we looked.
+    # The other run may have removed its lock's file just as this one was opening it.
+    just_released = isinstance(error.__cause__, FileNotFoundError)
     return just_released or isinstance(error, BusyError)
 
 
@@ -162,7 +163,7 @@ def _fetch_all(
 
 
 def _set_aside(path: Path) -> None:
-    """srdata never leaves a wrong file, so this one may be the user's own."""
+    """Move a file with the wrong hash away. It may be the user's own, so it is not deleted."""
     places = (path.parent / ".replaced" / str(number) / path.name for number in itertools.count(1))
     place = next(place for place in places if not os.path.lexists(place))
     place.parent.mkdir(parents=True, exist_ok=True)

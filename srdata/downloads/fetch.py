@@ -21,8 +21,8 @@ class Failed(Exception):
     """The file did not arrive. The message is the cause."""
 
 
-class _MayPass(Failed, ValueError):
-    """pooch tries again after a ``ValueError``."""
+class _Retryable(Failed, ValueError):
+    """A failure that may be temporary. pooch tries again after a ``ValueError``."""
 
 
 def require_pooch() -> Any:
@@ -30,7 +30,7 @@ def require_pooch() -> Any:
 
 
 def fetch(file: File, url: str, folder: Path, arrived: Callable[[int], None]) -> Path:
-    """Save ``file`` in ``folder``. ``arrived`` is told how many bytes this attempt has so far."""
+    """Save ``file`` in ``folder``. ``arrived`` is called with the bytes received so far."""
     pooch = require_pooch()
     fetcher = pooch.Pooch(
         folder,
@@ -51,7 +51,7 @@ def fetch(file: File, url: str, folder: Path, arrived: Callable[[int], None]) ->
 
 
 class _Meter:
-    """A file that counts what is written to it, and takes no more than is expected."""
+    """Wraps a file to report progress, and to stop a server that sends over ``size`` bytes."""
 
     def __init__(self, output: BinaryIO, size: int, arrived: Callable[[int], None]) -> None:
         self._output, self._size, self._arrived = output, size, arrived
@@ -59,14 +59,14 @@ class _Meter:
 
     def write(self, piece: bytes) -> None:
         if self._output.tell() + len(piece) > self._size:
-            raise _MayPass(_WRONG_BYTES)
+            raise _Retryable(_WRONG_BYTES)
         self._output.write(piece)
         self._arrived(self._output.tell())
 
 
 def _attempt(size: int, arrived: Callable[[int], None], url: str, path: str, _: object) -> None:
     pooch, requests = require_pooch(), import_extra("requests", "download", "srdata download")
-    os.unlink(path)  # pooch makes it private, and a folder of sets may be shared.
+    os.unlink(path)  # pooch's temporary file is private, but a folder of sets may be shared.
     with open(path, "wb") as output, ExitStack() as responses:
         downloader = pooch.HTTPDownloader(
             chunk_size=_PIECE,
@@ -82,7 +82,7 @@ def _attempt(size: int, arrived: Callable[[int], None], url: str, path: str, _: 
 def _explained(error: Any, kinds: Any) -> Failed:
     if isinstance(error, kinds.HTTPError):
         status = error.response.status_code
-        kind = _MayPass if status in _WORTH_RETRYING else Failed
+        kind = _Retryable if status in _WORTH_RETRYING else Failed
         return kind(f"the server answered {status} {error.response.reason}")
     for kind, cause in (
         (kinds.ChunkedEncodingError, "the connection was cut"),
@@ -92,13 +92,13 @@ def _explained(error: Any, kinds: Any) -> Failed:
         (kinds.ConnectionError, "the server cannot be reached, or has stopped answering"),
     ):
         if isinstance(error, kind):
-            return _MayPass(cause)
+            return _Retryable(cause)
     return Failed(f"the request failed ({type(error).__name__})")
 
 
 @contextmanager
 def _silenced(logger: Any) -> Iterator[None]:
-    """pooch prints a line for every file, and its logger does not notice a change of level."""
+    """Filter out pooch's line for each file. Its logger caches its level, so setLevel fails."""
 
     def refuse(record: object) -> bool:
         return False
