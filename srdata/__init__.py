@@ -6,7 +6,6 @@ Names load on first use, so that ``import srdata`` does not spend seconds import
 import importlib
 from typing import TYPE_CHECKING
 
-from srdata.base import moved
 from srdata.errors import SRDataError, SRDataWarning
 
 __version__ = "0.1.0"
@@ -90,8 +89,6 @@ _HOMES = {
     "upscale": "inference.upscale",
     "verify": "inspection.verify",
 }
-
-moved.keep_importable()
 
 
 def __dir__() -> list[str]:

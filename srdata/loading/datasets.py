@@ -28,6 +28,12 @@ Self = TypeVar("Self", bound="_PairDataset")
 
 
 class _PairDataset(Dataset[Sample]):
+    """What training and evaluation datasets share.
+
+    A dataset pickles as any object does. ``_pairs`` and ``_finish`` hold its arguments and its
+    split, and ``_epochs`` its epoch. The open file is left out, and opened again on first use.
+    """
+
     def __init__(self, h5_file: Paths, finish: Finish, pairs: Pairs) -> None:
         self.h5_file, self.transform, self._finish = h5_file, finish.transform, finish
         self._serve(pairs)
@@ -39,9 +45,6 @@ class _PairDataset(Dataset[Sample]):
 
     def _track_epochs(self) -> None:
         """Test images have no epochs: their transform gets the same generator every time."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "_pairs" in state else _from_first_release(state))
 
     def __len__(self) -> int:
         return self._pairs.length
@@ -114,17 +117,6 @@ class _PairDataset(Dataset[Sample]):
         in_file = self._pairs.in_file(self._pairs.checked([index]))
         jitter = self._pairs.jitter(in_file, self._epochs.latest(in_file))
         return self._pairs.reader.locate(int(in_file[0]), jitter)
-
-
-def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """Bring a pickle up to date. What is now in ``Pairs`` lay in attributes of the same names."""
-    names = [field.name for field in dataclasses.fields(Pairs) if f"_{field.name}" in state]
-    pairs = Pairs(**{name: state.pop(f"_{name}") for name in names})
-    epochs = state["_epochs"] or Epochs()
-    if epochs.random:
-        epochs.track(len(pairs.reader))
-    finish = Finish(state["transform"])
-    return {**state, "_pairs": pairs, "_epochs": epochs, "_finish": finish}
 
 
 class H5PatchDataset(_PairDataset):

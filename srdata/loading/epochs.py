@@ -97,8 +97,6 @@ class Epochs:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Epochs.__init__(self)
-        if len(state) == 2:  # The first release pickled the shared tensors alone.
-            state = state, Choice(int(state[0])) if state[0] >= 0 else None, 0, 0
         shared, self.choice, self._pairs, self._parents_rank = state
         if shared:
             self._share(*shared)

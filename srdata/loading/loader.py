@@ -187,20 +187,6 @@ class PatchLoader:
         state = {name: value for name, value in vars(self).items() if not isinstance(value, ours)}
         return {**state, "_place": copy.copy(self._place)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "_place" not in state:  # Pickled by the first release.
-            options = {
-                name: state[f"_{name}"] for name in ("shuffle", "drop_last", "seed", "device")
-            }
-            PatchLoader.__init__(
-                self, self.dataset, self.batch_size, pin_memory=state["_pin"], **options
-            )
-            place = (
-                (state["_epoch"] + 1, 0) if state["_begun"] else (state["_epoch"], state["_served"])
-            )
-            self._place.load(*place)
-
     # The rest is what Lightning and Accelerate look for on a DataLoader. A program may set
     # these itself, so they are not read-only.
 

@@ -1,15 +1,13 @@
-"""Seeds, states and pickles from the first release give the same pairs in every later one."""
+"""Seeds and states from each release give the same pairs in every later one."""
 
 import copy
 import json
 
 import pytest
-import torch
-from helpers import DATA, python
+from helpers import DATA
 from seeded_runs import digest, runs
-from torch.utils.data import DataLoader
 
-from srdata import H5EvalDataset, H5PatchDataset, PatchLoader
+from srdata import H5PatchDataset, PatchLoader
 
 PATCHES = DATA / "v1/compact_patches.h5"
 SERVED = json.loads((DATA / "released/served.json").read_text())
@@ -27,34 +25,37 @@ def test_a_released_state_resumes():
     assert digest(loader) == SERVED["after state"]
 
 
-@pytest.fixture
-def pickled(monkeypatch):
-    monkeypatch.chdir(DATA / "v1")  # The pickles name their files without a folder.
-    return torch.load(DATA / "released/datasets.pt", weights_only=False)
+# Release 4067c38 saved these after three batches of its second epoch, and then served the digest.
+# Release b6362b0 has no weights or memory, and gives the same for the first two.
+STATE = {
+    "epoch": 1,
+    "batches": 3,
+    "pairs": 72,
+    "batch_size": 7,
+    "shuffle": True,
+    "drop_last": False,
+    "seed": 5,
+    "world_size": 1,
+}
+RESUMED = [
+    ({}, STATE, "dc58b2b85f42"),
+    ({"drop_last": True}, {**STATE, "drop_last": True}, "02cd096d106c"),
+    (
+        {"num_samples": 90, "weights": [2, 1]},
+        {**STATE, "num_samples_by_file": [60, 30]},
+        "e7a9e9786404",
+    ),
+    ({"memory": "20kB"}, {**STATE, "memory": 20000}, "510382e64b3d"),
+]
 
 
-@pytest.mark.parametrize("name", SERVED["datasets"])
-def test_a_pickled_dataset_goes_on_where_it_was(pickled, name):
-    assert digest(DataLoader(pickled[name], 7)) == SERVED["datasets"][name]
-
-
-def test_a_pickled_sample_loads(pickled):
-    assert digest([pickled["sample"]]) == digest([H5EvalDataset("compact_eval.h5", crop=5)[0]])
-
-
-def test_released_module_names_still_import():
-    code = """
-import srdata.datasets, srdata.epochs, srdata.errors, srdata.models.networks, srdata.store.handle
-from srdata.datasets import H5PatchDataset
-print(H5PatchDataset is srdata.H5PatchDataset is srdata.datasets.TrainDataset)
-"""
-    assert python(code) == "True\n"
-
-
-def test_a_pickled_loader_goes_on_where_it_was(monkeypatch):
-    monkeypatch.chdir(DATA / "v1")
-    loader = torch.load(DATA / "released/loader.pt", weights_only=False)
-    assert digest(loader) == SERVED["after state"]
+@pytest.mark.parametrize(("options", "state", "rest_of_epoch"), RESUMED)
+def test_the_states_of_both_releases_resume(options, state, rest_of_epoch):
+    crops = {"patch_size": 4, "stride": 3, "random_crop": True, "flips": True, "seed": 3}
+    loader = PatchLoader(H5PatchDataset([PATCHES, PATCHES], **crops), 7, True, **options)
+    loader.load_state_dict(state)
+    assert loader.state_dict() == state
+    assert digest(loader) == rest_of_epoch
 
 
 def test_a_copy_of_a_loader_has_its_own_place():
