@@ -3,9 +3,11 @@
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 from srdata.base.memory import available_memory
 from srdata.base.messages import few, format_bytes, warn
+from srdata.errors import SRDataError
 from srdata.store.mapped import MappedFile
 
 _WORTH_WARMING, _WARMED_AT_ONCE = 32 << 20, 8 << 20
@@ -36,10 +38,11 @@ def prepare_to_shuffle(files: Sequence[MappedFile], share: float, advise: bool) 
 
 
 def _warm(files: list["weakref.ref[MappedFile]"]) -> None:
-    """It stops once nothing else uses a file."""
-    for reference in files:
-        start = 0
-        while (file := reference()) is not None and start < file.size:
-            file.fetch(start, start + _WARMED_AT_ONCE)
-            start += _WARMED_AT_ONCE
-            del file
+    """Read each file in order. The references are weak, so that a file can be closed meanwhile."""
+    with suppress(SRDataError):  # The file was cut short, which the next batch will report.
+        for reference in files:
+            start = 0
+            while (file := reference()) is not None and start < file.size:
+                file.fetch(start, start + _WARMED_AT_ONCE)
+                start += _WARMED_AT_ONCE
+                del file

@@ -77,7 +77,6 @@ class OnDevice:
             reader, targets = joined.readers[owner], upload(places, device)
             if reader.live and reader.recipe:
                 made = make_pairs(reader.windows(local, share), reader.recipe.grid, device)
-                reader.files[0].require_uncut()
             else:
                 made = [upload(side, device) for side in reader.batch(local, share)]
             lr[targets], hr[targets] = made

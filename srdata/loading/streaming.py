@@ -64,7 +64,6 @@ class StreamedPlanes:
             for (owner, rows, _, _), both in zip(shares, walks, strict=True):
                 lines = Lines.of(both[side], shape[-1])
                 cut, turns[:, rows] = lines.cut(parts[owner].pixels, shape), lines[3:]
-                parts[owner].file.require_uncut()
                 if len(shares) == 1:
                     patches = cut
                 else:

@@ -21,7 +21,6 @@ from srdata.base.validation import whole_number
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.store import schema
-from srdata.store.truncation import Guard
 
 _REMEDY = "Copy it again, or rebuild it with `srdata prepare`."
 _NEIGHBOURS = 2 << 20  # Reading one page can map others up to this many bytes away.
@@ -70,7 +69,6 @@ class MappedFile:
                 raise self.damaged("it is empty")
             self._map = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
             self._bytes = np.frombuffer(self._map, np.uint8)
-            self._guard = Guard(self._map, self._descriptor)
         except OSError as error:
             raise SRDataError(
                 f"Cannot open {path}: {error.strerror}. Check its permissions and your limits."
@@ -82,11 +80,14 @@ class MappedFile:
 
     def changed(self) -> bool:
         """Whether it was written over in place. A new file renamed onto its path is no change."""
-        return self._stamp() != self.stamp or self._guard.tripped
+        return self._stamp() != self.stamp
 
-    def require_uncut(self) -> None:
-        """Call after a read, which gives zeros if the file was cut short meanwhile."""
-        if self._guard.tripped:
+    def require_same_size(self) -> None:
+        """Call between reads. Reading a page that the file has lost kills the process by SIGBUS.
+
+        The time of change is not compared, so that ``touch`` does not stop a long pass.
+        """
+        if self._stamp()[0] != self.size:
             raise SRDataError(
                 f"{self.path} was rebuilt or changed while it was being read. Start again, and "
                 "copy new data to another name."
@@ -111,18 +112,18 @@ class MappedFile:
     @contextmanager
     def parsing(self) -> Iterator[None]:
         """Blame the file for whatever its contents make HDF5, JSON or NumPy raise."""
+        self.require_same_size()
         try:
             yield
         except SRDataError as error:
-            self.require_uncut()
+            self.require_same_size()
             if self.path in str(error):
                 raise
             raise self.damaged(str(error).rstrip(".")) from error
         except Exception as error:
-            self.require_uncut()
+            self.require_same_size()
             cause = "it is truncated" if "truncated" in str(error) else repr(error)
             raise self.damaged(cause) from error
-        self.require_uncut()
 
     def member(self, group: Any, key: str) -> Any:
         """Return ``group[key]``, unless its data would come from some other file."""
@@ -180,11 +181,12 @@ class MappedFile:
 
     def fetch(self, start: int, stop: int) -> None:
         """Bring these bytes into memory, reading in order. Other threads run meanwhile."""
+        self.require_same_size()
         self._bytes[start : stop : mmap.PAGESIZE].max(initial=0)
 
     def release(self, start: int = 0, stop: int | None = None) -> None:
         """Give back the pages that were read, so that one pass over a large file stays small."""
-        self.require_uncut()
+        self.require_same_size()
         self.unmap(start - _NEIGHBOURS, self.size if stop is None else stop + _NEIGHBOURS)
 
     def map_in_small_pages(self) -> None:

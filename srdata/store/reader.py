@@ -210,6 +210,8 @@ class Reader(ABC):
             return
         step = 1 if self.whole_images else max(1, (1 << 20) // int(np.prod(self.shapes(start)[1])))
         for first in range(start, stop, step):
+            for file in self.files:
+                file.require_same_size()
             if self.whole_images:
                 lr, hr = self.pair(first, white)
                 yield lr[None], hr[None]

@@ -1,9 +1,6 @@
-"""A file that is cut short in mid-read. Each runs in its own process, which SIGBUS would kill."""
+"""A file that is cut short between reads. Each runs in its own process, which SIGBUS would kill."""
 
 import shutil
-import signal
-import subprocess
-import sys
 
 import pytest
 from helpers import python
@@ -13,41 +10,40 @@ import srdata
 
 pytestmark = NEEDS_CHANGING_OPEN_FILES
 
-COPY_OVER = """
-import os, shutil, sys, threading, time, srdata
-from srdata.store.opening import open_reader
-import numpy as np
 
-def copy_over():
-    time.sleep(0.02)
-    shutil.copyfile("other.h5", "a.h5")
-
-for attempt in range(10):
-    shutil.copyfile("first.h5", "a.h5")
-    reader = open_reader("a.h5")
-    reader.accelerate()
-    every = np.arange(len(reader))
-    expected = reader.batch(every)[1]
-    copying = threading.Thread(target=copy_over)
-    copying.start()
-    try:
-        while True:
-            # Pairs at the end lie beyond the end of the other file.
-            assert (reader.batch(every)[1][-1] == expected[-1]).all()
-    except srdata.SRDataError as error:
-        print(error)
-    copying.join()
-"""
-
-
-@pytest.mark.parametrize(
-    ("layout", "no_numba"), [("compact", ""), ("compact", "1"), ("classic", "")]
-)
-def test_copying_over_a_file_in_mid_read_is_an_error(images, layout, no_numba, monkeypatch):
-    monkeypatch.setenv("SRDATA_NO_NUMBA", no_numba)
+@pytest.mark.parametrize("layout", ["compact", "classic"])
+def test_copying_over_a_file_between_batches_is_an_error(images, layout):
     srdata.prepare(images, "first.h5", with_aug=True, layout=layout)
     srdata.prepare(images / "img02.png", "other.h5")
-    assert python(COPY_OVER).count("a.h5 was rebuilt or changed while it was being read") == 10
+    code = """
+import shutil, srdata
+from torch.utils.data import DataLoader
+for kind, options in ((DataLoader, {}), (srdata.PatchLoader, {"jobs": 1})):
+    shutil.copyfile("first.h5", "a.h5")
+    try:
+        for _ in kind(srdata.H5PatchDataset("a.h5"), 16, **options):
+            shutil.copyfile("other.h5", "a.h5")
+    except srdata.SRDataError as error:
+        print(error)
+"""
+    assert python(code).count("a.h5 was rebuilt or changed while this dataset was in use") == 2
+
+
+@pytest.mark.parametrize("layout", ["compact", "classic"])
+def test_a_test_set_that_is_cut_short_between_images_is_an_error(images, layout):
+    srdata.prepare(images, "a.h5", eval=True, layout=layout)
+    code = """
+import os, srdata
+from srdata.store.opening import open_reader
+reader = open_reader("a.h5")
+reader.pair(0)
+os.truncate("a.h5", 0)
+try:
+    reader.pair(1)
+except srdata.SRDataError as error:
+    print(error)
+"""
+    assert "a.h5 was rebuilt or changed while it was being read" in python(code)
 
 
 @pytest.mark.parametrize("to", ["classic", "images"])
@@ -61,18 +57,3 @@ except srdata.SRDataError as error:
     print(error, [name for _, _, names in os.walk(".") for name in names])
 """
     assert python(code, to).endswith("to another name. ['a.h5']\n")
-
-
-def test_a_bus_error_that_is_not_ours_still_stops_the_process(patch_file):
-    code = """
-import mmap, sys
-from srdata.store.opening import open_reader
-reader = open_reader(sys.argv[1])
-with open("theirs", "w+b") as file:
-    file.truncate(4096)
-    theirs = mmap.mmap(file.fileno(), 0)
-    file.truncate(0)
-    theirs[0]
-"""
-    done = subprocess.run([sys.executable, "-c", code, patch_file], timeout=60)
-    assert done.returncode == -signal.SIGBUS

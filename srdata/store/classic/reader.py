@@ -138,11 +138,11 @@ class ClassicReader(Reader):
             values -= black
         if top - black != white:
             values /= (top - black) / white
-        self.files[0].require_uncut()
         return values.astype(np.float32, copy=False)
 
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
+            self.files[0].require_same_size()
             axes = self._axes[index]
             lr, hr = (self._convert(part.read()[None], axes, white) for part in self._images[index])
         else:

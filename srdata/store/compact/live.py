@@ -35,7 +35,6 @@ class LiveReader(CompactReader):
         convert = to_unit if white == 1 else to_255
         for row, window in enumerate(self.windows(indices, jitter)):
             lr[row], hr[row] = map(convert, window.pair(self.recipe.grid))
-        self.planes.file.require_uncut()
         return lr, hr
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
@@ -51,6 +50,7 @@ class LiveReader(CompactReader):
         return Window.around(hr, place, self.recipe.grid, self._scale(row), drawn, clearance)
 
     def whole_pair(self, row: int) -> Pair:
+        self.planes.file.require_same_size()
         return frozen_pair(self.planes.pair(row)[1], self._scale(row), self.recipe)[:2]
 
     def accelerate(self) -> None:

@@ -92,25 +92,23 @@ class CompactReader(Reader):
 
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
-            lr, hr = map(to_unit if white == 1 else to_255, self.planes.pair(index))
+            lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
             if white == 1 and self.recipe.range:
                 hr.clip(0, 1, out=hr)
             if (spoilt := self._spoilt(index)) is not None:
                 hr[:, repeated(spoilt, self.recipe.grid.ratio)] = np.nan
-            self.planes.file.require_uncut()
             return lr, hr
         lr, hr = self.batch(np.array([index], np.int64), None, white)
         return lr[0], hr[0]
 
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        batch = self._gather(indices, jitter, white)
-        self.planes.file.require_uncut()
-        return batch
+        return self._gather(indices, jitter, white)
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         return self._gather.walks(indices, jitter)
 
     def whole_pair(self, row: int) -> Pair:
+        self.planes.file.require_same_size()
         return self.planes.pair(row)
 
     def accelerate(self) -> None:
