@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from srdata.inspection.info import info
     from srdata.inspection.preview import preview
     from srdata.inspection.verify import verify
+    from srdata.loading.check import check
     from srdata.loading.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
     from srdata.loading.loader import PatchLoader
-    from srdata.loading.preflight import check
     from srdata.pixels.color import rgb_to_y
     from srdata.pixels.metrics import psnr, ssim
     from srdata.pixels.resize import imresize
@@ -71,7 +71,7 @@ _HOMES = {
     "PatchLoader": "loading.loader",
     "TrainDataset": "loading.datasets",
     "audit": "inspection.audit",
-    "check": "loading.preflight",
+    "check": "loading.check",
     "download": "downloads.download",
     "compare": "scoring.compare",
     "evaluate": "scoring.evaluate",

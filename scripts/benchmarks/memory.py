@@ -13,7 +13,7 @@ from measuring import endless, rate, write_mosaics
 import srdata
 from srdata import H5PatchDataset, PatchLoader
 from srdata.store.compact.writer import CompactWriter
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 
 BATCH = 16
 

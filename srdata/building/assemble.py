@@ -21,7 +21,7 @@ from srdata.errors import SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.writer import CompactWriter, Entry
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.schema import Part
 
 # After an error in the data, less work than this is not worth a hidden folder.

@@ -17,7 +17,7 @@ from srdata.formats.write import safe_stems, save_image, stem_of
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact.live import with_chain
 from srdata.store.compact.planes import StoredPlanes
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
 TARGETS = ("classic", "caffe", "images")

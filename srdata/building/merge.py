@@ -10,8 +10,8 @@ from srdata.errors import SRDataError
 from srdata.inspection.info import Info, info
 from srdata.store import schema
 from srdata.store.compact.writer import CompactWriter, Entry
-from srdata.store.joined import in_shard_order
-from srdata.store.opening import open_reader
+from srdata.store.concat import in_shard_order
+from srdata.store.open import open_reader
 
 
 def merge(

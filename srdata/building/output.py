@@ -10,7 +10,7 @@ from srdata.base.validation import PathLike, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store.classic.writer import ClassicWriter
-from srdata.store.opening import holds_pairs, open_reader
+from srdata.store.open import holds_pairs, open_reader
 from srdata.store.reader import Reader
 from srdata.store.schema import Part
 

@@ -34,7 +34,7 @@ from srdata.recipes.recipe import Recipe
 from srdata.sources.find import sample_images, short_name
 from srdata.sources.reporting import summarise_notes
 from srdata.sources.selection import Filter, Patterns
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

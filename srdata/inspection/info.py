@@ -7,7 +7,7 @@ from typing import Any
 
 from srdata.base.messages import count, few, format_bytes
 from srdata.base.validation import PathLike
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, Shape, ValueRange
 
 

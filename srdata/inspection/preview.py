@@ -18,7 +18,7 @@ from srdata.degradations.chain import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact.live import with_chain
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import DegradedLocation, Jitter, Location, Reader, ValueRange
 
 _MARK = "srdata preview"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from srdata.base.messages import count, few
 from srdata.base.validation import PathLike
 from srdata.errors import OptionError, SRDataError
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import ValueRange
 
 

@@ -2,30 +2,86 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, SequentialSampler
 
 from srdata.base.memory import as_bytes
-from srdata.base.messages import count
+from srdata.base.messages import count, warn
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.adapters import EpochBatches, EpochSampler
-from srdata.loading.batches import Sample
-from srdata.loading.device import usable_device
-from srdata.loading.epochs import stop_serving
-from srdata.loading.fetching import Fetcher
-from srdata.loading.mixture import Mixture
-from srdata.loading.nesting import Nest
-from srdata.loading.place import Place
-from srdata.loading.ranks import rank_and_world
-from srdata.loading.sampler import MIXED, WINDOWED, Sampler
-from srdata.loading.sliding import Window
+from srdata.loading.collate import Sample
+from srdata.loading.epochs import Place, serving, stop_serving
+from srdata.loading.fetcher import Fetcher
+from srdata.loading.gpu import usable_device
+from srdata.loading.sampler import MIXED, WINDOWED, Mixture, Sampler, rank_and_world
+from srdata.loading.shuffle_window import Window
+from srdata.loading.subsets import Nest
+
+
+class EpochSampler(SequentialSampler):
+    """Lightning gives the epoch to this. Iterating shows that epoch's order, and moves nothing.
+
+    Lightning's ``overfit_batches`` would try to rebuild the loader around any other class.
+    """
+
+    def __init__(self, place: Place, sampler: Callable[[], Sampler]) -> None:
+        self._place, self._sampler = place, sampler
+
+    def set_epoch(self, epoch: int) -> None:
+        self._place.follow_trainer(epoch)
+        sampler = self._sampler()
+        under_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
+        if under_lightning and sampler.rank == 0 and not sampler.shares_are_equal:
+            warn(
+                f"{sampler.world} ranks get unequal shares of the test images, for which "
+                "Lightning's self.log(sync_dist=True) gives too high a mean. Give the PatchLoader "
+                "distributed=False, or log a torchmetrics.MeanMetric."
+            )
+
+    def __len__(self) -> int:
+        return self._sampler().samples
+
+    def __iter__(self) -> Iterator[int]:
+        epoch, _ = self._place.now()
+        for picks in self._sampler().plans(epoch, 0):
+            yield from picks.indices.tolist()
+
+
+@dataclass(frozen=True)
+class EpochBatches:
+    """A pass of the loader, as lists of indices for a ``DataLoader`` with no workers to read.
+
+    Accelerate's ``skip_first_batches`` builds one. It counts from the start of the epoch, so
+    this starts there too, even if a place in the epoch was loaded.
+    """
+
+    place: Place
+    current: Callable[[], Sampler]
+    fetcher: Fetcher
+
+    @property
+    def batch_size(self) -> int:
+        return self.current().batch_size
+
+    def __len__(self) -> int:
+        return len(self.current())
+
+    def __iter__(self) -> Iterator[list[int]]:
+        (epoch, _), sampler = self.place.begin(), self.current()
+        plans = self.fetcher.reading(sampler.plans(epoch, 0), sampler.shuffle)
+        batches = (
+            b for plan in plans for b in self.fetcher.announced(plan, epoch, self.batch_size)
+        )
+        for indices, batch in self.place.counting(batches, epoch, 0):
+            with serving(batch):  # Until it is collated.
+                yield indices
 
 
 class PatchLoader:

@@ -1,20 +1,111 @@
 """Which pairs a rank gets in an epoch, and in what order. Nothing here has any state."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+import torch.distributed as dist
 
-from srdata.loading.mixture import Mixture
-from srdata.loading.order import permutation
-from srdata.loading.sliding import Needs, Window
+from srdata.base.messages import count
+from srdata.base.randomness import Draws, mix, random_bits
+from srdata.base.validation import as_list, real_number
+from srdata.errors import OptionError
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
-_PAIRS_PLANNED_AT_ONCE = 1 << 17
+if TYPE_CHECKING:
+    from srdata.loading.shuffle_window import Window
 
+#: Some of a dataset's indices.
+Group: TypeAlias = range | Array
+_PAIRS_PLANNED_AT_ONCE = 1 << 17
 #: The settings that only a sampler with ``num_samples`` or ``weights``, or with ``memory``, has.
 MIXED, WINDOWED = "num_samples_by_file", "memory"
+# Up to here a whole permutation is quicker, and takes 32 MB at most.
+_LISTED = 1 << 22
+_ONE = np.uint64(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """An epoch has a place for each pair that it serves: ``quotas[i]`` of them from ``groups[i]``.
+
+    A group fills its places in laps, so its pairs come equally often, to within one.
+    """
+
+    groups: Sequence[Group]
+    quotas: Sequence[int]
+
+    @classmethod
+    def weighted(cls, groups: Sequence[Group], weights: Sequence[float], total: int) -> "Mixture":
+        values = np.array([real_number("Each of weights", w, 0, 1e100) for w in as_list(weights)])
+        if len(values) != len(groups) or not values.any():
+            raise OptionError(
+                f"weights needs a number for each file, not all zero. The dataset has "
+                f"{count(len(groups), 'file')}, and weights has {count(len(values), 'number')}."
+            )
+        ends = np.rint(np.cumsum(values) / values.sum() * total).astype(np.int64)
+        quotas = np.diff(ends, prepend=0).tolist()
+        for place, (group, weight, quota) in enumerate(zip(groups, values, quotas, strict=True)):
+            if weight and not len(group):
+                raise OptionError(
+                    f"weights[{place}] is {weight:g}, but the dataset has no pairs from that file. "
+                    "Make it 0, or split the files another way."
+                )
+            if weight and not quota:
+                raise OptionError(
+                    f"weights[{place}] is too small to get any of an epoch's {total:,} pairs. "
+                    "Raise it or num_samples."
+                )
+        return cls(groups, quotas)
+
+    def __len__(self) -> int:
+        return sum(self.quotas)
+
+    def filling(self, seed: int | None, epoch: int) -> Callable[[Array], tuple[Array, Array]]:
+        """Return a function from places to their indices and laps.
+
+        ``seed`` chooses the pairs of a lap that is cut short. With None, they are the first.
+        """
+        starts = running_total(np.array(self.quotas))
+        orders = [
+            permutation(len(group), seed, epoch, stream=number + 1)
+            if seed is not None and quota and quota % len(group)
+            else np.asarray
+            for number, (group, quota) in enumerate(zip(self.groups, self.quotas, strict=True))
+        ]
+
+        def fill(places: Array) -> tuple[Array, Array]:
+            if len(self.groups) == 1:
+                return _in_laps(self.groups[0], orders[0], places)
+            owners = np.searchsorted(starts, places, side="right") - 1
+            indices, laps = np.empty((2, len(places)), np.int64)
+            for owner in np.unique(owners).tolist():
+                rows = owners == owner
+                turns = places[rows] - starts[owner]
+                indices[rows], laps[rows] = _in_laps(self.groups[owner], orders[owner], turns)
+            return indices, laps
+
+        return fill
+
+
+def _in_laps(group: Group, order: Callable[[Array], Array], turns: Array) -> tuple[Array, Array]:
+    laps = np.zeros(len(turns), np.int64)
+    if turns.max() >= len(group):  # Dividing takes longer than cutting a small patch does.
+        laps, turns = np.divmod(turns, len(group))
+    members = order(turns)
+    return members + group.start if isinstance(group, range) else group[members], laps
+
+
+class Needs(NamedTuple):
+    """Of the epoch's ``blocks``, some pairs need those up to ``last`` and none before ``first``."""
+
+    blocks: Array
+    first: int
+    last: int
 
 
 class Picks(NamedTuple):
@@ -43,7 +134,7 @@ class Sampler:
     serves_all: bool = False
     rank: int = 0
     world: int = 1
-    window: Window | None = None
+    window: "Window | None" = None
 
     def __len__(self) -> int:
         """Return the number of batches."""
@@ -93,7 +184,7 @@ class Sampler:
             positions = np.arange(start, min(start + step, end), dtype=np.int64)
             yield Picks(*fill(order(positions * self.world + self.rank)))
 
-    def _sliding(self, window: Window, epoch: int, first_batch: int) -> Iterator[Picks]:
+    def _sliding(self, window: "Window", epoch: int, first_batch: int) -> Iterator[Picks]:
         seed, skip = self.seed if self.shuffle else None, first_batch * self.batch_size
         places = range(self.rank * self._share, (self.rank + 1) * self._share)
         left, waiting = self.samples - skip, np.zeros((2, 0), np.int64)
@@ -109,3 +200,53 @@ class Sampler:
                     waiting[0, :ready], waiting[1, :ready], Needs(needs.blocks, first, last)
                 )
                 waiting, left, first = waiting[:, ready:], left - ready, needs.first
+
+
+def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable[[Array], Array]:
+    """Return a shuffle of ``range(length)``, as a function from positions to indices.
+
+    Each ``stream`` is another shuffle for the same seed and epoch.
+    """
+    keys = keys_for(seed, epoch, stream)
+    if length <= _LISTED:
+        return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
+    return partial(scattered, lengths=length, keys=keys)
+
+
+def keys_for(seed: int, epoch: int, stream: int) -> Array:
+    return random_bits(seed, Draws(epoch, stream), np.arange(-6, 0)).view(np.uint64)
+
+
+def scattered(positions: Array, lengths: int | Array, keys: Array, salts: int | Array = 0) -> Array:
+    """Shuffle without a list. Each position may be in a shuffle of its own length and salt."""
+    values = positions.astype(np.uint64)
+    lengths, salts = (np.broadcast_to(x, values.shape).astype(np.uint64) for x in (lengths, salts))
+    bits = np.frexp(lengths - _ONE)[1].astype(np.uint64)
+    values = _scramble(values, bits, keys, salts)
+    outside = np.flatnonzero(values >= lengths)
+    while len(outside):  # Following a cycle until it comes back in range keeps it one to one.
+        values[outside] = _scramble(values[outside], bits[outside], keys, salts[outside])
+        outside = outside[values[outside] >= lengths[outside]]
+    return values.view(np.int64)
+
+
+def _scramble(values: Array, bits: Array, keys: Array, salts: Array) -> Array:
+    """A Feistel network: one to one on ``bits`` bits, whatever ``mix`` does."""
+    low = bits >> _ONE
+    high = bits - low
+    low_mask, high_mask = (_ONE << low) - _ONE, (_ONE << high) - _ONE
+    for key in keys:
+        right, left = values & low_mask, values >> low
+        left ^= mix(right + key + salts) & high_mask
+        values = right << high | left
+        low, high, low_mask, high_mask = high, low, high_mask, low_mask
+    return values
+
+
+def rank_and_world() -> tuple[int, int]:
+    """Ask on each use: Lightning starts its process group only after the loaders are made."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return 0, 1

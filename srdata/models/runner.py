@@ -12,7 +12,7 @@ import torch
 
 from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
-from srdata.loading.device import usable_device
+from srdata.loading.gpu import usable_device
 from srdata.models.model import Model, RunOptions
 from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array

@@ -22,7 +22,7 @@ from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
 from srdata.store import schema
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, Run
 
 # In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.

@@ -34,7 +34,7 @@ from srdata.sources.find import find_sources, short_name
 from srdata.sources.pairing import hr_alone
 from srdata.sources.reporting import Notes, readable, summarise_notes
 from srdata.sources.selection import Filter, ground_truth
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
 if TYPE_CHECKING:

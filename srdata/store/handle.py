@@ -9,8 +9,8 @@ from srdata.base.messages import count, few, warn
 from srdata.degradations.chain import Degradation
 from srdata.errors import SRDataError
 from srdata.store.compact.live import with_chain
-from srdata.store.joined import JoinedReader
-from srdata.store.opening import open_reader
+from srdata.store.concat import JoinedReader
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
 

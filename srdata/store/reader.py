@@ -13,7 +13,7 @@ from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, Units
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact.planes import StoredPlanes
-from srdata.store.mapped import MappedFile
+from srdata.store.hdf5 import MappedFile
 from srdata.store.schema import Part
 
 Pair: TypeAlias = tuple[Array, Array]

@@ -14,7 +14,7 @@ import numpy as np
 from h5py import h5d, h5f, h5fd, h5g, h5p, h5s, h5t
 from numpy.typing import DTypeLike
 
-from srdata.store.mapped import Cursor
+from srdata.store.hdf5 import Cursor
 
 _PAGE = 4096
 

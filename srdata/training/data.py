@@ -10,7 +10,7 @@ from srdata.base.validation import Paths, as_list, as_paths
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
-from srdata.loading.ranges import mixed_ranges
+from srdata.loading.pairs import mixed_ranges
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.stored import has_clean_inputs
 from srdata.scoring.testset import GivenSet, SetRequest, as_sets, open_set, set_names

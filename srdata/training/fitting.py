@@ -6,8 +6,8 @@ from srdata.base.memory import available_memory
 from srdata.base.messages import few
 from srdata.base.validation import as_scale, real_number
 from srdata.errors import OptionError
+from srdata.loading.check import check
 from srdata.loading.datasets import H5PatchDataset
-from srdata.loading.preflight import check
 from srdata.models.networks import Network
 from srdata.scoring.testset import GivenSet, SetRequest, open_set
 from srdata.store.reader import OVERSHOOT, Reader

@@ -9,7 +9,7 @@ from helpers import everything, joined, slow_resize
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader, SRDataError
-from srdata.loading import device, fetching
+from srdata.loading import fetcher, gpu
 
 WHOLE = {"preset": "fsrcnn", "scale": 2, "patch_size": 24, "range": "270:300"}
 
@@ -62,8 +62,8 @@ def test_many_bands_are_the_same_through_every_way_of_loading(path, monkeypatch)
     if path == "numpy":
         monkeypatch.setenv("SRDATA_NO_NUMBA", "1")
     if path in ("resident", "streamed"):
-        monkeypatch.setattr(fetching, "CUTTING_DEVICES", ("cpu",))
-        monkeypatch.setattr(device, "room_on", lambda _: 10**9 if path == "resident" else 99)
+        monkeypatch.setattr(fetcher, "CUTTING_DEVICES", ("cpu",))
+        monkeypatch.setattr(gpu, "room_on", lambda _: 10**9 if path == "resident" else 99)
         loading = {"device": "cpu"}
     if path == "window":
         loading = {"memory": "1MB"}

@@ -9,7 +9,7 @@ from helpers import cli, everything, joined, resize_matrix, same
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError, SRDataWarning
-from srdata.loading import device, fetching
+from srdata.loading import fetcher, gpu
 
 KELVIN = {"range": "270:300"}
 SMALL = {"preset": "fsrcnn", "scale": 2, "patch_size": 8, "stride": 5}
@@ -106,9 +106,9 @@ def test_every_cutter_keeps_off_holes_in_the_same_way(monkeypatch):
     compiled = served("a.h5", 1, random_crop=True, flips=True)
     monkeypatch.setenv("SRDATA_NO_NUMBA", "1")
     assert same(served("a.h5", 1, random_crop=True, flips=True), compiled)
-    monkeypatch.setattr(fetching, "CUTTING_DEVICES", ("cpu",))
+    monkeypatch.setattr(fetcher, "CUTTING_DEVICES", ("cpu",))
     for room in (10**9, 99):
-        monkeypatch.setattr(device, "room_on", lambda _, room=room: room)
+        monkeypatch.setattr(gpu, "room_on", lambda _, room=room: room)
         dataset = H5PatchDataset("a.h5", random_crop=True, flips=True)
         assert same(joined(PatchLoader(dataset, 64, device="cpu")), compiled)
 

@@ -12,7 +12,7 @@ from systems import NEEDS_FORK
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
-from srdata.loading import cutting, device, fetching, streaming
+from srdata.loading import fetcher, gpu, prefetch
 from srdata.store.compact.reader import CompactReader
 
 
@@ -26,14 +26,12 @@ def on_device(request, target, monkeypatch):
     """Returns a function that makes loaders, after which the CPU's own cut cannot be used."""
 
     def loader(*arguments, **options):
-        monkeypatch.setattr(fetching, "CUTTING_DEVICES", (target,))
-        monkeypatch.setattr(
-            device, "room_on", lambda _: 10**9 if request.param == "resident" else 99
-        )
-        monkeypatch.setattr(
-            device if request.param == "resident" else streaming, "_VALUES_IN_A_CUT", 200_000
-        )
-        monkeypatch.setattr(streaming if request.param == "resident" else device, "cuts_of", None)
+        monkeypatch.setattr(fetcher, "CUTTING_DEVICES", (target,))
+        monkeypatch.setattr(gpu, "room_on", lambda _: 10**9 if request.param == "resident" else 99)
+        monkeypatch.setattr(gpu, "_VALUES_IN_A_RESIDENT_CUT", 200_000)
+        monkeypatch.setattr(gpu, "_VALUES_IN_A_STREAMED_CUT", 200_000)
+        unused = gpu.StreamedPlanes if request.param == "resident" else gpu.DevicePlanes
+        monkeypatch.setattr(unused, "batches", None)
         monkeypatch.setattr(CompactReader, "batch", None)
         return PatchLoader(*arguments, **options, device=target)
 
@@ -62,8 +60,8 @@ def test_a_device_makes_the_cpus_batches(images, on_device, target, dtype, rando
 def test_a_device_serves_a_window_of_memory(patch_file, target, monkeypatch):
     dataset = H5PatchDataset(patch_file, flips=True)
     expected = joined(PatchLoader(dataset, 16, True, memory="100kB"))
-    monkeypatch.setattr(fetching, "CUTTING_DEVICES", (target,))
-    monkeypatch.setattr(fetching, "DevicePlanes", type("Unusable", (), {}))
+    monkeypatch.setattr(fetcher, "CUTTING_DEVICES", (target,))
+    monkeypatch.setattr(fetcher, "DevicePlanes", type("Unusable", (), {}))
     loader = PatchLoader(dataset, 16, True, memory="100kB", device=target)
     assert same(on_cpu(loader), expected)
 
@@ -85,8 +83,8 @@ def test_changing_a_batch_touches_no_other_nor_its_gradient(patch_file, on_devic
 @pytest.mark.parametrize("jobs", [None, 1, 3])
 @pytest.mark.parametrize("size", [1, 7, 500])
 def test_threads_give_the_same_batches_and_overwrite_none(patch_file, jobs, size, monkeypatch):
-    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 30_000)
-    monkeypatch.setattr(cutting, "_VALUES_ON_A_THREAD", 100_000)
+    monkeypatch.setattr(prefetch, "_VALUES_IN_A_CUT", 30_000)
+    monkeypatch.setattr(prefetch, "_VALUES_ON_A_THREAD", 100_000)
     dataset = H5PatchDataset(patch_file, random_crop=True, flips=True)
     dataset.set_epoch(0)
     expected, loader = everything(dataset), PatchLoader(dataset, size, jobs=jobs)
@@ -110,8 +108,8 @@ def test_a_slow_reader_keeps_the_cores_unless_jobs_is_given(
         return batch(*arguments)
 
     dataset = H5PatchDataset(patch_file)
-    monkeypatch.setattr(cutting, "_VALUES_IN_A_CUT", 1)
-    monkeypatch.setattr(cutting, "threads_for_cutting", lambda: 4)
+    monkeypatch.setattr(prefetch, "_VALUES_IN_A_CUT", 1)
+    monkeypatch.setattr(prefetch, "threads_for_cutting", lambda: 4)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(CompactReader, "batch", timed_batch)
     for _ in PatchLoader(dataset, 16, jobs=jobs):
@@ -142,8 +140,8 @@ def test_cuda_serves_classic_files_and_pins_cpu_batches(patch_file):
 def test_a_pass_ends_in_a_forked_child_and_after_the_main_thread(patch_file):
     code = """
 import os, signal, sys, threading, srdata
-from srdata.loading import cutting
-cutting._VALUES_ON_A_THREAD = 1
+from srdata.loading import prefetch
+prefetch._VALUES_ON_A_THREAD = 1
 loader = srdata.PatchLoader(srdata.H5PatchDataset(sys.argv[1]), 4, jobs=2)
 batches = iter(loader)
 next(batches)

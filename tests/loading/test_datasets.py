@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate,
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError
 from srdata.store.compact import kernel
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 
 
 @pytest.mark.parametrize(
@@ -314,7 +314,7 @@ def test_a_truncated_numba_cache_is_built_again(patch_file, monkeypatch):
     code = """
 import sys, warnings
 from srdata.store.compact import kernel
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 warnings.simplefilter("error")
 open_reader(sys.argv[1]).accelerate()
 print(len(kernel.gather.signatures), sum(kernel.gather.stats.cache_hits.values()))

@@ -11,8 +11,8 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
-from srdata.loading import device
-from srdata.store.opening import open_reader
+from srdata.loading import gpu
+from srdata.store.open import open_reader
 
 
 def unchanged(lr, hr):
@@ -27,8 +27,8 @@ def test_each_sample_carries_its_index_under_any_loader(patch_file, transform, m
     view, expected = Subset(half, [5, 0, -1, 7, 5]), everything(Subset(plain, chosen))
     loaders = [DataLoader(view, 2), DataLoader(view, 2, num_workers=1), PatchLoader(view, 2)]
     batches = [joined(loader) for loader in loaders]
-    monkeypatch.setattr("srdata.loading.fetching.CUTTING_DEVICES", ("cpu",))
-    monkeypatch.setattr(device, "room_on", lambda _: 10**9)
+    monkeypatch.setattr("srdata.loading.fetcher.CUTTING_DEVICES", ("cpu",))
+    monkeypatch.setattr(gpu, "room_on", lambda _: 10**9)
     for lr, hr, indices in [*batches, joined(PatchLoader(view, 2))]:
         assert same((lr, hr), expected)
         assert (indices.tolist(), indices.dtype) == (chosen, torch.int64)

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 import srdata
 from srdata import Degradation, H5PatchDataset, PatchLoader, SRDataError
 from srdata.degradations import torch as torch_runner
-from srdata.loading import fetching
+from srdata.loading import fetcher
 
 CLEAN = [{"resize": {"factor": 1}}]
 SMOOTH = [
@@ -196,8 +196,8 @@ def test_check_reads_only_some_of_a_live_dataset(images):
 def on_device(request, monkeypatch):
     def read(dataset, size):
         with monkeypatch.context() as patch:
-            patch.setattr(fetching, "CUTTING_DEVICES", (request.param,))
-            patch.setattr(fetching, "OnThreads", None)
+            patch.setattr(fetcher, "CUTTING_DEVICES", (request.param,))
+            patch.setattr(fetcher, "OnThreads", None)
             dataset.set_epoch(0)
             batches = list(PatchLoader(dataset, size, device=request.param))
         assert {side.device.type for batch in batches for side in batch} == {request.param}

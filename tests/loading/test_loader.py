@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataError
-from srdata.loading import order
+from srdata.loading import sampler
 
 
 def numbers(count):
@@ -40,7 +40,7 @@ def test_kept_batches_equal_the_dataset(patch_file):
 
 
 def test_memory_is_reused_only_once_nothing_refers_to_it(patch_file, monkeypatch):
-    monkeypatch.setattr("srdata.loading.cutting._VALUES_IN_A_CUT", 2 * 64 * 2 * 33 * 33)
+    monkeypatch.setattr("srdata.loading.prefetch._VALUES_IN_A_CUT", 2 * 64 * 2 * 33 * 33)
     dataset = H5PatchDataset(patch_file)
     expected, addresses, kept = everything(dataset)[1], [], []
     loader = PatchLoader(Subset(dataset, [*range(len(dataset))] * 9), 64, jobs=1)  # Two to a cut.
@@ -93,10 +93,10 @@ def test_a_state_resumes_in_mid_epoch(patch_file, taken):
 
 def test_a_huge_shuffle_is_one_to_one_without_a_list():
     length = 2**22 + 12_345
-    indices = order.permutation(length, 1, 0)(np.arange(length))
+    indices = sampler.permutation(length, 1, 0)(np.arange(length))
     assert (np.bincount(indices, minlength=length) == 1).all()
     assert abs(np.corrcoef(indices[1:], indices[:-1])[0, 1]) < 0.005
-    some = order.permutation(2**40 + 3, 1, 0)(np.arange(100_000))
+    some = sampler.permutation(2**40 + 3, 1, 0)(np.arange(100_000))
     assert len(set(some.tolist())) == 100_000
     assert np.histogram(some, 10, (0, 2**40 + 3))[0].min() > 9_500
 

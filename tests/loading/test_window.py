@@ -15,10 +15,10 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 import srdata
 from srdata import H5PatchDataset, PatchLoader, SRDataError, SRDataWarning
 from srdata.base import memory
-from srdata.loading import caching, reading
+from srdata.loading import prefetch, shuffle_window
 from srdata.store.compact.writer import CompactWriter
-from srdata.store.mapped import MappedFile
-from srdata.store.opening import open_reader
+from srdata.store.hdf5 import MappedFile
+from srdata.store.open import open_reader
 
 SOURCES, SOURCE_BYTES, PAIRS_EACH = 120, 48 * 48 + 24 * 24, 25
 WINDOW = 30 * SOURCE_BYTES
@@ -54,7 +54,7 @@ def reads(monkeypatch):
         return method
 
     found = Reads()
-    monkeypatch.setattr(reading, "_READERS", 1)
+    monkeypatch.setattr(shuffle_window, "_READERS", 1)
     monkeypatch.setattr(MappedFile, "fetch", note(+1))
     monkeypatch.setattr(MappedFile, "release", note(-1))
     return found
@@ -250,8 +250,8 @@ print(max(mapped() for each in passes for _ in each) - before)
 
 
 def test_a_set_that_cannot_be_cached_draws_one_warning(even, monkeypatch, reads):
-    monkeypatch.setattr(caching, "_WORTH_WARMING", 0)
-    monkeypatch.setattr(caching, "available_memory", lambda: 100_000)
+    monkeypatch.setattr(prefetch, "_WORTH_WARMING", 0)
+    monkeypatch.setattr(prefetch, "available_memory", lambda: 100_000)
     dataset = H5PatchDataset(even)
     loader = PatchLoader(dataset, 500, True)
     with pytest.warns(SRDataWarning, match='100.0 kB of memory is free.*memory="4GB"') as caught:
@@ -269,8 +269,8 @@ def test_a_set_that_cannot_be_cached_draws_one_warning(even, monkeypatch, reads)
 
 @pytest.mark.parametrize("kind", [PatchLoader, DataLoader])
 def test_a_set_that_fits_is_read_ahead_in_order(even, monkeypatch, reads, kind):
-    monkeypatch.setattr(caching, "_WORTH_WARMING", 0)
-    monkeypatch.setattr(caching, "_WARMED_AT_ONCE", 100_000)
+    monkeypatch.setattr(prefetch, "_WORTH_WARMING", 0)
+    monkeypatch.setattr(prefetch, "_WARMED_AT_ONCE", 100_000)
     dataset = H5PatchDataset(even)
     list(kind(dataset, 500)), dataset[5]
     assert not reads

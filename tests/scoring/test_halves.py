@@ -8,7 +8,7 @@ from torch.utils.data import Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, SRDataError, SRDataWarning
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 
 
 def folder_of(half, images):

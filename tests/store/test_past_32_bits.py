@@ -15,10 +15,10 @@ from srdata import H5PatchDataset, PatchLoader
 from srdata.base.windows import remove_file
 from srdata.building import plan
 from srdata.loading.datasets import pairs_of
-from srdata.loading.device import DevicePlanes
+from srdata.loading.gpu import DevicePlanes
 from srdata.recipes.presets import make_recipe
 from srdata.store.compact.writer import CompactWriter, Entry
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 
 
 def has_a_type(value):

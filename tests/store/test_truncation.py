@@ -34,7 +34,7 @@ def test_a_test_set_that_is_cut_short_between_images_is_an_error(images, layout)
     srdata.prepare(images, "a.h5", eval=True, layout=layout)
     code = """
 import os, srdata
-from srdata.store.opening import open_reader
+from srdata.store.open import open_reader
 reader = open_reader("a.h5")
 reader.pair(0)
 os.truncate("a.h5", 0)

@@ -1,17 +1,28 @@
 """Writing pairs out ready cut, for readers that know nothing of srdata."""
 
 import math
+import zlib
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
 from srdata.store import schema
-from srdata.store.classic.note import NOTE, add_to_checksums, format_checksum
-from srdata.store.reader import Reader, Run, Shape
+from srdata.store.reader import Pair, Reader, Run, Shape
 from srdata.store.skeleton import Skeleton
 
+#: The root attribute in which srdata describes a file of this kind that it wrote itself.
+NOTE = "srdata"
 #: The keys and the value of white in each layout.
 _LAYOUTS = {"classic": (("lr", "hr"), 255), "caffe": (("data", "label"), 1)}
+
+
+def add_to_checksums(sums: Sequence[int], batch: Pair) -> list[int]:
+    return [zlib.crc32(values.data, crc) for values, crc in zip(batch, sums, strict=True)]
+
+
+def format_checksum(sums: Sequence[int]) -> str:
+    return "".join(f"{crc:08x}" for crc in sums)
 
 
 class ClassicWriter:

@@ -1,9 +1,14 @@
 """Cutting a batch of patches out of stored planes."""
 
+import math
+import mmap
 import os
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from importlib.util import find_spec
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +16,14 @@ from srdata.base.messages import warn
 from srdata.pixels.grid import WALKS
 from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.store.compact.index import PatchIndex
-from srdata.store.compact.lines import Lines
-from srdata.store.compact.recycling import Recycler
 from srdata.store.reader import Jitter, Pair, Shape
 
 _NO_BITS = np.zeros(0, np.int64)
+
+# From here malloc may hand freed memory back to the system, and faulting it in again for each batch
+# costs more than cutting the batch does.
+_SMALLEST, _LARGEST = 1 << 17, 1 << 27
+_KEPT_BYTES = 1 << 27
 
 
 class Gatherer:
@@ -80,3 +88,75 @@ class Gatherer:
     def _cut(self, walks: Array, shape: Shape) -> Array:
         lines = Lines.of(walks, shape[-1])
         return lines.turned(lines.cut(self.pixels, shape))
+
+
+class Lines(NamedTuple):
+    """Each field has a value for each patch.
+
+    Its lines begin at ``first``, ``by_channel`` and ``by_line`` pixels apart. It is finished by
+    reversing each line if it is ``mirrored``, and then swapping rows for columns if ``transposed``.
+    """
+
+    first: Array
+    by_channel: Array
+    by_line: Array
+    mirrored: Array
+    transposed: Array
+
+    @classmethod
+    def of(cls, walks: Array, size: int) -> "Lines":
+        """``walks`` are as ``Reader.walks`` gives them."""
+        first, by_channel, down, across = walks.T
+        transposed = np.abs(across) != 1
+        by_line, along = np.where(transposed, across, down), np.where(transposed, down, across)
+        mirrored = along < 0
+        return cls(first - mirrored * (size - 1), by_channel, by_line, mirrored, transposed)
+
+    def cut(self, pixels: Array, shape: tuple[int, ...]) -> Array:
+        """Return the lines (N, C, size, size), as they are stored."""
+        channels, size, _ = shape
+        first, by_channel, by_line = (values[:, None, None] for values in self[:3])
+        starts: Array = (
+            first + by_channel * np.arange(channels)[:, None] + by_line * np.arange(size)
+        )
+        # Seen as one opaque item per possible line, whole lines are copied by a single lookup.
+        line = np.dtype((np.void, size * pixels.itemsize))
+        every: Array = np.ndarray(len(pixels) - size + 1, line, pixels, 0, pixels.strides)
+        return np.asarray(every[starts].view(pixels.dtype).reshape(*starts.shape, size))
+
+    def turned(self, patches: Array) -> Array:
+        """Finish ``patches`` in place."""
+        if self.mirrored.any():
+            patches[self.mirrored] = patches[self.mirrored, :, :, ::-1]
+        if self.transposed.any():
+            patches[self.transposed] = patches[self.transposed].swapaxes(2, 3)
+        return patches
+
+
+class Recycler:
+    """Makes uninitialised float32 batches of patches of one ``shape``."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._bytes = shape, 4 * math.prod(shape)
+        self._free: defaultdict[int, deque[mmap.mmap]] = defaultdict(deque)
+
+    def empty(self, count: int) -> Array:
+        size = count * self._bytes
+        if not _SMALLEST <= size <= _LARGEST:
+            return np.empty((count, *self._shape), np.float32)
+        length = 1 << (size - 1).bit_length()  # Pages that are never written take no memory.
+        free = self._free[length]
+        try:
+            block = free.pop()
+        except IndexError:
+            block = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # Private, also after a fork.
+        batch: Array = np.ndarray((count, *self._shape), np.float32, block)
+        # The block is no array, so every view and tensor keeps `batch` itself alive.
+        weakref.finalize(batch, _keep, free, block).atexit = False
+        return batch
+
+
+def _keep(free: deque[mmap.mmap], block: mmap.mmap) -> None:
+    """Threads that work ahead need several blocks, but a freed list of batches must not stay."""
+    if len(free) < max(2, _KEPT_BYTES // len(block)):
+        free.append(block)

@@ -14,7 +14,7 @@ from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.masks import Spoilt, bitmaps_of
 from srdata.store.compact.writer import Entry
-from srdata.store.mapped import MappedFile, require_known_version, text_attribute
+from srdata.store.hdf5 import MappedFile, require_known_version, text_attribute
 from srdata.store.schema import HR_HEIGHT, HR_OFFSET, HR_WIDTH, LR_HEIGHT, LR_OFFSET, LR_WIDTH
 
 _SOURCE_FIELDS = ("name", "sha256", "checksum")

@@ -7,12 +7,12 @@ from typing import Any
 from srdata.base.messages import few, lookalike_at
 from srdata.errors import OptionError, SRDataError
 from srdata.store import schema
-from srdata.store.classic.guess import KNOWN_KEYS
+from srdata.store.classic.detect import KNOWN_KEYS
 from srdata.store.classic.reader import ClassicReader
 from srdata.store.compact.live import LiveReader
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.reader import CompactReader
-from srdata.store.mapped import MappedFile, text_attribute
+from srdata.store.hdf5 import MappedFile, text_attribute
 from srdata.store.reader import Reader, ValueRange
 
 

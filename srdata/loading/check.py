@@ -1,9 +1,11 @@
 """``check``: finding, on the CPU and before training, what would stop it hours in."""
 
+import copy
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +14,14 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from srdata.base.messages import bullets, count
+from srdata.base.messages import bullets, count, few
 from srdata.base.randomness import Draws
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
-from srdata.loading.model_check import model_problems
-from srdata.loading.nesting import Nest
 from srdata.loading.pairs import Pairs
-from srdata.loading.survey import Survey
+from srdata.loading.subsets import Nest
 from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
@@ -29,6 +29,10 @@ from srdata.store.reader import Shape
 _KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))
 _CHUNK, _VALUES_IN_A_CHUNK = 256, 1 << 24
 _MOST_DEGRADED = 256  # A live chain takes milliseconds for a sample, and all its pairs are alike.
+_ON_CHANNELS = (
+    " For RGB prepare with --color rgb; for Y, --color y. --color bands keeps every band, and "
+    "--bands 4,3,2 chooses some."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,69 @@ class Checked:
             f"<Checked {count(self.samples, 'sample')}: LR {self.lr_shape}, HR {self.hr_shape}, "
             f"targets from {self.target_min:.3g} to {self.target_max:.3g}>"
         )
+
+
+class Survey:
+    """If ``holes`` are expected, NaN in a target marks one, and is no fault."""
+
+    def __init__(self, tolerance: float, holes: bool = False) -> None:
+        self._tolerance, self._holes = tolerance, holes
+        self.shapes: defaultdict[tuple[Shape, Shape], list[int]] = defaultdict(list)
+        self.examples: dict[tuple[Shape, Shape], tuple[Array, Array]] = {}
+        self.failures: defaultdict[str, list[int]] = defaultdict(list)
+        self.low, self.high = np.inf, -np.inf
+        self._outside: list[int] = []
+        self._not_finite: dict[str, list[int]] = {"inputs": [], "targets": []}
+
+    @property
+    def usual(self) -> tuple[Shape, Shape]:
+        return max(self.shapes, key=lambda shapes: len(self.shapes[shapes]))
+
+    def add(self, indices: Array, lr: Array, hr: Array) -> None:
+        shapes = lr.shape[1:], hr.shape[1:]
+        self.shapes[shapes].extend(indices.tolist())
+        if shapes not in self.examples and shapes == self.usual:
+            self.examples = {shapes: (lr[:1], hr[:1])}
+        inputs, targets = lr.reshape(len(lr), -1), hr.reshape(len(hr), -1)
+        present = np.where(np.isnan(targets), 0, targets) if self._holes else targets
+        for found, values in zip(self._not_finite.values(), (inputs, present), strict=True):
+            found.extend(indices[~np.isfinite(values).all(axis=1)].tolist())
+        if targets.size:
+            low, high = np.fmin.reduce(targets, axis=1), np.fmax.reduce(targets, axis=1)
+            outside = (low < -self._tolerance) | (high > 1 + self._tolerance)
+            self._outside.extend(indices[outside].tolist())
+            self.low = float(np.fmin(self.low, np.fmin.reduce(low)))
+            self.high = float(np.fmax(self.high, np.fmax.reduce(high)))
+
+    def problems(self, must_stack: bool) -> list[str]:
+        found = [f"{_name_samples(indices)} {cause}" for cause, indices in self.failures.items()]
+        if not self.shapes:
+            return found or ["The dataset is empty. Check its path and its patch size."]
+        if must_stack and len(self.shapes) > 1:
+            usual = self.usual
+            odd = [
+                f"{_name_samples(i)}: {s[0]} to {s[1]}"
+                for s, i in self.shapes.items()
+                if s != usual
+            ]
+            found.append(
+                f"Sizes differ, so batches cannot be stacked. Most pairs are {usual[0]} to "
+                f"{usual[1]}, but not {few(odd, 10)}. Cut patches with `srdata prepare`, "
+                "use H5EvalDataset(file, crop=N), or check a DataLoader with batch_size=1."
+            )
+        span = f"min {self.low:g}, max {self.high:g}"
+        for name, indices in self._not_finite.items():
+            if indices:
+                found.append(
+                    f"The {name} of {_name_samples(indices)} are not finite: they hold NaN or infinity "
+                    f"(targets: {span}). Repair or remove them."
+                )
+        if self._outside:
+            way_out = "Divide by 255" if 16 < self.high < 300 else "Rescale or clamp them"
+            found.append(
+                f"The targets of {_name_samples(self._outside)} lie outside [0, 1]: {span}. {way_out}."
+            )
+        return found
 
 
 def check(
@@ -220,3 +287,61 @@ def _as_pair(sample: Any) -> tuple[Array, Array]:
     raise TypeError(
         "gave no (input, target) pair of arrays or tensors. Return one for each sample."
     )
+
+
+def _name_samples(indices: Sequence[int]) -> str:
+    return f"sample{'s' * (len(indices) > 1)} {few(indices, 10)}"
+
+
+def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -> list[str]:
+    batch = torch.tensor(np.ascontiguousarray(lr))
+    if isinstance(model, torch.nn.Module):
+        if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+            model = model.module
+        # weight_norm leaves a computed weight on each layer, which deepcopy refuses.
+        values = (value for module in model.modules() for value in vars(module).values())
+        computed = {id(v): v.detach().cpu() for v in values if torch.is_tensor(v) and not v.is_leaf}
+        model = copy.deepcopy(model, computed).cpu().eval()
+    try:
+        with torch.no_grad():
+            output = as_array(model(batch))
+    except Exception as error:
+        hint = _ON_CHANNELS * ("channel" in str(error))
+        return [f"The model fails on a {lr.dtype} input of shape {lr.shape}: {error}.{hint}"]
+    if output.shape != hr.shape:
+        return [
+            f"The model turns {lr.shape[1:]} into {output.shape[1:]}, but the label is "
+            f"{hr.shape[1:]}. {_remedy(lr.shape, output.shape, hr.shape)}"
+        ]
+    if np.isfinite(lr).all() and not np.isfinite(output).all():
+        return ["The model gives NaN or infinity for a finite input. Check its weights."]
+    return []
+
+
+def _for_channels(wanted: int, held: int) -> str:
+    if {wanted, held} == {1, 3}:
+        return f"Prepare with --color {'rgb' if wanted == 3 else 'y'}"
+    if wanted < held:
+        return f"Prepare with --color bands and choose {count(wanted, 'band')} with --bands"
+    return f"Prepare images of {wanted} bands with --color bands"
+
+
+def _remedy(lr: Shape, output: Shape, label: Shape) -> str:
+    if not len(lr) == len(output) == len(label) == 4:
+        return "Both must be (C, H, W) for each sample."
+    if output[1] != label[1]:
+        return f"{_for_channels(output[1], label[1])}, or change its last layer."
+    ratio = -(-output[-1] // lr[-1])
+    lost = ratio * lr[-1] - output[-1]
+    flags, aside = [], ""
+    if ratio != -(-label[-1] // lr[-1]):
+        small = f"--preset {'fsrcnn (or espcn)' if label[1] == 1 else 'edsr'} --scale {ratio}"
+        flags.append("--preset srcnn (or vdsr)" if ratio == 1 else small)
+        aside = " A network for denoising needs --scale 1 instead." if ratio == 1 else ""
+    if lost % 2:
+        return f"It loses {lost} pixels, which no even border matches. Check its padding."
+    if lost or not flags:
+        flags.append(f"--label-border {lost // 2}")
+    if label[1] not in (1, 3):  # A preset alone would make them Y or RGB.
+        flags.append("--color bands")
+    return f"Prepare with {' '.join(flags)}{', or pad its convolutions' * bool(lost)}.{aside}"

@@ -1,42 +1,98 @@
-"""The order of an epoch that slides a window of memory over its blocks. It has no state.
+"""Shuffling a set that is larger than memory, through a window that slides over its files.
 
 The blocks are shuffled and laid end to end, and time is how many bytes the window has moved. A
 block's pairs come evenly over the time that it is wholly inside. Spacing them evenly, and not at
 random, puts nearly every block of the window into every batch that has room.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from srdata.base.messages import format_bytes
+from srdata.base.parallel import Workers
 from srdata.base.randomness import mix
 from srdata.errors import OptionError
-from srdata.loading.blocks import Blocks, Tenants
-from srdata.loading.mixture import Mixture
-from srdata.loading.nesting import Nest
-from srdata.loading.order import keys_for, permutation, scattered
+from srdata.loading.sampler import Group, Mixture, Needs, Picks, keys_for, permutation, scattered
+from srdata.loading.subsets import Nest
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
+from srdata.store.hdf5 import MappedFile
 
+_INDICES_AT_ONCE = 1 << 20
 _LARGEST_BLOCK, _BLOCKS_IN_A_WINDOW = 16 << 20, 64  # For joining small sources into one read.
 _MOVES_IN_A_WINDOW, _PAIRS_IN_A_MOVE = 16, 1 << 15
 _SHORTEST_STAY = 0.5  # In windows. An epoch's outermost blocks would otherwise have no time inside.
 _USUAL_VISITS, _BYTES_FOR_A_VISIT = 1 << 16, 1000  # So that the order is small beside the window.
 _STREAM = 1 << 32  # Beyond those of a mixture.
-
 #: The columns of an epoch's visits, each to one block, which serves its turns from START to STOP.
 GROUP, BLOCK, FIRST_MEMBER, MEMBERS, LAP, SALT, START, STOP = range(8)
+# In windows. The first and last sources of an epoch stay longer, and then less is read ahead.
+_HELD, _AHEAD = 1.25, 1 / 16
+_READERS = 3  # A solid-state disk needs several requests at once to reach its speed.
 
 
-class Needs(NamedTuple):
-    """Of the epoch's ``blocks``, some pairs need those up to ``last`` and none before ``first``."""
+class Tenants(NamedTuple):
+    """Some of a dataset's indices, in the order of their blocks, and how many each block holds."""
 
-    blocks: Array
-    first: int
-    last: int
+    members: Group
+    counts: Array
+
+
+class Blocks:
+    """Blocks of about ``size`` bytes, numbered through all the files. ``sizes`` is in bytes."""
+
+    def __init__(self, nest: Nest, size: int) -> None:
+        ours = nest.ours()
+        if len(ours) < len(nest.leaves) or any(x.pairs.reader.whole_images for x in ours.values()):
+            raise OptionError(
+                "memory needs to know where each pair lies, so it takes an H5PatchDataset, or a "
+                "split, Subset or ConcatDataset of them. Put any other work in a transform."
+            )
+        self._nest, self._pairs = nest, [each.pairs for each in ours.values()]
+        readers = [member for pairs in self._pairs for member in pairs.reader.members()]
+        extents = [reader.extents(size) for reader in readers]
+        self._offsets = [each.offsets for each in extents]
+        self._first_blocks = running_total(np.array([len(each.firsts) - 1 for each in extents]))
+        self._first_pairs = running_total(np.concatenate([np.diff(e.firsts) for e in extents]))
+        self._leaf_starts = running_total(np.array([len(pairs.reader) for pairs in self._pairs]))
+        self.sizes = np.concatenate([np.diff(each, axis=0).sum(axis=1) for each in self._offsets])
+
+    def tenants(self, group: Group) -> Tenants:
+        """A group that is in order already stays a range, and takes no memory."""
+        counts, latest, in_order = np.zeros(len(self.sizes), np.int64), 0, True
+        for blocks in self._holding(group):
+            counts += np.bincount(blocks, minlength=len(counts))
+            in_order = in_order and bool((np.diff(blocks, prepend=latest) >= 0).all())
+            latest = blocks[-1]
+        if not in_order:
+            order = np.argsort(np.concatenate(list(self._holding(group))), kind="stable")
+            group = _as_array(group)[order]
+        return Tenants(group, counts)
+
+    def _holding(self, group: Group) -> Iterator[Array]:
+        for start in range(0, len(group), _INDICES_AT_ONCE):
+            leaves, own = self._nest.find(_as_array(group[start : start + _INDICES_AT_ONCE]))
+            places = self._leaf_starts[leaves]
+            for leaf, pairs in enumerate(self._pairs):
+                places[leaves == leaf] += pairs.in_file(own[leaves == leaf])
+            yield np.searchsorted(self._first_pairs, places, side="right") - 1
+
+    def files(self) -> list[MappedFile]:
+        return [file for pairs in self._pairs for file in pairs.reader.files]
+
+    def place(self, block: int) -> tuple[int, list[list[int]]]:
+        """Return which of ``files`` holds a block, and the start and stop of each part of it."""
+        file = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+        row = block - self._first_blocks[file]
+        return file, self._offsets[file][row : row + 2].T.tolist()
+
+
+def _as_array(group: Group) -> Array:
+    return np.arange(group.start, group.stop, dtype=np.int64) if isinstance(group, range) else group
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,3 +242,44 @@ class _Clock:
         return np.asarray(
             (mix(self._salts[rows] + turns.astype(np.uint64)) >> np.uint64(11)) / 2**53
         )
+
+
+def through_window(plans: Iterator[Picks], window: Window) -> Iterator[Picks]:
+    """Yield each plan once its blocks are in memory, and give back those that are finished."""
+    blocks, files = window.blocks, window.blocks.files()
+    held: deque[tuple[int, Callable[[], None]]] = deque()
+
+    def fetch(block: int) -> None:
+        file, parts = blocks.place(block)
+        for start, stop in parts:
+            files[file].fetch(start, stop)
+            files[file].unmap_around(start, stop)
+
+    def release(block: int) -> None:
+        file, parts = blocks.place(block)
+        for start, stop in parts:
+            files[file].release(start, stop)
+
+    for file in files:
+        file.map_in_small_pages()
+    pool, ends = Workers(_READERS), None
+    try:
+        for picks in plans:
+            assert picks.needs is not None
+            order, first, last = picks.needs
+            ends = np.cumsum(blocks.sizes[order]) if ends is None else ends
+            asked = held[-1][0] + 1 if held else 0
+            while held and held[0][0] < first:
+                release(order[held.popleft()[0]])
+            behind = ends[first] - blocks.sizes[order[first]]
+            room = max(behind + _HELD * window.size, ends[last] + _AHEAD * window.size)
+            wanted = range(max(asked, first), max(last + 1, int(np.searchsorted(ends, room))))
+            held.extend((place, pool.begin(fetch, order[place])) for place in wanted)
+            for place, fetched in held:
+                if place <= last:
+                    fetched()
+            yield picks
+    finally:
+        pool.close()
+        for file in files:
+            file.unmap(0, file.size)

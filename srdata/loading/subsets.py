@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from srdata.loading.datasets import H5EvalDataset, Inside, inside
-from srdata.loading.mixture import Group
+from srdata.loading.sampler import Group
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 

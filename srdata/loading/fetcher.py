@@ -11,20 +11,15 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
 from srdata.base.randomness import Draws
-from srdata.loading.batches import explained
-from srdata.loading.caching import prepare_to_shuffle
-from srdata.loading.cutting import OnCpu
+from srdata.loading.collate import explained
 from srdata.loading.datasets import Inside
-from srdata.loading.device import DevicePlanes
 from srdata.loading.epochs import Serving, serving
-from srdata.loading.live import OnDevice, OnThreads
-from srdata.loading.nesting import Nest
+from srdata.loading.gpu import DevicePlanes, OnDevice, StreamedPlanes, stored_planes
 from srdata.loading.pairs import Pairs
-from srdata.loading.reading import through_window
+from srdata.loading.prefetch import OnCpu, OnThreads, prepare_to_shuffle
 from srdata.loading.sampler import Picks
-from srdata.loading.sliding import Window
-from srdata.loading.stored import stored_planes
-from srdata.loading.streaming import StreamedPlanes
+from srdata.loading.shuffle_window import Window, through_window
+from srdata.loading.subsets import Nest
 from srdata.pixels.levels import Array
 
 #: The kinds of device on which a loader makes its batches. For the others, the CPU does.
