@@ -104,13 +104,14 @@ class Survey:
         for name, indices in self._not_finite.items():
             if indices:
                 found.append(
-                    f"The {name} of {_name_samples(indices)} are not finite: they hold NaN or infinity "
-                    f"(targets: {span}). Repair or remove them."
+                    f"The {name} of {_name_samples(indices)} are not finite: they hold NaN or "
+                    f"infinity (targets: {span}). Repair or remove them."
                 )
         if self._outside:
             way_out = "Divide by 255" if 16 < self.high < 300 else "Rescale or clamp them"
             found.append(
-                f"The targets of {_name_samples(self._outside)} lie outside [0, 1]: {span}. {way_out}."
+                f"The targets of {_name_samples(self._outside)} lie outside [0, 1]: {span}. "
+                f"{way_out}."
             )
         return found
 

@@ -20,7 +20,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Batch, Sample, explained
 from srdata.loading.epochs import Epochs, is_serving
 from srdata.loading.pairs import Pairs, in_units, warn_of_mixed_ranges
-from srdata.loading.prefetch import prepare_to_shuffle
+from srdata.loading.prefetch import warm_cache
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request
 from srdata.store.reader import Location, Reader, ValueRange
@@ -284,7 +284,7 @@ class H5PatchDataset(_PairDataset):
         self._was_shuffled, worker = True, get_worker_info()
         if worker is None or worker.id == 0:
             reader = self._pairs.reader
-            prepare_to_shuffle(reader.files, self._pairs.length / len(reader), worker is None)
+            warm_cache(reader.files, self._pairs.length / len(reader), worker is None)
 
     def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Array, Array, Array, Array | None]:
         """Return the inputs, the labels, their indices, and any seeds for the transform."""

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from srdata.base.randomness import Draws
 from srdata.loading.collate import explained
 from srdata.loading.datasets import Inside
 from srdata.loading.epochs import Serving, serving
-from srdata.loading.gpu import DevicePlanes, OnDevice, StreamedPlanes, stored_planes
+from srdata.loading.gpu import GpuChainCutter, ResidentCutter, StreamedCutter, stored_planes
 from srdata.loading.pairs import Pairs
-from srdata.loading.prefetch import OnCpu, OnThreads, prepare_to_shuffle
+from srdata.loading.prefetch import CpuChainCutter, CpuCutter, Cutter, Prefetcher, warm_cache
 from srdata.loading.sampler import Picks
 from srdata.loading.shuffle_window import Window, through_window
 from srdata.loading.subsets import Nest
@@ -24,9 +24,6 @@ from srdata.pixels.levels import Array
 
 #: The kinds of device on which a loader makes its batches. For the others, the CPU does.
 CUTTING_DEVICES = ("cuda",)
-
-#: Each has ``batches(indices, jitter, size)``. The first two give tensors on the CPU.
-Cutter: TypeAlias = OnCpu | OnThreads | OnDevice | DevicePlanes | StreamedPlanes
 
 
 class Fetcher:
@@ -45,20 +42,20 @@ class Fetcher:
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
         self._window, self._has_shuffled = window, False
-        self._cutters: dict[bool, Cutter] = {}
+        self._prefetchers: dict[bool, Prefetcher] = {}
 
     def reading(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
         """Return ``plans``, with the disk read ahead of them."""
         if self._window:
             return through_window(plans, self._window)
         source = self._nest.only()
-        resident = source and isinstance(self._cutter(source), DevicePlanes)
+        resident = source and isinstance(self._prefetcher(source).cutter, ResidentCutter)
         if shuffled and not (self._has_shuffled or resident):
             self._has_shuffled = True
             readers = [ours.pairs.reader for ours in self._nest.ours().values()]
             share = min(1, len(self._dataset) / max(1, sum(map(len, readers))))
             files = [file for reader in readers for file in reader.files]
-            prepare_to_shuffle(files, share, advise=not self._nest.whole_images)
+            warm_cache(files, share, may_warn=not self._nest.whole_images)
         return plans
 
     def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
@@ -106,9 +103,9 @@ class Fetcher:
         in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(picks) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
-        cutter = self._cutter(source)
-        cuts = cutter.batches(in_file, jitter, size)
-        moves = self._moves and (finish.with_index or isinstance(cutter, OnCpu | OnThreads))
+        prefetcher = self._prefetcher(source)
+        cuts = prefetcher.batches(in_file, jitter, size)
+        moves = self._moves and (finish.with_index or prefetcher.cutter.on_cpu)
         if not (random or finish.with_index or moves) and finish.transform is None:
             yield from cuts
             return
@@ -124,26 +121,28 @@ class Fetcher:
             else:
                 yield finish.stacked(cut, own[rows])
 
-    def _cutter(self, source: Inside) -> Cutter:
-        """A transform is given tensors on the CPU, so with one nothing is made on the device.
+    def _prefetcher(self, source: Inside) -> Prefetcher:
+        """Make it at the first batch, by when a trainer has chosen this rank's device.
 
-        It is made at the first batch, by when a trainer has chosen this rank's device.
+        A transform takes tensors on the CPU, so with a transform nothing is cut on the device.
         """
-        there = self._device.type in CUTTING_DEVICES and source.finish.transform is None
-        if there not in self._cutters:
-            self._cutters[there] = self._new_cutter(source.pairs, there)
-        return self._cutters[there]
+        on_device = self._device.type in CUTTING_DEVICES and source.finish.transform is None
+        if on_device not in self._prefetchers:
+            self._prefetchers[on_device] = Prefetcher(self._new_cutter(source.pairs, on_device))
+        return self._prefetchers[on_device]
 
-    def _new_cutter(self, pairs: Pairs, on_device: bool) -> Cutter:
+    def _new_cutter(self, pairs: Pairs, on_device: bool) -> Cutter[Any]:
+        if pairs.live and on_device:
+            return GpuChainCutter(pairs, self._device)
         if pairs.live:
-            return OnDevice(pairs, self._device) if on_device else OnThreads(pairs, self._jobs)
+            return CpuChainCutter(pairs, self._jobs)
         if not (on_device and stored_planes(pairs.reader)):
-            return OnCpu(pairs, self._jobs, self._window.size if self._window else None)
-        resident = None if self._window else DevicePlanes.load(pairs, self._device)
-        return resident or StreamedPlanes(pairs, self._device, self._jobs)
+            return CpuCutter(pairs, self._jobs, self._window.size if self._window else None)
+        resident = None if self._window else ResidentCutter.load(pairs, self._device)
+        return resident or StreamedCutter(pairs, self._device, self._jobs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_cutters": {}, "_has_shuffled": False}
+        return {**vars(self), "_prefetchers": {}, "_has_shuffled": False}
 
     def collate(self, samples: Sequence[Any]) -> Any:
         return self._deliver(default_collate(samples))  # type: ignore[arg-type]

@@ -1,21 +1,27 @@
-"""Cutting batches and reading files ahead of the training step."""
+"""Working ahead of the training step: cutting batches, and reading files into the cache.
+
+A ``Cutter`` says how to cut pairs, and how many it likes at once. ``Prefetcher`` is the one loop
+that runs it. The cutters for the CPU are here, and those for a GPU are in ``gpu``.
+"""
 
 import math
 import os
 import threading
 import time
 import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 
 from srdata.base.memory import available_memory
 from srdata.base.messages import few, format_bytes, warn
-from srdata.base.parallel import PIXELS_IN_FLIGHT, Workers, ordered_map, usable_cores
+from srdata.base.parallel import PIXELS_IN_FLIGHT, Workers, usable_cores
 from srdata.errors import SRDataError
 from srdata.loading.collate import Sample
 from srdata.loading.pairs import Pairs
@@ -24,113 +30,180 @@ from srdata.pixels.levels import Array
 from srdata.store.hdf5 import MappedFile
 from srdata.store.reader import Jitter, Pair
 
+Cut = TypeVar("Cut")
+
+# A training loop is slow if it spends this many times as long on a cut as making the cut took.
+_SLOW_LOOP = 4
+_MOST_THREADS = 8  # With more, cutting is limited by the speed of memory.
+
 # Batches that are cut together share their memory, so one that is kept holds this much at most.
 # A small cut stays in the CPU's cache, and a large one repays the cost of waking a thread.
 _VALUES_IN_A_CUT, _VALUES_ON_A_THREAD = 1 << 19, 1 << 21
-_BYTES_FOR_A_VALUE = 32  # Of a window, so that floats cut ahead take an eighth as much again.
-_SLOW_READER = 4  # It takes this many times as long over a batch as cutting one does.
-_MOST_CUTTERS = 8  # Beyond this, memory is the limit.
-_VALUES_IN_A_TASK = 1 << 19
-_VALUES_FOR_A_THREAD = 12_000  # Smaller labels are mostly Python's work, which threads only slow.
-_WORTH_WARMING, _WARMED_AT_ONCE = 32 << 20, 8 << 20
+# With a shuffle window, the floats that are cut ahead may take an eighth of the window's size.
+_WINDOW_BYTES_PER_VALUE_AHEAD = 32
+
+_LABEL_VALUES_IN_A_CHAIN_CUT = 1 << 19
+# A chain gets a thread for every so many values in a label. On smaller labels it runs mostly
+# Python code, which threads only slow down.
+_LABEL_VALUES_PER_THREAD = 12_000
+
+_WORTH_WARMING, _WARMED_AT_ONCE = 32 << 20, 8 << 20  # In bytes.
 _warmed: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
-_advised: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
+_warned_of: "weakref.WeakSet[MappedFile]" = weakref.WeakSet()
 
 
-class OnCpu:
-    """Unless ``jobs`` is given, threads work only while the batches' reader is waiting for them.
+@dataclass(frozen=True)
+class Pace:
+    """How a cutter likes to be run. A cut is whole batches, or else a part of one batch."""
 
-    A training step on the CPU takes far longer than a cut, and needs every core for itself.
-    """
+    pairs: int  #: The pairs in a cut.
+    threads: int = 1  #: With 1, the training loop's own thread makes each cut when it is needed.
+    ahead: int = 0  #: The most cuts that threads may have begun and the loop not yet taken.
+    pairs_on_a_thread: int | None = None  #: Replaces ``pairs`` for the cuts that threads make.
+    #: Whether threads rest while the training loop is slow, and so leave it their cores.
+    rests: bool = False
 
-    def __init__(self, pairs: Pairs, jobs: int | None, memory: int | None) -> None:
-        self._values_ahead = min(
-            PIXELS_IN_FLIGHT, memory // _BYTES_FOR_A_VALUE if memory else math.inf
-        )
-        self._pairs, self._always = pairs, jobs is not None
-        self._jobs = jobs or threads_for_cutting()
-        self._values = sum(map(math.prod, pairs.reader.shapes(0)))
-        self._cut_seconds, self._wanted = 0.0, self._always
 
-    def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
-        as_tensor = torch.from_numpy
-        for lr, hr in self._cuts(in_file, jitter, size):
-            for start in range(0, len(lr), size):
-                yield as_tensor(lr[start : start + size]), as_tensor(hr[start : start + size])
+class Cutter(ABC, Generic[Cut]):
+    """One way to turn indices into batches."""
 
-    def _cuts(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Pair]:
+    on_cpu: ClassVar[bool]  #: Whether its batches are on the CPU, or already on the device.
+
+    @abstractmethod
+    def pace(self, batch_size: int) -> Pace: ...
+
+    @abstractmethod
+    def cut(self, indices: Array, draws: Jitter | None) -> Cut:
+        """Cut the pairs at ``indices`` of the file. ``draws`` holds the random bits of each.
+
+        If the pace has threads, several calls may run at once, in any order.
+        """
+
+    @abstractmethod
+    def batches(self, cuts: Sequence[Cut], batch_size: int) -> Iterator[Sample]:
+        """Turn one cut, or the cuts of one batch, into batches, on the training loop's thread."""
+
+
+class Prefetcher:
+    """Runs a cutter ahead of the training loop, and yields its batches in order."""
+
+    def __init__(self, cutter: Cutter[Any]) -> None:
+        self.cutter = cutter
+        self._cut_seconds = 0.0
+        self._loop_is_quick = False
+
+    def batches(self, indices: Array, draws: Jitter | None, batch_size: int) -> Iterator[Sample]:
+        """Yield the pairs at ``indices`` of the file. Closing the iterator stops its threads."""
+        pace, total = self.cutter.pace(batch_size), len(indices)
+        ahead = pace.ahead if pace.threads > 1 else 0
+        pairs_on_a_thread = pace.pairs_on_a_thread or pace.pairs
         taken = 0
 
-        def cut(rows: slice) -> Pair:
+        def cut(rows: slice) -> tuple[int, Any]:
             began = time.perf_counter()
-            pair = self._pairs.reader.batch(in_file[rows], jitter and jitter.of(rows))
+            made = self.cutter.cut(indices[rows], draws and draws.of(rows))
             self._cut_seconds = time.perf_counter() - began
-            return pair
+            return rows.stop, made
 
-        def take(values: int) -> slice:
+        def take(pairs: int) -> slice:
             nonlocal taken
-            start, taken = taken, taken + max(1, values // (size * self._values)) * size
+            start, taken = taken, min(total, _end_of_cut(taken, pairs, batch_size))
             return slice(start, taken)
 
-        largest = max(_VALUES_ON_A_THREAD, size * self._values)
-        ahead = min(2 * self._jobs, int(self._values_ahead) // largest) if self._jobs > 1 else 0
-        begun: deque[Callable[[], Pair]] = deque()
-        pool = Workers(self._jobs)
-        try:
-            while taken < len(in_file) or begun:
-                while self._wanted and taken < len(in_file) and len(begun) < ahead:
-                    begun.append(pool.begin(cut, take(_VALUES_ON_A_THREAD)))
-                pair = begun.popleft()() if begun else cut(take(_VALUES_IN_A_CUT))
-                handed_over = time.perf_counter()
-                yield pair
-                away = time.perf_counter() - handed_over
-                self._wanted = self._always or away < _SLOW_READER * self._cut_seconds
-        finally:
-            pool.close()
+        cuts = []
+        begun: deque[Callable[[], tuple[int, Any]]] = deque()
+        with closing(Workers(pace.threads)) as workers:
+            while taken < total or begun:
+                if self._loop_is_quick or not pace.rests:
+                    while taken < total and len(begun) < ahead:
+                        begun.append(workers.begin(cut, take(pairs_on_a_thread)))
+                end, made = begun.popleft()() if begun else cut(take(pace.pairs))
+                cuts.append(made)
+                if end % batch_size == 0 or end == total:
+                    handed_over = time.perf_counter()
+                    yield from self.cutter.batches(cuts, batch_size)
+                    loop_seconds = time.perf_counter() - handed_over
+                    self._loop_is_quick = loop_seconds < _SLOW_LOOP * self._cut_seconds
+                    cuts = []
 
 
-def cores_of_this_rank() -> int:
-    """A launcher that does not say how many ranks are on this machine is taken to have them all."""
-    here = int(os.environ.get("LOCAL_WORLD_SIZE") or rank_and_world()[1])
-    return max(1, usable_cores() // here)
+def _end_of_cut(start: int, pairs: int, batch_size: int) -> int:
+    """A cut that is smaller than a batch never crosses into the next batch."""
+    if pairs >= batch_size:
+        return start + pairs
+    return min(start + pairs, (start // batch_size + 1) * batch_size)
+
+
+def in_whole_batches(pairs: int, batch_size: int) -> int:
+    """Round ``pairs`` down to whole batches, and give at least one batch."""
+    return max(1, pairs // batch_size) * batch_size
+
+
+class CpuCutter(Cutter[Pair]):
+    """Cuts stored pairs on the CPU, several batches at a time.
+
+    Unless ``jobs`` is given, its threads rest while the training loop is slow: a training step on
+    the CPU takes far longer than a cut, and needs every core for itself.
+    """
+
+    on_cpu = True
+
+    def __init__(self, pairs: Pairs, jobs: int | None, window_bytes: int | None = None) -> None:
+        self._pairs, self._jobs, self._window_bytes = pairs, jobs, window_bytes
+        self._input_values, self._label_values = map(math.prod, pairs.reader.shapes(0))
+        self._threads = jobs or threads_for_cutting()
+
+    def pace(self, batch_size: int) -> Pace:
+        values, values_ahead = self._input_values + self._label_values, PIXELS_IN_FLIGHT
+        if self._window_bytes:
+            values_ahead = min(values_ahead, self._window_bytes // _WINDOW_BYTES_PER_VALUE_AHEAD)
+        largest_cut = max(_VALUES_ON_A_THREAD, batch_size * values)
+        return Pace(
+            pairs=in_whole_batches(_VALUES_IN_A_CUT // values, batch_size),
+            threads=self._threads,
+            ahead=min(2 * self._threads, values_ahead // largest_cut),
+            pairs_on_a_thread=in_whole_batches(_VALUES_ON_A_THREAD // values, batch_size),
+            rests=self._jobs is None,
+        )
+
+    def cut(self, indices: Array, draws: Jitter | None) -> Pair:
+        return self._pairs.reader.batch(indices, draws)
+
+    def batches(self, cuts: Sequence[Pair], batch_size: int) -> Iterator[Sample]:
+        lr, hr = cuts[0] if len(cuts) == 1 else map(np.concatenate, zip(*cuts, strict=True))
+        as_tensor = torch.from_numpy
+        for start in range(0, len(lr), batch_size):
+            stop = start + batch_size
+            yield as_tensor(lr[start:stop]), as_tensor(hr[start:stop])
+
+
+class CpuChainCutter(CpuCutter):
+    """Runs a live chain on the CPU. That is slow, so threads share the pairs of each batch."""
+
+    def pace(self, batch_size: int) -> Pace:
+        values = self._label_values
+        pairs = min(batch_size, max(1, _LABEL_VALUES_IN_A_CHAIN_CUT // values))
+        helpful_threads = max(1, values // _LABEL_VALUES_PER_THREAD)
+        threads = self._jobs or min(_cores_of_this_rank(), helpful_threads)
+        ahead = max(2 * math.ceil(batch_size / pairs), 4 * threads)  # Two batches at least.
+        return Pace(pairs, threads, min(ahead, PIXELS_IN_FLIGHT // (pairs * values)))
 
 
 def threads_for_cutting() -> int:
-    return min(_MOST_CUTTERS, cores_of_this_rank())
+    return min(_MOST_THREADS, _cores_of_this_rank())
 
 
-class OnThreads:
-    """Threads take a few pairs each, and work a batch or two ahead of the training step."""
-
-    def __init__(self, pairs: Pairs, jobs: int | None) -> None:
-        self._pairs, self._jobs = pairs, jobs
-
-    def batches(self, in_file: Array, jitter: Jitter | None, size: int) -> Iterator[Sample]:
-        assert jitter is not None
-        values = math.prod(self._pairs.reader.shapes(0)[1])
-        step = min(size, max(1, _VALUES_IN_A_TASK // values))
-        lengths = [min(size, len(in_file) - start) for start in range(0, len(in_file), size)]
-        tasks = (
-            slice(number * size + start, number * size + min(start + step, length))
-            for number, length in enumerate(lengths)
-            for start in range(0, length, step)
-        )
-
-        def make(rows: slice) -> Pair:
-            return self._pairs.reader.batch(in_file[rows], jitter.of(rows))
-
-        jobs = self._jobs or min(cores_of_this_rank(), max(1, values // _VALUES_FOR_A_THREAD))
-        ahead = 2 * -(-size // step)
-        with closing(ordered_map(make, tasks, jobs, lambda _: step * values, ahead)) as made:
-            for length in lengths:
-                lr, hr = map(np.concatenate, zip(*islice(made, -(-length // step)), strict=True))
-                yield torch.from_numpy(lr), torch.from_numpy(hr)
+def _cores_of_this_rank() -> int:
+    """Share the cores among this machine's ranks. Without LOCAL_WORLD_SIZE, that is every rank."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE") or rank_and_world()[1])
+    return max(1, usable_cores() // ranks_here)
 
 
-def prepare_to_shuffle(files: Sequence[MappedFile], share: float, advise: bool) -> None:
-    """Start to read large files into the cache, or else ``advise`` that they do not fit.
+def warm_cache(files: Sequence[MappedFile], share: float, may_warn: bool) -> None:
+    """Start to read large files into the system's cache, since a disk is slow at shuffled reads.
 
-    ``share`` is how many of their pairs are in use. Either is done once for a file.
+    If they do not fit, warn instead, unless the ``share`` of their pairs that is in use does fit.
+    Each file is read once at most, and warned of once at most.
     """
     size = sum(file.size for file in set(files))
     if size < _WORTH_WARMING:
@@ -139,8 +212,8 @@ def prepare_to_shuffle(files: Sequence[MappedFile], share: float, advise: bool) 
         cold = [file for file in dict.fromkeys(files) if file not in _warmed]
         _warmed.update(cold)
         threading.Thread(target=_warm, args=(list(map(weakref.ref, cold)),), daemon=True).start()
-    elif advise and size * share > room and not _advised.issuperset(files):
-        _advised.update(files)
+    elif may_warn and size * share > room and not _warned_of.issuperset(files):
+        _warned_of.update(files)
         warn(
             f"{few([file.path for file in files], 3)} takes {format_bytes(size)}, and only "
             f"{format_bytes(room)} of memory is free, so shuffled reads will wait for the disk. "

@@ -9,10 +9,13 @@ import pytest
 import torch
 from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, python, same
 from systems import NEEDS_FORK
+from torch.utils.data import Subset
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
 from srdata.loading import fetcher, gpu, prefetch
+from srdata.store.compact import kernel
+from srdata.store.compact.index import PatchIndex
 from srdata.store.compact.reader import CompactReader
 
 
@@ -30,7 +33,7 @@ def on_device(request, target, monkeypatch):
         monkeypatch.setattr(gpu, "room_on", lambda _: 10**9 if request.param == "resident" else 99)
         monkeypatch.setattr(gpu, "_VALUES_IN_A_RESIDENT_CUT", 200_000)
         monkeypatch.setattr(gpu, "_VALUES_IN_A_STREAMED_CUT", 200_000)
-        unused = gpu.StreamedPlanes if request.param == "resident" else gpu.DevicePlanes
+        unused = gpu.StreamedCutter if request.param == "resident" else gpu.ResidentCutter
         monkeypatch.setattr(unused, "batches", None)
         monkeypatch.setattr(CompactReader, "batch", None)
         return PatchLoader(*arguments, **options, device=target)
@@ -61,7 +64,7 @@ def test_a_device_serves_a_window_of_memory(patch_file, target, monkeypatch):
     dataset = H5PatchDataset(patch_file, flips=True)
     expected = joined(PatchLoader(dataset, 16, True, memory="100kB"))
     monkeypatch.setattr(fetcher, "CUTTING_DEVICES", (target,))
-    monkeypatch.setattr(fetcher, "DevicePlanes", type("Unusable", (), {}))
+    monkeypatch.setattr(fetcher, "ResidentCutter", type("Unusable", (), {}))
     loader = PatchLoader(dataset, 16, True, memory="100kB", device=target)
     assert same(on_cpu(loader), expected)
 
@@ -117,6 +120,50 @@ def test_a_slow_reader_keeps_the_cores_unless_jobs_is_given(
     assert (threads != {threading.current_thread()}) == on_threads
     list(PatchLoader(dataset, 16))
     assert len(threads) > 1
+
+
+@pytest.fixture(params=["stored", "streamed", "chain"])
+def threaded(request, patch_file, monkeypatch):
+    """A loader whose threads make many small cuts. Those of the chain are parts of a batch."""
+    monkeypatch.setattr(prefetch, "_VALUES_ON_A_THREAD", 1)
+    monkeypatch.setattr(prefetch, "_LABEL_VALUES_IN_A_CHAIN_CUT", 3 * 33 * 33)
+    monkeypatch.setattr(gpu, "_VALUES_IN_A_STREAMED_CUT", 1)
+    if request.param == "streamed":
+        monkeypatch.setattr(fetcher, "CUTTING_DEVICES", ("cpu",))
+    chain = [{"noise": {"sigma": 5}}] if request.param == "chain" else None
+    dataset = H5PatchDataset(patch_file, random_crop=True, degrade=chain)
+    dataset.set_epoch(0)
+    return PatchLoader(Subset(dataset, range(73)), 7, jobs=3)
+
+
+def cutting_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("srdata")}
+
+
+def test_cuts_that_threads_make_come_in_order_and_in_whole_batches(threaded):
+    batches = list(threaded)
+    assert [len(lr) for lr, _ in batches] == [7] * 10 + [3]
+    assert same(joined(batches), everything(threaded.dataset))
+
+
+def test_threads_stop_when_a_pass_is_abandoned(threaded):
+    before, batches = cutting_threads(), iter(threaded)
+    next(batches)
+    assert cutting_threads() - before
+    batches.close()
+    assert not cutting_threads() - before
+
+
+def test_an_error_on_a_thread_reaches_the_training_loop_and_stops_the_rest(threaded, monkeypatch):
+    def fail(*arguments):
+        raise OSError("The disk is gone.")
+
+    before = cutting_threads()
+    monkeypatch.setattr(PatchIndex, "find", fail)
+    monkeypatch.setattr(kernel, "find", fail)
+    with pytest.raises(OSError, match="disk is gone"):
+        list(threaded)
+    assert not cutting_threads() - before
 
 
 def test_every_byte_is_divided_by_255_to_the_last_bit():

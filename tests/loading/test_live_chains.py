@@ -197,7 +197,7 @@ def on_device(request, monkeypatch):
     def read(dataset, size):
         with monkeypatch.context() as patch:
             patch.setattr(fetcher, "CUTTING_DEVICES", (request.param,))
-            patch.setattr(fetcher, "OnThreads", None)
+            patch.setattr(fetcher, "CpuChainCutter", None)
             dataset.set_epoch(0)
             batches = list(PatchLoader(dataset, size, device=request.param))
         assert {side.device.type for batch in batches for side in batch} == {request.param}

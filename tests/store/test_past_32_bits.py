@@ -15,7 +15,7 @@ from srdata import H5PatchDataset, PatchLoader
 from srdata.base.windows import remove_file
 from srdata.building import plan
 from srdata.loading.datasets import pairs_of
-from srdata.loading.gpu import DevicePlanes
+from srdata.loading.gpu import ResidentCutter
 from srdata.recipes.presets import make_recipe
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.open import open_reader
@@ -104,7 +104,7 @@ def test_planes_of_several_files_lie_end_to_end_on_a_device():
     write_sparse("half.h5", side)
     pairs = pairs_of(H5PatchDataset(["half.h5"] * 2))
     parts = [member.planes for member in pairs.reader.members()]
-    planes = DevicePlanes(pairs, parts, torch.device("meta"))
+    planes = ResidentCutter(pairs, parts, torch.device("meta"))
     lr, _ = planes._walks(np.array([len(pairs.reader) - 1]), None)
     assert lr[0, 0] == 2 * (2 * side**2 + 8) - 8 > 2**31
 
