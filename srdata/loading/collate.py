@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data import default_collate
+
+# torch documents this table as the way to extend default_collate, and exports it only from here.
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from srdata.errors import SRDataError
 
@@ -87,7 +90,7 @@ def _collate(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
             f"Images of different sizes ({', '.join(sizes)}) cannot share a batch. Use "
             "batch_size=1, or centre-crop them with H5EvalDataset(file, crop=N)."
         )
-    return collate([tuple(sample) for sample in batch], collate_fn_map=collate_fn_map)
+    return default_collate([tuple(sample) for sample in batch])
 
 
 default_collate_fn_map[_Marked] = _collate

@@ -1,13 +1,12 @@
 """Turning a sampler's indices, in a given epoch, into batches on a device."""
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map
 from torch.utils.data import default_collate
 
 from srdata.base.randomness import Draws
@@ -145,20 +144,23 @@ class Fetcher:
         return {**vars(self), "_prefetchers": {}, "_has_shuffled": False}
 
     def collate(self, samples: Sequence[Any]) -> Any:
-        return self._deliver(default_collate(samples))  # type: ignore[arg-type]
-
-    def _deliver(self, batch: Any) -> Any:
-        return tree_map(self._move, batch, is_leaf=lambda value: type(value) is list)
+        return self._move(default_collate(samples))  # type: ignore[arg-type]
 
     def _move(self, value: Any) -> Any:
+        """Return ``value`` with every tensor in it on the device, however deeply it is nested."""
         if isinstance(value, torch.Tensor):
             # torch keeps a pinned block out of use until the copy from it has finished.
             value = value.pin_memory() if self._pin and value.is_cpu else value
             return value.to(self._device, non_blocking=self._pin)
-        if type(value) is list:  # default_collate turns tuples into lists.
-            return self._deliver(tuple(value))
-        # tree_map opens only the kinds of mapping that torch knows.
-        return self._deliver(dict(value)) if isinstance(value, Mapping) else value
+        if isinstance(value, tuple) and hasattr(value, "_fields"):  # A named tuple.
+            return type(value)(*map(self._move, value))
+        if isinstance(value, (tuple, list, deque)):  # default_collate turns tuples into lists.
+            return tuple(map(self._move, value))
+        if isinstance(value, Mapping):
+            moved = value.copy() if isinstance(value, (OrderedDict, defaultdict)) else {}
+            moved.update({key: self._move(item) for key, item in value.items()})
+            return moved
+        return value
 
 
 def _of(repeats: int | Array, rows: slice) -> int | Array:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from srdata.pixels.levels import Array
@@ -124,7 +123,7 @@ def _prefetcher(context: Any, pixels: Any, at: Any) -> Any:
         data = context.make_array(pixels)(context, builder, arguments[0]).data
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
         builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # To read, soon, as data.
 
