@@ -21,7 +21,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
 from srdata.loading.pairs import Pairs
-from srdata.loading.subsets import Nest
+from srdata.loading.subsets import DatasetTree
 from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
@@ -159,7 +159,7 @@ def check(
     with _leaving_no_trace():
         if collate:
             _read_batches(_samples(dataset, limit, survey), collate, batch_size or 1, survey)
-        elif not _cut_batches(dataset, limit, survey):
+        elif not _survey_whole_batches(dataset, limit, survey):
             _read_samples(_samples(dataset, limit, survey), survey)
         problems = survey.problems(must_stack=batch_size != 1 and collate is None)
         if model is not None and survey.shapes:
@@ -186,7 +186,7 @@ def _leaving_no_trace() -> Iterator[None]:
     """Use up neither a dataset's crops nor the generators that a transform may draw from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]), serving(Serving(epoch=0, rehearsal=True)):
+        with torch.random.fork_rng(devices=[]), serving(Serving(epoch=0, dry_run=True)):
             yield
     finally:
         random.setstate(python_state)
@@ -200,7 +200,7 @@ def _is_indexed(dataset: Any) -> bool:
 
 def _pairs_in(dataset: Any) -> list[Pairs]:
     with suppress(IndexError):  # A Subset's wrong indices are named later.
-        ours = Nest(dataset).ours().values() if _is_indexed(dataset) else []
+        ours = DatasetTree(dataset).own_leaves().values() if _is_indexed(dataset) else []
         return [each.pairs for each in ours]
     return []
 
@@ -215,15 +215,15 @@ def _spread(length: int, limit: int) -> Array:
     return np.linspace(0, length - 1, min(limit, length)).round().astype(np.int64)
 
 
-def _cut_batches(dataset: Any, limit: int, survey: Survey) -> bool:
+def _survey_whole_batches(dataset: Any, limit: int, survey: Survey) -> bool:
     """Read many pairs at a time, or return False if ``dataset`` must be asked for each."""
     if not _is_indexed(dataset):
         return False
     try:
-        nest = Nest(dataset)
+        tree = DatasetTree(dataset)
     except IndexError:  # Asking for each sample names the ones that a Subset has wrong.
         return False
-    source = nest.only()
+    source = tree.cuttable_leaf()
     if source is None or source.finish.transform is not None:
         return False
     pairs, indices = source.pairs, _spread(len(dataset), limit)
@@ -231,7 +231,7 @@ def _cut_batches(dataset: Any, limit: int, survey: Survey) -> bool:
     step = min(_CHUNK, max(1, _VALUES_IN_A_CHUNK // values))
     for start in range(0, len(indices), step):
         some = indices[start : start + step]
-        in_file = pairs.in_file(nest.find(some)[1])
+        in_file = pairs.in_file(tree.find(some)[1])
         survey.add(some, *pairs.reader.batch(in_file, pairs.jitter(in_file, Draws(0))))
     return True
 

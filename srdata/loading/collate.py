@@ -16,7 +16,7 @@ from srdata.errors import SRDataError
 Sample: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 
 
-class _Marked(tuple[Any, ...]):
+class _MarkedSample(tuple[Any, ...]):
     """torch picks the collate function by the type of ``batch[0]``, and this one picks ours."""
 
     __slots__ = ()
@@ -51,7 +51,7 @@ class Batch(UserList[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if self.stacked and type(index) is int and index == 0:
-            return _Marked(t[0] if t.ndim > 1 else int(t[0]) for t in self.stacked)
+            return _MarkedSample(t[0] if t.ndim > 1 else int(t[0]) for t in self.stacked)
         return self.data[index]
 
     def __copy__(self) -> list[Any]:  # type: ignore[override]
@@ -65,19 +65,19 @@ def _rows(stacked: torch.Tensor) -> Sequence[Any]:
     return stacked.unbind() if stacked.ndim > 1 else stacked.tolist()
 
 
-def explained(images: list[Any]) -> list[Any]:
+def with_size_check(images: list[Any]) -> list[Any]:
     """Return whole-image samples that, if they cannot be stacked, fail with our message.
 
     Samples that can be stacked stay plain tuples, which ``torch.load`` accepts.
     """
     if len(_sizes(images)) < 2:
         return images
-    return [_Marked(images[0]), *images[1:]]
+    return [_MarkedSample(images[0]), *images[1:]]
 
 
 def _sizes(samples: Sequence[Any]) -> list[str]:
     """Return the different sizes of the labels, in samples that are still ``(lr, hr, ...)``."""
-    labels = (s[1] for s in samples if type(s) in (tuple, _Marked) and len(s) > 1)
+    labels = (s[1] for s in samples if type(s) in (tuple, _MarkedSample) and len(s) > 1)
     planes = (label for label in labels if torch.is_tensor(label) and label.ndim > 1)
     return list(dict.fromkeys(f"{hr.shape[-1]}x{hr.shape[-2]}" for hr in planes))
 
@@ -93,4 +93,4 @@ def _collate(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     return default_collate([tuple(sample) for sample in batch])
 
 
-default_collate_fn_map[_Marked] = _collate
+default_collate_fn_map[_MarkedSample] = _collate

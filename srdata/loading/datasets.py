@@ -17,7 +17,7 @@ from srdata.base.validation import Paths, as_paths, whole_number
 from srdata.degradations.chain import ChainLike, Degradation
 from srdata.degradations.opencv import opencv
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.collate import Batch, Sample, explained
+from srdata.loading.collate import Batch, Sample, with_size_check
 from srdata.loading.epochs import Epochs, is_serving
 from srdata.loading.pairs import Pairs, in_units, warn_of_mixed_ranges
 from srdata.loading.prefetch import warm_cache
@@ -359,7 +359,7 @@ class H5EvalDataset(_PairDataset):
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
-        return explained([self[index] for index in indices])
+        return with_size_check([self[index] for index in indices])
 
     def __add__(self, other: Dataset[Sample]) -> ConcatDataset[Sample]:
         return _JoinedImages([self, other])
@@ -367,14 +367,14 @@ class H5EvalDataset(_PairDataset):
 
 class _JoinedImages(ConcatDataset[Sample]):
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        return explained([self[index] for index in indices])
+        return with_size_check([self[index] for index in indices])
 
 
 TrainDataset = H5PatchDataset
 EvalDataset = H5EvalDataset
 
 
-class Inside(NamedTuple):
+class Internals(NamedTuple):
     """What the rest of srdata may use of a dataset. If it ``gathers``, it need not be asked."""
 
     pairs: Pairs
@@ -383,11 +383,11 @@ class Inside(NamedTuple):
     gathers: bool
 
 
-def inside(dataset: object) -> Inside | None:
+def internals(dataset: object) -> Internals | None:
     """Return None for a dataset that is not ours."""
     if not isinstance(dataset, _PairDataset):
         return None
-    return Inside(dataset._pairs, dataset._epochs, dataset._finish, _gathers(dataset))
+    return Internals(dataset._pairs, dataset._epochs, dataset._finish, _gathers(dataset))
 
 
 def reader_of(dataset: _PairDataset) -> Reader:

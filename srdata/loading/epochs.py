@@ -32,7 +32,7 @@ _EXTRA_PASS = 1 << 32
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class EpochChoice:
     """One call of ``set_epoch``. Two calls differ even if they name the same epoch."""
 
     epoch: int
@@ -43,12 +43,12 @@ class Serving:
     """A batch that is being read one sample at a time.
 
     ``repeats`` has, for each dataset that the loader knows of and each index in its file, the
-    repeats that are due. A ``rehearsal`` reads as in ``epoch`` and leaves no trace.
+    repeats that are due. A ``dry_run`` reads as in ``epoch`` and leaves no trace.
     """
 
     epoch: int
     repeats: Mapping["Epochs", Mapping[int, deque[int]]] = field(default_factory=dict)
-    rehearsal: bool = False
+    dry_run: bool = False
 
 
 _serving: ContextVar[Serving | None] = ContextVar("serving", default=None)
@@ -77,7 +77,7 @@ class Epochs:
     """It takes no shared memory until ``track`` says that the dataset has random draws."""
 
     def __init__(self) -> None:
-        self.choice: Choice | None = None
+        self.choice: EpochChoice | None = None
         self.loaders_from_zero = 0
         self._shared: tuple[torch.Tensor, ...] = ()
         self._pairs = self._parents_rank = 0
@@ -109,7 +109,7 @@ class Epochs:
             self._share(*shared)
 
     def set(self, epoch: int) -> None:
-        self.choice, self._served_epoch = Choice(epoch), None
+        self.choice, self._served_epoch = EpochChoice(epoch), None
         if self.random:
             self._epoch[0] = epoch
 
@@ -118,7 +118,7 @@ class Epochs:
         if not self._shared:
             return _NO_DRAWS
         batch = _serving.get()
-        if batch and batch.rehearsal:
+        if batch and batch.dry_run:
             return Draws(batch.epoch)
         if batch and self in batch.repeats:
             due = (batch.repeats[self].get(index) for index in in_file.tolist())
@@ -170,7 +170,7 @@ class Place:
 
     def __init__(self, datasets: Sequence[Epochs]) -> None:
         self._datasets = datasets
-        self._seen: list[Choice | None] = [None] * len(datasets)
+        self._seen: list[EpochChoice | None] = [None] * len(datasets)
         self._epoch = self._served = 0
         self._begun = self._told = self._loaded = False
         self._step = 1

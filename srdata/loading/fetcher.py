@@ -10,15 +10,15 @@ import torch
 from torch.utils.data import default_collate
 
 from srdata.base.randomness import Draws
-from srdata.loading.collate import explained
-from srdata.loading.datasets import Inside
+from srdata.loading.collate import with_size_check
+from srdata.loading.datasets import Internals
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.gpu import GpuChainCutter, ResidentCutter, StreamedCutter, stored_planes
 from srdata.loading.pairs import Pairs
 from srdata.loading.prefetch import CpuChainCutter, CpuCutter, Cutter, Prefetcher, warm_cache
 from srdata.loading.sampler import Picks
-from srdata.loading.shuffle_window import Window, through_window
-from srdata.loading.subsets import Nest
+from srdata.loading.shuffle_window import ShuffleWindow, through_window
+from srdata.loading.subsets import DatasetTree
 from srdata.pixels.levels import Array
 
 #: The kinds of device on which a loader makes its batches. For the others, the CPU does.
@@ -31,48 +31,52 @@ class Fetcher:
     def __init__(
         self,
         dataset: Any,
-        nest: Nest,
+        tree: DatasetTree,
         device: torch.device,
         pin_memory: bool,
         jobs: int | None,
-        window: Window | None,
+        window: ShuffleWindow | None,
     ) -> None:
-        self._dataset, self._nest, self._device, self._jobs = dataset, nest, device, jobs
+        self._dataset, self._tree, self._device, self._jobs = dataset, tree, device, jobs
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
         self._window, self._has_shuffled = window, False
         self._prefetchers: dict[bool, Prefetcher] = {}
 
-    def reading(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
+    def read_ahead(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
         """Return ``plans``, with the disk read ahead of them."""
         if self._window:
             return through_window(plans, self._window)
-        source = self._nest.only()
+        source = self._tree.cuttable_leaf()
         resident = source and isinstance(self._prefetcher(source).cutter, ResidentCutter)
         if shuffled and not (self._has_shuffled or resident):
             self._has_shuffled = True
-            readers = [ours.pairs.reader for ours in self._nest.ours().values()]
+            readers = [ours.pairs.reader for ours in self._tree.own_leaves().values()]
             share = min(1, len(self._dataset) / max(1, sum(map(len, readers))))
             files = [file for reader in readers for file in reader.files]
-            warm_cache(files, share, may_warn=not self._nest.whole_images)
+            warm_cache(files, share, may_warn=not self._tree.whole_images)
         return plans
 
     def batches(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
-        if source := self._nest.only():
+        if source := self._tree.cuttable_leaf():
             return self._cut(source, picks, epoch, size)
-        return self._ask(picks, epoch, size)
+        return self._read_samples(picks, epoch, size)
 
-    def _ask(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
-        for some, batch in self.announced(picks, epoch, size):
+    def _read_samples(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
+        for some, batch in self.index_batches(picks, epoch, size):
             with serving(batch):
                 samples = [self._dataset[index] for index in some]
-            yield self.collate(explained(samples) if self._nest.whole_images else samples)
+            yield self.collate(with_size_check(samples) if self._tree.whole_images else samples)
 
-    def announced(self, picks: Picks, epoch: int, size: int) -> Iterator[tuple[list[int], Serving]]:
+    def index_batches(
+        self, picks: Picks, epoch: int, size: int
+    ) -> Iterator[tuple[list[int], Serving]]:
         """Yield each batch's indices, and what its datasets must know as they are read."""
-        random = {number: ours for number, ours in self._nest.ours().items() if ours.epochs.random}
+        random = {
+            number: ours for number, ours in self._tree.own_leaves().items() if ours.epochs.random
+        }
         indices = picks.indices
-        leaves, own = self._nest.find(indices)
+        leaves, own = self._tree.find(indices)
         in_file = own.copy()
         for number, ours in random.items():
             in_file[leaves == number] = ours.pairs.in_file(own[leaves == number])
@@ -88,17 +92,17 @@ class Fetcher:
 
     def _repeats(self, picks: Picks) -> int | Array:
         """Number the times that a pair comes in an epoch, over laps and within the dataset."""
-        if self._nest.repeats is None:
+        if self._tree.repeats is None:
             return picks.laps if picks.laps.any() else 0
-        return np.asarray(picks.laps * self._most_repeats + self._nest.repeats[picks.indices])
+        return np.asarray(picks.laps * self._most_repeats + self._tree.repeats[picks.indices])
 
     @cached_property
     def _most_repeats(self) -> int:
-        return 1 if self._nest.repeats is None else int(self._nest.repeats.max()) + 1
+        return 1 if self._tree.repeats is None else int(self._tree.repeats.max()) + 1
 
-    def _cut(self, source: Inside, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
+    def _cut(self, source: Internals, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         pairs, epochs, finish = source.pairs, source.epochs, source.finish
-        own = self._nest.find(picks.indices)[1]
+        own = self._tree.find(picks.indices)[1]
         in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(picks) if random else 0
         jitter = pairs.jitter(in_file, Draws(epoch, repeats))
@@ -120,7 +124,7 @@ class Fetcher:
             else:
                 yield finish.stacked(cut, own[rows])
 
-    def _prefetcher(self, source: Inside) -> Prefetcher:
+    def _prefetcher(self, source: Internals) -> Prefetcher:
         """Make it at the first batch, by when a trainer has chosen this rank's device.
 
         A transform takes tensors on the CPU, so with a transform nothing is cut on the device.

@@ -21,8 +21,8 @@ from srdata.loading.epochs import Place, serving, stop_serving
 from srdata.loading.fetcher import Fetcher
 from srdata.loading.gpu import usable_device
 from srdata.loading.sampler import MIXED, WINDOWED, Mixture, Sampler, rank_and_world
-from srdata.loading.shuffle_window import Window
-from srdata.loading.subsets import Nest
+from srdata.loading.shuffle_window import ShuffleWindow
+from srdata.loading.subsets import DatasetTree
 
 
 class EpochSampler(SequentialSampler):
@@ -75,9 +75,9 @@ class EpochBatches:
 
     def __iter__(self) -> Iterator[list[int]]:
         (epoch, _), sampler = self.place.begin(), self.current()
-        plans = self.fetcher.reading(sampler.plans(epoch, 0), sampler.shuffle)
+        plans = self.fetcher.read_ahead(sampler.plans(epoch, 0), sampler.shuffle)
         batches = (
-            b for plan in plans for b in self.fetcher.announced(plan, epoch, self.batch_size)
+            b for plan in plans for b in self.fetcher.index_batches(plan, epoch, self.batch_size)
         )
         for indices, batch in self.place.counting(batches, epoch, 0):
             with serving(batch):  # Until it is collated.
@@ -134,10 +134,14 @@ class PatchLoader:
         if isinstance(dataset, (str, os.PathLike)) or not hasattr(dataset, "__len__"):
             raise OptionError(f"PatchLoader takes a dataset, as in H5PatchDataset({dataset!r}).")
         self.dataset, self.batch_size = dataset, whole_number("batch_size", batch_size, 1)
-        seed, nest = whole_number("seed", seed, 0), Nest(dataset)
+        seed, tree = whole_number("seed", seed, 0), DatasetTree(dataset)
         target = usable_device("cpu" if device is None else device)
-        mixture = _mixture(nest, len(dataset), num_samples, weights)
-        window = None if memory is None else Window.over(nest, mixture, as_bytes("memory", memory))
+        mixture = _mixture(tree, len(dataset), num_samples, weights)
+        window = (
+            None
+            if memory is None
+            else ShuffleWindow.over(tree, mixture, as_bytes("memory", memory))
+        )
         self._order = Sampler(
             pairs=len(dataset),
             mixture=mixture,
@@ -146,12 +150,12 @@ class PatchLoader:
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
             seed=seed,
-            serves_all=nest.whole_images and not drop_last,
+            serves_all=tree.whole_images and not drop_last,
         )
         jobs = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
         self._distributed = bool(distributed)
-        self._place = Place([ours.epochs for ours in nest.ours().values()])
-        self._fetcher = Fetcher(dataset, nest, target, pin_memory, jobs, window)
+        self._place = Place([ours.epochs for ours in tree.own_leaves().values()])
+        self._fetcher = Fetcher(dataset, tree, target, pin_memory, jobs, window)
 
     def _sampler(self) -> Sampler:
         rank, world = rank_and_world() if self._distributed else (0, 1)
@@ -171,7 +175,7 @@ class PatchLoader:
         # As a generator, this runs only at the first batch. Lightning calls ``iter`` before it
         # says which epoch comes.
         (epoch, served), sampler = self._place.begin(), self._sampler()
-        plans = self._fetcher.reading(sampler.plans(epoch, served), sampler.shuffle)
+        plans = self._fetcher.read_ahead(sampler.plans(epoch, served), sampler.shuffle)
         batches = (self._fetcher.batches(plan, epoch, sampler.batch_size) for plan in plans)
         yield from self._place.counting(chain.from_iterable(batches), epoch, served)
 
@@ -267,11 +271,11 @@ class PatchLoader:
 
 
 def _mixture(
-    nest: Nest, pairs: int, num_samples: int | None, weights: Sequence[float] | None
+    tree: DatasetTree, pairs: int, num_samples: int | None, weights: Sequence[float] | None
 ) -> Mixture:
     total = pairs if num_samples is None else whole_number("num_samples", num_samples, 1, 2**48)
     if weights is not None:
-        return Mixture.weighted(nest.files(), weights, total)
+        return Mixture.weighted(tree.files(), weights, total)
     if total and not pairs:
         raise OptionError(f"num_samples is {total:,}, but the dataset is empty. Check its indices.")
     return Mixture([range(pairs)], [total])

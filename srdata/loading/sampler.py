@@ -17,7 +17,7 @@ from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
 if TYPE_CHECKING:
-    from srdata.loading.shuffle_window import Window
+    from srdata.loading.shuffle_window import ShuffleWindow
 
 #: Some of a dataset's indices.
 Group: TypeAlias = range | Array
@@ -25,7 +25,7 @@ _PAIRS_PLANNED_AT_ONCE = 1 << 17
 #: The settings that only a sampler with ``num_samples`` or ``weights``, or with ``memory``, has.
 MIXED, WINDOWED = "num_samples_by_file", "memory"
 # Up to here a whole permutation is quicker, and takes 32 MB at most.
-_LISTED = 1 << 22
+_LONGEST_LISTED = 1 << 22
 _ONE = np.uint64(1)
 
 
@@ -100,7 +100,7 @@ def _in_laps(group: Group, order: Callable[[Array], Array], turns: Array) -> tup
     return members + group.start if isinstance(group, range) else group[members], laps
 
 
-class Needs(NamedTuple):
+class BlockSpan(NamedTuple):
     """Of the epoch's ``blocks``, some pairs need those up to ``last`` and none before ``first``."""
 
     blocks: Array
@@ -113,7 +113,7 @@ class Picks(NamedTuple):
 
     indices: Array
     laps: Array
-    needs: Needs | None = None
+    needs: BlockSpan | None = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Sampler:
     serves_all: bool = False
     rank: int = 0
     world: int = 1
-    window: "Window | None" = None
+    window: "ShuffleWindow | None" = None
 
     def __len__(self) -> int:
         """Return the number of batches."""
@@ -184,7 +184,7 @@ class Sampler:
             positions = np.arange(start, min(start + step, end), dtype=np.int64)
             yield Picks(*fill(order(positions * self.world + self.rank)))
 
-    def _sliding(self, window: "Window", epoch: int, first_batch: int) -> Iterator[Picks]:
+    def _sliding(self, window: "ShuffleWindow", epoch: int, first_batch: int) -> Iterator[Picks]:
         seed, skip = self.seed if self.shuffle else None, first_batch * self.batch_size
         places = range(self.rank * self._share, (self.rank + 1) * self._share)
         left, waiting = self.samples - skip, np.zeros((2, 0), np.int64)
@@ -197,7 +197,7 @@ class Sampler:
             there = waiting.shape[1]
             if ready := left if there >= left else there - there % self.batch_size:
                 yield Picks(
-                    waiting[0, :ready], waiting[1, :ready], Needs(needs.blocks, first, last)
+                    waiting[0, :ready], waiting[1, :ready], BlockSpan(needs.blocks, first, last)
                 )
                 waiting, left, first = waiting[:, ready:], left - ready, needs.first
 
@@ -207,17 +207,19 @@ def permutation(length: int, seed: int, epoch: int, stream: int = 0) -> Callable
 
     Each ``stream`` is another shuffle for the same seed and epoch.
     """
-    keys = keys_for(seed, epoch, stream)
-    if length <= _LISTED:
+    keys = shuffle_keys(seed, epoch, stream)
+    if length <= _LONGEST_LISTED:
         return np.random.RandomState(keys.view(np.uint32)).permutation(length).astype(np.int64).take
-    return partial(scattered, lengths=length, keys=keys)
+    return partial(shuffled_positions, lengths=length, keys=keys)
 
 
-def keys_for(seed: int, epoch: int, stream: int) -> Array:
+def shuffle_keys(seed: int, epoch: int, stream: int) -> Array:
     return random_bits(seed, Draws(epoch, stream), np.arange(-6, 0)).view(np.uint64)
 
 
-def scattered(positions: Array, lengths: int | Array, keys: Array, salts: int | Array = 0) -> Array:
+def shuffled_positions(
+    positions: Array, lengths: int | Array, keys: Array, salts: int | Array = 0
+) -> Array:
     """Shuffle without a list. Each position may be in a shuffle of its own length and salt."""
     values = positions.astype(np.uint64)
     lengths, salts = (np.broadcast_to(x, values.shape).astype(np.uint64) for x in (lengths, salts))

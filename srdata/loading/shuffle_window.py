@@ -16,8 +16,16 @@ from srdata.base.messages import format_bytes
 from srdata.base.parallel import Workers
 from srdata.base.randomness import mix
 from srdata.errors import OptionError
-from srdata.loading.sampler import Group, Mixture, Needs, Picks, keys_for, permutation, scattered
-from srdata.loading.subsets import Nest
+from srdata.loading.sampler import (
+    BlockSpan,
+    Group,
+    Mixture,
+    Picks,
+    permutation,
+    shuffle_keys,
+    shuffled_positions,
+)
+from srdata.loading.subsets import DatasetTree
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.hdf5 import MappedFile
@@ -35,7 +43,7 @@ _HELD, _AHEAD = 1.25, 1 / 16
 _READERS = 3  # A solid-state disk needs several requests at once to reach its speed.
 
 
-class Tenants(NamedTuple):
+class BlockMembers(NamedTuple):
     """Some of a dataset's indices, in the order of their blocks, and how many each block holds."""
 
     members: Group
@@ -45,14 +53,14 @@ class Tenants(NamedTuple):
 class Blocks:
     """Blocks of about ``size`` bytes, numbered through all the files. ``sizes`` is in bytes."""
 
-    def __init__(self, nest: Nest, size: int) -> None:
-        ours = nest.ours()
-        if len(ours) < len(nest.leaves) or any(x.pairs.reader.whole_images for x in ours.values()):
+    def __init__(self, tree: DatasetTree, size: int) -> None:
+        ours = tree.own_leaves()
+        if len(ours) < len(tree.leaves) or any(x.pairs.reader.whole_images for x in ours.values()):
             raise OptionError(
                 "memory needs to know where each pair lies, so it takes an H5PatchDataset, or a "
                 "split, Subset or ConcatDataset of them. Put any other work in a transform."
             )
-        self._nest, self._pairs = nest, [each.pairs for each in ours.values()]
+        self._tree, self._pairs = tree, [each.pairs for each in ours.values()]
         readers = [member for pairs in self._pairs for member in pairs.reader.members()]
         extents = [reader.extents(size) for reader in readers]
         self._offsets = [each.offsets for each in extents]
@@ -61,7 +69,7 @@ class Blocks:
         self._leaf_starts = running_total(np.array([len(pairs.reader) for pairs in self._pairs]))
         self.sizes = np.concatenate([np.diff(each, axis=0).sum(axis=1) for each in self._offsets])
 
-    def tenants(self, group: Group) -> Tenants:
+    def members_of(self, group: Group) -> BlockMembers:
         """A group that is in order already stays a range, and takes no memory."""
         counts, latest, in_order = np.zeros(len(self.sizes), np.int64), 0, True
         for blocks in self._holding(group):
@@ -71,11 +79,11 @@ class Blocks:
         if not in_order:
             order = np.argsort(np.concatenate(list(self._holding(group))), kind="stable")
             group = _as_array(group)[order]
-        return Tenants(group, counts)
+        return BlockMembers(group, counts)
 
     def _holding(self, group: Group) -> Iterator[Array]:
         for start in range(0, len(group), _INDICES_AT_ONCE):
-            leaves, own = self._nest.find(_as_array(group[start : start + _INDICES_AT_ONCE]))
+            leaves, own = self._tree.find(_as_array(group[start : start + _INDICES_AT_ONCE]))
             places = self._leaf_starts[leaves]
             for leaf, pairs in enumerate(self._pairs):
                 places[leaves == leaf] += pairs.in_file(own[leaves == leaf])
@@ -96,16 +104,16 @@ def _as_array(group: Group) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Window:
+class ShuffleWindow:
     size: int
     blocks: Blocks
-    groups: Sequence[Tenants]
+    groups: Sequence[BlockMembers]
     quotas: Sequence[int]
 
     @classmethod
-    def over(cls, nest: Nest, mixture: Mixture, size: int) -> "Window":
-        blocks = Blocks(nest, max(1, min(_LARGEST_BLOCK, size // _BLOCKS_IN_A_WINDOW)))
-        groups = [blocks.tenants(group) for group in mixture.groups]
+    def over(cls, tree: DatasetTree, mixture: Mixture, size: int) -> "ShuffleWindow":
+        blocks = Blocks(tree, max(1, min(_LARGEST_BLOCK, size // _BLOCKS_IN_A_WINDOW)))
+        groups = [blocks.members_of(group) for group in mixture.groups]
         largest = max(int(blocks.sizes[group.counts > 0].max(initial=0)) for group in groups)
         if size < 2 * largest:
             raise OptionError(
@@ -126,7 +134,7 @@ class Window:
 
     def moves(
         self, seed: int | None, epoch: int, world: int, places: range, skip: int
-    ) -> Iterator[tuple[Array, Array, Needs]]:
+    ) -> Iterator[tuple[Array, Array, BlockSpan]]:
         """Yield the indices and laps of a rank's ``places`` in the epoch, less the first ``skip``.
 
         With no ``seed``, blocks and their pairs come in the order of the files.
@@ -134,7 +142,7 @@ class Window:
         visits = _share(self._visits(seed, epoch, world), places)
         if not len(visits):
             return
-        keys = None if seed is None else keys_for(seed, epoch, _STREAM)
+        keys = None if seed is None else shuffle_keys(seed, epoch, _STREAM)
         clock = _Clock(visits, self.blocks.sizes[visits[:, BLOCK]], self.size, keys)
         for first, begun, done in clock.ticks():
             counts = done - begun
@@ -145,7 +153,7 @@ class Window:
             turns = np.arange(len(rows)) + np.repeat(begun - running_total(counts)[:-1], counts)
             order = np.argsort(clock.times(rows, turns), kind="stable")[skip:]
             rows, turns, skip = rows[order], turns[order], 0
-            needs = Needs(visits[:, BLOCK], first, int(rows.max()))
+            needs = BlockSpan(visits[:, BLOCK], first, int(rows.max()))
             yield self._indices(visits[rows], turns, keys), visits[rows, LAP], needs
 
     def _visits(self, seed: int | None, epoch: int, world: int) -> Array:
@@ -177,7 +185,7 @@ class Window:
     def _indices(self, visits: Array, turns: Array, keys: Array | None) -> Array:
         turns = turns + visits[:, START]
         if keys is not None:
-            turns = scattered(turns, visits[:, MEMBERS], keys, visits[:, SALT])
+            turns = shuffled_positions(turns, visits[:, MEMBERS], keys, visits[:, SALT])
         indices = turns + visits[:, FIRST_MEMBER]
         for number, (members, _) in enumerate(self.groups):
             rows = visits[:, GROUP] == number
@@ -244,7 +252,7 @@ class _Clock:
         )
 
 
-def through_window(plans: Iterator[Picks], window: Window) -> Iterator[Picks]:
+def through_window(plans: Iterator[Picks], window: ShuffleWindow) -> Iterator[Picks]:
     """Yield each plan once its blocks are in memory, and give back those that are finished."""
     blocks, files = window.blocks, window.blocks.files()
     held: deque[tuple[int, Callable[[], None]]] = deque()

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
-from srdata.loading.datasets import H5EvalDataset, Inside, inside
+from srdata.loading.datasets import H5EvalDataset, Internals, internals
 from srdata.loading.sampler import Group
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
 
-class Nest:
+class DatasetTree:
     """``leaves`` are the distinct datasets that samples come from, ours or not."""
 
     def __init__(self, dataset: Any) -> None:
@@ -24,30 +24,30 @@ class Nest:
 
     def _node(self, dataset: Any) -> "_Node":
         if _reads_as(dataset, ConcatDataset):
-            return _Chain([self._node(member) for member in dataset.datasets], dataset)
+            return _ConcatNode([self._node(member) for member in dataset.datasets], dataset)
         if _reads_as(dataset, Subset) and _is_transparent(dataset.dataset):
             self._may_repeat = True
-            return _Chosen(self._node(dataset.dataset), dataset)
+            return _SubsetNode(self._node(dataset.dataset), dataset)
         number = self._numbers.setdefault(id(dataset), len(self.leaves))
         if number == len(self.leaves):
             self.leaves.append(dataset)
         else:
             self._may_repeat = True
-        leaf = _Leaf(number, dataset)
+        leaf = _LeafNode(number, dataset)
         self._may_repeat |= leaf.lap is not None
         return leaf
 
-    def ours(self) -> dict[int, Inside]:
+    def own_leaves(self) -> dict[int, Internals]:
         """Return the leaves that are srdata's, by their number."""
-        return {n: found for n, leaf in enumerate(self.leaves) if (found := inside(leaf))}
+        return {n: found for n, leaf in enumerate(self.leaves) if (found := internals(leaf))}
 
     @cached_property
     def whole_images(self) -> bool:
         return all(map(_holds_test_images, self.leaves))
 
-    def only(self) -> Inside | None:
+    def cuttable_leaf(self) -> Internals | None:
         """Return the one leaf, if whole batches can be cut from it."""
-        found = inside(self.leaves[0]) if len(self.leaves) == 1 else None
+        found = internals(self.leaves[0]) if len(self.leaves) == 1 else None
         return found if found and found.gathers else None
 
     def files(self) -> list[Group]:
@@ -77,7 +77,7 @@ def _holds_test_images(dataset: Any) -> bool:
     held = [dataset, *getattr(dataset, "__dict__", {}).values()]
     while any(isinstance(each, Subset) for each in held):
         held = [each.dataset if isinstance(each, Subset) else each for each in held]
-    return {isinstance(each, H5EvalDataset) for each in held if inside(each)} == {True}
+    return {isinstance(each, H5EvalDataset) for each in held if internals(each)} == {True}
 
 
 def _reads_as(dataset: Any, kind: Any) -> bool:
@@ -88,7 +88,7 @@ def _is_transparent(dataset: Any) -> bool:
     """Another library's dataset may take keys that are not numbers, so its Subset stays whole."""
     if _reads_as(dataset, Subset):
         return _is_transparent(dataset.dataset)
-    return _reads_as(dataset, ConcatDataset) or inside(dataset) is not None
+    return _reads_as(dataset, ConcatDataset) or internals(dataset) is not None
 
 
 def _among(indices: Array, group: Group) -> Array:
@@ -97,22 +97,22 @@ def _among(indices: Array, group: Group) -> Array:
     return np.isin(indices, group)
 
 
-class _Leaf:
+class _LeafNode:
     def __init__(self, number: int, dataset: Any) -> None:
         self._number, self._dataset = number, dataset
-        ours = inside(dataset)
+        ours = internals(dataset)
         #: The number of pairs, for a subclass that claims more in order to go round them again.
         self.lap = ours.pairs.length if ours and len(dataset) > ours.pairs.length else None
 
     def files(self) -> list[Group]:
-        ours, length = inside(self._dataset), len(self._dataset)
+        ours, length = internals(self._dataset), len(self._dataset)
         return [*ours.pairs.files()] if ours and ours.pairs.length == length else [range(length)]
 
     def find(self, indices: Array) -> tuple[Array, Array]:
         return np.full(len(indices), self._number), indices % self.lap if self.lap else indices
 
 
-class _Chosen:
+class _SubsetNode:
     def __init__(self, whole: "_Node", subset: Any) -> None:
         indices, length = np.asarray(subset.indices, np.int64), len(subset.dataset)
         if (outside := (indices < -length) | (indices >= length)).any():
@@ -126,7 +126,7 @@ class _Chosen:
         return self._whole.find(self._indices[indices])
 
 
-class _Chain:
+class _ConcatNode:
     def __init__(self, members: list["_Node"], chain: Any) -> None:
         self._members = members
         self._starts = running_total(np.array([len(member) for member in chain.datasets]))
@@ -145,4 +145,4 @@ class _Chain:
         return leaves, local
 
 
-_Node = _Leaf | _Chosen | _Chain
+_Node = _LeafNode | _SubsetNode | _ConcatNode
