@@ -53,7 +53,10 @@ class Checked:
 
 
 class Survey:
-    """If ``holes`` are expected, NaN in a target marks one, and is no fault."""
+    """The shapes, ranges and faults that ``check`` has seen so far.
+
+    With ``holes``, NaN in a target marks a missing pixel, and is not a fault.
+    """
 
     def __init__(self, tolerance: float, holes: bool = False) -> None:
         self._tolerance, self._holes = tolerance, holes
@@ -66,6 +69,7 @@ class Survey:
 
     @property
     def usual(self) -> tuple[Shape, Shape]:
+        """The most common shapes of input and target."""
         return max(self.shapes, key=lambda shapes: len(self.shapes[shapes]))
 
     def add(self, indices: Array, lr: Array, hr: Array) -> None:
@@ -183,7 +187,7 @@ def _unpack(given: Any) -> tuple[Any, int | None, Any]:
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    """Use up neither a dataset's crops nor the generators that a transform may draw from."""
+    """Leave the dataset's crops and the global random generators as they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]), serving(Serving(epoch=0, dry_run=True)):
@@ -199,14 +203,14 @@ def _is_indexed(dataset: Any) -> bool:
 
 
 def _pairs_in(dataset: Any) -> list[Pairs]:
-    with suppress(IndexError):  # A Subset's wrong indices are named later.
+    with suppress(IndexError):  # A Subset's bad indices are reported as its samples are read.
         ours = DatasetTree(dataset).own_leaves().values() if _is_indexed(dataset) else []
         return [each.pairs for each in ours]
     return []
 
 
 def _marks_holes(dataset: Any) -> bool:
-    """The truth of an eval file is NaN where its source had missing pixels."""
+    """Whether it reads an eval file whose labels are NaN where pixels are missing."""
     readers = [part for pairs in _pairs_in(dataset) for part in pairs.reader.members()]
     return any(reader.whole_images and reader.details().get("missing") for reader in readers)
 
@@ -216,12 +220,12 @@ def _spread(length: int, limit: int) -> Array:
 
 
 def _survey_whole_batches(dataset: Any, limit: int, survey: Survey) -> bool:
-    """Read many pairs at a time, or return False if ``dataset`` must be asked for each."""
+    """Read many pairs at a time, or return False if each sample must be read on its own."""
     if not _is_indexed(dataset):
         return False
     try:
         tree = DatasetTree(dataset)
-    except IndexError:  # Asking for each sample names the ones that a Subset has wrong.
+    except IndexError:  # A Subset has bad indices. Reading each sample will report them.
         return False
     source = tree.cuttable_leaf()
     if source is None or source.finish.transform is not None:
@@ -263,7 +267,10 @@ def _read_samples(samples: Iterator[tuple[int, Any]], survey: Survey) -> None:
 def _read_batches(
     samples: Iterator[tuple[int, Any]], collate: Any, batch_size: int, survey: Survey
 ) -> None:
-    """A shuffle would mix the batches, so each is also collated with the first sound sample."""
+    """Run the user's ``collate`` on each batch.
+
+    Shuffling would mix the batches, so each is also collated with a sample of the first good one.
+    """
     first_sound: list[Any] = []
     while group := dict(itertools.islice(samples, batch_size)):
         batch = list(group.values())
@@ -291,10 +298,12 @@ def _as_pair(sample: Any) -> tuple[Array, Array]:
 
 
 def _name_samples(indices: Sequence[int]) -> str:
-    return f"sample{'s' * (len(indices) > 1)} {few(indices, 10)}"
+    noun = "samples" if len(indices) > 1 else "sample"
+    return f"{noun} {few(indices, 10)}"
 
 
 def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -> list[str]:
+    """Run a copy of the model on ``lr``, and describe how its output fails to match ``hr``."""
     batch = torch.tensor(np.ascontiguousarray(lr))
     if isinstance(model, torch.nn.Module):
         if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
@@ -307,7 +316,7 @@ def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -
         with torch.no_grad():
             output = as_array(model(batch))
     except Exception as error:
-        hint = _ON_CHANNELS * ("channel" in str(error))
+        hint = _ON_CHANNELS if "channel" in str(error) else ""
         return [f"The model fails on a {lr.dtype} input of shape {lr.shape}: {error}.{hint}"]
     if output.shape != hr.shape:
         return [
@@ -328,6 +337,7 @@ def _for_channels(wanted: int, held: int) -> str:
 
 
 def _remedy(lr: Shape, output: Shape, label: Shape) -> str:
+    """Return the options of ``prepare`` that would give labels of the output's shape."""
     if not len(lr) == len(output) == len(label) == 4:
         return "Both must be (C, H, W) for each sample."
     if output[1] != label[1]:
@@ -345,4 +355,5 @@ def _remedy(lr: Shape, output: Shape, label: Shape) -> str:
         flags.append(f"--label-border {lost // 2}")
     if label[1] not in (1, 3):  # A preset alone would make them Y or RGB.
         flags.append("--color bands")
-    return f"Prepare with {' '.join(flags)}{', or pad its convolutions' * bool(lost)}.{aside}"
+    padding = ", or pad its convolutions" if lost else ""
+    return f"Prepare with {' '.join(flags)}{padding}.{aside}"

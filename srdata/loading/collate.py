@@ -1,4 +1,8 @@
-"""Getting a gathered batch through ``default_collate`` without taking it apart and stacking it."""
+"""Getting a batch through torch's ``default_collate`` without splitting and stacking it again.
+
+A dataset cuts a whole batch at once, but ``__getitems__`` must return a list of samples. ``Batch``
+passes for that list, and hands its tensors to the collate function that is registered here.
+"""
 
 from collections import UserList
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,13 +21,17 @@ Sample: TypeAlias = tuple[torch.Tensor, torch.Tensor]
 
 
 class _MarkedSample(tuple[Any, ...]):
-    """torch picks the collate function by the type of ``batch[0]``, and this one picks ours."""
+    """A sample that makes torch call ``_collate``: it goes by the type of ``batch[0]``."""
 
     __slots__ = ()
 
 
 class Batch(UserList[Any]):
-    """A list of ``(lr, hr)`` tuples, made only if anything but our collate asks for them."""
+    """A list of ``(lr, hr)`` tuples that is held as ``stacked`` tensors.
+
+    It is split into tuples only when something other than ``_collate`` reads it, such as a user's
+    ``collate_fn``.
+    """
 
     stacked: list[torch.Tensor] | None = None
 
@@ -66,9 +74,9 @@ def _rows(stacked: torch.Tensor) -> Sequence[Any]:
 
 
 def with_size_check(images: list[Any]) -> list[Any]:
-    """Return whole-image samples that, if they cannot be stacked, fail with our message.
+    """Mark whole images of different sizes, so that stacking them fails with a clear message.
 
-    Samples that can be stacked stay plain tuples, which ``torch.load`` accepts.
+    Images of one size stay plain tuples, which ``torch.load`` accepts.
     """
     if len(_sizes(images)) < 2:
         return images
@@ -76,7 +84,7 @@ def with_size_check(images: list[Any]) -> list[Any]:
 
 
 def _sizes(samples: Sequence[Any]) -> list[str]:
-    """Return the different sizes of the labels, in samples that are still ``(lr, hr, ...)``."""
+    """Return the distinct sizes of the labels, among samples of the form ``(lr, hr, ...)``."""
     labels = (s[1] for s in samples if type(s) in (tuple, _MarkedSample) and len(s) > 1)
     planes = (label for label in labels if torch.is_tensor(label) and label.ndim > 1)
     return list(dict.fromkeys(f"{hr.shape[-1]}x{hr.shape[-2]}" for hr in planes))

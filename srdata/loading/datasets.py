@@ -32,6 +32,8 @@ Self = TypeVar("Self", bound="_PairDataset")
 
 @dataclass(frozen=True)
 class Finish:
+    """The last steps from a cut pair to a sample: the user's transform, and adding the index."""
+
     transform: Transform | None = None
     with_index: bool = False
 
@@ -45,7 +47,7 @@ class Finish:
 
     @cached_property
     def takes_generator(self) -> bool:
-        """One with a default has its own way to be random, which is left alone."""
+        """Whether the transform has a ``generator`` parameter with no default."""
         function = getattr(self.transform, "forward", self.transform)
         try:
             parameter = inspect.signature(function).parameters.get("generator")  # type: ignore[arg-type]
@@ -54,7 +56,7 @@ class Finish:
         return parameter is not None and parameter.default is parameter.empty
 
     def samples(self, cut: Sample, indices: Array, seeds: Array | None) -> Sequence[Any]:
-        """``seeds`` are needed only if the transform ``takes_generator``."""
+        """Return a cut's samples. ``seeds`` are needed only if the transform takes a generator."""
         if self.transform is None:
             return Batch.of(*self.stacked(cut, indices))
         rows = enumerate(zip(*(tensor.unbind() for tensor in cut), strict=True))
@@ -63,7 +65,7 @@ class Finish:
     def sample(
         self, lr: torch.Tensor, hr: torch.Tensor, row: int, indices: Array, seeds: Array | None
     ) -> Any:
-        """Finish the pair whose index and seed are at ``row``."""
+        """Return the sample for one pair, whose index and seed are at ``row``."""
         if self.transform is None:
             sample = lr, hr
         elif seeds is None:
@@ -105,7 +107,7 @@ class _PairDataset(Dataset[Sample]):
         self._track_epochs()
 
     def _track_epochs(self) -> None:
-        """Test images have no epochs: their transform gets the same generator every time."""
+        """Start to count epochs if anything is random. Test images are the same in every epoch."""
 
     def __len__(self) -> int:
         return self._pairs.length
@@ -114,7 +116,10 @@ class _PairDataset(Dataset[Sample]):
         return f"{type(self).__name__}({self.h5_file!r}, {self._pairs.length:,} pairs)"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """``transform`` is a plain attribute, which programs replace and subclasses declare."""
+        """Notice a new ``transform``.
+
+        It is not a property, since a subclass may declare an attribute or a method of that name.
+        """
         super().__setattr__(name, value)
         if name == "transform" and "_pairs" in vars(self):
             self._finish = dataclasses.replace(self._finish, transform=value)
@@ -238,7 +243,7 @@ class H5PatchDataset(_PairDataset):
         if random_crop is None:
             random_crop = reader.built_to_crop()
         if reader.live:
-            opencv()  # A missing extra should be named now, and not by a worker.
+            opencv()  # If OpenCV is missing, say so now and not later in a worker.
         pairs = Pairs(handle, len(reader), None, seed, bool(random_crop), bool(flips), reader.live)
         super().__init__(h5_file, Finish(transform, bool(with_index)), pairs)
         for part in pairs.reader.members():
@@ -280,7 +285,11 @@ class H5PatchDataset(_PairDataset):
         return self._finish.samples((torch.from_numpy(lr), torch.from_numpy(hr)), checked, seeds)
 
     def _notice_shuffling(self) -> None:
-        """Of a DataLoader's workers one reads ahead, and none warns, as it would each epoch."""
+        """Start to read the file into the cache, now that a batch has come out of order.
+
+        Of a DataLoader's workers, only the first does so. None of them warns of a file that is too
+        large, since new workers would repeat the warning in every epoch.
+        """
         self._was_shuffled, worker = True, get_worker_info()
         if worker is None or worker.id == 0:
             reader = self._pairs.reader
@@ -366,6 +375,8 @@ class H5EvalDataset(_PairDataset):
 
 
 class _JoinedImages(ConcatDataset[Sample]):
+    """``a + b`` for test images. It keeps the clear error for images of different sizes."""
+
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         return with_size_check([self[index] for index in indices])
 
@@ -375,7 +386,11 @@ EvalDataset = H5EvalDataset
 
 
 class Internals(NamedTuple):
-    """What the rest of srdata may use of a dataset. If it ``gathers``, it need not be asked."""
+    """The parts of a dataset that the rest of ``loading`` works with.
+
+    ``gathers`` is false for test images and for a subclass with its own ``__getitem__``, which must
+    then be called for each sample.
+    """
 
     pairs: Pairs
     epochs: Epochs
@@ -384,7 +399,7 @@ class Internals(NamedTuple):
 
 
 def internals(dataset: object) -> Internals | None:
-    """Return None for a dataset that is not ours."""
+    """Return the parts of an srdata dataset, or None for any other object."""
     if not isinstance(dataset, _PairDataset):
         return None
     return Internals(dataset._pairs, dataset._epochs, dataset._finish, _gathers(dataset))
@@ -406,5 +421,5 @@ def changes_pairs(dataset: _PairDataset) -> bool:
 
 
 def _gathers(dataset: _PairDataset) -> bool:
-    """A subclass may have its own ``__getitem__``, which cutting whole batches would bypass."""
+    """Whether whole batches can be cut, which would bypass a subclass's own ``__getitem__``."""
     return type(dataset).__getitem__ is H5PatchDataset.__getitem__

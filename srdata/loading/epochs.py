@@ -1,8 +1,11 @@
-"""Which draw a dataset gives a pair that is read by its index alone.
+"""Which epoch a dataset or a loader is in, and so which random crops it draws.
 
-A ``PatchLoader`` owns its epoch, and says so through ``serving``. Without one, as under a
-``DataLoader``, the epoch is the one that was set on the dataset. Until one is set, it is how often
-the pair has been read, so that someone who never calls ``set_epoch`` still gets fresh crops.
+A ``PatchLoader`` keeps its epoch in a ``Place``. When it must read a dataset one sample at a time,
+it passes the epoch on through ``serving``, since ``__getitem__`` takes only an index.
+
+A ``DataLoader`` knows nothing of epochs, so a dataset keeps its own in ``Epochs``. That is the one
+given to ``set_epoch``. Until then, a pair's epoch is the number of times that it has been read, so
+that someone who never calls ``set_epoch`` still gets fresh crops.
 """
 
 from collections import deque
@@ -26,24 +29,25 @@ _MOST_COUNTERS = 1 << 22  # 8 MB: containers often allow little shared memory.
 _NO_DRAWS = Draws(0)
 
 T = TypeVar("T")
-# A trainer may go through a short loader several times in one of its epochs. Those passes must not
-# be the ones that its next epochs will ask for.
+# A trainer may go through a short loader several times in one of its epochs. Each further pass adds
+# this to the epoch. Adding 1 would serve the very batches that the trainer's next epoch gets.
 _EXTRA_PASS = 1 << 32
 
 
 @dataclass(frozen=True, eq=False)
 class EpochChoice:
-    """One call of ``set_epoch``. Two calls differ even if they name the same epoch."""
+    """One call of ``set_epoch``. It is compared by identity, so a loader notices each call."""
 
     epoch: int
 
 
 @dataclass(frozen=True)
 class Serving:
-    """A batch that is being read one sample at a time.
+    """What a loader tells its datasets about a batch that it reads one sample at a time.
 
-    ``repeats`` has, for each dataset that the loader knows of and each index in its file, the
-    repeats that are due. A ``dry_run`` reads as in ``epoch`` and leaves no trace.
+    A pair may come several times in an epoch, with a new crop for each repeat. ``repeats`` maps a
+    dataset, and then an index in its file, to the repeat numbers that this batch will read.
+    A ``dry_run`` draws the crops of ``epoch`` and is not counted as a read.
     """
 
     epoch: int
@@ -74,7 +78,10 @@ def stop_serving() -> None:
 
 
 class Epochs:
-    """It takes no shared memory until ``track`` says that the dataset has random draws."""
+    """A dataset's epoch, and how often each pair has been read, shared with its workers.
+
+    It takes no shared memory until ``track`` is called, for a dataset that draws at random.
+    """
 
     def __init__(self) -> None:
         self.choice: EpochChoice | None = None
@@ -86,16 +93,18 @@ class Epochs:
 
     @property
     def random(self) -> bool:
+        """Whether the dataset draws anything at random."""
         return bool(self._shared)
 
     def track(self, pairs: int) -> None:
+        """Start to keep the epoch, which is -1 until it is set, and to count reads."""
         if not self.random:
             epoch = torch.full((1,), self.choice.epoch if self.choice else -1, dtype=torch.int64)
             self._share(epoch, torch.zeros(min(pairs, _MOST_COUNTERS), dtype=torch.int16))
         self._pairs = pairs
 
     def _share(self, epoch: torch.Tensor, reads: torch.Tensor) -> None:
-        """A DataLoader's workers must see both, persistent workers included."""
+        """Put both in shared memory, where even a DataLoader's persistent workers see changes."""
         self._shared = epoch.share_memory_(), reads.share_memory_()  # type: ignore[no-untyped-call]
         self._epoch, self._reads = epoch.numpy(), reads.numpy().view(np.uint16)
 
@@ -114,7 +123,7 @@ class Epochs:
             self._epoch[0] = epoch
 
     def draw(self, in_file: Array) -> Draws:
-        """Return the draws for a read of these pairs."""
+        """Return the draws for a read of these pairs, and count the read if no epoch is set."""
         if not self._shared:
             return _NO_DRAWS
         batch = _serving.get()
@@ -130,13 +139,15 @@ class Epochs:
             return Draws(int(self._epoch[0]))
         counters = in_file % len(self._reads)
         reads = self._reads[counters]
-        if batch:  # A wrapper hides us from the loader. After a resume, our counts lag its epoch.
+        if batch:
+            # A loader is reading through a user's wrapper. If it was resumed, the counts started
+            # from zero again, so bring them up to its epoch.
             reads = np.maximum(reads, np.uint16(batch.epoch % 2**16))
         self._reads[counters] = reads + 1
         return Draws(reads, self._rank())
 
     def note(self, in_file: Array, epoch: int, repeats: int | Array) -> None:
-        """Remember what a loader has just served, for ``latest``."""
+        """Remember the draws that a loader has just served, so that ``latest`` can give them."""
         self._served_epoch = epoch
         if self._served_repeats is None and not isinstance(repeats, int) and repeats.any():
             self._served_repeats = np.zeros(self._pairs, np.uint32)
@@ -155,14 +166,14 @@ class Epochs:
         return Draws(np.maximum(self._reads[in_file % len(self._reads)], 1) - 1, self._rank())
 
     def _rank(self) -> int:
-        """Each rank counts its own reads, so without this they would draw the same crops."""
+        """Return the rank, to mix into the draws. Ranks count reads alike, and would crop alike."""
         rank, world = rank_and_world()
         # A spawned worker is in no process group, but its parent was.
         return self._parents_rank if world == 1 and get_worker_info() else rank
 
 
 class Place:
-    """The one owner of a loader's epoch.
+    """Where a loader is: its epoch, and how many batches of that epoch it has served.
 
     The latest ``set_epoch``, on the loader or on any of its ``datasets``, chooses the next pass.
     With none since the last pass, it is the epoch after that one.
@@ -172,16 +183,19 @@ class Place:
         self._datasets = datasets
         self._seen: list[EpochChoice | None] = [None] * len(datasets)
         self._epoch = self._served = 0
-        self._begun = self._told = self._loaded = False
+        self._begun = False  # A pass has started, and has not reached its end.
+        self._told = False  # An epoch has been chosen at least once.
+        self._loaded = False  # A state was loaded, and no pass has used it yet.
         self._step = 1
 
     def now(self) -> tuple[int, int]:
+        """Return the epoch, and the number of its batches that have been served."""
         if not self._begun:
             self._follow_datasets()
         return self._epoch, self._served
 
     def choose(self, epoch: int) -> None:
-        """A loaded place in that same epoch is kept."""
+        """Make the next pass start ``epoch``, or resume it if a state of that epoch was loaded."""
         epoch = whole_number("epoch", epoch, 0)
         if not (self._loaded and epoch in (self._epoch, self._epoch % _EXTRA_PASS)):
             self._epoch, self._served, self._loaded = epoch, 0, False
@@ -189,7 +203,7 @@ class Place:
         self._seen = [dataset.choice for dataset in self._datasets]
 
     def follow_trainer(self, epoch: int) -> None:
-        """Choose ``epoch`` for a trainer that will go on to choose each of the others."""
+        """Choose ``epoch`` on behalf of a trainer, such as Lightning, that names every epoch."""
         self._step = _EXTRA_PASS
         self.choose(epoch)
 
@@ -208,7 +222,7 @@ class Place:
         return self._epoch, self._served
 
     def counting(self, batches: Iterator[T], epoch: int, served: int) -> Iterator[T]:
-        """Yield the ``batches`` of a pass that has begun, and move on with each."""
+        """Yield ``batches`` and count them. After the last, move on to the next epoch."""
         for count, batch in enumerate(batches, served + 1):
             if self._epoch == epoch:
                 self._served = count
@@ -217,6 +231,7 @@ class Place:
             self._epoch, self._served, self._begun = epoch + self._step, 0, False
 
     def _follow_datasets(self) -> None:
+        """Take up any ``set_epoch`` that was called on a dataset since the last look."""
         choices = zip((dataset.choice for dataset in self._datasets), self._seen, strict=True)
         epochs = sorted({now.epoch for now, before in choices if now and now is not before})
         if len(epochs) > 1:
@@ -228,6 +243,7 @@ class Place:
             self.choose(epochs[-1])
 
     def _notice_new_loaders(self) -> None:
+        """Warn at the third loader that starts a dataset at epoch 0 without being told to."""
         random = [dataset for dataset in self._datasets if dataset.random]
         for dataset in random:
             dataset.loaders_from_zero += 1

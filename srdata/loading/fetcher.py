@@ -1,5 +1,6 @@
 """Turning a sampler's indices, in a given epoch, into batches on a device."""
 
+import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -26,7 +27,7 @@ CUTTING_DEVICES = ("cuda",)
 
 
 class Fetcher:
-    """Cuts whole batches where it can, and otherwise asks ``dataset`` for each sample."""
+    """Cuts whole batches where it can, and otherwise reads ``dataset`` one sample at a time."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class Fetcher:
         self._prefetchers: dict[bool, Prefetcher] = {}
 
     def read_ahead(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
-        """Return ``plans``, with the disk read ahead of them."""
+        """Return ``plans``, and start to read from the disk what they will need."""
         if self._window:
             return through_window(plans, self._window)
         source = self._tree.cuttable_leaf()
@@ -71,7 +72,7 @@ class Fetcher:
     def index_batches(
         self, picks: Picks, epoch: int, size: int
     ) -> Iterator[tuple[list[int], Serving]]:
-        """Yield each batch's indices, and what its datasets must know as they are read."""
+        """Yield each batch's indices, with the epoch and repeats that its datasets must draw."""
         random = {
             number: ours for number, ours in self._tree.own_leaves().items() if ours.epochs.random
         }
@@ -91,7 +92,10 @@ class Fetcher:
             yield indices[start : start + size].tolist(), batch
 
     def _repeats(self, picks: Picks) -> int | Array:
-        """Number the times that a pair comes in an epoch, over laps and within the dataset."""
+        """Return, for each pick, a number that tells it from other picks of the same pair.
+
+        A pair comes again if the epoch goes round the dataset twice, or the dataset holds it twice.
+        """
         if self._tree.repeats is None:
             return picks.laps if picks.laps.any() else 0
         return np.asarray(picks.laps * self._most_repeats + self._tree.repeats[picks.indices])
@@ -101,6 +105,7 @@ class Fetcher:
         return 1 if self._tree.repeats is None else int(self._tree.repeats.max()) + 1
 
     def _cut(self, source: Internals, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
+        """Cut whole batches, then apply any transform, add any index, and move them."""
         pairs, epochs, finish = source.pairs, source.epochs, source.finish
         own = self._tree.find(picks.indices)[1]
         in_file, random = pairs.in_file(own), epochs.random
@@ -145,6 +150,7 @@ class Fetcher:
         return resident or StreamedCutter(pairs, self._device, self._jobs)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cutters, which may hold planes on a GPU. A copy makes its own."""
         return {**vars(self), "_prefetchers": {}, "_has_shuffled": False}
 
     def collate(self, samples: Sequence[Any]) -> Any:
@@ -161,7 +167,8 @@ class Fetcher:
         if isinstance(value, (tuple, list, deque)):  # default_collate turns tuples into lists.
             return tuple(map(self._move, value))
         if isinstance(value, Mapping):
-            moved = value.copy() if isinstance(value, (OrderedDict, defaultdict)) else {}
+            keeps_type = type(value) in (OrderedDict, defaultdict)
+            moved: Any = copy.copy(value) if keeps_type else {}
             moved.update({key: self._move(item) for key, item in value.items()})
             return moved
         return value

@@ -26,9 +26,10 @@ from srdata.loading.subsets import DatasetTree
 
 
 class EpochSampler(SequentialSampler):
-    """Lightning gives the epoch to this. Iterating shows that epoch's order, and moves nothing.
+    """A loader's ``sampler``, on which Lightning calls ``set_epoch``.
 
-    Lightning's ``overfit_batches`` would try to rebuild the loader around any other class.
+    Iterating over it gives the epoch's indices, and does not move the loader on. It is a
+    ``SequentialSampler`` because Lightning's ``overfit_batches`` tries to replace any other kind.
     """
 
     def __init__(self, place: Place, sampler: Callable[[], Sampler]) -> None:
@@ -56,10 +57,10 @@ class EpochSampler(SequentialSampler):
 
 @dataclass(frozen=True)
 class EpochBatches:
-    """A pass of the loader, as lists of indices for a ``DataLoader`` with no workers to read.
+    """A loader's ``batch_sampler``: one pass, as lists of indices.
 
-    Accelerate's ``skip_first_batches`` builds one. It counts from the start of the epoch, so
-    this starts there too, even if a place in the epoch was loaded.
+    Accelerate's ``skip_first_batches`` gives it to a ``DataLoader`` with no workers. Accelerate skips
+    from the start of the epoch, so this starts there too, even if a state was loaded.
     """
 
     place: Place
@@ -80,7 +81,7 @@ class EpochBatches:
             b for plan in plans for b in self.fetcher.index_batches(plan, epoch, self.batch_size)
         )
         for indices, batch in self.place.counting(batches, epoch, 0):
-            with serving(batch):  # Until it is collated.
+            with serving(batch):  # The loader's collate_fn ends this, once the batch is read.
                 yield indices
 
 
@@ -242,7 +243,10 @@ class PatchLoader:
         self._order = replace(self._order, seed=seed)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has a place of its own, so it cannot keep the samplers that move this one."""
+        """Give a copy its own place in the epoch.
+
+        ``sampler`` and ``batch_sampler`` refer to this loader's place, so the copy makes new ones.
+        """
         ours = (EpochSampler, EpochBatches)
         state = {name: value for name, value in vars(self).items() if not isinstance(value, ours)}
         return {**state, "_place": copy.copy(self._place)}

@@ -1,4 +1,4 @@
-"""The pairs behind a dataset. Given indices and their draws, it cuts the same batch every time."""
+"""The pairs behind a dataset: its files, its split, its random draws, and their units."""
 
 import array
 from collections.abc import Sequence
@@ -22,7 +22,11 @@ from srdata.store.schema import sha256
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """For a split, ``stretches`` says where each of its sources starts in it, and in the file."""
+    """What a dataset serves. The same indices and draws always give the same pairs.
+
+    One half of a split serves only some of the file's sources. ``stretches`` then holds two arrays:
+    the index at which each of those sources starts in the half, and at which it starts in the file.
+    """
 
     handle: Handle
     length: int
@@ -49,6 +53,7 @@ class Pairs:
                 values = np.frombuffer(array.array("q", indices), np.int64)  # type: ignore[type-var]
             except OverflowError:
                 raise self._out_of_range("An index") from None
+        # Seen as unsigned, a negative index is huge, so one comparison passes the usual batch.
         if len(values) and int(values.view(np.uint64).max()) >= self.length:
             if (outside := (values < -self.length) | (values >= self.length)).any():
                 raise self._out_of_range(f"Index {values[outside][0]}")
@@ -61,7 +66,7 @@ class Pairs:
         )
 
     def in_file(self, indices: Array) -> Array:
-        """Return checked ``indices`` as the reader counts them."""
+        """Turn checked indices of the dataset into indices of the file. A split's differ."""
         if self.stretches is None:
             return indices
         here, there = self.stretches
@@ -69,7 +74,7 @@ class Pairs:
         return np.asarray(indices - here[stretch] + there[stretch])
 
     def files(self) -> list[range]:
-        """Return the indices of each file, in the order given. Shards are read in their own."""
+        """Return the range of indices that each file serves, in the order that the user gave."""
         members = self.reader.members()
         ends = running_total(np.array([len(member) for member in members]))
         if self.stretches is not None:
@@ -90,11 +95,13 @@ class Pairs:
         return hashes
 
     def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
+        """Return the random bits of these pairs, or None if nothing about them is random."""
         if not self.random:
             return None
         return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
+        """Return ``fraction`` of the source images, and the rest. Copies of one stay together."""
         if real_number("fraction", fraction, 0, 1) in (0, 1):
             raise OptionError(f"fraction must lie between 0 and 1, not {fraction!r}.")
         seed, path, runs = whole_number("seed", seed, 0), self.reader.path, self.reader.runs()
@@ -109,8 +116,9 @@ class Pairs:
             ours &= np.isin(starts, self.stretches[1])
         images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
         if len(images) < 2:
-            stack = self.reader.recipe is not None and self.reader.recipe.all_frames
-            why = " The slices of one file are too alike to part, so add a second file." * stack
+            why = ""
+            if self.reader.recipe is not None and self.reader.recipe.all_frames:
+                why = " The slices of one file are too alike to part, so add a second file."
             raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
         shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
         chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
@@ -124,7 +132,10 @@ class Pairs:
 
 
 def in_units(reader: Reader, tensor: torch.Tensor) -> torch.Tensor:
-    """The result is on the tensor's device, at least float32, and keeps its gradient."""
+    """Map a tensor from [0, 1] to the units of the file's sources.
+
+    The result is on the tensor's device, is at least float32, and keeps its gradient.
+    """
     units = reader.units()
     if units is None:
         raise SRDataError(
@@ -141,7 +152,7 @@ def in_units(reader: Reader, tensor: torch.Tensor) -> torch.Tensor:
 
 
 def mixed_ranges(reader: Reader) -> str | None:
-    """Describe two of a reader's files whose levels mean different things, if any has a range."""
+    """Return a message if two of the joined files were built with different ranges."""
     first, *others = reader.members()
     for other in others:
         ranges = [r.recipe.measuring.units if r.recipe else None for r in (first, other)]

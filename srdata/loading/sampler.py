@@ -1,4 +1,9 @@
-"""Which pairs a rank gets in an epoch, and in what order. Nothing here has any state."""
+"""Which pairs a rank gets in an epoch, and in what order. Nothing here has any state.
+
+An epoch is a row of *places*, one for each pair that it serves. ``Sampler`` shuffles the places and
+shares them among the ranks, and ``Mixture`` says which index of the dataset fills each place. An
+epoch that is longer than the dataset goes round it several times, and each round is a *lap*.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -21,19 +26,43 @@ if TYPE_CHECKING:
 
 #: Some of a dataset's indices.
 Group: TypeAlias = range | Array
+
 _PAIRS_PLANNED_AT_ONCE = 1 << 17
-#: The settings that only a sampler with ``num_samples`` or ``weights``, or with ``memory``, has.
+
+#: Keys of a saved state. The first is there only with ``num_samples`` or ``weights``, and the
+#: second only with ``memory``.
 MIXED, WINDOWED = "num_samples_by_file", "memory"
-# Up to here a whole permutation is quicker, and takes 32 MB at most.
+
+# Up to this length, listing a whole permutation is quicker, and takes 32 MB at most.
 _LONGEST_LISTED = 1 << 22
 _ONE = np.uint64(1)
 
 
+class BlockSpan(NamedTuple):
+    """The part of a shuffle window's files that some pairs need in memory.
+
+    ``blocks`` is the epoch's blocks in the order of reading, and they need ``first`` to ``last``.
+    """
+
+    blocks: Array
+    first: int
+    last: int
+
+
+class Picks(NamedTuple):
+    """Some indices of the dataset, the lap in which each comes, and the blocks that they need."""
+
+    indices: Array
+    laps: Array
+    needs: BlockSpan | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """An epoch has a place for each pair that it serves: ``quotas[i]`` of them from ``groups[i]``.
+    """How many pairs an epoch takes from each group of indices, such as each joined file.
 
-    A group fills its places in laps, so its pairs come equally often, to within one.
+    Group ``i`` fills ``quotas[i]`` places. It does so in laps, so its pairs come equally often,
+    give or take one time.
     """
 
     groups: Sequence[Group]
@@ -66,9 +95,9 @@ class Mixture:
         return sum(self.quotas)
 
     def filling(self, seed: int | None, epoch: int) -> Callable[[Array], tuple[Array, Array]]:
-        """Return a function from places to their indices and laps.
+        """Return a function from places in the epoch to the indices that fill them, and their laps.
 
-        ``seed`` chooses the pairs of a lap that is cut short. With None, they are the first.
+        If a group's last lap is not full, ``seed`` chooses its pairs. With None, they are the first.
         """
         starts = running_total(np.array(self.quotas))
         orders = [
@@ -93,27 +122,12 @@ class Mixture:
 
 
 def _in_laps(group: Group, order: Callable[[Array], Array], turns: Array) -> tuple[Array, Array]:
+    """Return the index and the lap for each of a group's ``turns``, which count from 0."""
     laps = np.zeros(len(turns), np.int64)
     if turns.max() >= len(group):  # Dividing takes longer than cutting a small patch does.
         laps, turns = np.divmod(turns, len(group))
     members = order(turns)
     return members + group.start if isinstance(group, range) else group[members], laps
-
-
-class BlockSpan(NamedTuple):
-    """Of the epoch's ``blocks``, some pairs need those up to ``last`` and none before ``first``."""
-
-    blocks: Array
-    first: int
-    last: int
-
-
-class Picks(NamedTuple):
-    """Indices in the dataset. Where an epoch has one several times, each has another lap."""
-
-    indices: Array
-    laps: Array
-    needs: BlockSpan | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +157,7 @@ class Sampler:
 
     @property
     def _share(self) -> int:
+        """The number of places that this rank takes."""
         each, left_over = divmod(len(self.mixture), self.world)
         return each + 1 if self.serves_all and self.rank < left_over else each
 
@@ -156,7 +171,7 @@ class Sampler:
         return not self.serves_all or len(self.mixture) % self.world == 0
 
     def settings(self) -> dict[str, Any]:
-        """Return all that must be the same for a place in an epoch to mean the same."""
+        """Return the settings that a saved state must share with the loader that resumes it."""
         plain = list(self.mixture.quotas) == [self.pairs]
         return {
             **({} if plain else {MIXED: list(self.mixture.quotas)}),
@@ -185,6 +200,7 @@ class Sampler:
             yield Picks(*fill(order(positions * self.world + self.rank)))
 
     def _sliding(self, window: "ShuffleWindow", epoch: int, first_batch: int) -> Iterator[Picks]:
+        """Regroup the window's moves into whole batches. Pairs left over wait for the next move."""
         seed, skip = self.seed if self.shuffle else None, first_batch * self.batch_size
         places = range(self.rank * self._share, (self.rank + 1) * self._share)
         left, waiting = self.samples - skip, np.zeros((2, 0), np.int64)
@@ -220,20 +236,24 @@ def shuffle_keys(seed: int, epoch: int, stream: int) -> Array:
 def shuffled_positions(
     positions: Array, lengths: int | Array, keys: Array, salts: int | Array = 0
 ) -> Array:
-    """Shuffle without a list. Each position may be in a shuffle of its own length and salt."""
+    """Return where each position goes in a shuffle of ``range(length)``, without listing it all.
+
+    ``lengths`` and ``salts`` may have a value for each position, to do many shuffles in one call.
+    """
     values = positions.astype(np.uint64)
     lengths, salts = (np.broadcast_to(x, values.shape).astype(np.uint64) for x in (lengths, salts))
     bits = np.frexp(lengths - _ONE)[1].astype(np.uint64)
     values = _scramble(values, bits, keys, salts)
     outside = np.flatnonzero(values >= lengths)
-    while len(outside):  # Following a cycle until it comes back in range keeps it one to one.
+    # Scramble a value again until it is in range. This cycle walking keeps the map one to one.
+    while len(outside):
         values[outside] = _scramble(values[outside], bits[outside], keys, salts[outside])
         outside = outside[values[outside] >= lengths[outside]]
     return values.view(np.int64)
 
 
 def _scramble(values: Array, bits: Array, keys: Array, salts: Array) -> Array:
-    """A Feistel network: one to one on ``bits`` bits, whatever ``mix`` does."""
+    """Permute the numbers of ``bits`` bits, with a Feistel network that has a round per key."""
     low = bits >> _ONE
     high = bits - low
     low_mask, high_mask = (_ONE << low) - _ONE, (_ONE << high) - _ONE
@@ -246,7 +266,10 @@ def _scramble(values: Array, bits: Array, keys: Array, salts: Array) -> Array:
 
 
 def rank_and_world() -> tuple[int, int]:
-    """Ask on each use: Lightning starts its process group only after the loaders are made."""
+    """Return this process's rank, and the number of ranks.
+
+    Do not keep the result: Lightning starts its process group only after the loaders are made.
+    """
     if dist.is_available() and dist.is_initialized():
         return dist.get_rank(), dist.get_world_size()
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:

@@ -1,8 +1,12 @@
 """Shuffling a set that is larger than memory, through a window that slides over its files.
 
-The blocks are shuffled and laid end to end, and time is how many bytes the window has moved. A
-block's pairs come evenly over the time that it is wholly inside. Spacing them evenly, and not at
-random, puts nearly every block of the window into every batch that has room.
+The files are divided into *blocks*: runs of bytes that are read whole, each one source or a few.
+An epoch shuffles the blocks, lays them end to end, and slides the window along them. Time is the
+number of bytes that the window has moved, and one step of it is a *move*.
+
+A *visit* is one stay of a block in the window, and each pair that it serves is a *turn*. The turns
+are spread evenly over the time that the block is wholly inside. Spacing them evenly, and not at
+random, puts pairs from nearly every block of the window into each batch that is large enough.
 """
 
 from collections import deque
@@ -31,20 +35,34 @@ from srdata.pixels.levels import Array
 from srdata.store.hdf5 import MappedFile
 
 _INDICES_AT_ONCE = 1 << 20
-_LARGEST_BLOCK, _BLOCKS_IN_A_WINDOW = 16 << 20, 64  # For joining small sources into one read.
+
+# Small sources are joined into blocks of a 64th of the window, or of 16 MB if that is less.
+_LARGEST_BLOCK, _BLOCKS_IN_A_WINDOW = 16 << 20, 64
 _MOVES_IN_A_WINDOW, _PAIRS_IN_A_MOVE = 16, 1 << 15
-_SHORTEST_STAY = 0.5  # In windows. An epoch's outermost blocks would otherwise have no time inside.
-_USUAL_VISITS, _BYTES_FOR_A_VISIT = 1 << 16, 1000  # So that the order is small beside the window.
-_STREAM = 1 << 32  # Beyond those of a mixture.
-#: The columns of an epoch's visits, each to one block, which serves its turns from START to STOP.
+
+# The least time that a block stays, as a fraction of the window. Without it, the first and last
+# blocks of an epoch would be inside for only an instant.
+_SHORTEST_STAY = 0.5
+
+# An epoch may have this many visits, or one for every so many bytes of the window. That keeps the
+# table of visits small beside the window.
+_USUAL_VISITS, _BYTES_FOR_A_VISIT = 1 << 16, 1000
+
+_STREAM = 1 << 32  # The first random stream that is used here. A Mixture uses the low ones.
+
+#: The columns of the table of visits. A visit is to one BLOCK, for one GROUP of the mixture and one
+#: LAP. The block holds MEMBERS of the group's indices, from FIRST_MEMBER on. SALT decides their
+#: order, and this rank serves turns START to STOP of it.
 GROUP, BLOCK, FIRST_MEMBER, MEMBERS, LAP, SALT, START, STOP = range(8)
-# In windows. The first and last sources of an epoch stay longer, and then less is read ahead.
+
+# Blocks are read until memory holds _HELD windows, and at least _AHEAD of a window past those in
+# use. The second limit applies at an epoch's ends, where blocks stay longer.
 _HELD, _AHEAD = 1.25, 1 / 16
 _READERS = 3  # A solid-state disk needs several requests at once to reach its speed.
 
 
 class BlockMembers(NamedTuple):
-    """Some of a dataset's indices, in the order of their blocks, and how many each block holds."""
+    """A group's indices, sorted by the block that holds them, and how many each block holds."""
 
     members: Group
     counts: Array
@@ -70,7 +88,7 @@ class Blocks:
         self.sizes = np.concatenate([np.diff(each, axis=0).sum(axis=1) for each in self._offsets])
 
     def members_of(self, group: Group) -> BlockMembers:
-        """A group that is in order already stays a range, and takes no memory."""
+        """Sort ``group`` by block. A range that is sorted already stays one, to save memory."""
         counts, latest, in_order = np.zeros(len(self.sizes), np.int64), 0, True
         for blocks in self._holding(group):
             counts += np.bincount(blocks, minlength=len(counts))
@@ -82,6 +100,7 @@ class Blocks:
         return BlockMembers(group, counts)
 
     def _holding(self, group: Group) -> Iterator[Array]:
+        """Yield the block of each index in ``group``, a million indices at a time."""
         for start in range(0, len(group), _INDICES_AT_ONCE):
             leaves, own = self._tree.find(_as_array(group[start : start + _INDICES_AT_ONCE]))
             places = self._leaf_starts[leaves]
@@ -105,6 +124,8 @@ def _as_array(group: Group) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class ShuffleWindow:
+    """The order of each epoch, for a window of ``size`` bytes. It has no state."""
+
     size: int
     blocks: Blocks
     groups: Sequence[BlockMembers]
@@ -135,9 +156,9 @@ class ShuffleWindow:
     def moves(
         self, seed: int | None, epoch: int, world: int, places: range, skip: int
     ) -> Iterator[tuple[Array, Array, BlockSpan]]:
-        """Yield the indices and laps of a rank's ``places`` in the epoch, less the first ``skip``.
+        """Yield the indices, laps and blocks of each move, for a rank's ``places`` in the epoch.
 
-        With no ``seed``, blocks and their pairs come in the order of the files.
+        The first ``skip`` pairs are left out. With no ``seed``, all come in the order of the files.
         """
         visits = _share(self._visits(seed, epoch, world), places)
         if not len(visits):
@@ -157,6 +178,7 @@ class ShuffleWindow:
             yield self._indices(visits[rows], turns, keys), visits[rows, LAP], needs
 
     def _visits(self, seed: int | None, epoch: int, world: int) -> Array:
+        """Return the table of the epoch's visits, in the order in which they are read."""
         tables = [self._visits_of(group, seed, epoch, world) for group in range(len(self.groups))]
         visits = np.concatenate(tables)
         visits[:, SALT] = mix(np.arange(len(visits), dtype=np.uint64)).view(np.int64)
@@ -164,7 +186,7 @@ class ShuffleWindow:
         return visits[_shuffled(len(visits), seed, epoch, _STREAM)]
 
     def _visits_of(self, group: int, seed: int | None, epoch: int, world: int) -> Array:
-        """Return a visit to each block for each lap, the last of which may be cut short."""
+        """Return a visit to each block of a group for each lap. The last lap may be partial."""
         members, counts = self.groups[group]
         laps, rest = divmod(self.quotas[group], max(1, len(members)))
         blocks = np.flatnonzero(counts)
@@ -176,13 +198,15 @@ class ShuffleWindow:
         visits = np.tile(lap, (laps + 1, 1))
         visits[:, LAP] = np.arange(laps + 1).repeat(len(blocks))
         ends = np.cumsum(counts[blocks])
-        if rest and seed is not None:  # Read few blocks for it, but enough to fill every window.
+        if rest and seed is not None:
+            # Take the partial lap from few blocks, but from enough to fill every rank's window.
             enough = int(np.searchsorted(np.cumsum(self.blocks.sizes[blocks]), self.size * world))
             ends = np.rint(ends * (rest / max(rest, ends[min(enough, len(ends) - 1)])))
         visits[laps * len(blocks) :, STOP] = np.diff(np.minimum(ends, rest), prepend=0)
         return visits
 
     def _indices(self, visits: Array, turns: Array, keys: Array | None) -> Array:
+        """Return the dataset's index for each turn. ``visits`` has a row for each turn."""
         turns = turns + visits[:, START]
         if keys is not None:
             turns = shuffled_positions(turns, visits[:, MEMBERS], keys, visits[:, SALT])
@@ -200,7 +224,7 @@ def _shuffled(length: int, seed: int | None, epoch: int, stream: int) -> Array:
 
 
 def _share(visits: Array, places: range) -> Array:
-    """Return the visits that serve ``places``. Only the first and last are another rank's too."""
+    """Return the visits that serve a rank's ``places``. The first and last may be cut short."""
     before = running_total(visits[:, STOP])[:-1]
     start, stop = (np.clip(end - before, 0, visits[:, STOP]) for end in (places.start, places.stop))
     visits[:, START], visits[:, STOP] = start, stop
@@ -208,7 +232,7 @@ def _share(visits: Array, places: range) -> Array:
 
 
 class _Clock:
-    """When each turn of each visit comes."""
+    """The time at which each turn of each visit comes, in bytes that the window has moved."""
 
     def __init__(self, visits: Array, sizes: Array, window: int, keys: Array | None) -> None:
         self._turns, self._window = visits[:, STOP] - visits[:, START], window
@@ -225,7 +249,10 @@ class _Clock:
             self._leave = edges[:-1].clip(stay, end)
 
     def ticks(self) -> Iterator[tuple[int, Array, Array]]:
-        """Yield the first visit of each move, and the turns that each had done before and after."""
+        """Yield, for each move, the first visit that is in the window, and two arrays.
+
+        They count the turns that each visit from there on has served, before and after the move.
+        """
         start, span = self._enter[0], self._leave[-1] - self._enter[0]
         step = min(self._window / _MOVES_IN_A_WINDOW, span * _PAIRS_IN_A_MOVE / self._turns.sum())
         done = np.zeros_like(self._turns)
@@ -241,19 +268,20 @@ class _Clock:
         return np.asarray(self._enter[rows] + share * (self._leave[rows] - self._enter[rows]))
 
     def _done_by(self, now: float, rows: slice) -> Array:
+        """Return how many turns each of these visits has served by the time ``now``."""
         share = (now - self._enter[rows]) / (self._leave[rows] - self._enter[rows])
         part, whole = np.modf(share.clip(0, 1) * self._turns[rows])
         return np.asarray(whole + (self._jitter(rows, whole) < part), np.int64)
 
     def _jitter(self, rows: Array | slice, turns: Array) -> Array:
-        """Return where in its own stretch of time each turn falls, from 0 to 1."""
+        """Return a random fraction for each turn, which places it within its slot of time."""
         return np.asarray(
             (mix(self._salts[rows] + turns.astype(np.uint64)) >> np.uint64(11)) / 2**53
         )
 
 
 def through_window(plans: Iterator[Picks], window: ShuffleWindow) -> Iterator[Picks]:
-    """Yield each plan once its blocks are in memory, and give back those that are finished."""
+    """Yield each plan once its blocks are in memory, and release the blocks that are finished."""
     blocks, files = window.blocks, window.blocks.files()
     held: deque[tuple[int, Callable[[], None]]] = deque()
 

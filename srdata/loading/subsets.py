@@ -14,7 +14,10 @@ from srdata.pixels.levels import Array
 
 
 class DatasetTree:
-    """``leaves`` are the distinct datasets that samples come from, ours or not."""
+    """A dataset as a tree of Subsets and ConcatDatasets, through which indices are followed.
+
+    ``leaves`` are the distinct datasets that samples come from, whether srdata's or not.
+    """
 
     def __init__(self, dataset: Any) -> None:
         self.leaves: list[Any] = []
@@ -43,10 +46,11 @@ class DatasetTree:
 
     @cached_property
     def whole_images(self) -> bool:
+        """Whether every leaf serves test images."""
         return all(map(_holds_test_images, self.leaves))
 
     def cuttable_leaf(self) -> Internals | None:
-        """Return the one leaf, if whole batches can be cut from it."""
+        """Return the leaf if there is just one, and whole batches can be cut from it."""
         found = internals(self.leaves[0]) if len(self.leaves) == 1 else None
         return found if found and found.gathers else None
 
@@ -60,7 +64,7 @@ class DatasetTree:
 
     @cached_property
     def repeats(self) -> Array | None:
-        """For each index, how many before it lead to the same pair. None if none do."""
+        """For each index, how many earlier ones lead to the same pair. None if no pair repeats."""
         if not self._may_repeat or not self._length:
             return None
         leaves, local = self.find(np.arange(self._length, dtype=np.int64))
@@ -73,7 +77,7 @@ class DatasetTree:
 
 
 def _holds_test_images(dataset: Any) -> bool:
-    """A user's wrapper is scored as its dataset is, so its attributes are looked at too."""
+    """Whether it is an ``H5EvalDataset``, or a user's wrapper that has one as an attribute."""
     held = [dataset, *getattr(dataset, "__dict__", {}).values()]
     while any(isinstance(each, Subset) for each in held):
         held = [each.dataset if isinstance(each, Subset) else each for each in held]
@@ -81,11 +85,15 @@ def _holds_test_images(dataset: Any) -> bool:
 
 
 def _reads_as(dataset: Any, kind: Any) -> bool:
+    """Whether it is a ``kind``, and not a subclass that has its own ``__getitem__``."""
     return isinstance(dataset, kind) and type(dataset).__getitem__ is kind.__getitem__
 
 
 def _is_transparent(dataset: Any) -> bool:
-    """Another library's dataset may take keys that are not numbers, so its Subset stays whole."""
+    """Whether the indices of a Subset of ``dataset`` can be followed into it.
+
+    Another library's dataset may take keys that are not numbers, so its Subset counts as a leaf.
+    """
     if _reads_as(dataset, Subset):
         return _is_transparent(dataset.dataset)
     return _reads_as(dataset, ConcatDataset) or internals(dataset) is not None
@@ -101,7 +109,7 @@ class _LeafNode:
     def __init__(self, number: int, dataset: Any) -> None:
         self._number, self._dataset = number, dataset
         ours = internals(dataset)
-        #: The number of pairs, for a subclass that claims more in order to go round them again.
+        #: A subclass may give a larger ``__len__``, to repeat its pairs. This is then their number.
         self.lap = ours.pairs.length if ours and len(dataset) > ours.pairs.length else None
 
     def files(self) -> list[Group]:

@@ -54,7 +54,7 @@ def in_shard_order(readers: Sequence[R]) -> list[R]:
 
 
 def _with_shards_in_order(readers: Sequence[Reader]) -> list[Reader]:
-    """Each build's shards stay where the first of them was given."""
+    """Sort the shards of each build, and put them where the first of them was in the list."""
     groups: dict[object, list[Reader]] = {}
     for place, reader in enumerate(readers):
         groups.setdefault(reader.part.set_id if reader.part else place, []).append(reader)
@@ -63,7 +63,10 @@ def _with_shards_in_order(readers: Sequence[Reader]) -> list[Reader]:
 
 
 class JoinedReader(Reader):
-    """The pairs of ``given``, end to end, but with shards in order. Patches must have one shape."""
+    """Several files read as one, in the order ``given``, except that shards are sorted.
+
+    Their patches must have one shape.
+    """
 
     layout = "joined"
 
@@ -99,13 +102,17 @@ class JoinedReader(Reader):
         return self._given_order
 
     def _owner(self, index: int) -> tuple[Reader, int]:
+        """Return the reader that holds a pair, and the pair's index in it."""
         place = int(np.searchsorted(self.starts, index, side="right")) - 1
         return self.readers[place], index - int(self.starts[place])
 
     def shares(
         self, indices: Array, jitter: Jitter | None
     ) -> Iterator[tuple[int, Array, Array, Jitter | None]]:
-        """Yield (file, places in the batch, indices in the file, jitter) for each file touched."""
+        """Divide a batch among the files that it touches.
+
+        For each, yield its number, its rows of the batch, and their indices in it and their bits.
+        """
         owners = np.searchsorted(self.starts, indices, side="right") - 1
         for owner in set(owners.tolist()):
             places = np.flatnonzero(owners == owner)

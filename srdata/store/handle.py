@@ -51,7 +51,11 @@ class Request:
 
 @dataclass
 class Handle:
-    """Pickles as paths. A forked worker inherits the read-only map, and so keeps the old data."""
+    """Opens the files of a ``request`` when needed, and checks that they hold the same pairs.
+
+    It pickles without its reader, so a spawned worker opens the paths again. A forked worker
+    inherits the open files, and so keeps their data even if the paths are rebuilt.
+    """
 
     request: Request
     identity: str
@@ -72,6 +76,7 @@ class Handle:
         return cls(absolute, reader.identity, reader)
 
     def reader(self) -> Reader:
+        """Return the reader. Call it before each batch, to notice a file that was written over."""
         if self._reader is None or self._reader.changed():
             stale = (
                 f"{few(self.request.paths)} was rebuilt or changed while this dataset was in use. "

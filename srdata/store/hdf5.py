@@ -27,7 +27,7 @@ _NEIGHBOURS = 2 << 20  # Reading one page can map others up to this many bytes a
 
 
 class Cursor(io.RawIOBase):
-    """The seeking half of a file object for h5py."""
+    """``seek`` and ``tell``, for the file objects that are given to h5py."""
 
     position = 0
     size = 0
@@ -53,7 +53,7 @@ class _MapCursor(Cursor):
 
 
 class MappedFile:
-    """``path`` is kept as it was given, for messages."""
+    """A file mapped into memory, read-only. ``path`` is kept as it was given, for messages."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -111,7 +111,7 @@ class MappedFile:
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
-        """Blame the file for whatever its contents make HDF5, JSON or NumPy raise."""
+        """Report any error that HDF5, JSON or NumPy raises in this block as a damaged file."""
         self.require_same_size()
         try:
             yield
@@ -190,18 +190,18 @@ class MappedFile:
         self.unmap(start - _NEIGHBOURS, self.size if stop is None else stop + _NEIGHBOURS)
 
     def map_in_small_pages(self) -> None:
-        """Otherwise Linux may map 2 MB of a freshly written file for each byte that is read."""
+        """Turn off huge pages, with which Linux may map 2 MB for each byte that is read."""
         if sys.platform == "linux":
-            with suppress(AttributeError, OSError):  # It may be built without huge pages.
+            with suppress(AttributeError, OSError):  # The kernel may have no huge pages at all.
                 self._map.madvise(mmap.MADV_NOHUGEPAGE)
 
     def unmap_around(self, start: int, stop: int) -> None:
-        """Give back the pages that came along with those of a ``fetch``."""
+        """Give back the neighbouring pages that the system mapped along with these bytes."""
         self.unmap(start - _NEIGHBOURS, start)
         self.unmap(stop, stop + _NEIGHBOURS)
 
     def unmap(self, start: int, stop: int) -> None:
-        """Whole pages between these bytes leave the process, but stay in the system's cache."""
+        """Drop the whole pages between these bytes. They stay in the system's cache."""
         start = -(-max(0, start) // mmap.PAGESIZE) * mmap.PAGESIZE
         stop = self.size if stop >= self.size else stop // mmap.PAGESIZE * mmap.PAGESIZE
         if start < stop and sys.platform != "win32":

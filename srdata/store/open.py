@@ -1,4 +1,4 @@
-"""Opening any file of pairs."""
+"""Opening any file of pairs, with the reader that suits its layout."""
 
 import os
 from collections.abc import Sequence
@@ -23,7 +23,11 @@ def open_reader(
     *,
     among_others: bool = False,
 ) -> Reader:
-    """``keys`` and ``value_range`` suit a compact file only if it is ``among_others``."""
+    """Return a reader for a compact, classic or Caffe file.
+
+    ``keys`` and ``value_range`` describe another tool's file, so a compact file refuses them. If it
+    is ``among_others`` in a list, it ignores them, since they may be meant for one of the others.
+    """
     if not isinstance(path, (str, os.PathLike)):
         raise OptionError(f"The file must be given as a path, not {path!r}.")
     file = MappedFile(os.path.expanduser(path))
@@ -55,7 +59,7 @@ def _refuse_matlab(file: MappedFile, root: Any) -> None:
 
 
 def holds_pairs(path: str | os.PathLike[str]) -> bool:
-    """Whether ``path`` is plainly a dataset of pairs, even one that is ambiguous or too new."""
+    """Whether ``path`` is a dataset of pairs, even one of an unclear range or a newer version."""
     try:
         file = MappedFile(os.fspath(path))
         with file.parsing(), file.open_hdf5() as root:

@@ -36,9 +36,10 @@ class Run(NamedTuple):
 
 
 class Extents(NamedTuple):
-    """Runs of pairs whose pixels lie together in a file, and then the end of the last.
+    """A file divided into runs of pairs whose pixels lie together on the disk.
 
-    ``firsts`` (runs + 1) counts pairs. ``offsets`` (runs + 1, arrays) counts the file's bytes.
+    ``firsts`` (runs + 1) has the index of each run's first pair. ``offsets`` (runs + 1, arrays) has
+    the byte at which the run starts in each stored array. The last row of both marks the end.
     """
 
     firsts: Array
@@ -46,9 +47,10 @@ class Extents(NamedTuple):
 
 
 class Jitter(NamedTuple):
-    """63 random bits for each pair of a batch, and what they are to decide.
+    """63 random bits for each pair of a batch.
 
-    Whatever else they decide, they are the seed of a live chain.
+    They choose where it is cut if ``crop`` is set, and its orientation if ``flips`` is. They also
+    seed any live chain.
     """
 
     bits: Array
@@ -88,8 +90,10 @@ class Reader(ABC):
     """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
 
     Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary.
-    In a whole image, HR is NaN where holes spoil the pair. With a ``white`` of 255, it also keeps
-    the values that lie past the recipe's range.
+
+    The HR of a whole image is NaN where a pixel is missing, or its input was made from one. With a
+    ``white`` of 255, that HR is not clipped to the recipe's range.
+
     Only a reader that has ``planes`` can ``recut``, ``locate``, give ``walks`` or crop at random.
     """
 
@@ -99,7 +103,7 @@ class Reader(ABC):
     whole_images: bool
     lr_shape: Shape | None
     hr_shape: Shape | None
-    identity: str  #: Differs if the path is opened again and holds other pairs.
+    identity: str  #: Two readers of one path have the same identity if the pairs are the same.
     recipe: Recipe | None = None
     part: Part | None = None
     planes: StoredPlanes | None = None
@@ -150,7 +154,7 @@ class Reader(ABC):
         raise self.needs_planes("cutting on a device")
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
-        """Return, from a ``live`` file, all that is needed to make each pair elsewhere."""
+        """Return each pair's piece of HR plane and its drawn chain, for a GPU to degrade."""
         raise self.needs_planes("a chain")
 
     def whole_pair(self, row: int) -> Pair:
@@ -158,7 +162,7 @@ class Reader(ABC):
         raise self.needs_planes("whole images")
 
     def extents(self, size: int) -> Extents:
-        """Divide one file of patches into runs of about ``size`` bytes, or of a larger source."""
+        """Divide a file of patches into runs of about ``size`` bytes, or of one larger source."""
         raise NotImplementedError
 
     def units(self) -> Units | None:
@@ -173,6 +177,7 @@ class Reader(ABC):
         """Spend time and memory now to make many shuffled reads fast."""
 
     def needs_planes(self, feature: str) -> SRDataError:
+        """Return the error for a ``feature`` that a file of ready-cut pairs cannot offer."""
         return SRDataError(
             f"{self.path} stores its pairs ready cut, so it has no planes for {feature}. "
             "Build a compact file from the images with `srdata prepare`."
@@ -202,6 +207,7 @@ class Reader(ABC):
         return [0]
 
     def changed(self) -> bool:
+        """Whether any of its files was written over in place since it was opened."""
         return any(map(MappedFile.changed, self.files))
 
     def stream(self, start: int, stop: int, white: int = 1) -> Iterator[Pair]:

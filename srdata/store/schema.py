@@ -33,6 +33,7 @@ class Part:
 
 
 def version_for(recipe: Recipe | None, holes: bool = False) -> int:
+    """Return the oldest format version that can describe a file with this recipe."""
     newer = recipe and (
         1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.measuring
     )
@@ -53,7 +54,10 @@ def sha256(pieces: Iterable[bytes | Array]) -> str:
 
 
 def content_id(recipe: dict[str, Any], planes: Array, checksums: bytes) -> str:
-    """``recipe`` is as the file stores it, and ``checksums`` each source's, in hex, end to end."""
+    """Return the hash that identifies a file's pairs.
+
+    ``recipe`` is as the file stores it. ``checksums`` is those of the sources, in hex, end to end.
+    """
     return sha256([encode(recipe), planes, checksums])[:32]
 
 
@@ -64,4 +68,5 @@ def pack_mask(mask: Array) -> bytes:
 
 
 def mask_words(cells: Any) -> Any:
+    """Return how many 64-bit words ``pack_mask`` takes for a number of cells, or an array."""
     return (cells + 63) // 64

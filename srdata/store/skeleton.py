@@ -1,7 +1,8 @@
 """Laying out an HDF5 file in memory, around arrays that plain file writes fill in.
 
-HDF5 never touches the disk here. It can crash when a disk fills, and a file that it has begun opens
-at full shape with zeros inside. Ours is not HDF5 at all until its last write, the superblock.
+The HDF5 library never touches the disk here. It can crash when a disk fills, and a file that it
+left unfinished opens at full shape with zeros inside. A file written this way cannot be opened at
+all until the last write, which is HDF5's superblock.
 """
 
 import os
@@ -20,11 +21,14 @@ _PAGE = 4096
 
 
 class _SparseFile(Cursor):
+    """A file in memory that stores only the pages which HDF5 touches."""
+
     def __init__(self) -> None:
         self._pages: defaultdict[int, bytearray] = defaultdict(lambda: bytearray(_PAGE))
         self.written: set[tuple[int, int]] = set()
 
     def _pieces(self, buffer: Any) -> Iterator[tuple[memoryview, memoryview]]:
+        """Yield matching views of a page and of ``buffer``, and move the position past them."""
         rest = memoryview(buffer).cast("B")
         while rest:
             page, at = divmod(self.position, _PAGE)
@@ -51,7 +55,7 @@ class _SparseFile(Cursor):
 
 
 class Skeleton:
-    """A file that HDF5 1.8 reads, with checksummed headers and no timestamps."""
+    """A file's HDF5 structure, which HDF5 1.8 reads, with checksummed headers and no times."""
 
     def __init__(self) -> None:
         self._sparse = _SparseFile()
@@ -106,6 +110,7 @@ class Skeleton:
 
 
 def _timeless(kind: Any) -> Any:
+    """Return creation options that record no times, so that a rebuild gives the same bytes."""
     options = h5p.create(kind)
     options.set_obj_track_times(False)
     return options

@@ -1,5 +1,6 @@
 import json
-from collections import UserDict, namedtuple
+from collections import OrderedDict, UserDict, defaultdict, namedtuple
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -159,6 +160,14 @@ def test_every_tensor_of_a_transforms_result_is_moved(patch_file):
     moved = batch.lr, batch.more["hr"], batch.more["also"][0]
     assert [tensor.device.type for tensor in moved] == ["meta"] * 3
     assert list(batch.more["also"][1]) == ["text"] * 2
+
+
+@pytest.mark.parametrize("kind", [dict, OrderedDict, partial(defaultdict, list)])
+def test_a_moved_dictionary_keeps_its_type(patch_file, kind):
+    dataset = H5PatchDataset(patch_file, lambda lr, hr: kind(lr=lr, hr=hr))
+    batch = next(iter(PatchLoader(dataset, 2, device="meta")))
+    assert type(batch) is type(kind())
+    assert [tensor.device.type for tensor in batch.values()] == ["meta"] * 2
 
 
 @pytest.mark.parametrize("world", [2, 3, 5])

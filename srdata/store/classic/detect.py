@@ -1,4 +1,4 @@
-"""Working out what another tool's file holds, and asking where that is not plain."""
+"""Working out the keys, axes and range of another tool's file, or saying how to give them."""
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
@@ -43,7 +43,7 @@ def choose_keys(path: str, root: Any, keys: Sequence[str] | None) -> tuple[str, 
 def choose_axes(path: str, pairs: Sequence[tuple[Shape, Shape]], stated: str | None) -> list[str]:
     """Return "HW", "CHW" or "HWC" for the stored shapes of each pair.
 
-    ``stated`` is what the file says of itself, which settles what the shapes leave open.
+    ``stated`` is the file's own ``axes`` attribute. It decides where the shapes fit both orders.
     """
     inputs = [lr for lr, _ in pairs if len(lr) == 3]
     constant = [axes for axes, at in _CHANNELS_AT.items() if len({lr[at] for lr in inputs}) == 1]
@@ -58,7 +58,8 @@ def _axes_of(path: str, lr: Shape, hr: Shape, stated: str | None, constant: list
             f"{MAX_BANDS} channels. Store them as (H, W) or (C, H, W). If these are the wrong "
             f"arrays: {_ASK_FOR_KEYS}"
         )
-    # Only an input of the label's own shape can be read both ways. The strongest sign is first.
+    # If input and label have one shape, both CHW and HWC may fit. Each sign then narrows the
+    # options, unless it would leave none. The strongest sign is first.
     signs: list[Callable[[str], bool]] = [
         lambda axes: min(as_chw(lr, axes)[1:]) >= _NARROWEST,
         lambda axes: stated in (axes, "N" + axes),
@@ -82,7 +83,7 @@ def _could_be(axes: str, lr: Shape, hr: Shape) -> bool:
         return False
     channels = as_chw(lr, axes)[0]
     added, taller, wider = np.sign(np.subtract(as_chw(hr, axes), as_chw(lr, axes)))
-    # Where one side alone changes, that is more likely another number of channels.
+    # If only the height or only the width differs, that axis more likely holds the channels.
     return not added and channels <= MAX_BANDS and bool(channels in (1, 3) or taller == wider)
 
 
@@ -112,6 +113,7 @@ def choose_range(path: str, lr: Iterable[Array], hr: Iterable[Array]) -> tuple[f
 
 
 def _guess(samples: Iterable[Array]) -> tuple[float | None, str]:
+    """Return the value of white, or None if it is unclear, and the range of values in words."""
     low, high, octets = np.inf, -np.inf, False
     for sample in samples:
         octets = sample.dtype == np.uint8

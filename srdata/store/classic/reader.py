@@ -43,7 +43,7 @@ HELD_IN_MEMORY = 1 << 30
 
 
 class StoredArray:
-    """One dataset: a view of the map if it is contiguous, and otherwise read through HDF5."""
+    """One HDF5 dataset: a view of the map if it is contiguous, or else read through HDF5."""
 
     def __init__(self, file: MappedFile, dataset: Any) -> None:
         if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "uif":
@@ -91,7 +91,10 @@ class StoredArray:
 
 
 class ClassicReader(Reader):
-    """Two arrays of patches, or two groups of whole images. Overshoot is left as it is."""
+    """Two arrays of patches, or two groups of whole images.
+
+    Values that resizing left a little outside the range are served as they are, and not clipped.
+    """
 
     def __init__(
         self,
@@ -141,6 +144,7 @@ class ClassicReader(Reader):
         return sorted(lr, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(30), name))
 
     def _read_note(self, file: MappedFile, root: Any) -> dict[str, Any]:
+        """Return the attribute that srdata wrote in the file, or {} if none fits its arrays."""
         note = dict(json.loads(text_attribute(root, NOTE) or "{}"))
         if note:
             require_known_version(file, note["format_version"])
@@ -152,7 +156,7 @@ class ClassicReader(Reader):
         return note
 
     def _note_fits_values(self) -> bool:
-        """False if the arrays have been rescaled in place since we wrote them."""
+        """False if another tool has rescaled the arrays since srdata wrote them."""
         white = self._note["white"]
         self._range = 0, white
         peak = max(self.pair(index, white)[1].max() for index in (0, self._length // 2))

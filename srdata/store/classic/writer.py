@@ -18,6 +18,7 @@ _LAYOUTS = {"classic": (("lr", "hr"), 255), "caffe": (("data", "label"), 1)}
 
 
 def add_to_checksums(sums: Sequence[int], batch: Pair) -> list[int]:
+    """Return the running CRC-32 of the inputs and of the labels, with ``batch`` added."""
     return [zlib.crc32(values.data, crc) for values, crc in zip(batch, sums, strict=True)]
 
 
@@ -45,7 +46,7 @@ class ClassicWriter:
             "recipe": reader.recipe.to_dict() if reader.recipe else None,
             "skipped": reader.details()["skipped"],
         }
-        # Checksums have one length, so the real ones will leave every array where it is now.
+        # Lay out with dummy checksums. The real ones are as long, so no array will move.
         skeleton, self._offsets = self._lay_out([format_checksum([0, 0])] * len(self._runs))
         self.size = skeleton.size
 

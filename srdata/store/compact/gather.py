@@ -20,14 +20,15 @@ from srdata.store.reader import Jitter, Pair, Shape
 
 _NO_BITS = np.zeros(0, np.int64)
 
-# From here malloc may hand freed memory back to the system, and faulting it in again for each batch
-# costs more than cutting the batch does.
+
+# The sizes of batch, in bytes, whose memory is reused. malloc may hand a block this large back to
+# the system, and faulting it in again for each batch costs more than cutting the batch does.
 _SMALLEST, _LARGEST = 1 << 17, 1 << 27
 _KEPT_BYTES = 1 << 27
 
 
 class Gatherer:
-    """Cuts with NumPy until ``compile`` is called. The two paths give the same bits."""
+    """Cuts with NumPy, or with the numba kernel after ``compile``. Both give the same bits."""
 
     def __init__(self, pixels: Array, index: PatchIndex, channels: int) -> None:
         self.pixels, self.index, self.channels = pixels, index, channels
@@ -58,7 +59,7 @@ class Gatherer:
         self._kernel, first = kernel, np.zeros(1, np.int64)
         try:
             self(first)
-        except Exception:  # A full disk or a kill can leave half a cache, which fails in many ways.
+        except Exception:  # numba's cache may be half written, after a full disk or a kill.
             kernel.forget_cache()
             self(first)
 
@@ -91,10 +92,11 @@ class Gatherer:
 
 
 class Lines(NamedTuple):
-    """Each field has a value for each patch.
+    """Patches as lines of adjacent stored pixels, which are quick to copy in any orientation.
 
-    Its lines begin at ``first``, ``by_channel`` and ``by_line`` pixels apart. It is finished by
-    reversing each line if it is ``mirrored``, and then swapping rows for columns if ``transposed``.
+    Each field has a value for each patch. Its first line begins at ``first``. Its channels lie
+    ``by_channel`` pixels apart, and its lines ``by_line``. Once it is copied, each line is reversed
+    if the patch is ``mirrored``, and then rows and columns are swapped if it is ``transposed``.
     """
 
     first: Array
@@ -125,7 +127,7 @@ class Lines(NamedTuple):
         return np.asarray(every[starts].view(pixels.dtype).reshape(*starts.shape, size))
 
     def turned(self, patches: Array) -> Array:
-        """Finish ``patches`` in place."""
+        """Mirror and transpose the ``patches`` that ``cut`` gave, in place."""
         if self.mirrored.any():
             patches[self.mirrored] = patches[self.mirrored, :, :, ::-1]
         if self.transposed.any():
@@ -134,7 +136,7 @@ class Lines(NamedTuple):
 
 
 class Recycler:
-    """Makes uninitialised float32 batches of patches of one ``shape``."""
+    """Makes empty float32 batches of one patch ``shape``, reusing the memory of freed ones."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._bytes = shape, 4 * math.prod(shape)
@@ -151,12 +153,12 @@ class Recycler:
         except IndexError:
             block = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # Private, also after a fork.
         batch: Array = np.ndarray((count, *self._shape), np.float32, block)
-        # The block is no array, so every view and tensor keeps `batch` itself alive.
+        # Every view and tensor of `batch` keeps it alive, so this runs only when all are gone.
         weakref.finalize(batch, _keep, free, block).atexit = False
         return batch
 
 
 def _keep(free: deque[mmap.mmap], block: mmap.mmap) -> None:
-    """Threads that work ahead need several blocks, but a freed list of batches must not stay."""
+    """Keep a freed block for reuse, up to a limit. Threads that work ahead need several."""
     if len(free) < max(2, _KEPT_BYTES // len(block)):
         free.append(block)

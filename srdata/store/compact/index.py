@@ -9,10 +9,12 @@ from srdata.pixels.levels import Array
 from srdata.store import schema
 from srdata.store.reader import Jitter
 
-#: The columns of ``PatchIndex.table``. Sizes are the LR plane's.
+#: The columns of ``PatchIndex.table``. A plane serves CELLS cells, of a grid that is ACROSS wide.
+#: HEIGHT and WIDTH are the LR plane's. FIRST_WORD is where its bitmap of kept cells starts, after
+#: FIRST_RANK set bits. FIRST_PINNED is where its bitmap of cells that no crop may move starts.
 CELLS, ACROSS, LR_OFFSET, HR_OFFSET, HEIGHT, WIDTH, FIRST_RANK, FIRST_WORD, FIRST_PINNED = range(9)
-NONE = -1  #: The first word of a bitmap that a plane does not have.
-ANYWHERE = 2**31  #: The reach of a random crop that nothing holds back.
+NONE = -1  #: In FIRST_WORD or FIRST_PINNED: the plane has no such bitmap.
+ANYWHERE = 2**31  #: The reach of a random crop that may move anywhere on its plane.
 
 #: A jitter's lowest 3 bits choose the orientation; the next two groups choose y and x.
 Y_SHIFT, X_SHIFT, CROP_MASK = 3, 33, 2**30 - 1
@@ -30,9 +32,10 @@ class Places(NamedTuple):
 
 
 class PatchIndex:
-    """Pairs in order of plane, then orientation, then cell, row by row.
+    """Numbers the pairs by plane, then by orientation, then by cell of the grid, row by row.
 
-    ``kept`` holds as many of ``masks.cell_bits``' bitmaps for each plane as ``bitmaps`` says.
+    ``kept`` holds the bitmaps of ``masks.cell_bits``, and ``bitmaps`` says how many each plane has.
+    ``words`` is ``kept`` in 64-bit words, and ``ranks`` counts the set bits before each word.
     """
 
     def __init__(
@@ -73,7 +76,7 @@ class PatchIndex:
         return int(self.all_cells.sum()) * len(self.orientations) - len(self)
 
     def marks_only_real_cells(self) -> bool:
-        """Whether every plane's padding bits are clear, as a gather relies on."""
+        """Whether each bitmap's padding is clear. A bit there would cut outside its plane."""
         spare = self.all_cells % 64
         padded = (spare > 0) & (self.table[:, FIRST_WORD] != NONE)
         last = (self.table[:, FIRST_WORD] + self.all_cells // 64)[padded]
@@ -95,9 +98,9 @@ class PatchIndex:
         return Places(plane, y, x, self.orientations[turn])
 
     def _among_kept(self, rows: Array, cell: Array) -> tuple[Array, Array]:
-        """Return each cell's place among all of its plane's, and how far a crop may stray from it.
+        """Turn a count of kept cells into a cell of the grid, and say how far a crop may move it.
 
-        Going anywhere would bring flat patches and holes back.
+        On a plane with a bitmap, a crop that could go anywhere would reach flat areas and holes.
         """
         filtered, holed = rows[:, FIRST_WORD] != NONE, rows[:, FIRST_PINNED] != NONE
         own = rows[filtered]
@@ -121,12 +124,14 @@ class PatchIndex:
         return np.column_stack([first, height * width, down, across])
 
     def _set_bit(self, rank: Array) -> Array:
+        """Return the position in ``words`` of the set bit that has ``rank`` others before it."""
         word = np.searchsorted(self.ranks, rank, side="right") - 1
         bits = np.unpackbits(self.words[word].view(np.uint8).reshape(-1, 8), 1, bitorder="little")
         passed = bits.cumsum(axis=1, dtype=np.uint8) <= (rank - self.ranks[word])[:, None]
         return np.asarray(64 * word + passed.sum(axis=1))
 
     def _moved(self, at: Array, side: Array, reach: Array | int, bits: Array) -> Array:
+        """Return a random coordinate within ``reach`` of ``at``, at which a patch still fits."""
         low = np.maximum(at - reach, 0)
         high = np.minimum(at + reach, side - self.grid.patch)
         return np.asarray(low + bits % (high - low + 1))

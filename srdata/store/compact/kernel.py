@@ -1,7 +1,7 @@
-"""The compiled twin of ``PatchIndex.find`` and the NumPy gather. It needs the ``fast`` extra.
+"""``PatchIndex.find`` and the NumPy gather, compiled with numba. It needs the ``fast`` extra.
 
-Nothing here checks bounds: the reader has checked the index, and its callers the indices.
-numba notices changes to this file alone, so touch it when a constant that it imports changes.
+Nothing here checks bounds: the reader has checked the file's table, and its callers the indices.
+numba's cache notices changes to this file alone, so touch it when an imported constant changes.
 """
 
 from collections.abc import Callable
@@ -32,9 +32,9 @@ from srdata.store.compact.index import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FLOATS_IN_A_LINE, _FLOATS_AHEAD = 16, 512  # Of the CPU's cache.
+_FLOATS_IN_A_LINE, _FLOATS_AHEAD = 16, 512  # A line of the CPU's cache, and how far to prefetch.
 
-# Two products that add up to a byte over 255 to the last bit, in a fraction of a division's time.
+# For any byte x, x * a + x * b equals x / 255 to the last bit, and is much quicker to compute.
 _PARTS_OF_A_LEVEL = (257 / 65536, float(np.float32(1 / 255 - 257 / 65536)))
 
 
@@ -137,7 +137,7 @@ _four_apart, _one = _converter(4, adjacent=False), _converter(1, adjacent=False)
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _convert_row(pixels: Array, at: int, across: int, size: int, out: Array, to: int) -> None:
-    """The last vector overlaps the one before it."""
+    """Convert a row in vectors. The last overlaps the one before, so no pixel is left over."""
     if across == 1 and size >= 8:
         for column in range(0, size - 8, 8):
             _eight(pixels, at + column, 1, out, to + column)
@@ -168,7 +168,11 @@ def find(
     crop: bool,
     flips: bool,
 ) -> Array:
-    """For each patch: the numbers of ``PatchIndex.walks``, its top left, and its plane's width."""
+    """Return (N, 2, 6), for the input and the label of each pair.
+
+    The six are the four numbers of ``PatchIndex.walks``, the offset of the patch's top left pixel,
+    and the width of its plane.
+    """
     stride, ratio, border, half_stride, patch = geometry[:5]
     found = np.empty((len(indices), 2, 6), np.int64)
     for sample in range(len(indices)):
@@ -203,9 +207,10 @@ def find(
 
 @_compiled
 def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
-    """Most of the time would go to waiting for memory, so each row asks for later ones.
+    """Copy the patches that ``find`` gave into ``lr`` and ``hr``, as floats from 0 to 1.
 
-    Those are the same row of the next patch, which lies anywhere, and the output a little way on.
+    Most of the time would go to waiting for memory. So while it copies a row, it prefetches the
+    same row of the next patch, and the output a little further on.
     """
     channels = lr.shape[1]
     for sample in range(len(found)):

@@ -20,7 +20,7 @@ _CHAIN_STREAM = Draws(0, 1)  # Keeps a chain's draws apart from the crop's and t
 
 
 class LiveReader(CompactReader):
-    """Without a jitter the draws are frozen: they are those of seed 0 in epoch 0."""
+    """Runs the chain for each pair. With no jitter, it draws as for seed 0 in epoch 0."""
 
     live = True
 
@@ -70,7 +70,7 @@ class LiveReader(CompactReader):
 
 
 def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = None) -> Reader:
-    """Return the patches of a file as built, with another ``chain`` or ``seed`` to make inputs."""
+    """Return a reader of the same HR patches, whose inputs ``chain`` makes with ``seed``."""
     if reader.planes is None:
         raise reader.needs_planes("a chain to degrade")
     built = reader.planes.recipe

@@ -1,4 +1,8 @@
-"""The pixels of a plane that holes spoil, and the cells of its grid that may be served."""
+"""The masks that keep patches away from holes and from flat areas.
+
+A *hole* is a missing pixel of a source. It *spoils* each input pixel that was made from it. A
+*cell* is one position of the patch grid on a plane.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,13 +14,14 @@ from srdata.store import schema
 
 
 class Spoilt(NamedTuple):
-    """A bit for each pixel of an input plane, lowest first. Each row begins a new byte."""
+    """Which pixels of an input plane are spoilt: a bit each, lowest first, in whole-byte rows."""
 
     bits: Array
     width: int
 
     @staticmethod
     def byte_count(height: Any, width: Any) -> Any:
+        """Return the bytes that a plane's mask takes in the file, padded to a multiple of 8."""
         return (height * ((width + 7) // 8) + 7) // 8 * 8
 
     @staticmethod
@@ -31,10 +36,11 @@ class Spoilt(NamedTuple):
         return cls(values.view(np.uint8)[: height * across].reshape(height, across), width)
 
     def whole(self) -> Array:
+        """Return the mask as booleans (H, W)."""
         return np.unpackbits(self.bits, axis=1, count=self.width, bitorder="little").view(bool)
 
     def clearance(self, y: int, x: int, side: int, most: int) -> int:
-        """Return by how much, up to ``most``, a square can grow all round and stay unspoilt."""
+        """Return the widest unspoilt margin, up to ``most``, round the square at (y, x)."""
         top, first = max(y - most, 0), max(x - most, 0) // 8
         near = self.bits[top : y + side + most, first : (x + side + most + 7) // 8]
         if not near.any():
@@ -50,8 +56,9 @@ def cell_bits(
 ) -> tuple[bytes, int]:
     """Return a plane's part of ``kept``, and how many of its cells holes spoil.
 
-    If any cell may be left out, there is a bit for each that is served: the detailed ones, or else
-    the ``flat``. With holes, bits follow for the cells that a random crop must not move.
+    The first bitmap marks the cells to serve: those that are unspoilt and pass ``min_std``, or with
+    ``flat``, that fail it. It is left out if the plane has no holes and there is no ``min_std``.
+    With holes, a second marks the cells that lie too near one for a random crop to move them.
     """
     grid = recipe.grid
     served = grid.detailed(hr, recipe.min_std) != flat if recipe.min_std else None

@@ -22,10 +22,10 @@ _NO_SUM = "the planes in its index do not add up to its pixels"
 
 
 class StoredPlanes:
-    """Opening checks all the metadata, so that no gather can leave ``pixels``.
+    """A compact file's arrays. Opening checks all the metadata, so no cut can leave ``pixels``.
 
     ``table`` has a row for each pair of an LR and an HR plane. ``recipe`` and ``kept`` are as the
-    file was built, however it is re-cut later. ``holed`` says which rows have a mask.
+    file was built, even if a reader re-cuts it. ``holed`` says which rows have a mask of holes.
     """
 
     def __init__(self, file: MappedFile, root: Any) -> None:
@@ -37,7 +37,7 @@ class StoredPlanes:
         if text_attribute(root, "metadata_sha256") != checksum:
             raise file.damaged("its index and metadata do not match their checksum")
         table, self.kept, self._sources, manifest = arrays
-        self.table = table.copy()  # Writing over the file must not move a checked index.
+        self.table = table.copy()  # A copy stays valid even if the file is written over.
         self._read_manifest(json.loads(manifest.tobytes()))
         self.pixels = self._array(root, "pixels")
         self._check_table()
@@ -72,12 +72,12 @@ class StoredPlanes:
             raise damaged("`planes` has the wrong shape or type")
         lr_sides, hr_sides = table[:, [LR_HEIGHT, LR_WIDTH]], table[:, [HR_HEIGHT, HR_WIDTH]]
         sides = np.stack([lr_sides, hr_sides], axis=1)
-        # Floats first: integer products of forged sides could wrap round to a plausible total.
+        # Multiply as floats first: with damaged sizes, integers could overflow to a likely total.
         channels = np.array(recipe.stored_channels)
         if (sides < 1).any() or (sides.prod(2, float) * channels).sum() > len(self.pixels):
             raise damaged(_NO_SUM)
         sizes = sides.prod(axis=2) * channels
-        # A mask of spoilt pixels shows only as the room that it takes after its HR plane.
+        # No column says that a row has a mask. It shows as a gap before the next row's pixels.
         self.holed = np.diff(table[:, LR_OFFSET], append=len(self.pixels)) != sizes.sum(axis=1)
         self._mask_bytes = Spoilt.byte_count(*lr_sides.T) * self.holed
         sizes[:, 1] += self._mask_bytes // self.pixels.itemsize
@@ -97,14 +97,14 @@ class StoredPlanes:
         words = schema.mask_words(recipe.grid.cells(*lr_sides.T)) * bitmaps_of(recipe, self.holed)
         if self.kept.dtype != np.uint8 or self.kept.shape != (8 * words.sum(),):
             raise damaged("`kept` does not fit its planes")
-        #: Each source's first row, and then the end. The next two do the same for its data.
+        #: Where each source starts in the table, in ``pixels`` and in ``kept``, and then the end.
         self.first_rows = np.searchsorted(owners, np.arange(self.source_count + 1))
         self._first_values = offsets[::2][self.first_rows]
         self._first_kept = 8 * running_total(words)[self.first_rows]
 
     @cached_property
     def sources(self) -> list[dict[str, Any]]:
-        """Parsed on first use: a training job never needs them."""
+        """The record of each source. It is parsed on first use, since training never needs it."""
         with self.file.parsing():
             sources = list(json.loads(self._sources.tobytes()))
             named = all(isinstance(s[field], str) for s in sources for field in _SOURCE_FIELDS)
@@ -133,7 +133,7 @@ class StoredPlanes:
         return Spoilt.at(self.pixels[start:], values[LR_HEIGHT], values[LR_WIDTH])
 
     def total(self, count: str) -> int:
-        """Return the sum of a count that sources record where it is not 0."""
+        """Add up a field of the sources' records, such as "missing". An absent one counts as 0."""
         with self.file.parsing():
             return sum(int(source.get(count, 0)) for source in self.sources)
 
@@ -179,7 +179,10 @@ class StoredPlanes:
             yield "content_id does not match the recipe and the checksums."
 
     def _fault_in_floats(self, source: int) -> str | None:
-        """The truth of an eval file keeps what lies past its range."""
+        """Describe any value of a source that is not finite, or is outside 0 to 255.
+
+        The HR of an eval file that has a range is not clipped, so it need only be finite.
+        """
         unclipped = self.recipe.eval and self.recipe.range
         for row in range(*self.first_rows[source : source + 2]):
             for plane, free in zip(self.pair(row), (False, unclipped), strict=True):

@@ -29,7 +29,7 @@ from srdata.store.reader import (
 
 
 class CompactReader(Reader):
-    """The grid of ``recipe``, laid over ``planes``. ``kept`` marks the cells to serve."""
+    """Cuts ``planes`` into patches on the grid of ``recipe``. ``kept`` marks those to serve."""
 
     layout = "compact"
     recipe: Recipe
@@ -61,6 +61,7 @@ class CompactReader(Reader):
         return flat or None
 
     def _with(self, recipe: Recipe, flat: bool) -> Reader:
+        """Return a reader for another grid. With ``flat``, it serves what ``min_std`` drops."""
         planes = self.planes
         rows = np.flatnonzero(bitmaps_of(recipe, planes.holed)).tolist()
         parts = (cell_bits(recipe, planes.pair(r)[1], self._spoilt(r), flat)[0] for r in rows)
@@ -77,7 +78,10 @@ class CompactReader(Reader):
         return self.identity
 
     def units(self) -> Units | None:
-        """Failing a range, files of measurements record the white of each source's type."""
+        """Return the recipe's units.
+
+        A scientific file with no range gets 0 to its sources' white, if they all have the same.
+        """
         if self.recipe.units or not (self.recipe.measuring or self.planes.holed.any()):
             return self.recipe.units
         with self.planes.file.parsing():

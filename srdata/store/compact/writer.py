@@ -21,7 +21,8 @@ class Entry:
     """All that is known of one built source except its pixels. It survives a trip through JSON."""
 
     record: dict[str, Any]  #: Its item in ``sources``, or in ``skipped`` if it has a "cause".
-    #: Scale, factor, LR size, HR size and, if it has a mask of spoilt pixels, the bytes of that.
+    #: For each plane: scale, factor, LR height and width, HR height and width, and then the
+    #: length in bytes of its mask of spoilt pixels, if it has one.
     planes: list[list[int]] = field(default_factory=list)
     kept: str = ""  #: Its part of ``kept``, in hex.
     notes: list[str] = field(default_factory=list)
@@ -54,11 +55,11 @@ def describe_planes(
 
 
 class CompactWriter:
-    """Appends pixels to ``file`` where the finished layout will have them, then completes it."""
+    """Writes each source's pixels straight to their final place, and then the metadata."""
 
     def __init__(self, file: BinaryIO, recipe: Recipe, part: schema.Part | None) -> None:
         self._file, self._recipe, self._part = file, recipe, part
-        with Skeleton() as skeleton:
+        with Skeleton() as skeleton:  # A trial layout, to learn where HDF5 puts the pixels.
             self._start = skeleton.add_space("pixels", (1 << 20,), recipe.dtype)
         self.position = self._start  #: Where the next source's pixels go.
         self._values = self._source_count = 0
@@ -86,7 +87,9 @@ class CompactWriter:
                 self._values += mask_bytes // np.dtype(self._recipe.dtype).itemsize
                 self._has_holes = True
         self._kept += bytes.fromhex(entry.kept)
-        self._sources += b"," * bool(self._source_count) + schema.encode(entry.record)
+        if self._source_count:
+            self._sources += b","
+        self._sources += schema.encode(entry.record)
         self._checksums += entry.record["checksum"].encode()
         self._source_count += 1
 
