@@ -85,9 +85,6 @@ class ReadOptions:
         keeps_bands = color == "bands" or (color is None and names_bands)
         return cls(**checked, keeps_bands=keeps_bands, auto=auto)
 
-    def __bool__(self) -> bool:
-        return self.measuring
-
     def recorded(self) -> dict[str, Any]:
         """Return the options that decide pixels, as keywords."""
         return {name: getattr(self, name) for name in RECORDED}

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from srdata.degradations.torch import make_pairs, upload
 from srdata.base.parallel import PIXELS_IN_FLIGHT
+from srdata.degradations.torch import make_pairs, upload
 from srdata.errors import OptionError
 from srdata.loading.collate import Sample
 from srdata.loading.pairs import Pairs

@@ -59,8 +59,8 @@ class EpochSampler(SequentialSampler):
 class EpochBatches:
     """A loader's ``batch_sampler``: one pass, as lists of indices.
 
-    Accelerate's ``skip_first_batches`` gives it to a ``DataLoader`` with no workers. Accelerate skips
-    from the start of the epoch, so this starts there too, even if a state was loaded.
+    Accelerate's ``skip_first_batches`` gives it to a ``DataLoader`` with no workers. Accelerate
+    skips from the start of the epoch, so this starts there too, even if a state was loaded.
     """
 
     place: Place

@@ -117,7 +117,7 @@ class Pairs:
         images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
         if len(images) < 2:
             why = ""
-            if self.reader.recipe is not None and self.reader.recipe.all_frames:
+            if self.reader.recipe is not None and self.reader.recipe.reading.all_frames:
                 why = " The slices of one file are too alike to part, so add a second file."
             raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
         shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
@@ -155,7 +155,7 @@ def mixed_ranges(reader: Reader) -> str | None:
     """Return a message if two of the joined files were built with different ranges."""
     first, *others = reader.members()
     for other in others:
-        ranges = [r.recipe.measuring.units if r.recipe else None for r in (first, other)]
+        ranges = [r.recipe.reading.units if r.recipe else None for r in (first, other)]
         if ranges[0] != ranges[1]:
             words = [f"the range {units}" if units else "no range" for units in ranges]
             return (

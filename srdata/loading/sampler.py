@@ -97,7 +97,7 @@ class Mixture:
     def filling(self, seed: int | None, epoch: int) -> Callable[[Array], tuple[Array, Array]]:
         """Return a function from places in the epoch to the indices that fill them, and their laps.
 
-        If a group's last lap is not full, ``seed`` chooses its pairs. With None, they are the first.
+        If a group's last lap is not full, ``seed`` chooses its pairs. None takes the first.
         """
         starts = running_total(np.array(self.quotas))
         orders = [

@@ -126,18 +126,6 @@ class Recipe:
         return {"y": 1, "rgb": 3, "bands": self.band_count}[self.color]
 
     @property
-    def measuring(self) -> ReadOptions:
-        return replace(self.reading, white_level=None)
-
-    @property
-    def range(self) -> Any:
-        return self.reading.range
-
-    @property
-    def all_frames(self) -> bool:
-        return self.reading.all_frames
-
-    @property
     def units(self) -> Units | None:
         """What the stored levels stand for, if the user said."""
         return self.reading.units

@@ -391,7 +391,7 @@ def _decoder_beside(reader: Reader, request: SetRequest) -> Decoder:
 def is_dataset(given: object) -> TypeGuard[PairDataset]:
     """No dataset of ours can exist before its module is imported."""
     datasets = sys.modules.get("srdata.loading.datasets")
-    return datasets is not None and datasets.inside(given) is not None
+    return datasets is not None and datasets.internals(given) is not None
 
 
 def as_sets(sets: object, name: str) -> list[GivenSet]:

@@ -35,7 +35,7 @@ class Part:
 def version_for(recipe: Recipe | None, holes: bool = False) -> int:
     """Return the oldest format version that can describe a file with this recipe."""
     newer = recipe and (
-        1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.measuring
+        1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.reading.measuring
     )
     return 2 if newer or holes else 1
 

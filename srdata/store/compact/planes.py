@@ -183,7 +183,7 @@ class StoredPlanes:
 
         The HR of an eval file that has a range is not clipped, so it need only be finite.
         """
-        unclipped = self.recipe.eval and self.recipe.range
+        unclipped = self.recipe.eval and self.recipe.reading.range
         for row in range(*self.first_rows[source : source + 2]):
             for plane, free in zip(self.pair(row), (False, unclipped), strict=True):
                 low, high = (plane.min(), plane.max()) if plane.size else (0, 0)

@@ -82,7 +82,7 @@ class CompactReader(Reader):
 
         A scientific file with no range gets 0 to its sources' white, if they all have the same.
         """
-        if self.recipe.units or not (self.recipe.measuring or self.planes.holed.any()):
+        if self.recipe.units or not (self.recipe.reading.measuring or self.planes.holed.any()):
             return self.recipe.units
         with self.planes.file.parsing():
             whites = {float(source["white"]) for source in self.planes.sources if "white" in source}
@@ -97,7 +97,7 @@ class CompactReader(Reader):
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
             lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
-            if white == 1 and self.recipe.range:
+            if white == 1 and self.recipe.reading.range:
                 hr.clip(0, 1, out=hr)
             if (spoilt := self._spoilt(index)) is not None:
                 hr[:, repeated(spoilt, self.recipe.grid.ratio)] = np.nan
@@ -172,7 +172,7 @@ class CompactReader(Reader):
             "dropped": self._index.dropped - for_holes,
             "dropped_for_holes": for_holes,
             "missing": planes.total("missing") if holes else 0,
-            "clipped": planes.total("clipped") if self.recipe.range else 0,
+            "clipped": planes.total("clipped") if self.recipe.reading.range else 0,
             "part": asdict(self.part) if self.part else None,
         }
 
