@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from srdata.formats.opening import open_stack
 from srdata.formats.options import ReadOptions
+from srdata.formats.read import Decoder
 from srdata.formats.source import Source
 
 
@@ -11,15 +11,12 @@ def values(*shape):
     return np.random.default_rng(0).integers(1, 4000, shape, np.uint16)
 
 
-def opened(source, axes=None, all_frames=False, keeps_bands=False, max_values=10**9):
-    source = Source(source, source) if isinstance(source, str) else source
-    return open_stack(
-        source,
-        ReadOptions(
-            axes=axes, all_frames=all_frames, keeps_bands=keeps_bands, max_pixels=max_values // 8
-        ),
-    )
+def stored(name, color=None, **options):
+    """Return each frame that the options ask for, with every band as it is stored."""
+    decoder = Decoder(ReadOptions.parse(options, color))
+    return [decoder.stored(frame) for frame in decoder.frames(Source(name, name))]
 
 
-def frames_of(stack):
-    return [stack.raster(index).samples for index in range(len(stack.frames))]
+def frames_of(name, **options):
+    """Return every frame as (H, W, C)."""
+    return [np.atleast_3d(image.pixels) for image in stored(name, all_frames=True, **options)]

@@ -13,7 +13,9 @@ from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, one_of
 from srdata.building.output import require_replaceable, write_cut
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.write import safe_stems, save_image, stem_of
+from srdata.formats.pillow import save_image
+from srdata.formats.registry import stem_of
+from srdata.formats.write import safe_stems
 from srdata.pixels.levels import Array, to_depth
 from srdata.store.compact.live import with_chain
 from srdata.store.compact.planes import StoredPlanes

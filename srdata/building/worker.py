@@ -113,9 +113,9 @@ class Builder:
 
     def _read(self, source: Source) -> tuple[str, Image]:
         """Return the SHA-256 of the file, and its image."""
-        digest, contents = self.decoder.hashed(source)
+        digest, source = self.decoder.hashed(source)
         read = self.decoder.read_as_classic if self.recipe.compat else self.decoder.read
-        return digest, read(source, contents)
+        return digest, read(source)
 
     @property
     def _keeps_extremes(self) -> bool:

@@ -1,16 +1,14 @@
 """The decoding libraries' global settings: ours while we decode, and the program's otherwise."""
 
-import ctypes
 import logging
 import re
 import threading
 import warnings
-from functools import cache
 from typing import Any, cast
 
-from PIL import Image, ImageFile, PngImagePlugin, _imaging
+from PIL import Image, ImageFile, PngImagePlugin
 
-from srdata.formats.raster import METADATA_BYTES
+from srdata.formats.limits import METADATA_BYTES
 
 _LOGGERS = ("PIL.Image", "PIL.PngImagePlugin", "PIL.TiffImagePlugin", "tifffile", "imagecodecs")
 _PILLOW_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
@@ -34,26 +32,24 @@ class _StrictAndQuiet:
         self._lock, self._users = threading.Lock(), 0
 
     def __enter__(self) -> None:
-        _this_thread.decoding = True
+        _this_thread.depth = getattr(_this_thread, "depth", 0) + 1
         with self._lock:
             if not self._users:
                 self._saved = [getattr(module, name) for module, name, _ in _SETTINGS]
                 for module, name, value in _SETTINGS:
                     setattr(module, name, value)
-                self._handler = _libtiff_handler_setter()(None)
                 # catch_warnings would undo other threads' changes too.
                 self._filters = cast(list[Any], warnings.filters)
                 self._filters.insert(0, _PILLOW_WARNINGS)
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
-        _this_thread.decoding = False
+        _this_thread.depth -= 1
         with self._lock:
             self._users -= 1
             if not self._users:
                 for (module, name, _), value in zip(_SETTINGS, self._saved, strict=True):
                     setattr(module, name, value)
-                _libtiff_handler_setter()(self._handler)
                 if _PILLOW_WARNINGS in self._filters:
                     self._filters.remove(_PILLOW_WARNINGS)
 
@@ -61,16 +57,5 @@ class _StrictAndQuiet:
 strict_and_quiet = _StrictAndQuiet()
 
 
-@cache
-def _libtiff_handler_setter() -> Any:
-    """Pillow's libtiff prints its errors, and libjpeg's. Redirecting stderr would hide ours too."""
-    try:
-        setter = ctypes.PyDLL(_imaging.__file__).TIFFSetErrorHandler
-    except (OSError, AttributeError):  # It is absent, or linked in with its names hidden.
-        return lambda handler: None
-    setter.argtypes, setter.restype = [ctypes.c_void_p], ctypes.c_void_p
-    return setter
-
-
 for _name in _LOGGERS:
-    logging.getLogger(_name).addFilter(lambda record: not getattr(_this_thread, "decoding", False))
+    logging.getLogger(_name).addFilter(lambda record: not getattr(_this_thread, "depth", 0))

@@ -1,6 +1,7 @@
 """Marking an image file as our result, so that nothing else is taken for one and replaced.
 
-The mark holds a checksum of the file, since editors keep the metadata of what they change.
+The mark holds a checksum of the file, since editors keep the metadata of what they change. It
+goes where the format names the software. BMP, ``.npy`` and NIfTI have no such place, and no mark.
 """
 
 import re
@@ -15,10 +16,6 @@ _NAME = "srdata upscale "
 _BLANK = _NAME + "00000000"
 _MARK = re.compile(_NAME.encode() + rb"([0-9a-f]{8})")
 _PIECE = 1 << 20
-#: What is appended to formats that have no place for text, and whose readers stop at the last
-#: pixel. For gzip it is a member that holds nothing but a comment.
-_TRAILERS = dict.fromkeys(("BMP", "NPY", "NIFTI"), _BLANK.encode())
-_TRAILERS["GZIP"] = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff%s\0\x03\0%s" % (_BLANK.encode(), bytes(8))
 
 
 def blank_mark(kind: str) -> dict[str, Any]:
@@ -36,12 +33,10 @@ def blank_mark(kind: str) -> dict[str, Any]:
 
 
 def seal(file: BinaryIO, kind: str) -> None:
-    """Fill in the mark of the image that was just saved to ``file``."""
-    start = 0
-    if kind in _TRAILERS:
-        start = file.seek(0, 2)
-        file.write(_TRAILERS[kind])
-    at = next(at for at, digits in _marks(file, start) if digits == b"00000000")
+    """Fill in the mark of the image that was just saved to ``file``, if its format has one."""
+    if not blank_mark(kind):
+        return
+    at = next(at for at, digits in _marks(file) if digits == b"00000000")
     digits = _checksum(file, at)
     file.seek(at)
     file.write(digits)
@@ -53,13 +48,14 @@ def is_our_result(path: Path) -> bool:
     """Whether ``path`` was sealed, and has not changed since."""
     try:
         with open(path, "rb") as file:
-            return any(digits == _checksum(file, at) for at, digits in _marks(file, 0))
+            return any(digits == _checksum(file, at) for at, digits in _marks(file))
     except OSError:
         return False
 
 
-def _marks(file: BinaryIO, start: int) -> Iterator[tuple[int, bytes]]:
-    """Yield the place and the digits of each mark from ``start`` on."""
+def _marks(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Yield the place and the digits of each mark."""
+    start = 0
     while True:
         file.seek(start)
         piece = file.read(_PIECE + len(_BLANK) - 1)  # A mark may begin at its last byte.

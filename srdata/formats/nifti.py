@@ -1,79 +1,102 @@
-"""NIfTI-1 and NIfTI-2 in one file. nibabel interprets the header, and nothing is reoriented."""
+"""NIfTI-1 and NIfTI-2 in one file, through nibabel. Nothing is reoriented."""
 
 import gzip
 import math
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.errors import SRDataError
-from srdata.formats.arrangement import Arrangement, Fill
 from srdata.formats.axes import (
+    Arrangement,
+    ArrayFile,
+    Key,
+    Volume,
     ambiguous,
+    arrangement_for,
+    require_real_numbers,
     require_same_slices,
     settled_axes,
     with_ones,
     without_ones,
 )
-from srdata.formats.flat import FlatStack, require_real_numbers, unpacked
-from srdata.formats.marks import seal
+from srdata.formats.image_file import Frames, damaged
+from srdata.formats.limits import METADATA_BYTES
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import METADATA_BYTES, Raster
 from srdata.formats.source import Source
-from srdata.formats.volume import damaged
-from srdata.formats.writing import write_blocks
+from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array, Storable
 
-HEADER_BYTES = {1: 348, 2: 540}
+_HEADER_BYTES = {1: 348, 2: 540}
 
 
-def version_of(head: bytes) -> int | None:
-    return 1 if head[344:348] == b"n+1\0" else 2 if head[4:8] == b"n+2\0" else None
+class Nifti(ArrayFile):
+    extras = ("its affine and voxel size",)
+    is_volume = True
 
-
-class NiftiStack(FlatStack):
     def __init__(self, source: Source, options: ReadOptions) -> None:
-        with unpacked(source) as file:
-            self._header, offset = _read_header(file)
-            gzipped = isinstance(file, gzip.GzipFile)
-        self.suffix = ".nii.gz" if gzipped else ".nii"
+        self._source, self._nibabel = source, import_extra("nibabel", "nifti", "Reading NIfTI")
+        with _unpacked(source) as file:
+            self._header, self._offset = _read_header(self._nibabel, file)
+            is_gzip = isinstance(file, gzip.GzipFile)
+        self.suffix = ".nii.gz" if is_gzip else ".nii"
         shape, stored = self._header.get_data_shape(), self._header.get_data_dtype()
         axes = _axes(shape, options)
         self._colours = len(stored.names or ())
         if self._colours:  # RGB and RGBA: the colours vary fastest.
             shape, axes, stored = (self._colours, *shape), "C" + axes, stored[0]
         require_real_numbers(stored)
+        if not is_gzip and source.size() < self._offset + math.prod(shape) * stored.itemsize:
+            raise damaged("it ends before its last value")
         slope, intercept = self._header.get_slope_inter()
-        plain = self._colours or slope is None or (slope, intercept) == (1, 0)
-        self._scaling = None if plain else (slope, intercept)
-        super().__init__(source, options, Arrangement(shape, axes, True), stored, offset, gzipped)
-        if self._scaling and stored.kind != "f":
-            self.storable = Storable.of(stored).scaled(*self._scaling, self._type_in_units())
+        is_plain = self._colours or slope is None or (slope, intercept) == (1, 0)
+        self._stored, self._scaling = stored, None if is_plain else (slope, intercept)
+        self.arrangement = arrangement = Arrangement(shape, axes, fortran=True)
+        # Packed data can only be read from its start.
+        self._is_packed = is_gzip or source.member is not None
+        page_dims = len(shape) if self._is_packed else arrangement.page_dims
+        self._volume = Volume(arrangement, page_dims, options)
+        self.headers = [self._describe(*arrangement.frame_shape)] * arrangement.count
 
-    def raster(self, index: int) -> Raster:
-        samples = self._samples(index)
+    def read(self, frame: int) -> Image:
+        header, pixels = self.headers[frame], self._volume.frame(frame, self._select)
         if self._scaling:
             slope, intercept = self._scaling
-            samples = (samples * np.float64(slope) + intercept).astype(self._type_in_units())
-        colour = self._colours == samples.shape[2]
-        return Raster(
-            samples,
-            "rgb" if colour else "grey",
-            animated=len(self.frames) > 1,
-            bands=samples.shape[2],
-            has_alpha=colour and self._colours == 4,
+            pixels = (pixels * np.float64(slope) + intercept).astype(header.dtype)
+        return Image.as_stored(planes_of(pixels), header)
+
+    def write_like(self, file: BinaryIO, frames: Frames) -> None:
+        """Write ``frames`` with this file's header, extensions and stored type."""
+        arrangement = arrangement_for(frames, self.suffix)
+        head = self._enlarged_header(arrangement, frames.scale).binaryblock
+        with _unpacked(self._source) as original:
+            file.write(head + original.read(self._offset)[len(head) :])
+        arrangement.write(file, lambda index: self._as_stored(frames.pixels(index)), self._stored)
+
+    def _describe(self, height: int, width: int, bands: int) -> Header:
+        dtype, storable = self._stored.newbyteorder("="), None
+        if self._scaling:  # Scaled values are float32, unless that would merge some that differ.
+            slope, intercept = self._scaling
+            dtype = np.result_type(dtype, "f4" if abs(intercept / slope) < 2**20 else "f8")
+            if self._stored.kind != "f":
+                storable = Storable.of(self._stored).scaled(slope, intercept, dtype)
+        color = "rgb" if self._colours == bands else "grey"
+        has_alpha = self._colours == bands == 4
+        return Header(
+            width, height, bands, dtype, color, has_alpha, measured=True, storable=storable
         )
 
-    def _type_in_units(self) -> np.dtype[Any]:
-        """Scaled values are float32, unless that would merge stored values that differ."""
-        dtype = self._volume.dtype
-        if self._scaling is None:
-            return dtype
-        slope, intercept = self._scaling
-        return np.result_type(dtype, np.float32 if abs(intercept / slope) < 2**20 else np.float64)
+    def _select(self, key: Key) -> Array:
+        """Return the stored values, before any scaling."""
+        layout = self._volume.arrangement.shape, self._stored, self._offset
+        with _unpacked(self._source) as file:
+            values = self._nibabel.arrayproxy.ArrayProxy(file, layout, mmap=False)[key]
+            if self._is_packed:  # The checksum is compared on reaching the end.
+                file.read(METADATA_BYTES)
+        return np.asarray(values, self._stored.newbyteorder("="))
 
     def _as_stored(self, samples: Array) -> Array:
         if self._scaling is None:
@@ -86,23 +109,7 @@ class NiftiStack(FlatStack):
             values = np.clip(np.rint(values), limits.min, highest)
         return np.asarray(values, self._stored)
 
-    def _write(
-        self, file: BinaryIO, suffix: str, scale: int, fill: Fill, chosen: Sequence[int]
-    ) -> None:
-        if suffix not in (".nii", ".nii.gz"):
-            return super()._write(file, suffix, scale, fill, chosen)
-        arrangement = self._volume.arrangement.enlarged(scale, len(chosen))
-        head = self._enlarged_header(arrangement, scale, chosen[0]).binaryblock
-        with unpacked(self._source) as original:
-            extensions = original.read(self._offset)[len(head) :]
-        blocks = arrangement.blocks(lambda n: self._as_stored(fill(chosen[n])), self._stored)
-        gzipped = suffix == ".nii.gz"
-        with gzip.GzipFile("", "wb", 1, file, mtime=0) if gzipped else nullcontext(file) as stream:
-            stream.write(head + extensions)
-            write_blocks(cast(BinaryIO, stream), blocks)
-        seal(file, "GZIP" if gzipped else "NIFTI")
-
-    def _enlarged_header(self, arrangement: Arrangement, scale: int, first: int) -> Any:
+    def _enlarged_header(self, arrangement: Arrangement, scale: int) -> Any:
         """Return a header that keeps the outer edges of the volume where they were."""
         old, skip = self._header, bool(self._colours)
         header = type(old)(old.binaryblock, check=False)
@@ -114,15 +121,12 @@ class NiftiStack(FlatStack):
             )
         header["dim"][1 : len(shape) + 1] = shape
         header["vox_offset"] = self._offset
-        place: Any = self._volume.arrangement.key(first)[::-1][skip:]
         to_old = np.eye(4)  # From the new voxel indices to the old.
         for at, axis in enumerate(axes):
             if axis in "YX":
                 header["pixdim"][at + 1] /= scale
             if at < 3 and axis in "YX":
                 to_old[at, at], to_old[at, 3] = 1 / scale, (1 / scale - 1) / 2
-            elif at < 3 and axis == "Z":
-                to_old[at, 3] = place[at]
         if old["sform_code"]:
             header["srow_x"], header["srow_y"], header["srow_z"], _ = old.get_sform() @ to_old
         if old["qform_code"]:
@@ -134,16 +138,32 @@ class NiftiStack(FlatStack):
         return header
 
 
-def _read_header(file: IO[bytes]) -> tuple[Any, int]:
+def write_nifti(file: BinaryIO, frames: Frames, *, packed: bool) -> None:
+    """Only the frames of a NIfTI file can be written, since no other has its header."""
+    assert isinstance(frames.original, Nifti)
+    with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
+        frames.original.write_like(cast(BinaryIO, stream), frames)
+
+
+@contextmanager
+def _unpacked(source: Source) -> Iterator[IO[bytes]]:
+    """Yield the contents of ``source``, through gzip if that is how it starts."""
+    with source.open() as file:
+        is_gzip = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        with gzip.GzipFile(fileobj=file) if is_gzip else nullcontext(file) as stream:
+            yield cast(IO[bytes], stream)
+
+
+def _read_header(nibabel: Any, file: IO[bytes]) -> tuple[Any, int]:
     """Return the header, and where the values start. nibabel's own checks print, so are off."""
-    nibabel = import_extra("nibabel", "nifti", "Reading NIfTI")
-    head = file.read(HEADER_BYTES[2])
-    version = version_of(head)
-    if version is None or len(head) < HEADER_BYTES[version]:
+    head = file.read(_HEADER_BYTES[2])
+    version = 1 if head[344:348] == b"n+1\0" else 2 if head[4:8] == b"n+2\0" else None
+    if version is None or len(head) < _HEADER_BYTES[version]:
         raise damaged("it has no whole NIfTI header")
     kind = nibabel.Nifti1Header if version == 1 else nibabel.Nifti2Header
-    header = kind(head[: HEADER_BYTES[version]], check=False)
-    offset = max(header.get_data_offset(), HEADER_BYTES[version] + 4)
+    header = kind(head[: _HEADER_BYTES[version]], check=False)
+    offset = max(header.get_data_offset(), _HEADER_BYTES[version] + 4)
     if offset > METADATA_BYTES:
         raise damaged(f"its header claims {offset:,} bytes")
     return header, offset

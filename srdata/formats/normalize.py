@@ -7,9 +7,9 @@ import numpy as np
 import PIL.Image
 
 from srdata.base.messages import count
+from srdata.formats.image_file import Unreadable
 from srdata.formats.nodata import undeclared_holes
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import Unreadable
 from srdata.pixels.image import CHANNELS, Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, to_depth, white_of
 from srdata.pixels.masks import is_missing, marks_in
@@ -87,8 +87,11 @@ def is_measured(header: Header, options: ReadOptions) -> bool:
     The range that an integer type has anyway, such as 0:255 for 8 bits, says nothing.
     """
     own_range = header.dtype.kind == "u" and options.range == ((0, header.natural_white),)
+    is_picture_type = header.dtype.kind in "bu" and header.dtype.itemsize <= 2
     return (
         header.measured
+        or not is_picture_type
+        or header.bands > CHANNELS[header.color] + header.has_alpha
         or options.picks_bands
         or options.nodata is not None
         or (options.ranged and not own_range)

@@ -7,11 +7,11 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import IO, Any, cast
 
-from srdata.formats.raster import Unreadable
+from srdata.formats.image_file import Unreadable
 
 #: How much to ask of a member at once: zipfile's time is quadratic in this for some methods.
 PIECE = 1 << 18
@@ -19,37 +19,19 @@ PIECE = 1 << 18
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard"}
 _METHODS |= {95: "XZ", 96: "WinZip's JPEG method", 98: "PPMd"}
-#: Files with these endings must decode. Others count as images only if their content says so.
-IMAGE_SUFFIXES = re.compile(
-    r"\.(a?png|jpe?g|jpe|jfif|mpo|bmp|dib|gif|tiff?|webp|avif|hei[cf]|hif|p[bgpnf]m|jp2|j2[kc]|jpx"
-    r"|tga|pcx|qoi)\Z",
-    re.IGNORECASE,
-)
-#: Pictures that srdata does not read. Camera raw files often pass for a TIFF of their thumbnail.
-UNREAD_SUFFIXES = re.compile(
-    r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|raf|rw2|srw|3fr|iiq|exr|hdr|jxl|psd|dcm|fits)\Z",
-    re.IGNORECASE,
-)
-ARRAY_SUFFIXES = re.compile(r"\.(npy|nii|nii\.gz)\Z", re.IGNORECASE)
-_SIGNATURES = re.compile(
-    rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II[*+]\0|MM\0[*+]|RIFF....WEBP|BM....\0\0\0\0"
-    rb"|....ftyp(avi[fs]|hei[cxms]|hev[cx]|m[is]f1)|P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s"
-    rb"|\0\0\0\x0cjP  |\xff\x4f\xff\x51|qoif",
-    re.DOTALL,
-)
 
 _FRAME = re.compile(r"\[(\d+)\](?=\.[^/\[]*\Z)")
 
 
-class _Sipped(io.BufferedReader):
+class _SmallReads(io.BufferedReader):
     """Gives little at a time. Except for Deflate, zipfile unpacks all that it is given at once."""
 
     def __init__(self, path: str, method: int) -> None:
         super().__init__(io.FileIO(path))
-        self._sip = 32 if method == zipfile.ZIP_BZIP2 else 1024  # Either can unpack to 46 MB.
+        self._most = 32 if method == zipfile.ZIP_BZIP2 else 1024  # Either can unpack to 46 MB.
 
     def read(self, size: int | None = -1) -> bytes:
-        return super().read(min(size or 0, self._sip))
+        return super().read(min(size or 0, self._most))
 
 
 def open_member(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
@@ -59,7 +41,7 @@ def open_member(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
     method = member.compress_type
     plain = method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     with ExitStack() as on_failure:
-        file: Any = io.FileIO(path) if plain else _Sipped(path, method)
+        file: Any = io.FileIO(path) if plain else _SmallReads(path, method)
         on_failure.callback(file.close)
         file.seek(member.header_offset)
         signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
@@ -89,8 +71,17 @@ class Source:
     path: str
     member: int | None = None
     frame: int | None = None
+    #: The file's bytes, if they are in memory already.
+    contents: bytes | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether it is read straight from ``path``."""
+        return self.member is None and self.contents is None
 
     def open(self) -> IO[bytes]:
+        if self.contents is not None:
+            return io.BytesIO(self.contents)
         if self.member is None:
             return open(self.path, "rb")
         return open_member(self.path, open_zip(self.path).infolist()[self.member])
@@ -101,28 +92,19 @@ class Source:
                 yield piece
 
     def read(self) -> bytes:
+        if self.contents is not None:
+            return self.contents
         if self.member is not None:  # One whole read unpacks up to 1 GB past the stated size.
             return b"".join(self.pieces())
         with self.open() as file:
             return file.read()
 
     def size(self) -> int:
+        if self.contents is not None:
+            return len(self.contents)
         if self.member is None:
             return os.path.getsize(self.path)
         return open_zip(self.path).infolist()[self.member].file_size
-
-    def is_array(self) -> bool:
-        return ARRAY_SUFFIXES.search(self.name) is not None
-
-    def is_image(self) -> bool:
-        """Whether its name or else its first bytes say that it is an image."""
-        if IMAGE_SUFFIXES.search(self.name):
-            return True
-        try:
-            with self.open() as file:
-                return _SIGNATURES.match(file.read(256)) is not None
-        except Exception:  # Each zip codec has its own errors, and nothing says this is an image.
-            return False
 
 
 def open_zip(path: str) -> zipfile.ZipFile:

@@ -1,154 +1,281 @@
-"""A TIFF as a stack: GeoTIFF, ImageJ, OME, or plain pages."""
+"""Reading TIFF: a plain 8-bit picture with Pillow, and everything else with tifffile.
+
+Where tifffile is not installed, or lacks the codec, Pillow still gives the first page if it reads
+that rightly.
+"""
 
 import bisect
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
-from typing import Any, BinaryIO
+import math
+import re
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import IO, Any
 
-from srdata.formats.arrangement import Arrangement, Fill
-from srdata.formats.descriptions import descriptions
-from srdata.formats.georeferencing import is_georeferenced
+import numpy as np
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+from srdata.errors import MissingExtraError
+from srdata.formats.axes import Arrangement, ArrayFile, Key, Volume
+from srdata.formats.geotiff import HAS_A_MASK, PLACING_TAGS
+from srdata.formats.image_file import ImageFile, Unreadable, upright, upright_size
+from srdata.formats.limits import require_small_tiles
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import Raster, Unreadable
-from srdata.formats.source import Source
-from srdata.formats.stack import Frame, Stack
-from srdata.formats.tiff_file import Tiff, nodata_of
-from srdata.formats.tiff_series import Series, find_series, series_axes
-from srdata.formats.tiff_tags import (
-    enlarged_options,
-    model_of_page,
-    orientation_of_page,
-    profile_of_page,
+from srdata.formats.pillow import (
+    Picture,
+    header_of,
+    open_pillow,
+    orientation_of,
+    pixels_of,
+    rawmode_of,
 )
-from srdata.formats.tiff_writing import TIFF_SUFFIXES, Run, write_tiff
-from srdata.formats.volume import Volume, read_values
+from srdata.formats.source import Source
+from srdata.formats.tiff_pages import (
+    NODATA_TAG,
+    NoDecoder,
+    TiffPages,
+    color_of,
+    nodata_in,
+    orientation_of_page,
+    palette_of,
+)
+from srdata.formats.tiff_series import Series, find_series, series_axes
+from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array
 
+PROFILE_TAG, RESOLUTION_UNIT_TAG = 34675, 296
+_NEW_SUBFILE_TYPE, _SUBFILE_TYPE, _WIDTH, _HEIGHT, _BITS = 254, 255, 256, 257, 258
+_PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _PLANAR = 262, 270, 277, 284
+_TILE_WIDTH, _TILE_HEIGHT, _SAMPLE_FORMAT = 322, 323, 339
+_REDUCED, _MASK = 1, 4  # Flags in _NEW_SUBFILE_TYPE.
+_CENTIMETRE = 3  # An inch is the default unit, and seldom means anything.
+_MOST_OVERVIEWS = 256  # More than any pyramid has, and an end to a chain of pages that loops.
 
-class TiffStack(Stack):
+
+def open_tiff(source: Source, options: ReadOptions) -> ImageFile:
+    first = None
+    with suppress(Unreadable, ValueError):  # Then tifffile reads it, or says what is wrong.
+        first = FirstPage(source, options)
+    if first and first.is_plain:
+        return first
+    try:
+        return Tiff(source, options)
+    except (MissingExtraError, NoDecoder) as error:
+        if first is None:
+            raise
+        if not first.is_whole:
+            first.incomplete = error
+        return first
+
+
+class FirstPage(Picture):
+    """The first page, as Pillow reads it."""
+
+    is_whole: bool  #: The file has no other frame, band or metadata that a result should keep.
+    is_plain: bool  #: It is whole, and an ordinary picture of 8 bits with no other page.
+
+    def describe(self, file: IO[bytes]) -> Header:
+        image = open_pillow(file)
+        tags = image.tag_v2
+        bits, samples = max(tags.get(_BITS, (1,))), tags.get(_SAMPLES, 1)
+        if _is_companion(tags) or _pillow_misreads(image, bits):
+            raise Unreadable("Pillow cannot read this TIFF rightly.")
+        tile = tags.get(_TILE_WIDTH, 0) * tags.get(_TILE_HEIGHT, 0)
+        require_small_tiles(tile, samples * bits // 8, image.width * image.height)
+        header, signed = header_of(image), tags.get(_SAMPLE_FORMAT, (1,))[0] == 2
+        if signed or image.mode == "I":
+            header = replace(header, dtype=np.dtype(f"{'' if signed else 'u'}int{bits}"))
+        # Pillow turns the pixels by EXIF or XMP, but its size allows only for EXIF.
+        width, height = upright_size(tags[_WIDTH], tags[_HEIGHT], orientation_of(image))
+        self.extras = _extras(tags.get)
+        self._has_frames = image.is_animated and _has_further_frames(file)
+        self.is_whole = not (self._has_frames or self.extras or samples > header.bands)
+        is_inverted = tags.get(_PHOTOMETRIC) == 0
+        is_ordinary = bits == 8 and not (signed or is_inverted or image.is_animated)
+        self.is_plain = self.is_whole and is_ordinary
+        return replace(
+            header,
+            width=width,
+            height=height,
+            bands=max(samples, header.bands),
+            white=4095 if bits == 12 else None,
+            inverted=is_inverted and bits > 8,  # Pillow inverts up to 8 bits itself.
+            nodata=None if image.mode == "P" else nodata_in(tags.get(NODATA_TAG)),
+            **_meaning(tags.get),
+        )
+
+    def decode(self, file: IO[bytes], header: Header) -> tuple[Array, bool]:
+        pixels = pixels_of(open_pillow(file), file)  # Pillow turns a TIFF upright itself.
+        return pixels.astype(header.dtype, copy=False), self._has_frames
+
+
+class Tiff(ArrayFile):
+    """Every page, as tifffile reads it: GeoTIFF, ImageJ, OME or plain."""
+
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.suffix = ".tiff" if source.name.lower().endswith(".tiff") else ".tif"
-        self._tiff = Tiff(source, options.max_values)
-        with self._tiff.opened():
-            self._series = find_series(self._tiff)
-            first = self._series[0].first
-            self._nodata = nodata_of(first)
-            self.georeferenced = is_georeferenced(first)
-            turns = [orientation_of_page(series.first) for series in self._series]
-        loose = len(self._series) > 1 and all(s.names == "YX" for s in self._series)
-        if loose and self._series[0].kind == "pages" and options.axes == "CYX":
-            raise Unreadable(
-                "its pages differ in size or type, so they cannot be the bands that --axes CYX "
-                "asks for. Pass --all-frames instead, or export the bands at one size."
-            )
-        self._volumes = [_volume(series, options) for series in self._series]
-        self._starts = [0, *accumulate(volume.arrangement.count for volume in self._volumes)]
-        self.frames = [
-            frame
-            for volume, turn in zip(self._volumes, turns, strict=True)
-            for frame in [Frame(*volume.arrangement.frame_shape, volume.dtype, turn)]
-            * volume.arrangement.count
-        ]
+        self.source, self.pages = source, TiffPages(source, options)
+        with self.pages.opened():
+            self.series = find_series(self.pages)
+            first = self.series[0].first
+            is_loose = len(self.series) > 1 and all(s.names == "YX" for s in self.series)
+            if is_loose and self.series[0].kind == "pages" and options.axes == "CYX":
+                raise Unreadable(
+                    "its pages differ in size or type, so they cannot be the bands that --axes CYX "
+                    "asks for. Pass --all-frames instead, or export the bands at one size."
+                )
+            self._nodata = nodata_in(first.tags.valueof(NODATA_TAG))
+            self.volumes = [
+                Volume(Arrangement(s.shape, series_axes(s, options)), s.page_dims, options)
+                for s in self.series
+            ]
+            counts = [volume.arrangement.count for volume in self.volumes]
+            self._starts = [0, *accumulate(counts)]
+            self.headers = headers = list[Header]()
+            for part, series in enumerate(self.series):
+                headers += [self.describe(part, series.first)] * counts[part]
+            self.extras = _extras(first.tags.valueof)
+            if len(self.series) == 1 and self.palette(0, first) is None:
+                self.arrangement = self.volumes[0].arrangement
+        if self.pages.has_mask:
+            self.losses = [HAS_A_MASK]
 
-    def raster(self, index: int) -> Raster:
-        part = self._part_of(index)
-        series, volume = self._series[part], self._volumes[part]
-        with self._tiff.opened(often=len(self.frames) > 1) as file:
+    def read(self, frame: int) -> Image:
+        part = self.part_of(frame)
+        with self.pages.opened(often=len(self.headers) > 1):
+            select = partial(self._select, self.series[part])
+            pixels = self.volumes[part].frame(frame - self._starts[part], select)
+            page = self.page_of(frame)
+            if (palette := self.palette(part, page)) is not None:
+                pixels = np.dstack([palette.take(pixels[..., 0], axis=0), pixels[..., 1:]])
+            pixels = upright(pixels, orientation_of_page(page))
+            return Image.as_stored(planes_of(pixels), self.describe(part, page))
 
-            def read_pages(numbers: Sequence[int], pages: Array) -> None:
-                for number, out in zip(numbers, pages, strict=True):
-                    if series.page:
-                        page = series.page(number)
-                        self._tiff.read_page(page, self._nodata_of(page.keyframe), out)
-                    else:
-                        stored = out.dtype.newbyteorder(self._tiff.parsed.byteorder)
-                        offset = series.first.dataoffsets[0] + number * out.nbytes
-                        read_values(file, offset, stored, out)
+    def part_of(self, frame: int) -> int:
+        """Return the number of the series that holds a frame."""
+        return bisect.bisect_right(self._starts, frame) - 1
 
-            samples = volume.frame(index - self._starts[part], read_pages)
-            return self._described(samples, self._page_of(index))
-
-    def _part_of(self, index: int) -> int:
-        return bisect.bisect_right(self._starts, range(len(self.frames))[index]) - 1
-
-    def _page_of(self, index: int) -> Any:
+    def page_of(self, frame: int) -> Any:
         """Return the page whose tags apply to a frame."""
-        part = self._part_of(index)
-        series = self._series[part]
-        if series.page and self._has_separate_pages(part):
-            return series.page(index - self._starts[part])
+        part = self.part_of(frame)
+        series = self.series[part]
+        if series.page and self.has_separate_pages(part):
+            return series.page(frame - self._starts[part])
         return series.first
 
-    def _has_separate_pages(self, part: int) -> bool:
+    def has_separate_pages(self, part: int) -> bool:
         """Whether each frame is a page that nothing ties to the others, with tags of its own."""
-        series, arrangement = self._series[part], self._volumes[part].arrangement
+        series, arrangement = self.series[part], self.volumes[part].arrangement
         a_page_each = arrangement.axes[0] == "Z" and arrangement.count == series.page_count
         return series.kind == "pages" and a_page_each
 
+    def palette(self, part: int, page: Any) -> Array | None:
+        """Return the colours that the page's values stand for. Pages used as bands have none."""
+        bands = self.volumes[part].arrangement.frame_shape[2]
+        return palette_of(page) if bands == page.samplesperpixel else None
+
+    def describe(self, part: int, page: Any) -> Header:
+        height, width, bands = self.volumes[part].arrangement.frame_shape
+        dtype, bits = page.dtype.newbyteorder("="), page.bitspersample
+        whole_pixels = bands == page.samplesperpixel  # Otherwise, the bands are pages.
+        color = color_of(page) if whole_pixels else "grey"
+        further = [int(kind) for kind in page.extrasamples] if whole_pixels else []
+        if (color, bands, further) == ("rgb", 4, []):  # Old writers leave alpha unmarked.
+            further = [2]
+        header = Header(
+            *upright_size(width, height, orientation_of_page(page)),
+            bands=bands,
+            dtype=dtype,
+            color=color,
+            has_alpha=further[:1] in ([1], [2]),
+            white=2**bits - 1 if dtype.kind in "bu" and bits not in (8, 16, 32, 64) else None,
+            nodata=self._nodata_of(page),
+            inverted=page.photometric == 0,
+            premultiplied=further[:1] == [1],
+            profile=page.tags.valueof(PROFILE_TAG),
+            **_meaning(page.tags.valueof),
+        )
+        if (palette := self.palette(part, page)) is None:
+            return header
+        return replace(
+            header,
+            bands=bands - 1 + palette.shape[1],
+            dtype=palette.dtype,
+            color="rgb" if palette.shape[1] == 3 else "grey",
+            white=None,
+            nodata=None,
+        )
+
     def _nodata_of(self, page: Any) -> float | None:
-        own = nodata_of(page)
+        own = nodata_in(page.tags.valueof(NODATA_TAG))
         return self._nodata if own is None else own
 
-    def _described(self, samples: Array, page: Any) -> Raster:
-        bits, bands = page.bitspersample, samples.shape[2]
-        whole_pixels = bands == page.samplesperpixel
-        extras = [int(kind) for kind in page.extrasamples] if whole_pixels else []
-        odd_depth = samples.dtype.kind in "bu" and bits not in (8, 16, 32, 64)
-        return Raster(
-            samples,
-            model_of_page(page) if whole_pixels else "grey",
-            white=2**bits - 1 if odd_depth else None,
-            premultiplied=extras[:1] == [1],
-            inverted=page.photometric == 0,
-            orientation=orientation_of_page(page),
-            profile=profile_of_page(page),
-            animated=len(self.frames) > 1,
-            bands=bands,
-            nodata=self._nodata_of(page),
-            has_alpha=extras[:1] in ([1], [2]),
-        )
-
-    def _arrangement(self, chosen: Sequence[int]) -> Arrangement:
-        parts = {self._part_of(index) for index in chosen}
-        arrangement = self._volumes[min(parts)].arrangement
-        if len(parts) == 1:
-            return arrangement
-        axes = arrangement.axes.replace("Z", "")
-        sizes = (
-            n for n, axis in zip(arrangement.shape, arrangement.axes, strict=True) if axis != "Z"
-        )
-        return Arrangement((len(chosen), *sizes), "Z" + axes)
-
-    def _write(
-        self, file: BinaryIO, suffix: str, scale: int, fill: Fill, chosen: Sequence[int]
-    ) -> None:
-        if suffix not in TIFF_SUFFIXES:
-            return super()._write(file, suffix, scale, fill, chosen)
-        groups = list(self._groups(chosen))
-        with self._tiff.opened():
-            runs = [self._run(part, scale, fill, indices) for part, indices in groups]
-            shapes = [run.arrangement.shape for run in runs]
-            parts = list(zip((self._series[part] for part, _ in groups), shapes, strict=True))
-            texts = descriptions(self._tiff.parsed, parts, scale)
-        for run, text in zip(runs, texts, strict=True):
-            run.options["description"] = text
-        write_tiff(file, runs)
-
-    def _groups(self, chosen: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
-        """Yield the frames that are written with one set of tags, after their part."""
-        for part, indices in groupby(chosen, self._part_of):
-            if self._has_separate_pages(part):
-                yield from ((part, [index]) for index in indices)
+    def _select(self, series: Series, key: Key) -> Array:
+        """Return ``array[key]`` for a series, reading only the pages that it needs."""
+        outer = len(series.shape) - series.page_dims
+        numbers = np.zeros((), np.int64)
+        for size, part in zip(series.shape[:outer], key[:outer], strict=True):
+            chosen: Any = np.arange(size) if isinstance(part, slice) else part
+            numbers = np.add.outer(numbers * size, chosen)
+        page_shape = series.shape[outer:]
+        values = np.empty((numbers.size, math.prod(page_shape)), series.first.dtype)
+        for number, out in zip(numbers.ravel().tolist(), values, strict=True):
+            if series.page:
+                page = series.page(number)
+                self.pages.read_page(page, self._nodata_of(page.keyframe), out)
             else:
-                yield part, list(indices)
-
-    def _run(self, part: int, scale: int, fill: Fill, indices: Sequence[int]) -> Run:
-        series, volume, page = self._series[part], self._volumes[part], self._page_of(indices[0])
-        arrangement = volume.arrangement.enlarged(scale, len(indices))
-        options = enlarged_options(page, scale, self._nodata_of(page))
-        return Run(arrangement, volume.dtype, series.page_dims, lambda n: fill(indices[n]), options)
+                self.pages.read_values(series.first.dataoffsets[0] + number * out.nbytes, out)
+        return values.reshape(*numbers.shape, *page_shape)[(..., *key[outer:])]
 
 
-def _volume(series: Series, options: ReadOptions) -> Volume:
-    arrangement = Arrangement(series.shape, series_axes(series, options))
-    return Volume(arrangement, series.first.dtype, series.page_dims, options.max_values)
+def _meaning(tag: Callable[[int], Any]) -> dict[str, Any]:
+    """Return what a page's tags add to its ``Header``. ``tag(code)`` is None for a missing one."""
+    georeferenced = any(tag(code) is not None for code in PLACING_TAGS)
+    measured = georeferenced or tag(NODATA_TAG) is not None
+    return {"georeferenced": georeferenced, "measured": measured}
+
+
+def _extras(tag: Callable[[int], Any]) -> list[str]:
+    """Return what a page has that a result keeps only as a TIFF."""
+    held = {
+        "its place on the map": _meaning(tag)["georeferenced"],
+        "its no-data tag": tag(NODATA_TAG) is not None,
+        "its microscope's metadata": re.search(r"\AImageJ=|<OME\b", str(tag(_DESCRIPTION))),
+        "its pixel size": tag(RESOLUTION_UNIT_TAG) == _CENTIMETRE,
+    }
+    return [extra for extra, is_there in held.items() if is_there]
+
+
+def _pillow_misreads(image: Any, bits: int) -> bool:
+    """Whether Pillow opens this page, and then returns noise or only 8 bits."""
+    tags, compression = image.tag_v2, image.info["compression"]
+    return bool(
+        (tags.get(_PLANAR) == 2 and not (bits == 8 and image.mode in ("RGB", "CMYK")))
+        or (bits > 8 and (image.mode == "CMYK" or rawmode_of(image).startswith("RGBa")))
+        or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
+        or compression == "webp"
+    )
+
+
+def _is_companion(tags: Any) -> bool:
+    """Whether a page is a reduced copy or a mask, and so not a frame."""
+    flagged = tags.get(_NEW_SUBFILE_TYPE, 0) & (_REDUCED | _MASK)
+    return bool(flagged) or tags.get(_SUBFILE_TYPE) == 2 or tags.get(_PHOTOMETRIC) == 4
+
+
+def _has_further_frames(file: IO[bytes]) -> bool:
+    file.seek(0)
+    head = file.read(16)
+    tags = ImageFileDirectory_v2(head if b"+" in head[2:4] else head[:8])
+    with suppress(OSError, struct.error, OverflowError):  # No further page can be read.
+        for number in range(_MOST_OVERVIEWS):
+            if not tags.next:
+                break
+            file.seek(tags.next)
+            tags.load(file)
+            if number and _WIDTH in tags and not _is_companion(tags):
+                return True
+    return False

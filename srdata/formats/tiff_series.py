@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from xml.etree import ElementTree
 
 from srdata.formats.axes import ambiguous, require_same_slices, settled_axes, without_ones
+from srdata.formats.image_file import Unreadable, damaged
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import Unreadable
-from srdata.formats.tiff_file import Tiff
-from srdata.formats.volume import damaged
+from srdata.formats.tiff_pages import TiffPages, is_companion, orientation_of_page, palette_of
 
 _DESCRIBED = ("ome", "imagej", "lsm", "stk", "fluoview")
 _LETTERS = {"Y": "Y", "X": "X", "C": "C", "S": "C", "E": "C"}  # E is wavelength.
@@ -49,7 +49,7 @@ class _Listed:
     description: str | None
 
 
-def find_series(tiff: Tiff) -> list[Series]:
+def find_series(tiff: TiffPages) -> list[Series]:
     listed = list(_listed(tiff))
     if not listed:
         raise Unreadable(
@@ -93,27 +93,25 @@ def series_axes(series: Series, options: ReadOptions) -> str:
     return believed
 
 
-def _listed(tiff: Tiff) -> Iterator[_Listed]:
+def _listed(tiff: TiffPages) -> Iterator[_Listed]:
     kinds: dict[tuple[Any, ...], Any] = {}
-    for page in tiff.pages():
-        if not _is_companion(page):
-            tiff.require_readable(page)
-            kind = page.shaped, page.dtype, page.bitspersample, page.photometric, page.extrasamples
-            yield _Listed(page.offset, kinds.setdefault(kind, page), page.shaped_description)
+    for page in tiff.pictures():
+        palette = palette_of(page)
+        kind = (
+            (page.shaped, page.dtype, page.bitspersample, orientation_of_page(page)),
+            (page.photometric, page.extrasamples, None if palette is None else palette.shape),
+        )
+        yield _Listed(page.offset, kinds.setdefault(kind, page), page.shaped_description)
 
 
-def _is_companion(page: Any) -> bool:
-    return bool(page.is_reduced or page.is_mask or page.photometric == 4)
-
-
-def _described(tiff: Tiff, pages: int) -> list[Series]:
+def _described(tiff: TiffPages, pages: int) -> list[Series]:
     """Return what tifffile makes of a microscope's metadata, but with no page made up."""
     parsed, found = tiff.parsed, []
-    if not any(getattr(parsed, f"is_{kind}") for kind in _DESCRIBED):
+    if not any(getattr(parsed, f"is_{kind}") for kind in _DESCRIBED) or _names_other_files(parsed):
         return []
     for number, series in enumerate(parsed.series):
         first = series.keyframe
-        if series.kind not in _DESCRIBED or _is_companion(first):
+        if series.kind not in _DESCRIBED or is_companion(first):
             continue
         shape, names = _squeezed(series.shape, series.axes)
         if not _page_dims(shape, first):
@@ -131,6 +129,21 @@ def _described(tiff: Tiff, pages: int) -> list[Series]:
     return found
 
 
+def _names_other_files(parsed: Any) -> bool:
+    """Whether it is one OME-TIFF of a set. tifffile would open the others, or make up zeros."""
+    if not parsed.is_ome:
+        return False
+    try:
+        root = ElementTree.fromstring(parsed.ome_metadata)
+    except ElementTree.ParseError:  # tifffile, too, then goes by the pages alone.
+        return False
+    own_uuid, own_name = root.get("UUID"), parsed.filename.lower()
+    return any(
+        link.text != own_uuid if own_uuid else link.get("FileName", "").lower() != own_name
+        for link in root.iterfind(".//{*}TiffData/{*}UUID")
+    )
+
+
 def _short_of(pages: int) -> Unreadable:
     return Unreadable(
         f"its description lists {pages:,} pages, and some are missing. Copy or download it again, "
@@ -138,7 +151,7 @@ def _short_of(pages: int) -> Unreadable:
     )
 
 
-def _shaped(tiff: Tiff, listed: Sequence[_Listed]) -> list[Series]:
+def _shaped(tiff: TiffPages, listed: Sequence[_Listed]) -> list[Series]:
     """Return the arrays that tifffile wrote. Its own search is quadratic in their number."""
     found, at = [], 0
     while at < len(listed):
@@ -172,7 +185,7 @@ def _metadata(description: str | None) -> dict[str, Any]:
         return {}
 
 
-def _unnamed(tiff: Tiff, listed: Sequence[_Listed]) -> list[Series]:
+def _unnamed(tiff: TiffPages, listed: Sequence[_Listed]) -> list[Series]:
     """Return one array if the pages are alike, and otherwise one for each."""
     first = listed[0].like
     if len(listed) > 1 and all(page.like is first for page in listed):
@@ -180,7 +193,7 @@ def _unnamed(tiff: Tiff, listed: Sequence[_Listed]) -> list[Series]:
     return [Series(p.like.shape, p.like.axes, p.like, _finder(tiff, [p])) for p in listed]
 
 
-def _finder(tiff: Tiff, run: Sequence[_Listed]) -> Callable[[int], Any]:
+def _finder(tiff: TiffPages, run: Sequence[_Listed]) -> Callable[[int], Any]:
     return lambda number: tiff.page_at(run[number].offset)
 
 

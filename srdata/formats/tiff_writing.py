@@ -1,38 +1,48 @@
-"""Writing runs of equal pages to one TIFF."""
+"""Writing TIFF, with all that the original's tags said still true of the enlarged pages."""
 
-import json
+import io
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from fractions import Fraction
+from itertools import groupby
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.formats.arrangement import Arrangement, Fill
-from srdata.formats.marks import blank_mark, seal
-from srdata.formats.tiff_pages import NODATA_TAG
+from srdata.formats.axes import Arrangement, arrangement_for, frame_by_frame
+from srdata.formats.geotiff import GEO_TAGS, PLACING_TAGS, enlarged_places
+from srdata.formats.image_file import Frames, turned_back
+from srdata.formats.marks import blank_mark
+from srdata.formats.pillow import write_picture
+from srdata.formats.tiff import PROFILE_TAG, RESOLUTION_UNIT_TAG, Tiff
+from srdata.formats.tiff_descriptions import descriptions, shaped_description
+from srdata.formats.tiff_pages import NODATA_TAG, ORIENTATION_TAG, orientation_of_page
+from srdata.pixels.image import CHANNELS, Header
 from srdata.pixels.levels import Array
 
-TIFF_SUFFIXES = (".tif", ".tiff")
-
 #: A tag as tifffile takes it: code, type, count, value, and whether only the first page has it.
-Tag = tuple[int, int, int, Any, bool]
+_Tag: TypeAlias = tuple[int, int, int, Any, bool]
 
-CLASSIC_BYTES = 4_000_000_000  # Leaves room under 2**32 for data that deflate enlarges.
-STRIP_BYTES = 1 << 18
-_DIRECTORY_BYTES = 4096
+_CLASSIC_BYTES = 4_000_000_000  # Leaves room under 2**32 for data that deflate enlarges.
+_STRIP_BYTES, _DIRECTORY_BYTES = 1 << 18, 4096
+_TEXT, _SHORT, _BYTES = 2, 3, 7  # Types of tags.
+_RESOLUTIONS, _GDAL_METADATA = (282, 283), 42112
+_STATISTIC = re.compile(rb'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+_LARGEST = 2**32 - 1
 
 
 @dataclass(frozen=True)
-class Run:
-    """An array whose last ``page_dims`` axes are a page, with ``options`` for tifffile."""
+class _Run:
+    """Pages with the same tags: an array whose last ``page_dims`` axes are a page."""
 
     arrangement: Arrangement
     dtype: np.dtype[Any]
     page_dims: int
-    fill: Fill
-    options: dict[str, Any]
+    frame: Callable[[int], Array]
+    options: dict[str, Any]  #: For tifffile.
 
     @property
     def page_shape(self) -> tuple[int, ...]:
@@ -42,64 +52,162 @@ class Run:
     def page_count(self) -> int:
         return math.prod(self.arrangement.shape[: -self.page_dims])
 
+    @property
+    def rows_a_strip(self) -> int:
+        is_planar = self.options.get("planarconfig") == "separate"
+        row = math.prod(self.page_shape[2 if is_planar else 1 :]) * self.dtype.itemsize
+        return max(1, _STRIP_BYTES // row)
+
     def pages(self) -> Iterator[Array]:
-        for block in self.arrangement.blocks(self.fill, self.dtype, self.page_dims):
+        for block in self.arrangement.blocks(self.frame, self.dtype, self.page_dims):
             yield from block.reshape(-1, *self.page_shape)
 
 
-def write_tiff(file: BinaryIO, runs: Sequence[Run]) -> None:
+def write_tiff(file: BinaryIO, frames: Frames) -> None:
+    if not isinstance(frames.original, Tiff) and _pillow_can_write(frames):
+        return write_picture("TIFF", file, frames)
     tifffile = import_extra("tifffile", "formats", "Writing this TIFF")
+    if isinstance(frames.original, Tiff):
+        runs = _runs_like(frames.original, frames)
+    else:
+        runs = [_plain_run(frames)]
     size = sum(
         run.page_count * (math.prod(run.page_shape) * run.dtype.itemsize + _DIRECTORY_BYTES)
         for run in runs
     )
     handle = tifffile.FileHandle(file, "wb", name="image")  # Else a descriptor is taken for a name.
-    with tifffile.TiffWriter(handle, bigtiff=size > CLASSIC_BYTES, ome=False) as writer:
+    with tifffile.TiffWriter(handle, bigtiff=size > _CLASSIC_BYTES, ome=False) as writer:
         for run in runs:
             writer.write(
                 run.pages(),
                 shape=(run.page_count, *run.page_shape),
                 dtype=run.dtype,
-                rowsperstrip=_rows_a_strip(run),
+                rowsperstrip=run.rows_a_strip,
                 metadata=None,
                 **(blank_mark("TIFF") if run is runs[0] else {"software": False}),
                 **run.options,
             )
-    seal(file, "TIFF")
 
 
-def _rows_a_strip(run: Run) -> int:
-    planar = run.options.get("planarconfig") == "separate"
-    row = math.prod(run.page_shape[1 + planar :]) * run.dtype.itemsize
-    return max(1, STRIP_BYTES // row)
+def _pillow_can_write(frames: Frames) -> bool:
+    """Whether it is one plain picture, for which the ``formats`` extra need not be installed."""
+    header = frames.headers[0]
+    has_mode = header.dtype == "u1" or (header.bands == 1 and header.dtype in ("u2", "i4", "f4"))
+    is_small = header.width * header.height * header.bands * header.dtype.itemsize < _CLASSIC_BYTES
+    is_plain = header.is_plain_picture and header.nodata is None
+    return len(frames.headers) == 1 and has_mode and is_small and is_plain
 
 
-def plain_run(arrangement: Arrangement, dtype: np.dtype[Any], fill: Fill) -> Run:
+def _plain_run(frames: Frames) -> _Run:
     """Return a page for each frame, whose samples are its bands."""
-    height, width, bands = arrangement.frame_shape
-    frames = arrangement.sizes("Z") if arrangement.count > 1 else ()
-    page = (height, width, bands) if bands > 1 else (height, width)
-    shape, names = (*frames, *page), "YXS"[: len(page)]
-    colour = bands == 3 and arrangement.axes.rstrip("Z").endswith("C")
-    options = {
-        "photometric": "rgb" if colour else "minisblack",
-        "planarconfig": "contig" if bands > 1 else None,
+    header, arrangement = frames.headers[0], arrangement_for(frames, ".tif")
+    counts = arrangement.sizes("Z") if arrangement.count > 1 else ()
+    paged = frame_by_frame(counts, *header.size, header.bands)
+    page_dims, options = len(paged.shape) - len(counts), _options(header, header.bands)
+    if counts:
+        names = "Z".rjust(len(counts), "T") + "YXS"[:page_dims]
+        options["description"] = shaped_description(paged.shape, names, {})
+    # tifffile writes single bits only for one sample.
+    dtype = np.dtype(np.uint8) if header.dtype.kind == "b" and header.bands > 1 else header.dtype
+    return _Run(paged, dtype, page_dims, frames.pixels, options)
+
+
+def _runs_like(original: Tiff, frames: Frames) -> list[_Run]:
+    """Return runs with the original's pages, axes and tags."""
+    groups: list[list[int]] = []
+    for part, group in groupby(range(len(frames.headers)), original.part_of):
+        indices = list(group)
+        groups += [[i] for i in indices] if original.has_separate_pages(part) else [indices]
+    with original.pages.opened():
+        pages = [original.page_of(indices[0]) for indices in groups]
+        runs = [_run_like(original, frames, *each) for each in zip(groups, pages, strict=True)]
+        placed = [at for at, page in enumerate(pages) if any(c in page.tags for c in PLACING_TAGS)]
+        if original.palette(0, pages[0]) is None:
+            series = [original.series[original.part_of(indices[0])] for indices in groups]
+            parts = list(zip(series, (run.arrangement.shape for run in runs), strict=True))
+            texts = descriptions(original.pages.parsed, parts, frames.scale)
+            for run, text in zip(runs, texts, strict=True):
+                run.options["description"] = text
+    if placed:
+        places = enlarged_places(original.source, [pages[at].offset for at in placed], frames.scale)
+        for at, place in zip(placed, places, strict=True):
+            with original.pages.tifffile.TiffFile(io.BytesIO(place)) as tiny:
+                tags = tiny.pages.first.tags
+                runs[at].options["extratags"] += [_copy(tags[c]) for c in GEO_TAGS if c in tags]
+    return runs
+
+
+def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any) -> _Run:
+    part, orientation = original.part_of(indices[0]), orientation_of_page(page)
+    header, arrangement = original.describe(part, page), original.volumes[part].arrangement
+    size = [side * frames.scale for side in arrangement.frame_shape[:2]]
+    if original.palette(part, page) is None:
+        arrangement = arrangement.resized(size[0], size[1], len(indices))
+        page_dims, options = original.series[part].page_dims, _options(header, page.samplesperpixel)
+        if page.samplesperpixel > 1 and page.planarconfig != 1:
+            options["planarconfig"] = "separate"
+        if page.imagedepth > 1:
+            options["volumetric"] = True
+    else:  # Colours have taken the place of the palette's indices.
+        arrangement = frame_by_frame([len(indices)], size[0], size[1], header.bands)
+        page_dims, options = len(arrangement.shape) - 1, _options(header, header.bands)
+    options |= _resolution(page, frames.scale)
+    if page.compression != 1 and header.dtype.kind != "b":
+        options |= {"compression": "zlib", "compressionargs": {"level": 1}}
+        options["predictor"] = header.dtype.kind in "ui" and header.dtype.itemsize < 8
+    if orientation != 1:
+        options["extratags"].append((ORIENTATION_TAG, _SHORT, 1, orientation, False))
+    if _GDAL_METADATA in page.tags:  # Band names, scales and units still hold.
+        text = _STATISTIC.sub(b"", _copy(page.tags[_GDAL_METADATA])[3])
+        options["extratags"].append((_GDAL_METADATA, _TEXT, 0, text, False))
+
+    def frame(number: int) -> Array:
+        return turned_back(frames.pixels(indices[number]), orientation)
+
+    return _Run(arrangement, header.dtype, page_dims, frame, options)
+
+
+def _options(header: Header, samples: int) -> dict[str, Any]:
+    """Return the options with which tifffile writes pages of so many ``samples`` a pixel."""
+    grey = "miniswhite" if header.inverted else "minisblack"
+    further = [0] * (samples - CHANNELS[header.color])
+    if header.has_alpha:
+        further[0] = 1 if header.premultiplied else 2
+    tags: list[_Tag] = []
+    if (nodata := header.nodata) is not None:
+        text = str(int(nodata)) if abs(nodata) <= 2**64 and nodata % 1 == 0 else repr(float(nodata))
+        tags.append((NODATA_TAG, _TEXT, 0, text, False))
+    if header.profile:
+        tags.append((PROFILE_TAG, _BYTES, len(header.profile), header.profile, False))
+    return {
+        "photometric": {"grey": grey, "rgb": "rgb", "cmyk": "separated"}[header.color],
+        "extrasamples": further or None,
+        "planarconfig": "contig" if samples > 1 else None,
+        "extratags": tags,
     }
-    if frames:
-        options["description"] = shaped_description(shape, "Z".rjust(len(frames), "T") + names, {})
-    if dtype.kind == "b" and bands > 1:  # tifffile writes single bits only for one sample.
-        dtype = np.dtype(np.uint8)
-    paged = Arrangement(shape, "Z" * len(frames) + "YXC"[: len(page)])
-    return Run(paged, dtype, len(page), fill, options)
 
 
-def nodata_tags(nodata: float | None) -> list[Tag]:
-    if nodata is None:
-        return []
-    text = str(int(nodata)) if abs(nodata) <= 2**64 and nodata % 1 == 0 else repr(float(nodata))
-    return [(NODATA_TAG, 2, 0, text, False)]
+def _copy(tag: Any) -> _Tag:
+    """tifffile trims and decodes text, but GeoTIFF's keys point into it by bytes."""
+    if tag.dtype != _TEXT:
+        return tag.code, int(tag.dtype), tag.count, tag.value, False
+    file = tag.parent.filehandle
+    file.seek(tag.valueoffset)
+    return tag.code, _TEXT, 0, bytes(file.read(tag.count)), False
 
 
-def shaped_description(shape: Sequence[int], names: str | None, more: dict[str, Any]) -> str:
-    """Return tifffile's own way to record an array's shape."""
-    return json.dumps(more | {"shape": list(shape)} | ({"axes": names} if names else {}))
+def _resolution(page: Any, scale: int) -> dict[str, Any]:
+    """Without a unit the tags give only a pixel's shape, except that ImageJ has its own unit."""
+    ratios = [page.tags.valueof(code, (0, 0))[:2] for code in _RESOLUTIONS]
+    if not all(all(ratio) for ratio in ratios):
+        return {}
+    unit = int(page.tags.valueof(RESOLUTION_UNIT_TAG, 2))
+    physical = unit != 1 or "\nunit=" in page.description or ratios != [(1, 1)] * 2
+    enlarged = [Fraction(*ratio) * (scale if physical else 1) for ratio in ratios]
+    return {"resolution": tuple(map(_rational, enlarged)), "resolutionunit": unit}
+
+
+def _rational(value: Fraction) -> tuple[int, int]:
+    """Return the nearest ratio of two 32-bit numbers."""
+    near = value.limit_denominator(max(1, int(_LARGEST / (value + 1))))
+    return min(near.numerator, _LARGEST), near.denominator

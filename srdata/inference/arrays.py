@@ -9,12 +9,11 @@ import torch
 
 from srdata.base.messages import warn
 from srdata.errors import OptionError
-from srdata.formats.arrangement import Arrangement
 from srdata.formats.autorange import range_of
-from srdata.formats.axes import ambiguous, settled_axes
-from srdata.formats.normalize import select_bands
+from srdata.formats.axes import Arrangement, ambiguous, settled_axes
+from srdata.formats.image_file import Frames, Unreadable
+from srdata.formats.normalize import is_measured, select_bands
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import Unreadable
 from srdata.inference.upscaler import Upscaler
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.image import Header, Image, planes_of
@@ -46,14 +45,7 @@ def enlarge_array(given: Any, upscaler: Upscaler, white_level: float | None) -> 
                 values, white_level or (options.white_level if values.itemsize > 1 else None)
             )
             enlarged = (upscaler.enlarge_picture(_picture(frame, white)) for frame in frames)
-        larger, notes = layout.enlarged(upscaler.model.scale, layout.count), list[str]()
-        large = np.empty(larger.shape, values.dtype)
-        for index, image in enumerate(enlarged):
-            out = planes_of(larger.as_frame(large[larger.key(index)]))
-            out[: len(image.data)] = image.data
-            if image.alpha is not None:
-                out[-1] = image.alpha
-            notes += image.notes
+        large, notes = _assemble(enlarged, layout, upscaler.model.scale, values.dtype)
     except Unreadable as error:
         raise OptionError(f"The {'tensor' if tensor else 'array'} {error}") from error
     for note in dict.fromkeys(notes):
@@ -64,6 +56,26 @@ def enlarge_array(given: Any, upscaler: Upscaler, white_level: float | None) -> 
 def band_count(given: Any, options: ReadOptions) -> int:
     """Return how many bands an array or a tensor has, if all are kept."""
     return _layout(tuple(given.shape), is_tensor(given), options, any_bands=True).frame_shape[2]
+
+
+def _assemble(
+    frames: Iterator[Image], layout: Arrangement, scale: int, dtype: np.dtype[Any]
+) -> tuple[Array, list[str]]:
+    """Return the enlarged ``frames`` as one array with the axes of ``layout``, and their notes."""
+    height, width, _ = layout.frame_shape
+    larger, notes = layout.resized(height * scale, width * scale, layout.count), list[str]()
+
+    def next_frame() -> Array:
+        image = next(frames)
+        notes.extend(image.notes)
+        return larger.as_selected(Frames.of(image).pixels(0))
+
+    if layout.count == 1:  # It is seldom copied, since it has the input's order in memory.
+        return np.ascontiguousarray(next_frame().reshape(larger.shape), dtype), notes
+    large = np.empty(larger.shape, dtype)
+    for index in range(layout.count):
+        large[larger.key(index)] = next_frame()
+    return large, notes
 
 
 def _layout(
@@ -135,9 +147,12 @@ def _measurements(frames: list[Array], upscaler: Upscaler) -> Iterator[Image]:
 def _header(frame: Array, options: ReadOptions, plain: bool) -> Header:
     """Describe an array as a file would. A range alone does not make a picture a measurement."""
     bands, height, width = frame.shape
-    header = Header(width, height, bands, frame.dtype, "rgb" if bands in (3, 4) else "grey")
-    measured = plain or frame.dtype.kind != "u" or options.all_frames or options.axes is not None
+    measured = plain or options.all_frames or options.axes is not None
+    color = "rgb" if bands in (3, 4) else "grey"
+    header = Header(width, height, bands, frame.dtype, color, bands in (2, 4), measured=measured)
+    if not (header.has_alpha and is_measured(header, options)):
+        return header
     # Among measurements, a last band is alpha only if it runs from clear to fully opaque.
     whites = (header.natural_white, *(high for _, high in options.range or ()))
-    has_alpha = bands in (2, 4) and frame[-1].min() >= 0 and frame[-1].max() in whites
-    return replace(header, measured=measured, has_alpha=bool(has_alpha) and not plain)
+    has_alpha = not plain and frame[-1].min() >= 0 and frame[-1].max() in whites
+    return replace(header, has_alpha=bool(has_alpha))

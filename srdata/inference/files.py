@@ -1,55 +1,146 @@
-"""Enlarging image files, one source at a time."""
+"""Enlarging image files: planning with every check that can be made first, and then the work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from srdata.base.messages import bullets, count, few, warn
 from srdata.base.parallel import Progress
-from srdata.errors import SRDataError
+from srdata.errors import OptionError, SRDataError
+from srdata.formats.autorange import with_range
+from srdata.formats.geotiff import side_file_losses
+from srdata.formats.image_file import Frames
+from srdata.formats.normalize import is_measured, require_white
 from srdata.formats.read import BadSource, Decoder, blame
-from srdata.inference.jobs import Job, with_found_range
-from srdata.inference.losses import losses
-from srdata.inference.measured import naming, write_scene
-from srdata.inference.results import save_result
-from srdata.inference.scenes import open_scene
+from srdata.formats.registry import WRITERS, has_array_suffix
+from srdata.formats.source import Source
+from srdata.formats.write import save, save_picture, suffix_of, what_does_not_fit
+from srdata.inference.outputs import (
+    Destination,
+    comparison_for,
+    require_holdable,
+    require_replaceable,
+)
 from srdata.inference.upscaler import Upscaler
-from srdata.pixels.image import planes_of
+from srdata.pixels.image import Header, Image, planes_of
+from srdata.pixels.levels import Array
+from srdata.pixels.masks import marks_in
 from srdata.pixels.resize import imresize
+from srdata.sources.find import find_sources
 from srdata.sources.reporting import Notes
 
 _WAY_OUT = "Pass --skip-bad to go on without such images."
 
 
+@dataclass(frozen=True)
+class _Input:
+    """What is known of a source before the work."""
+
+    frames: list[Source]
+    header: Header  #: That of its first frame. ``measured`` says how it will be enlarged.
+    own_suffix: str  #: As ``ImageFile.suffix``.
+    extras: list[str]  #: As ``ImageFile.extras``.
+
+    @property
+    def default_suffix(self) -> str:
+        """PNG, unless that would lose something of measurements."""
+        may_be_png = self.own_suffix.startswith(".tif") and not self.extras
+        loses_nothing = may_be_png and not what_does_not_fit(".png", self.header, len(self.frames))
+        return ".png" if loses_nothing or not self.header.measured else self.own_suffix
+
+    def require_fit(self, name: str, path: Path) -> None:
+        if not self.header.measured:
+            return
+        suffix = suffix_of(path)
+        what = what_does_not_fit(suffix, self.header, len(self.frames))
+        if suffix.startswith(".nii") and not self.own_suffix.startswith(".nii"):
+            what = "no NIfTI header"
+        if what:
+            raise OptionError(
+                f"{name} has {what}, which upscale cannot write to {suffix}. Write "
+                f"{self.own_suffix} instead, or give a folder and no --format."
+            )
+
+    def losses(self, path: Path) -> list[str]:
+        same_format = WRITERS[suffix_of(path)][0] == WRITERS[self.own_suffix][0]
+        if same_format or not (self.extras and self.header.measured):
+            return []
+        lost = " and ".join(self.extras)
+        return [f"loses {lost} as {suffix_of(path)}. Write {self.own_suffix} to lose nothing."]
+
+
+@dataclass(frozen=True)
+class UpscaleJob:
+    source: Source
+    input: _Input
+    output: Path
+    comparison: Path | None
+
+
 @dataclass
-class Work:
-    """``skipped`` gathers the name of each source that cannot be read, and the cause."""
+class FileUpscaler:
+    """Enlarges the files at ``images``. ``skipped`` gathers each unreadable name, and the cause."""
 
     images: str
     upscaler: Upscaler
     skip_bad: bool
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def do(self, jobs: list[Job], progress: Progress | None) -> list[Job]:
-        """Return the jobs that were done. ``progress`` counts frames."""
+    def plan(self, output: str, format: str | None, compare: bool, force: bool) -> list[UpscaleJob]:
+        """Bad sources are named too, so that they are protected and do not shift other names."""
+        found = find_sources(self.images, arrays=self.upscaler.options.measuring)
+        destination = Destination.of(found.sources, self.images, output, format)
+        as_numbers = has_array_suffix(f"a{destination.suffix}")
+        inputs = [self._inspect(source, as_numbers) for source in found.sources]
+        defaults = [each.default_suffix if each else ".png" for each in inputs]
+        outputs = destination.paths(found.sources, defaults)
+        comparisons = [comparison_for(path) for path in outputs] if compare else []
+        if clash := set(comparisons) & set(outputs):
+            raise SRDataError(f"--compare would overwrite {min(clash)}. Rename that input.")
+        require_replaceable(outputs + comparisons, found.sources, force)
+        for message in found.warnings:
+            warn(message)
+        jobs = [
+            UpscaleJob(source, each, path, comparison_for(path) if compare else None)
+            for source, each, path in zip(found.sources, inputs, outputs, strict=True)
+            if each
+        ]
+        for job in jobs:
+            job.input.require_fit(job.source.name, job.output)
+            header, scale = job.input.header, self.upscaler.model.scale
+            width, height = header.width * scale, header.height * scale
+            require_holdable(job.output, width, height, header.measured)
+            if job.comparison:
+                require_holdable(job.comparison, 2 * width, height, header.measured)
         if self.skipped and not self.skip_bad:
             raise SRDataError(
                 f"{self.images} has images that cannot be read. {_WAY_OUT}{bullets(self._causes)}"
             )
-        self.upscaler = with_found_range(self.upscaler, jobs)
-        total, before, done = sum(job.frames for job in jobs), 0, []
+        return jobs
 
-        def reached(frames: int) -> None:
+    def run(self, jobs: list[UpscaleJob], progress: Progress | None) -> list[UpscaleJob]:
+        """Return the jobs that were done. ``progress`` counts frames."""
+        frames = [frame for job in jobs for frame in job.input.frames]
+        if frames and self.upscaler.seeks_range:
+            decoder = Decoder(self.upscaler.options)
+            decoder, _ = with_range(decoder, frames, self.upscaler.range_per_band)
+            self.upscaler = replace(self.upscaler, options=decoder.options)
+        before, done = 0, []
+
+        def reached(finished: int) -> None:
             if progress:
-                progress(before + frames, total)
+                progress(before + finished, len(frames))
 
         with Notes() as notes:
             for job in jobs:
-                if self._write(job, notes, reached):
+                with self._skipping_if_bad(job.source.name):
+                    notes.add(job.source.name, self._write(job, reached))
                     done.append(job)
-                reached(job.frames)
-                before += job.frames
+                reached(len(job.input.frames))
+                before += len(job.input.frames)
         if not done:
             raise SRDataError(f"No image in {self.images} can be read:{bullets(self._causes)}")
         if self.skipped:
@@ -60,37 +151,95 @@ class Work:
     def _causes(self) -> list[str]:
         return [f"{name}: {cause}" for name, cause in self.skipped.items()]
 
-    def _write(self, job: Job, notes: Notes, reached: Callable[[int], None]) -> bool:
-        name, decoder = job.source.name, Decoder(self.upscaler.options)
+    def _inspect(self, source: Source, as_numbers: bool) -> _Input | None:
+        """Return None for a source that cannot be read, which is then among the skipped."""
+        decoder = Decoder(self.upscaler.options)
         try:
-            if job.form and (scene := open_scene(job.source, decoder, as_numbers=True)):
-                found = write_scene(scene, self.upscaler, job.output, job.side, reached)
-                notes.add(name, found + job.form.losses(job.output))
-            else:
-                self._write_photograph(job, decoder, notes)
+            frames = decoder.frames(source)
+            for frame in frames:  # Each has its size checked.
+                file = decoder.open(frame)
+            header = file.headers[0]
+            options = self.upscaler.options_for(header)
+            measured = as_numbers or len(frames) > 1 or is_measured(header, options)
+            with blame(source):
+                require_white(header, options)
+                if measured:  # Its values, too, may be refused.
+                    file.require_complete()
+                    self.upscaler.read(_as_measured(decoder.stored(frames[0])))
+        except BadSource as error:
+            self.skipped[source.name] = error.args[1]
+            return None
+        marks = marks_in(header.dtype, header.nodata, options.nodata)
+        header = replace(header, measured=measured, nodata=marks[0] if marks else None)
+        return _Input(frames, header, file.suffix, list(file.extras))
+
+    def _write(self, job: UpscaleJob, reached: Callable[[int], None]) -> list[str]:
+        """Write the result, and any comparison of its middle frame. Return notes on the source."""
+        decoder, frames = Decoder(self.upscaler.options), job.input.frames
+        file, notes = decoder.open(frames[0]), list[str]()
+        started, compared = 0, None
+
+        def enlarged(index: int) -> Image:
+            nonlocal started, compared
+            if started:
+                reached(started)
+            started += 1
+            stored = decoder.stored(frames[index])
+            stored = _as_measured(stored) if job.input.header.measured else stored
             with blame(job.source):
-                notes.add(name, losses(job.source))
+                image = self.upscaler.read(stored)
+            with _naming(job.source.name):
+                large = self.upscaler.enlarge(stored, image)
+            notes.extend(large.notes)
+            if job.comparison and index == len(frames) // 2:
+                compared = self._beside_bicubic(stored, image, large)
+            return large
+
+        def pixels(index: int) -> Array:
+            return np.atleast_3d(enlarged(index).pixels)
+
+        if job.input.header.measured:
+            save(job.output, Frames.enlarging(file, self.upscaler.model.scale, len(frames), pixels))
+        else:
+            save_picture(job.output, enlarged(0))
+        if job.comparison and compared and compared.measured:
+            save(job.comparison, Frames.of(compared))
+        elif job.comparison and compared:
+            save_picture(job.comparison, compared)
+        return [*notes, *job.input.losses(job.output), *file.losses, *side_file_losses(job.source)]
+
+    def _beside_bicubic(self, stored: Image, image: Image, large: Image) -> Image:
+        if large.measured:
+            plain = self.upscaler.with_bicubic().enlarge(stored).data
+        else:
+            plain = planes_of(imresize(image.pixels, self.upscaler.model.scale))
+        alpha = None if large.alpha is None else np.hstack([large.alpha, large.alpha])
+        return replace(large, data=np.dstack([plain, large.data]), alpha=alpha)
+
+    @contextmanager
+    def _skipping_if_bad(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except BadSource as error:
             if not self.skip_bad:
                 raise BadSource(name, f"{error.args[1]} {_WAY_OUT}") from error
             self.skipped[name] = error.args[1]
-            return False
         except MemoryError as error:
             raise SRDataError(
                 f"There is not enough memory to enlarge {name} by {self.upscaler.model.scale}. "
                 "Lower --tile, or cut the image into pieces."
             ) from error
-        return True
 
-    def _write_photograph(self, job: Job, decoder: Decoder, notes: Notes) -> None:
-        stored = decoder.stored(job.source)
-        with blame(job.source):
-            image = self.upscaler.read(stored)
-        notes.add(job.source.name, image.notes)
-        with naming(job.source.name):
-            large = self.upscaler.enlarge_picture(image)
-        save_result(job.output, large)
-        if job.side:
-            plain = planes_of(imresize(image.pixels, self.upscaler.model.scale))
-            alpha = None if large.alpha is None else np.hstack([large.alpha, large.alpha])
-            save_result(job.side, replace(large, data=np.dstack([plain, large.data]), alpha=alpha))
+
+def _as_measured(stored: Image) -> Image:
+    assert stored.header is not None
+    return replace(stored, header=replace(stored.header, measured=True))
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    """Say on which source a network failed."""
+    try:
+        yield
+    except SRDataError as error:
+        raise SRDataError(f"{source}: {error}") from error

@@ -13,16 +13,15 @@ from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, whole_number
 from srdata.errors import OptionError
+from srdata.formats.image_file import Unreadable
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,
     require_keywords,
 )
-from srdata.formats.raster import Unreadable
 from srdata.formats.read import BadSource, Decoder
 from srdata.inference.arrays import band_count, enlarge_array
-from srdata.inference.files import Work
-from srdata.inference.jobs import Planner
+from srdata.inference.files import FileUpscaler
 from srdata.inference.upscaler import Upscaler
 from srdata.models.model import Model, ModelLike, RunOptions
 from srdata.models.spec import ModelSpec
@@ -142,13 +141,16 @@ def upscale(  # type: ignore[misc]
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
         large: Array | torch.Tensor = enlarge_array(images, upscaler, stated.white_level)
         return large
-    planner = Planner(os.fspath(images), upscaler)
-    jobs = planner.jobs(os.fspath(output_path), format, compare, force)
-    work = Work(os.fspath(images), upscaler, skip_bad, planner.bad)
-    done = work.do(jobs, progress)
-    outputs, sides = [str(job.output) for job in done], [str(job.side) for job in done if job.side]
-    note, used = spec.note if spec else None, work.upscaler.options.range
-    return Upscaled(network.scale, outputs, sides, note, work.skipped, used)
+    files = FileUpscaler(os.fspath(images), upscaler, skip_bad)
+    done = files.run(files.plan(os.fspath(output_path), format, compare, force), progress)
+    return Upscaled(
+        network.scale,
+        outputs=[str(job.output) for job in done],
+        comparisons=[str(job.comparison) for job in done if job.comparison],
+        note=spec.note if spec else None,
+        skipped=files.skipped,
+        range=files.upscaler.options.range,
+    )
 
 
 def _choose_spec(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from srdata.base.messages import count, few
+from srdata.formats.image_file import Unreadable
 from srdata.formats.nodata import undeclared_holes
 from srdata.formats.normalize import as_displayed, chosen_bands, interpret, select_bands
 from srdata.formats.options import ReadOptions
-from srdata.formats.raster import Unreadable
 from srdata.inference.predict import BLEED, predict
 from srdata.models.model import Model
 from srdata.pixels.image import CHANNELS, Header, Image
@@ -71,13 +71,13 @@ class Upscaler:
             image = replace(image, units=_ANY_VALUES) if image.measured else image
         return replace(image, notes=tuple(notes))
 
-    def enlarge(self, stored: Image) -> Image:
-        """Return ``stored`` enlarged, with any notes on it.
+    def enlarge(self, stored: Image, image: Image | None = None) -> Image:
+        """Return ``stored`` enlarged, with any notes. ``image`` is what ``read`` made of it.
 
         Measurements come back as they were stored, with every band in its place. A picture comes
         back as ``to_levels`` gives it.
         """
-        image = self.read(stored)
+        image = image or self.read(stored)
         if not image.measured:
             return self.enlarge_picture(image)
         large = predict(image, self._tiled(image))
@@ -95,7 +95,9 @@ class Upscaler:
         # On a map, transparent pixels are holes in every band.
         alpha = image.alpha if stored.header.georeferenced else None
         for band in others:
-            rest = replace(image, data=stored.data[band, None], units=_ANY_VALUES, alpha=alpha)
+            is_alpha = image.alpha is not None and band == len(chosen)
+            units = Units.up_to(image.opaque) if is_alpha else _ANY_VALUES
+            rest = replace(image, data=stored.data[band, None], units=units, alpha=alpha)
             data[band] = predict(rest, self._tiled(rest).as_bicubic()).data[0]
         return replace(stored, data=data, nodata=image.nodata, notes=image.notes, measured=True)
 

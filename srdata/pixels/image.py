@@ -26,7 +26,6 @@ class Header:
     has_alpha: bool = False  #: Whether the band after the colours is transparency.
     white: int | None = None  #: As the file declares it, or None to go by ``dtype``.
     nodata: float | None = None  #: The value with which the file marks missing pixels.
-    orientation: int = 1  #: The EXIF turn that makes the stored pixels upright.
     inverted: bool = False  #: Zero is white.
     premultiplied: bool = False  #: The colours have been multiplied by alpha.
     profile: bytes | None = None  #: The ICC colour profile.
@@ -44,6 +43,12 @@ class Header:
     def deep(self) -> bool:
         """Whether a value needs more than 8 unsigned bits."""
         return self.dtype.itemsize > 1 or self.dtype.kind == "i"
+
+    @property
+    def is_plain_picture(self) -> bool:
+        """Whether its bands are just grey or RGB and any alpha, as image libraries take them."""
+        is_coded = self.color == "cmyk" or self.inverted or self.premultiplied
+        return not is_coded and self.bands == CHANNELS[self.color] + self.has_alpha
 
     @property
     def natural_white(self) -> int:

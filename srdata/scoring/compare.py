@@ -15,8 +15,8 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import few, printable
 from srdata.base.validation import PathLike, as_list, as_paths, whole_number
 from srdata.errors import OptionError
+from srdata.formats.registry import stem_of
 from srdata.formats.source import file_and_frame
-from srdata.formats.write import stem_of
 from srdata.inspection.figures import as_file, new_figure, require_writable
 from srdata.models.model import ModelLike
 from srdata.pixels.levels import Array, to_depth

@@ -12,6 +12,7 @@ import numpy as np
 from srdata.base.messages import bullets, count, few, warn
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
+from srdata.formats.registry import has_array_suffix
 from srdata.formats.source import Source, file_and_frame
 from srdata.formats.write import safe_stems
 from srdata.pixels.alignment import (
@@ -233,7 +234,7 @@ def _find_results(
     own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
     if os.path.basename(dataset) == dataset:
         own.append(os.path.join(folder, dataset))
-    arrays = decoder.options.measuring or any(Source(name, "").is_array() for name in names)
+    arrays = decoder.options.measuring or any(has_array_suffix(name) for name in names)
     sources = find_sources(
         next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
     ).sources

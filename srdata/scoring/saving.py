@@ -1,21 +1,21 @@
 """Keeping the networks' outputs, as ``DIR/method/set/image_xSCALE.png`` or, in units, ``.tif``."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from srdata.base.atomic import replacing
 from srdata.base.windows import require_allowed, require_closed
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.marks import blank_mark, is_our_result, seal
-from srdata.formats.opening import write_plain
-from srdata.formats.raster import Raster
+from srdata.formats.image_file import Frames
+from srdata.formats.marks import is_our_result
 from srdata.formats.read import Decoder
-from srdata.formats.source import Source, split_name
-from srdata.formats.write import safe_stems, save_image, stem_of
+from srdata.formats.registry import stem_of
+from srdata.formats.source import split_name
+from srdata.formats.write import safe_stems, save
 from srdata.models.model import Model
+from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array, Storable, Units
 from srdata.pixels.masks import marks_in
 from srdata.scoring.methods import Method
@@ -56,19 +56,27 @@ class Saver:
         paths, pair = self._paths.get((output.test_set, output.method)), output.pair
         if not paths:
             return
-        path, pixels, nodata = paths[output.place], output.planes, None
+        path, planes, nodata = paths[output.place], output.planes, None
         if pair.hr.measured:
-            pixels, nodata = _as_its_source(pixels, pair, output.test_set.decoder)
-            path = _require_free(path.with_suffix(_suffix_for(pair.name, pixels, nodata)))
+            planes, nodata = _as_its_source(planes, pair, output.test_set.decoder)
+            path = path.with_suffix(_suffix_for(pair.name, planes, nodata))
+            if _holds(path, planes):
+                return
+            _require_free(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            if path.suffix == ".png":
-                save_image(file, np.moveaxis(pixels, 0, 2), compress_level=3, **blank_mark("PNG"))
-                seal(file, "PNG")
-            else:
-                model: Literal["rgb", "grey"] = "rgb" if len(pixels) == 3 else "grey"
-                raster = Raster(np.moveaxis(pixels, 0, 2), model, nodata=nodata, has_alpha=False)
-                write_plain(file, path.suffix, raster)
+        bands, height, width = planes.shape
+        color = "rgb" if bands == 3 else "grey"
+        header = Header(width, height, bands, planes.dtype, color, nodata=nodata)
+        save(path, Frames.of(Image.as_stored(planes, header)))
+
+
+def _holds(path: Path, planes: Array) -> bool:
+    """Whether a .npy file has this result already. It has no mark to show that we wrote it."""
+    if path.suffix != ".npy" or not path.is_file():
+        return False
+    with suppress(OSError, ValueError, EOFError):
+        return np.array_equal(np.load(path, mmap_mode="r"), planes[0], equal_nan=True)
+    return False
 
 
 def _suffix_for(name: str, planes: Array, nodata: float | None) -> str:
@@ -85,7 +93,7 @@ def _as_its_source(planes: Array, pair: Pair, decoder: Decoder) -> tuple[Array, 
     A file does not record the type, so it gives float32: from 0 to 1 if it records no units either.
     """
     values = (pair.units or Units.up_to(1)).from_levels(pair.in_every_band(planes))
-    header = decoder.stored(pair.source).header if pair.source else None
+    header = decoder.header(pair.source) if pair.source else None
     dtype = header.dtype.newbyteorder("=") if header else np.dtype(np.float32)
     marks = marks_in(dtype, decoder.options.nodata, header.nodata if header else None)
     if dtype.kind == "b" or (dtype.kind != "f" and pair.hr.mask is not None and not marks):
@@ -103,12 +111,15 @@ def _file_names(names: Iterable[str]) -> dict[str, str]:
 
 def _free_paths(folder: Path, test_set: TestSet) -> list[Path]:
     names = (entry.name for entry in test_set.entries)
-    stems = safe_stems(split_name(n)[0] if Source(n, "").is_array() else stem_of(n) for n in names)
+    stems = safe_stems(map(stem_of, names))
     return [_require_free(folder / f"{stem}_x{test_set.scale}.png") for stem in stems]
 
 
 def _require_free(path: Path) -> Path:
     if path.exists() and not is_our_result(path):
-        raise SRDataError(f"{path} is not an earlier output. Choose another --save-dir.")
+        raise SRDataError(
+            f"{path} is in the way, and may not be an earlier output. "
+            "Delete it, or choose another --save-dir."
+        )
     require_closed(path)
     return path

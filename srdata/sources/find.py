@@ -14,7 +14,8 @@ from srdata.base.messages import count, few, lookalike_at
 from srdata.base.validation import Paths, as_paths
 from srdata.downloads.cache import Named, as_published, named_set, whole_copy
 from srdata.errors import SRDataError
-from srdata.formats.source import UNREAD_SUFFIXES, Source, open_zip, split_name
+from srdata.formats.registry import has_array_suffix, has_unread_suffix, is_picture
+from srdata.formats.source import Source, open_zip, split_name
 from srdata.sources.lists import Listed, read_list
 
 #: A file, two from one line of a list, or None for something that is passed over.
@@ -42,7 +43,9 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
             )
         elif not os.path.isfile(root):
             raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
-        elif (single := _on_disk(os.path.basename(root), root)).is_image() or single.is_array():
+        elif is_picture(single := _on_disk(os.path.basename(root), root)) or has_array_suffix(
+            single.name
+        ):
             yield single
         elif mistaken := lookalike_at(root):
             raise SRDataError(f"{root} {mistaken}")
@@ -94,7 +97,7 @@ def _in_folder(root: str, prefix: str) -> Iterator[Source | None]:
                         pending.append(place)
                 elif os.path.isfile(entry):
                     files.append(Source(inside + entry.name, entry.path))
-                elif not os.path.exists(entry) and Source(entry.name, entry.path).is_image():
+                elif not os.path.exists(entry) and is_picture(Source(entry.name, entry.path)):
                     files.append(Source(inside + entry.name, entry.path))  # A broken link is bad.
                 else:
                     yield None
@@ -238,7 +241,7 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
                 partners[len(found.sources)] = source[1]
                 found.sources.append(source[0])
                 numbers.append(number)
-            elif source is not None and UNREAD_SUFFIXES.search(source.name):
+            elif source is not None and has_unread_suffix(source.name):
                 unread.append(source.name)
                 found.passed_over += 1
             elif source is None:
@@ -273,14 +276,14 @@ def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candi
     """A missing file stays, to be reported, as does one of a format that is not read."""
 
     def kept(file: Source) -> bool:
-        unread = UNREAD_SUFFIXES.search(file.name) is not None
-        return unread or not os.path.exists(file.path) or file.is_image()
+        unread = has_unread_suffix(file.name)
+        return unread or not os.path.exists(file.path) or is_picture(file)
 
     images = [None if isinstance(file, Source) and not kept(file) else file for file in files]
     if any(images) and not arrays:
         return images
     return [
-        file if isinstance(file, Source) and file.is_array() else image
+        file if isinstance(file, Source) and has_array_suffix(file.name) else image
         for file, image in zip(files, images, strict=True)
     ]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from srdata.errors import SRDataError
-from srdata.formats.source import IMAGE_SUFFIXES
+from srdata.formats.registry import has_picture_suffix
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _INVISIBLE = "\ufeff\x1a\u200b\u202a"
@@ -58,7 +58,7 @@ def _without_numbers(line: str, folder: str) -> Listed | None:
     found = _find(rest, folder)
     # Without a shape, numbers are cut only from an image's name: "clip 2" is not "clip".
     shorter = _NUMBER.sub("", rest)
-    if not found and (rest != _bare(line) or IMAGE_SUFFIXES.search(_bare(shorter))):
+    if not found and (rest != _bare(line) or has_picture_suffix(_bare(shorter))):
         found = _find(shorter, folder)
     return found
 
@@ -73,7 +73,7 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
         first, second = (_find(side, folder) for side in sides)
         if first and second:
             return first, second
-        if all(IMAGE_SUFFIXES.search(_bare(side)) for side in sides):
+        if all(has_picture_suffix(_bare(side)) for side in sides):
             half_missing = first or _missing(sides[0], folder), second or _missing(sides[1], folder)
     return half_missing
 
@@ -81,14 +81,14 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
 def _without_remarks(line: str) -> str:
     """Drop the columns after the last one that names an image."""
     columns = re.split(r"(?=[,;\t])", line, maxsplit=_MOST_SPLITS)
-    while columns and not IMAGE_SUFFIXES.search(_bare(columns[-1])):
+    while columns and not has_picture_suffix(_bare(columns[-1])):
         columns.pop()
     return "".join(columns)
 
 
 def _is_heading(row: tuple[Listed, ...]) -> bool:
     """Whether a first row is column names, such as ``HR,LR``, even if folders have those names."""
-    return not any(IMAGE_SUFFIXES.search(entry) or os.path.isfile(path) for entry, path in row)
+    return not any(has_picture_suffix(entry) or os.path.isfile(path) for entry, path in row)
 
 
 def _lines(path: str) -> Iterator[str]:

@@ -199,10 +199,8 @@ def test_resume_decodes_only_what_is_left(images, monkeypatch):
     from srdata.formats.read import Decoder
 
     interrupt(images, 3, min_std=5)
-    decoded, picture = [], Decoder.picture
-    monkeypatch.setattr(
-        Decoder, "picture", lambda s, f, c: decoded.append(f.name) or picture(s, f, c)
-    )
+    decoded, read = [], Decoder.read
+    monkeypatch.setattr(Decoder, "read", lambda s, f: decoded.append(f.name) or read(s, f))
     assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 3
     assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 4
     assert decoded == ["img03.png"]

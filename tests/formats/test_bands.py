@@ -67,12 +67,12 @@ def transparencies():
 @pytest.mark.parametrize("name", transparencies())
 def test_ordinary_transparency_draws_no_note(name):
     write("a.tif", np.dstack([RGB, transparencies()[name].astype(np.uint8)]))
-    assert picture("a.tif").notes == []
+    assert picture("a.tif").notes == ()
 
 
 def test_smoke_of_one_colour_draws_no_note():
     write("a.tif", np.dstack([np.full_like(RGB, 90), INFRARED]))
-    assert picture("a.tif").notes == []
+    assert picture("a.tif").notes == ()
 
 
 @pytest.mark.parametrize("options", [{}, {"planar": True}])

@@ -250,7 +250,7 @@ def test_cmyk_goes_through_its_profile_if_it_has_one():
         (np.uint32([[5, 900]]), None, "unsigned.*--white-level"),
         (np.float32([[-0.2, 0.5]]), None, "negative"),
         (np.uint16([[0, 5000]]), 4095, "up to 5000.*--white-level"),
-        (np.complex64([[0, 1]]), None, "not a plain"),
+        (np.complex64([[0, 1]]), None, "only real numbers"),
     ],
 )
 def test_values_with_no_clear_meaning_are_refused(values, white_level, message):
@@ -456,7 +456,6 @@ NOT_READ = {
     "JPEG XL": lambda: imagecodecs.jpegxl_encode(RGB),
     "Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
     "MATLAB .mat": lambda: b"MATLAB 5.0 MAT-file".ljust(200),
-    "NumPy .npy": lambda: saved(np.save),
     "NumPy .npz": lambda: saved(np.savez),
 }
 

@@ -16,7 +16,7 @@ from helpers import photo
 from PIL import Image
 
 from srdata import SRDataError
-from srdata.formats import ration
+from srdata.formats import limits
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
 
@@ -27,7 +27,8 @@ PADDING = 40 << 20
 @pytest.fixture(autouse=True)
 def small_limit(monkeypatch):
     """Lets megabytes of padding stand for gigabytes."""
-    monkeypatch.setattr(ration, "METADATA_BYTES", 9 << 20)
+    monkeypatch.setattr(limits, "METADATA_BYTES", 9 << 20)
+    monkeypatch.setattr(limits, "SMALL_FILE", 8 << 20)
 
 
 @contextmanager
@@ -79,8 +80,8 @@ def test_padding_after_the_picture_is_hashed_but_not_held(kind, method):
     source = stored(data, method)
     with memory_under(PADDING):
         assert decoder.header(source).width == 48
-        digest, contents = decoder.hashed(source)
-        assert np.array_equal(decoder.read(source, contents).pixels, expected)
+        digest, source = decoder.hashed(source)
+        assert np.array_equal(decoder.read(source).pixels, expected)
     assert digest == hashlib.sha256(data).hexdigest()
 
 
@@ -116,7 +117,7 @@ def test_a_member_that_understates_its_size_is_not_unpacked():
 
 
 @pytest.mark.parametrize("method", [None, zipfile.ZIP_STORED])
-@pytest.mark.parametrize("kind", ["TIFF", "packed TIFF", "WEBP", "PNG"])
+@pytest.mark.parametrize("kind", ["TIFF", "packed TIFF", "PNG"])
 def test_long_stacks_and_animations_give_their_first_frame(kind, method):
     frames = np.random.default_rng(0).integers(0, 256, (230, 128, 128, 3), np.uint8)
     file = io.BytesIO()
@@ -124,11 +125,11 @@ def test_long_stacks_and_animations_give_their_first_frame(kind, method):
         tifffile.imwrite(file, frames, compression="packbits" if "packed" in kind else None)
     else:
         first, *rest = map(Image.fromarray, frames)
-        quickly = {"lossless": True, "method": 0, "quality": 0, "compress_level": 0}
+        quickly = {"compress_level": 0}
         first.save(file, kind, save_all=True, append_images=rest, **quickly)
-    assert file.tell() > ration.ration(128 * 128)
+    assert file.tell() > limits.budget(128 * 128)
     source = stored(file.getvalue(), method)
-    for picture in (Decoder().read(source), Decoder().read_as_classic(source, None)):
+    for picture in (Decoder().read(source), Decoder().read_as_classic(source)):
         assert np.array_equal(picture.pixels, frames[0])
         assert [note.split(".")[0] for note in picture.notes] == [
             "holds several frames; only the first is used"

@@ -4,11 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tifffile
 from helpers import photo
 from PIL import Image
-from systems import WINDOWS
 
 from srdata import SRDataError
 from srdata.formats.read import Decoder
@@ -18,19 +16,6 @@ from srdata.formats.source import Source
 def decode(name):
     with suppress(SRDataError):
         Decoder().read(Source(name, name))
-
-
-@pytest.mark.xfail(WINDOWS, reason="Pillow hides libtiff's error handler there", strict=True)
-@pytest.mark.parametrize("packing", ["tiff_lzw", "tiff_adobe_deflate", "jpeg"])
-def test_libtiff_is_silent_for_us_and_not_for_the_program(packing, capfd):
-    Image.fromarray(photo(64, 64)).save("a.tif", compression=packing)
-    data = Path("a.tif").read_bytes()
-    Path("a.tif").write_bytes(data[:8] + b"\xff" * 200 + data[208:])
-    decode("a.tif")
-    assert capfd.readouterr().err == ""
-    with pytest.raises(OSError), Image.open("a.tif") as image:
-        image.load()
-    assert capfd.readouterr().err
 
 
 def test_log_lines_are_held_back_for_us_and_not_for_the_program(caplog):

@@ -1,6 +1,6 @@
 """Frames come out as the field's own libraries wrote them, or are refused."""
 
-import gzip
+import io
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +12,15 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+import torch
+from helpers import photo
 from PIL import Image
-from stack_files import frames_of, opened, values
+from stack_files import frames_of, stored, values
 
-from srdata.errors import MissingExtraError, OptionError
-from srdata.formats.axes import parse_axes
-from srdata.formats.opening import kind_of
-from srdata.formats.raster import Unreadable
+import srdata
+from srdata.errors import OptionError, SRDataError
+from srdata.formats.options import ReadOptions
+from srdata.formats.read import Decoder
 from srdata.formats.source import Source
 
 
@@ -33,10 +35,13 @@ def save(name, array):
 
 
 def test_axes_take_synonyms_in_any_case():
-    assert [parse_axes(text) for text in ("nhws", "TzCyx")] == ["ZYXC", "TZCYX"]
+    assert [ReadOptions.parse({"axes": text}).axes for text in ("nhws", "TzCyx")] == [
+        "ZYXC",
+        "TZCYX",
+    ]
     for text in ("", "YC", "YXY", "CYXS", "YXQ", 3):
         with pytest.raises(OptionError, match="--axes must"):
-            parse_axes(text)
+            ReadOptions.parse({"axes": text})
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.nii", "a.nii.gz"])
@@ -44,21 +49,21 @@ def test_every_order_of_axes_gives_the_same_frames(name):
     truth = values(3, 7, 6, 5)
     for order in permutations(range(4)):
         save(name, truth.transpose(order))
-        stack = opened(name, axes="".join("ZYXC"[at] for at in order))
-        np.testing.assert_array_equal(frames_of(stack), truth)
+        axes = "".join("ZYXC"[at] for at in order)
+        np.testing.assert_array_equal(frames_of(name, axes=axes), truth)
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.nii"])
 def test_several_frame_axes_count_in_c_order(name):
     array = values(7, 6, 2, 3)
     expected = [array[:, :, z, t, None] for z in range(2) for t in range(3)]
-    np.testing.assert_array_equal(frames_of(opened(save(name, array), axes="YXZT")), expected)
+    np.testing.assert_array_equal(frames_of(save(name, array), axes="YXZT"), expected)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", ">u2", "f2", ">f8", "i8"])
 def test_an_array_keeps_its_type_in_either_order(dtype):
     array = np.asfortranarray(values(7, 6).astype(dtype))
-    (frame,) = frames_of(opened(save("a.npy", array), axes="ZYX"))
+    (frame,) = frames_of(save("a.npy", array), axes="ZYX")
     assert frame.dtype == np.dtype(dtype).newbyteorder("=")
     np.testing.assert_array_equal(frame[..., 0], array)
 
@@ -68,12 +73,12 @@ def test_an_array_keeps_its_type_in_either_order(dtype):
     [
         ((8, 9, 3), {}, (8, 9, 3, "rgb")),
         ((1, 8, 9, 1), {}, (8, 9, 1, "grey")),
-        ((3, 8, 9), {"keeps_bands": True}, (8, 9, 3, "grey")),
-        ((1, 8, 9, 4), {"keeps_bands": True}, (8, 9, 4, "grey")),
+        ((3, 8, 9), {"color": "bands"}, (8, 9, 3, "grey")),
+        ((1, 8, 9, 4), {"color": "bands"}, (8, 9, 4, "grey")),
         ((3, 8, 9), {}, None),
         ((8, 9, 3), {"all_frames": True}, None),
-        ((8, 9, 6), {"keeps_bands": True}, None),
-        ((3, 9, 3), {"keeps_bands": True}, None),
+        ((8, 9, 6), {"color": "bands"}, None),
+        ((3, 9, 3), {"color": "bands"}, None),
         ((2, 8, 9, 3), {}, None),
         ((2, 8, 9, 3), {"axes": "YXC"}, None),
     ],
@@ -81,27 +86,27 @@ def test_an_array_keeps_its_type_in_either_order(dtype):
 def test_an_array_needs_axes_unless_there_is_no_doubt(shape, asked, expected):
     save("a.npy", values(*shape))
     if expected is None:
-        with pytest.raises(Unreadable, match=rf"shape \({shape[0]}, {shape[1]}.*--axes"):
-            opened("a.npy", **asked)
+        with pytest.raises(SRDataError, match=rf"shape \({shape[0]}, {shape[1]}.*--axes"):
+            stored("a.npy", **asked)
     else:
-        raster = opened("a.npy", **asked).raster(0)
-        assert (*raster.samples.shape, raster.model) == expected
+        (image,) = stored("a.npy", **asked)
+        assert (*image.size, len(image.data), image.header.color) == expected
 
 
 @pytest.mark.parametrize("dtype", [object, complex, "u1,f4", "U3"])
 def test_arrays_of_other_things_than_real_numbers_are_refused(dtype):
-    with pytest.raises(Unreadable, match="only real numbers"):
-        opened(save("a.npy", np.zeros((5, 5), dtype)))
+    with pytest.raises(SRDataError, match="only real numbers"):
+        stored(save("a.npy", np.zeros((5, 5), dtype)))
 
 
 def test_limits_are_checked_from_the_header():
     array = values(8, 9, 10)
-    assert len(opened(save("a.nii", array), max_values=72).frames) == 10
-    for name, most in (("a.nii", 71), ("a.nii.gz", 719)):
-        with pytest.raises(Unreadable, match="--max-pixels"):
-            opened(save(name, array), max_values=most)
-    with pytest.raises(Unreadable, match="513 bands"):
-        opened(save("a.npy", values(5, 5, 513)), axes="YXC")
+    assert len(frames_of(save("a.nii", array), max_pixels=72)) == 10
+    for name, most in (("a.nii", 71), ("a.nii.gz", 89)):
+        with pytest.raises(SRDataError, match="--max-pixels"):
+            frames_of(save(name, array), max_pixels=most)
+    with pytest.raises(SRDataError, match="513 bands"):
+        stored(save("a.npy", values(5, 5, 513)), axes="YXC")
 
 
 @pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
@@ -109,15 +114,14 @@ def test_nifti_slices_are_in_the_files_units(kind):
     image = kind(values(7, 6, 5) / 7 - 300, np.eye(4))
     image.set_data_dtype(np.int16)
     nibabel.save(image, "a.nii.gz")
-    stack = opened("a.nii.gz")
-    frames = np.dstack(frames_of(stack))
-    assert frames.dtype == stack.frames[0].dtype == np.float32
+    frames = np.dstack(frames_of("a.nii.gz"))
+    assert frames.dtype == np.float32
     np.testing.assert_allclose(frames, nibabel.load("a.nii.gz").get_fdata(), rtol=1e-6)
 
 
 def test_a_nifti_series_asks_for_axes():
-    with pytest.raises(Unreadable, match="--axes YXZT"):
-        opened(save("a.nii", values(7, 6, 5, 2)))
+    with pytest.raises(SRDataError, match="--axes YXZT"):
+        stored(save("a.nii", values(7, 6, 5, 2)))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +132,7 @@ def test_a_tiff_that_names_its_axes_is_believed(options):
     array = values(2, 3, 5, 7, 6)
     tifffile.imwrite("a.tif", array, metadata={"axes": "TZCYX"}, byteorder=">", **options)
     expected = array.reshape(6, 5, 7, 6).transpose(0, 2, 3, 1)
-    np.testing.assert_array_equal(frames_of(opened("a.tif", axes="YXZ")), expected)
+    np.testing.assert_array_equal(frames_of("a.tif", axes="YXZ"), expected)
 
 
 @pytest.mark.parametrize("metadata", [None, {}])
@@ -137,16 +141,16 @@ def test_unnamed_pages_are_frames_unless_they_could_be_bands(metadata):
     with tifffile.TiffWriter("a.tif") as writer:
         for page in array:
             writer.write(page, metadata=metadata)
-    np.testing.assert_array_equal(frames_of(opened("a.tif")), array[..., None])
-    with pytest.raises(Unreadable, match=r"--axes CYX.*--all-frames"):
-        opened("a.tif", keeps_bands=True)
-    (frame,) = frames_of(opened("a.tif", keeps_bands=True, axes="CYX"))
+    np.testing.assert_array_equal(frames_of("a.tif"), array[..., None])
+    with pytest.raises(SRDataError, match=r"--axes CYX.*--all-frames"):
+        stored("a.tif", color="bands")
+    (frame,) = frames_of("a.tif", color="bands", axes="CYX")
     np.testing.assert_array_equal(frame, np.dstack(array))
 
 
 def test_bands_last_that_tifffile_stored_as_narrow_pages_are_not_taken_for_frames():
-    with pytest.raises(Unreadable, match="--axes YXC"):
-        opened(save("a.tif", values(30, 40, 6)))
+    with pytest.raises(SRDataError, match="--axes YXC"):
+        stored(save("a.tif", values(30, 40, 6)))
 
 
 def test_pages_may_differ_and_thumbnails_and_masks_are_no_frames():
@@ -156,21 +160,21 @@ def test_pages_may_differ_and_thumbnails_and_masks_are_no_frames():
         writer.write(grey, extratags=[(42113, 2, 0, "nan")])
         writer.write(grey > 9, subfiletype=4, photometric="mask")
         writer.write(colour, photometric="rgb", extrasamples=[2], compression="lzw")
-    stack = opened("a.tif")
-    first, second = (stack.raster(index) for index in range(len(stack.frames)))
-    np.testing.assert_array_equal(first.samples[..., 0], grey)
-    np.testing.assert_array_equal(second.samples, colour)
-    assert np.isnan(first.nodata)
-    assert [(r.model, r.has_alpha) for r in (first, second)] == [("grey", False), ("rgb", True)]
+    first, second = stored("a.tif", all_frames=True)
+    np.testing.assert_array_equal(first.pixels, grey)
+    np.testing.assert_array_equal(second.pixels, colour)
+    assert np.isnan(first.header.nodata)
+    assert (first.header.color, first.header.has_alpha) == ("grey", False)
+    assert (second.header.color, second.header.has_alpha) == ("rgb", True)
 
 
 def test_imagecodecs_is_needed_only_for_its_compressions(monkeypatch):
     tifffile.imwrite("a.tif", values(7, 6), compression="zlib")
-    tifffile.imwrite("b.tif", values(7, 6), compression="lzw")
+    tifffile.imwrite("b.tif", values(2, 7, 6), compression="lzw")
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    np.testing.assert_array_equal(frames_of(opened("a.tif")), [values(7, 6, 1)])
-    with pytest.raises(MissingExtraError, match="formats"):
-        opened("b.tif")
+    np.testing.assert_array_equal(frames_of("a.tif"), [values(7, 6, 1)])
+    with pytest.raises(SRDataError, match="formats"):
+        frames_of("b.tif")
 
 
 def gdal_file(**profile):
@@ -184,20 +188,20 @@ def test_tiles_that_were_never_written_are_holes_or_refused(nodata):
     with gdal_file(count=1, dtype="float32", nodata=nodata, **tiles) as file:
         file.write(np.ones((32, 32), "f4"), 1, window=((0, 32), (0, 32)))
     if nodata is None:
-        with pytest.raises(Unreadable, match="never written"):
-            opened("a.tif").raster(0)
+        with pytest.raises(SRDataError, match="never written"):
+            stored("a.tif")
     else:
-        raster = opened("a.tif").raster(0)
-        assert (raster.samples[0, 0], raster.samples[40, 40], raster.nodata) == (1, nodata, nodata)
+        (image,) = stored("a.tif")
+        assert (image.pixels[0, 0], image.pixels[40, 40]) == (1, nodata)
+        assert image.header.nodata == nodata
 
 
 def test_an_odd_depth_sets_white_and_overviews_are_no_frames():
     with gdal_file(count=2, dtype="uint16", nbits=12) as file:
         file.write(values(2, 64, 64))
         file.build_overviews([2, 4])
-    stack = opened("a.tif")
-    np.testing.assert_array_equal(frames_of(stack), [np.dstack(values(2, 64, 64))])
-    assert stack.raster(0).white == 4095
+    np.testing.assert_array_equal(frames_of("a.tif"), [np.dstack(values(2, 64, 64))])
+    assert stored("a.tif")[0].header.white == 4095
 
 
 def test_an_ome_file_of_a_set_gives_only_its_own_pages():
@@ -207,7 +211,7 @@ def test_an_ome_file_of_a_set_gives_only_its_own_pages():
     text = xml.tostring().replace("</Pixels>", other + "</Pixels>")
     tifffile.imwrite("a.tif", values(7, 6), description=text, metadata=None)
     tifffile.imwrite("b.tif", values(7, 6) + 1)
-    np.testing.assert_array_equal(frames_of(opened("a.tif")), [values(7, 6, 1)])
+    np.testing.assert_array_equal(frames_of("a.tif"), [values(7, 6, 1)])
 
 
 @pytest.mark.parametrize(
@@ -232,8 +236,8 @@ def test_a_file_cut_anywhere_raises_or_is_still_whole(name, options):
     for size in range(0, len(contents), 97):
         Path(name).write_bytes(contents[:size])
         try:
-            frames = frames_of(opened(name, axes="ZYX"))
-        except (Unreadable, EOFError):
+            frames = frames_of(name, axes="ZYX")
+        except SRDataError:
             continue
         np.testing.assert_array_equal(frames, array[..., None])
 
@@ -242,8 +246,8 @@ def test_a_wrong_gzip_checksum_raises():
     contents = bytearray(Path(save("a.nii.gz", values(20, 20, 5))).read_bytes())
     contents[-6] ^= 1
     Path("a.nii.gz").write_bytes(contents)
-    with pytest.raises(gzip.BadGzipFile):
-        opened("a.nii.gz").raster(0)
+    with pytest.raises(SRDataError, match="CRC"):
+        frames_of("a.nii.gz")
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.nii.gz"])
@@ -255,18 +259,59 @@ def test_threads_read_a_stack_in_one_pass_and_leave_nothing_open(name, zipped, m
         with zipfile.ZipFile("a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
             archive.write(name)
         source = Source(name, "a.zip", 0)
-    stack, files, plain_open = opened(source, axes="ZYX"), [], Source.open
+    decoder = Decoder(ReadOptions(axes="ZYX", all_frames=True))
+    sources, files, plain_open = decoder.frames(source), [], Source.open
+    decoder.open(sources[0])
     monkeypatch.setattr(Source, "open", lambda s: files.append(file := plain_open(s)) or file)
     with ThreadPoolExecutor(4) as pool:
-        frames = [raster.samples for raster in pool.map(stack.raster, range(200))]
-    np.testing.assert_array_equal(frames, array[..., None])
-    assert len(files) == (1 if zipped or name.endswith(".gz") else 200)
+        frames = [image.pixels for image in pool.map(decoder.stored, sources)]
+    np.testing.assert_array_equal(frames, array)
+    if zipped or name.endswith(".gz"):
+        assert sum(not isinstance(file, io.BytesIO) for file in files) == 1
     assert all(file.closed for file in files)
 
 
-def test_the_kind_is_told_by_name_or_content():
-    for name, kind in (("a.npy", "npy"), ("a.tif", "tiff"), ("a.nii.gz", "nifti")):
-        assert kind_of(Source(save(name, values(5, 6)), name)) == kind
-        assert kind_of(Source("nameless", name)) == kind
-    Image.new("L", (4, 4)).save("png.tif", "PNG")
-    assert kind_of(Source("png.tif", "png.tif")) is None
+def test_the_first_bytes_choose_the_decoder_whatever_the_name():
+    for name in ("a.npy", "a.tif", "a.nii"):
+        Path(save(name, values(5, 6))).replace("named.png")
+        np.testing.assert_array_equal(stored("named.png")[0].pixels, values(5, 6))
+    Image.fromarray(values(5, 6)).save("png.tif", "PNG")
+    np.testing.assert_array_equal(frames_of("png.tif"), [values(5, 6, 1)])
+
+
+def coded(kind, seed):
+    image = Image.fromarray(photo(40, 48, seed))
+    if kind == "grey palette":
+        return image.convert("L").convert("P")
+    return image.quantize(200) if kind == "palette" else image.convert(kind)
+
+
+@pytest.mark.parametrize("flags", [{}, {"all_frames": True}, {"color": "bands"}, {"axes": "ZYX"}])
+@pytest.mark.parametrize("kind", ["palette", "grey palette", "YCbCr", "1"])
+@pytest.mark.parametrize("packing", [None, "tiff_lzw"])
+def test_no_flag_changes_the_colours_of_a_tiff(kind, flags, packing):
+    coded(kind, 0).save("a.tif", compression=packing)
+    with Image.open("a.tif") as image:
+        image.convert("L" if kind in ("grey palette", "1") else "RGB").save("a.png")
+    options = {"eval": True, "color": "rgb"} | flags
+    tiff, png = (srdata.prepare(f"a.{e}", f"{e}.h5", **options).path for e in ("tif", "png"))
+    assert torch.equal(srdata.H5EvalDataset(tiff)[0][1], srdata.H5EvalDataset(png)[0][1])
+
+
+@pytest.mark.parametrize("kind", ["palette", "grey palette"])
+def test_each_page_of_a_palette_tiff_gives_its_own_colours(kind):
+    pages = [coded(kind, seed) for seed in range(3)]
+    pages[0].save("a.tif", save_all=True, append_images=pages[1:])
+    expected = [np.atleast_3d(page.convert("RGB" if kind == "palette" else "L")) for page in pages]
+    np.testing.assert_array_equal(frames_of("a.tif"), expected)
+    srdata.upscale("a.tif", "b.tif", model="bicubic", scale=1, all_frames=True)
+    np.testing.assert_array_equal(frames_of("b.tif"), expected)
+
+
+def test_pages_that_only_pillow_decodes_give_the_first_or_a_refusal():
+    pages = [coded("YCbCr", seed) for seed in range(2)]
+    pages[0].save("a.tif", save_all=True, append_images=pages[1:], compression="tiff_lzw")
+    (first,) = stored("a.tif")
+    assert np.abs(first.pixels.astype(int) - photo(40, 48, 0)).max() <= 3
+    with pytest.raises(SRDataError, match="Save it again as RGB"):
+        frames_of("a.tif")

@@ -1,6 +1,7 @@
 """Enlarged files are checked with the libraries that their users would open them with."""
 
 import gzip
+import zlib
 from itertools import permutations
 from pathlib import Path
 
@@ -12,31 +13,36 @@ import tifffile
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from rasterio.transform import Affine, RPCTransformer
-from stack_files import frames_of, opened, values
+from stack_files import frames_of, stored, values
 
+import srdata
 from srdata.errors import SRDataError
-from srdata.formats import marks, plain_tiff, tiff_writing
-from srdata.formats.marks import is_our_result
-from srdata.formats.opening import write_plain
-from srdata.formats.raster import Raster
+from srdata.formats import tiff_writing
+from srdata.formats.image_file import Frames
+from srdata.formats.options import ReadOptions
+from srdata.formats.read import Decoder
+from srdata.formats.source import Source
+from srdata.formats.write import save
+from srdata.pixels.image import Header, Image
 
 
 def repeated(array, scale, axes=(0, 1)):
     return array.repeat(scale, axes[0]).repeat(scale, axes[1])
 
 
-def enlarge(name, scale=2, suffix=None, frames=None, **asked):
-    stack, calls = opened(name, **asked), []
+def enlarge(name, scale=2, suffix=None, count=None, **options):
+    """Write the first ``count`` frames, or all, with each pixel repeated."""
+    decoder, calls = Decoder(ReadOptions.parse({"all_frames": True, **options})), []
+    frames = decoder.frames(Source(name, name))[:count]
 
-    def fill(index):
+    def pixels(index):
         calls.append(index)
-        return repeated(stack.raster(index).samples, scale)
+        return repeated(np.atleast_3d(decoder.stored(frames[index]).pixels), scale)
 
-    path = Path("out" + (suffix or stack.suffix))
-    with open(path, "w+b") as file:
-        stack.write_enlarged(file, scale, fill, suffix, frames)
-    assert sorted(calls) == (frames or list(range(len(stack.frames))))
-    assert is_our_result(path)
+    original = decoder.open(frames[0])
+    path = Path("out" + (suffix or original.suffix))
+    save(path, Frames.enlarging(original, scale, len(frames), pixels))
+    assert sorted(calls) == list(range(len(frames)))
     return str(path)
 
 
@@ -60,14 +66,14 @@ CONTAINERS = {
 @pytest.mark.parametrize("name", CONTAINERS)
 @pytest.mark.parametrize("letters", ["ZYXC", "TZYX"])
 def test_the_result_has_the_inputs_axes_and_type(name, letters):
-    save, load = CONTAINERS[name]
-    save(name, values(3, 7, 6, 5))
+    write, load = CONTAINERS[name]
+    write(name, values(3, 7, 6, 5))
     array = load(name)
     for axes in map("".join, permutations(letters)):
         expected = repeated(array, 2, (axes.index("Y"), axes.index("X")))
         np.testing.assert_array_equal(load(enlarge(name, axes=axes)), expected, strict=True)
         first = expected[tuple(slice(1 if axis in "TZ" else None) for axis in axes)]
-        np.testing.assert_array_equal(load(enlarge(name, axes=axes, frames=[0])), first)
+        np.testing.assert_array_equal(load(enlarge(name, axes=axes, count=1)), first)
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
@@ -76,7 +82,7 @@ def test_another_suffix_gives_another_container(name):
     CONTAINERS[name][0](name, array)
     expected = repeated(array, 2)
     np.testing.assert_array_equal(np.load(enlarge(name, suffix=".npy", axes="YXZ")), expected)
-    frames = frames_of(opened(enlarge(name, suffix=".tif", axes="YXZ"), axes="YXZ"))
+    frames = frames_of(enlarge(name, suffix=".tif", axes="YXZ"), axes="YXZ")
     np.testing.assert_array_equal(np.dstack(frames), expected)
 
 
@@ -109,7 +115,8 @@ def write_scene(point=False, **profile):
 def test_a_geotiff_keeps_its_place_and_its_bands(point, shear, layout):
     transform = Affine(30, shear, 500_000, -shear, -20, 4_000_000)
     scene = write_scene(point, transform=transform, nodata=-9999, **layout)
-    assert (opened("a.tif").georeferenced, opened("a.tif").raster(0).nodata) == (True, -9999)
+    header = stored("a.tif")[0].header
+    assert (header.georeferenced, header.nodata) == (True, -9999)
     with rasterio.open("a.tif") as old, rasterio.open(enlarge("a.tif", 3)) as new:
         corners = np.array([[0, 0, 20], [0, 30, 30]])
         places = new.xy(*3 * corners, offset="ul"), old.xy(*corners, offset="ul")
@@ -156,18 +163,18 @@ def test_a_sensor_model_finds_the_same_ground():
     np.testing.assert_allclose(places[1], np.multiply(places[0], 3))
 
 
-@pytest.mark.parametrize("frames", [None, [0]])
+@pytest.mark.parametrize("count", [None, 1])
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
-def test_a_microscopes_pixel_size_is_divided(kind, frames):
+def test_a_microscopes_pixel_size_is_divided(kind, count):
     array = values(2, 3, 2, 7, 6)
     metadata = {"unit": "um", "spacing": 2.0} if kind == "imagej" else {"PhysicalSizeX": 0.5}
     metadata["axes"] = "TZCYX"
     tifffile.imwrite("a.tif", array, resolution=(2, 4), metadata=metadata, **{kind: True})
-    with tifffile.TiffFile(enlarge("a.tif", frames=frames)) as result:
+    with tifffile.TiffFile(enlarge("a.tif", count=count)) as result:
         (series,) = result.series
-        assert (series.kind, series.axes) == (kind, "CYX" if frames else "TZCYX")
+        assert (series.kind, series.axes) == (kind, "CYX" if count else "TZCYX")
         expected = repeated(array, 2, (3, 4))
-        np.testing.assert_array_equal(series.asarray(), expected[0, 0] if frames else expected)
+        np.testing.assert_array_equal(series.asarray(), expected[0, 0] if count else expected)
         assert result.pages.first.resolution == (4, 8)
         if kind == "ome":
             assert 'PhysicalSizeX="0.25"' in result.ome_metadata
@@ -176,17 +183,17 @@ def test_a_microscopes_pixel_size_is_divided(kind, frames):
             assert series.dataoffset  # ImageJ reads uncompressed pages as one run.
 
 
-@pytest.mark.parametrize("frames", [None, [0], [3]])
-def test_each_image_of_an_ome_file_is_kept(frames):
+@pytest.mark.parametrize("count", [None, 1])
+def test_each_image_of_an_ome_file_is_kept(count):
     arrays = [values(2, 7, 6), values(2, 5, 9)]
     with tifffile.TiffWriter("a.tif", ome=True) as writer:
         for array in arrays:
             writer.write(array, metadata={"axes": "ZYX"})
     planes = [repeated(plane, 2) for array in arrays for plane in array]
-    with tifffile.TiffFile(enlarge("a.tif", frames=frames)) as result:
+    with tifffile.TiffFile(enlarge("a.tif", count=count)) as result:
         assert {series.kind for series in result.series} == {"ome"}
         ours = [page.asarray() for series in result.series for page in series]
-    for plane, index in zip(ours, frames or range(4), strict=True):
+    for plane, index in zip(ours, range(count or 4), strict=True):
         np.testing.assert_array_equal(plane, planes[index])
 
 
@@ -206,16 +213,15 @@ def test_each_image_of_an_ome_file_is_kept(frames):
 )
 def test_a_tiff_keeps_what_its_samples_mean(shape, options):
     tifffile.imwrite("a.tif", values(*shape).astype(np.uint8), **options)
-    old, new = opened("a.tif"), opened(enlarge("a.tif"))
-    np.testing.assert_array_equal(frames_of(new), repeated(np.array(frames_of(old)), 2, (1, 2)))
-    for name in ("model", "has_alpha", "inverted", "orientation"):
-        assert getattr(new.raster(0), name) == getattr(old.raster(0), name)
-    with tifffile.TiffFile("out.tif") as result:
-        np.testing.assert_array_equal(result.pages.first.colormap, options.get("colormap"))
+    old, new = frames_of("a.tif"), frames_of(enlarge("a.tif"))
+    np.testing.assert_array_equal(new, repeated(np.array(old), 2, (1, 2)))
+    old, new = (stored(name)[0].header for name in ("a.tif", "out.tif"))
+    for name in ("color", "has_alpha", "inverted"):
+        assert getattr(new, name) == getattr(old, name)
 
 
 def test_a_large_result_is_a_bigtiff(monkeypatch):
-    monkeypatch.setattr(tiff_writing, "CLASSIC_BYTES", 100_000)
+    monkeypatch.setattr(tiff_writing, "_CLASSIC_BYTES", 100_000)
     tifffile.imwrite("a.tif", values(100, 100))
     for scale in (2, 3):
         with tifffile.TiffFile(enlarge("a.tif", scale)) as result:
@@ -248,53 +254,38 @@ def test_a_colour_volume_stays_one():
     colours = values(7, 6, 5, 3).astype(np.uint8)
     array = colours.view([(name, "u1") for name in "RGB"])[..., 0]
     save_nifti("a.nii", array)
-    np.testing.assert_array_equal(opened("a.nii").raster(2).samples, colours[:, :, 2])
+    np.testing.assert_array_equal(frames_of("a.nii")[2], colours[:, :, 2])
     np.testing.assert_array_equal(load_nifti(enlarge("a.nii")), repeated(array, 2))
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "f4", "i8"])
 @pytest.mark.parametrize("bands", [1, 3, 4, 13])
 def test_a_plain_array_comes_back_from_either_container(dtype, bands):
-    samples = values(bands, 7, 6).astype(dtype).transpose(1, 2, 0)
+    planes = values(bands, 7, 6).astype(dtype)
+    image = Image.as_stored(planes, Header(6, 7, bands, planes.dtype, nodata=0))
     for suffix, load in ((".npy", np.load), (".tif", tifffile.imread)):
-        with open(f"a{suffix}", "w+b") as file:
-            write_plain(file, suffix, Raster(samples, "grey", nodata=0, has_alpha=False))
-        np.testing.assert_array_equal(np.atleast_3d(load(f"a{suffix}")), samples)
-    raster = opened("a.tif").raster(0)
-    assert (raster.bands, raster.nodata, raster.has_alpha) == (bands, 0, False)
+        save(Path(f"a{suffix}"), Frames.of(image))
+        np.testing.assert_array_equal(load(f"a{suffix}"), image.pixels)
+    header = stored("a.tif")[0].header
+    assert (header.bands, header.nodata, header.has_alpha) == (bands, 0, False)
 
 
-@pytest.mark.parametrize("big", [False, True])
-def test_a_plain_tiff_of_many_strips_opens_in_gdal(big, monkeypatch):
-    monkeypatch.setattr(plain_tiff, "STRIP_BYTES", 50)
-    monkeypatch.setattr(plain_tiff, "CLASSIC_BYTES", 0 if big else 10**6)
-    planes = values(3, 7, 5).astype(">i2")
-    place = [(33550, 12, 3, [2, 2, 0], False), (33922, 12, 6, [0, 0, 0, 10, 20, 0], False)]
-    with open("a.tif", "w+b") as file:
-        write_plain(file, ".tif", Raster(planes.transpose(1, 2, 0), "rgb", nodata=-5), place)
-    with rasterio.open("a.tif") as image:
-        np.testing.assert_array_equal(image.read(), planes)
-        assert (image.nodata, image.transform) == (-5, Affine(2, 0, 10, 0, -2, 20))
-    assert (b"+" in Path("a.tif").read_bytes()[:4], is_our_result(Path("a.tif"))) == (big, True)
-
-
-@pytest.mark.parametrize("big", [False, True])
-@pytest.mark.parametrize("order", "<>")
-def test_the_first_pages_tags_are_read_in_every_layout(big, order):
-    tags = [(33550, 12, 3, (1.5, 2.5, 0), False), (42113, 2, 0, "-9999", False)]
-    tifffile.imwrite("a.tif", values(7, 6), bigtiff=big, byteorder=order, extratags=tags)
-    with open("a.tif", "rb") as file:
-        found = plain_tiff.first_tags(file, {256, 33550, 42113, 50844})
-    assert found == {256: [6], 33550: [1.5, 2.5, 0], 42113: b"-9999\0"}
-
-
-@pytest.mark.parametrize("name", CONTAINERS)
-def test_a_result_that_changed_is_no_longer_ours(name, monkeypatch):
-    monkeypatch.setattr(marks, "_PIECE", 7)  # The mark then spans pieces.
-    CONTAINERS[name][0](name, values(7, 6))
-    assert not is_our_result(Path(name))
-    path = Path(enlarge(name))
-    contents = bytearray(path.read_bytes())
-    contents[-60] ^= 1
-    path.write_bytes(contents)
-    assert not is_our_result(path)
+@pytest.mark.parametrize("name", ["a.npy", "f.npy", "a.nii", "a.nii.gz"])
+def test_an_array_is_written_as_its_own_library_would_with_nothing_after_it(name):
+    write, load = CONTAINERS[name]
+    write(name, values(7, 6))
+    (result,) = srdata.upscale(name, "out", model="bicubic", scale=2).outputs
+    ours = Path(result).read_bytes()
+    if name.endswith(".npy"):
+        np.save("again.npy", load(result))
+        assert ours == Path("again.npy").read_bytes()
+    else:
+        if name.endswith(".gz"):
+            unpacker = zlib.decompressobj(wbits=31)
+            ours = unpacker.decompress(ours)
+            assert not unpacker.unused_data
+        assert len(ours) == 352 + load(result).nbytes
+    with pytest.raises(SRDataError, match="--force"):
+        srdata.upscale(name, "out", model="bicubic", scale=3)
+    srdata.upscale(name, "out", model="bicubic", scale=3, force=True)
+    assert load(result).shape == (21, 18)

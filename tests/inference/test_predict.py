@@ -26,9 +26,9 @@ def like_bicubic(channels, upsampled, seen):
 def test_extremes_survive_though_the_network_never_sees_them(channels, upsampled):
     seen = []
     network = like_bicubic(channels, upsampled, seen)
-    large = srdata.upscale(
-        WIDE, model=network, scale=2, range=(0, 255), bands=[1, 2, 3, 4], axes="CYX"
-    )
+    options = {"range": (0, 255), "bands": [1, 2, 3, 4], "axes": "CYX"}
+    with pytest.warns(srdata.SRDataWarning, match="outside the range"):
+        large = srdata.upscale(WIDE, model=network, scale=2, **options)
     np.testing.assert_allclose(large, twice(WIDE), atol=1e-3)
     inputs = seen[1:]  # The first call is the trial.
     assert (np.min(inputs), np.max(inputs), len(inputs)) == (0, 1, 4 // channels)

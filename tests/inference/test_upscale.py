@@ -95,7 +95,7 @@ def test_colours_hidden_by_transparency_leave_no_fringe(identity):
     assert out[out[..., 3] > 0, :3].min() == 255
 
 
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp", "bmp"])
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
 @pytest.mark.parametrize("name", ["out", "out_compare"])
 def test_only_unchanged_results_are_replaced_without_force(identity, suffix, name):
     def run(**options):

@@ -48,7 +48,7 @@ def test_a_checkpoint_s_axes_do_not_cut_across_a_file_s_own_slices(name, trained
     with pytest.raises(SRDataError, match=f"--axes {own} "):
         srdata.upscale(name, "large.npy", weights=weights)
     for axes in (own, trained):
-        srdata.upscale(name, f"large_{name}", weights=weights, axes=axes)
+        srdata.upscale(name, f"large_{name}", weights=weights, axes=axes, force=True)
         large = (nibabel.load if name.endswith(".nii") else tifffile.imread)(f"large_{name}")
         assert large.shape == tuple(24 if a == "Z" else 48 for a in axes)
 

@@ -72,7 +72,7 @@ def test_a_checkpoints_white_level_keeps_the_units_and_spares_8_bits():
 
 
 @pytest.mark.parametrize(("dtype", "bands"), [("f4", 1), ("i2", 1), ("u1", 3), ("u2", 3)])
-def test_without_tifffile_a_geotiff_keeps_its_place_type_and_tag(dtype, bands, no_tifffile):
+def test_a_geotiff_keeps_its_place_type_and_tag(dtype, bands):
     planes = np.full((bands, 9, 11), 50, dtype)
     planes[-1, 2:5, 3] = 7
     colours = {"photometric": "rgb"} if bands == 3 else {}
@@ -85,10 +85,23 @@ def test_without_tifffile_a_geotiff_keeps_its_place_type_and_tag(dtype, bands, n
         np.testing.assert_allclose(file.read(), expected, atol=1e-4, strict=True)
 
 
-def test_what_pillow_cannot_read_names_the_extra(no_tifffile):
-    save_map("a.tif", bands_of(5, 0, 1).astype("f4"))
-    with pytest.raises(SRDataError, match="`formats` extra"):
+@pytest.mark.parametrize("missing", ["tifffile", "rasterio"])
+@pytest.mark.parametrize("bands", [1, 5])
+def test_a_geotiff_names_the_extra_that_it_needs(bands, missing, monkeypatch):
+    save_map("a.tif", bands_of(bands, 0, 1).astype("f4"))
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(SRDataError, match=f"`formats` extra.*{missing}"):
         srdata.upscale("a.tif", "b.tif", **BICUBIC)
+    assert os.listdir() == ["a.tif"]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+def test_a_plain_grey_tiff_needs_no_extra(dtype, no_tifffile):
+    image = field(20, 200).astype(dtype)
+    Image.fromarray(image).save("a.tif")
+    srdata.upscale("a.tif", "b.tif", **BICUBIC)
+    with Image.open("b.tif") as large:
+        np.testing.assert_allclose(large, twice(image), atol=0.51)
 
 
 def test_a_palette_is_enlarged_as_colours_and_keeps_its_place():

@@ -260,8 +260,8 @@ def test_hundreds_of_named_clips_cost_few_comparisons(monkeypatch):
         put_image(
             f"set/{clip}/01.png", np.random.default_rng(number).integers(0, 256, (40, 40), "u1")
         )
-    decoded, decode = [], Decoder.picture
-    monkeypatch.setattr(Decoder, "picture", lambda *call: decoded.append(call) or decode(*call))
+    decoded, decode = [], Decoder.read
+    monkeypatch.setattr(Decoder, "read", lambda *call: decoded.append(call) or decode(*call))
     assert srdata.prepare("set", dry_run=True).sources == 101
     assert len(decoded) < 30
 

@@ -1,5 +1,6 @@
 """The text in which an enlarged TIFF names its axes and its pixel size."""
 
+import json
 import math
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,6 @@ from typing import Any
 from xml.dom import minidom
 
 from srdata.formats.tiff_series import Series
-from srdata.formats.tiff_writing import shaped_description
 
 #: A series, and its shape once enlarged.
 Enlarged = tuple[Series, tuple[int, ...]]
@@ -23,6 +23,11 @@ def descriptions(parsed: Any, parts: Sequence[Enlarged], scale: int) -> list[byt
     if kind == "ome" and (xml := _ome(parsed, parts, scale)):
         return [xml, *[None] * (len(parts) - 1)]
     return [_shaped(series, shape).encode() for series, shape in parts]
+
+
+def shaped_description(shape: Sequence[int], names: str | None, more: dict[str, Any]) -> str:
+    """Return tifffile's own way to record an array's shape."""
+    return json.dumps(more | {"shape": list(shape)} | ({"axes": names} if names else {}))
 
 
 def _shaped(series: Series, shape: tuple[int, ...]) -> str:
