@@ -7,11 +7,13 @@ from released_results import KINDS, results_for
 RELEASED = json.loads((DATA / "released" / "results.json").read_text())
 
 
-def nearly(value):
-    """The recorded scores and floats have nine digits."""
+def nearly(value, slack):
+    """The recorded scores and floats have nine digits. A sum of levels may be out by ``slack``."""
     if isinstance(value, list):
-        return list(map(nearly, value))
-    return value if isinstance(value, str) else pytest.approx(value, rel=1e-6)
+        return [nearly(each, slack) for each in value]
+    if not isinstance(value, float):
+        return value
+    return pytest.approx(value, rel=1e-6, abs=slack if value.is_integer() else 1e-12)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -22,4 +24,6 @@ def test_pairs_scores_and_enlarged_images_are_as_released(kind):
         if name.startswith("prepare"):
             assert results[name] == released, name
         else:
-            assert results[name] == nearly(released), name
+            # The release enlarged in float32, which rounds a pixel on a tie either way.
+            slack = 1 if name.startswith("upscale") else 0
+            assert results[name] == nearly(released, slack), name

@@ -121,10 +121,12 @@ def as_displayed(image: Image) -> Image:
         dtype = image.data.dtype if in_own_type else np.dtype(np.float64)
         image = replace(image, data=np.subtract(dtype.type(white), image.data, dtype=dtype.type))
     if header.premultiplied and image.alpha is not None:
-        image = image.to_levels()
-        assert image.alpha is not None
-        straight = image.data / np.maximum(image.alpha, 1)
-        image = replace(image, data=to_depth(straight, 1, image.data.dtype))
+        levels = image.to_levels()
+        assert levels.alpha is not None
+        straight = to_depth(levels.data / np.maximum(levels.alpha, 1), 1, levels.data.dtype)
+        if levels.units != image.units:
+            straight = image.units.from_levels(straight, levels.opaque)
+        image = replace(image, data=straight, nodata=())
     if header.color == "cmyk":
         image = image.to_levels()
         rgb = planes_of(_cmyk_to_rgb(image.pixels, header.profile))

@@ -120,7 +120,8 @@ class Upscaler:
         its reach is unknown.
         """
         options = self.model.options
-        overlap = self.model.halo + BICUBIC_REACH + (0 if image.alpha is None else BLEED)
+        bleeds = image.alpha is not None and not (image.header and image.header.georeferenced)
+        overlap = self.model.halo + BICUBIC_REACH + (BLEED if bleeds else 0)
         if not self.model.halo or options.tile_overlap is not None:
             overlap = max(overlap, options.overlap)
         if not options.tile:
