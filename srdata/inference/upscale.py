@@ -131,7 +131,7 @@ def upscale(  # type: ignore[misc]
     if recipe and is_tensor(images):  # A tensor's axes are torch's, whatever the files' were.
         recipe = replace(recipe, reading=replace(recipe.reading, axes=None))
     if spec is None:
-        network = Model(_BICUBIC, None, _choose_scale(scale, [], _BICUBIC))
+        network = Model.bicubic(_choose_scale(scale, [], _BICUBIC))
     else:
         channels = _channels_to_try(images, reading_like(recipe, options, "bands"))
         network = spec.at(_choose_scale(scale, spec.scales, weights or spec.name), channels)

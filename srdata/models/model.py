@@ -1,7 +1,7 @@
 """A network as the rest of srdata sees it: a function of arrays, and how it is to be run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -78,6 +78,11 @@ class Model:
     options: RunOptions = RunOptions()
     units: Units | None = None  #: What 0 and 1 stood for in training, if that is recorded.
 
+    @classmethod
+    def bicubic(cls, scale: int) -> "Model":
+        """Return the model that has no network. ``predict`` allows for bicubic's own reach."""
+        return cls("bicubic", None, scale, halo=1)
+
     def as_bicubic(self) -> "Model":
         """Return plain bicubic, at the same scale and in the same tiles."""
-        return Model("bicubic", None, self.scale, options=self.options)
+        return replace(Model.bicubic(self.scale), options=self.options)
