@@ -2,18 +2,16 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from srdata.base.atomic import replacing, require_plain_file, require_unprotected
 from srdata.base.messages import warn
 from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
 from srdata.inspection.figures import can_draw, is_replaceable
-from srdata.models.checkpoint import write_checkpoint
-from srdata.training.plot import Curve, draw
 
 
 class RunFolder:
@@ -52,7 +50,7 @@ class RunFolder:
 
     def save_last(self, fields: dict[str, Any]) -> None:
         with replacing(self.last) as file:
-            write_checkpoint(file, self.last, fields)
+            _write_checkpoint(file, self.last, fields)
             if self.holds_other_run:
                 os.fsync(file.fileno())  # A full disk must show before anything is removed.
                 for earlier in (self.last, self.best, self.csv):
@@ -67,20 +65,20 @@ class RunFolder:
 
     def save_best(self, fields: dict[str, Any]) -> None:
         with replacing(self.best) as file:
-            write_checkpoint(file, self.best, fields)
+            _write_checkpoint(file, self.best, fields)
 
     def save_log(self, text: str) -> None:
         self._refresh(self.csv, text.encode())
 
-    def save_curve(self, curve: Curve) -> None:
+    def save_curve(self, draw: Callable[[], bytes]) -> None:
         """No picture is worth stopping a run for, so a fault is a warning, and is given once."""
-        if self._draws and (fault := self._try_to_draw(curve)):
+        if self._draws and (fault := self._try_to_draw(draw)):
             self._draws = False
             warn(f"{fault} `srdata plot` can draw the curve later, from the run's folder.")
 
-    def _try_to_draw(self, curve: Curve) -> str | None:
+    def _try_to_draw(self, draw: Callable[[], bytes]) -> str | None:
         try:
-            picture = draw([curve])
+            picture = draw()
             if not is_replaceable(self.picture):
                 return f"{self.picture} is not srdata's, so it is left as it is."
             if self.picture.exists() and not self.picture.stat().st_mode & stat.S_IWUSR:
@@ -119,3 +117,9 @@ class RunFolder:
         if self.last.exists():
             return f"Add --resume to go on from {self.last}."
         return "No checkpoint was saved yet."
+
+
+def _write_checkpoint(file: BinaryIO, path: Path, fields: dict[str, Any]) -> None:
+    from srdata.models.checkpoint import write_checkpoint  # It imports torch, which `plot` avoids.
+
+    write_checkpoint(file, path, fields)

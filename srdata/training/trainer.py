@@ -15,7 +15,7 @@ from srdata.training.cuda_graph import Graph, Groups
 from srdata.training.distributed import has_ranks
 from srdata.training.learner import Learner
 from srdata.training.log import IN_UNITS, LOGGED, Epoch, as_csv
-from srdata.training.plot import Curve
+from srdata.training.plot import Curve, draw
 from srdata.training.runs import RunFolder
 from srdata.training.validation import Score, Scores
 
@@ -110,7 +110,7 @@ class Trainer:
 
     def draw(self) -> None:
         if self.leads and self.log:
-            self._folder.save_curve(Curve(self._facts["arch"], self.log))
+            self._folder.save_curve(lambda: draw([Curve(self._facts["arch"], self.log)]))
 
     def resume(self) -> None:
         saved = read_weights(self._folder.last)
