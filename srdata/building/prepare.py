@@ -15,7 +15,7 @@ from srdata.base.parallel import Progress, usable_cores
 from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.assemble import Assembly
 from srdata.building.cluster import choose_workers
-from srdata.building.estimate import Estimate, estimate, foresee
+from srdata.building.jobs import frame_by_frame, gather
 from srdata.building.output import (
     choose_layout,
     choose_path,
@@ -23,17 +23,16 @@ from srdata.building.output import (
     require_replaceable,
     write_cut,
 )
-from srdata.building.pairing import frame_by_frame, gather
-from srdata.building.plan import Plan, make_plan, parse_shard
+from srdata.building.plan import Estimate, Plan, estimate, foresee, make_plan, parse_shard
 from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
 from srdata.inspection.info import Info, describe
-from srdata.recipes.compat import NOT_COMPARABLE
+from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
 from srdata.recipes.recipe import Recipe
+from srdata.sources.filters import Filter, Patterns
 from srdata.sources.find import sample_images, short_name
-from srdata.sources.reporting import summarise_notes
-from srdata.sources.selection import Filter, Patterns
+from srdata.sources.warnings import summarise_notes
 from srdata.store.open import open_reader
 
 if TYPE_CHECKING:

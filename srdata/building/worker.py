@@ -13,8 +13,7 @@ from srdata.formats.source import Source
 from srdata.pixels.alignment import shown
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import SLACK, Array
-from srdata.recipes.compat import make_classic_planes
-from srdata.recipes.planes import Holes, make_planes
+from srdata.recipes.planes import Holes, make_classic_planes, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.sources.pairing import cut_to
 from srdata.store.compact.writer import Entry, describe_planes

@@ -11,7 +11,7 @@ from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.figures import can_draw
 
 if TYPE_CHECKING:
-    from srdata.training.log import Epoch
+    from srdata.training.runs import Epoch
 
 
 @click.command("train")

@@ -30,7 +30,7 @@ from srdata.pixels.levels import Array
 from srdata.pixels.masks import marks_in
 from srdata.pixels.resize import imresize
 from srdata.sources.find import find_sources
-from srdata.sources.reporting import Notes
+from srdata.sources.warnings import Notes
 
 _WAY_OUT = "Pass --skip-bad to go on without such images."
 

@@ -24,7 +24,7 @@ from srdata.inspection.artifacts import Flaws, find_flaws
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
 from srdata.pixels.alignment import shown
 from srdata.sources.find import Found, find_sources
-from srdata.sources.reporting import summarise_notes
+from srdata.sources.warnings import summarise_notes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -1,10 +1,11 @@
-"""The paper protocol: from an image and a recipe to LR and HR planes, and their masks."""
+"""From an image and a recipe to LR and HR planes, by the paper protocol or the classic one."""
 
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from srdata.degradations import opencv
 from srdata.degradations.chain import draw_from
@@ -17,6 +18,9 @@ from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
 from srdata.pixels.resize import gaussian_radius, resize
 from srdata.recipes.recipe import Recipe
+
+NOT_COMPARABLE = "Scores on classic-protocol data are inflated and not comparable with the papers."
+_BICUBIC = Image.Resampling.BICUBIC
 
 
 class Holes(NamedTuple):
@@ -206,3 +210,28 @@ def _given(lr: Array, grey_hr: bool, color: str, white: int) -> Array:
     else:
         channels = to_channels(lr if grey_hr or lr.ndim == 3 else np.dstack([lr] * 3), color)
     return np.asarray(channels * (white / white_of(lr.dtype)))
+
+
+def make_classic_planes(rgb: Array, recipe: Recipe) -> list[Planes]:
+    """Return float32 planes of an 8-bit RGB picture: one for each factor and rotation."""
+    image = Image.fromarray(rgb)
+    planes = []
+    for scale, place, _, _ in hr_sizes(image.height, image.width, recipe):
+        factor = recipe.factors[place]
+        shrunk = image.resize((int(image.width * factor), int(image.height * factor)), _BICUBIC)
+        for degrees in recipe.rotations:
+            turned = shrunk.rotate(degrees, expand=True)
+            small = (turned.width // scale, turned.height // scale)
+            hr = turned.resize((small[0] * scale, small[1] * scale), _BICUBIC)
+            lr = hr.resize(small, _BICUBIC)
+            if recipe.upsampled:
+                lr = lr.resize(hr.size, _BICUBIC)
+            planes.append(Planes(scale, place, _luma(lr), _luma(hr)))
+    return planes
+
+
+def _luma(image: Image.Image) -> Array:
+    # 64.738 is the scripts' typo for 65.738. The order of the float32 sums matters to the last bit.
+    red, green, blue = (np.asarray(band, np.float32) for band in image.split())
+    luma: Array = 16.0 + (64.738 * red + 129.057 * green + 25.064 * blue) / 256.0
+    return luma[None]

@@ -21,8 +21,8 @@ from srdata.scoring.saving import Saver
 from srdata.scoring.scorer import Output, Scorer
 from srdata.scoring.tables import Evaluation
 from srdata.scoring.testset import SetRequest, Sets, as_sets
+from srdata.sources.filters import Filter, Patterns
 from srdata.sources.find import sample_images
-from srdata.sources.selection import Filter, Patterns
 from srdata.store.reader import ValueRange
 
 if TYPE_CHECKING:

@@ -39,7 +39,7 @@ from srdata.sources.pairing import (
     is_for_other_scale,
     match_results,
 )
-from srdata.sources.reporting import Notes
+from srdata.sources.warnings import Notes
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
 # Another picture of the same contrast errs by the square root of two, and a flat one by one.

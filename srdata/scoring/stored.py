@@ -17,8 +17,7 @@ from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255
 from srdata.pixels.masks import repeated
 from srdata.pixels.resize import bicubic
-from srdata.recipes.compat import NOT_COMPARABLE
-from srdata.recipes.planes import Holes, make_planes
+from srdata.recipes.planes import NOT_COMPARABLE, Holes, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
 from srdata.store import schema

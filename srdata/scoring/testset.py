@@ -15,7 +15,7 @@ import numpy as np
 
 from srdata.base.messages import bullets, count, few, warn
 from srdata.base.validation import PathLike, as_list, as_paths
-from srdata.building.pairing import Gathered, frame_by_frame, gather
+from srdata.building.jobs import Gathered, frame_by_frame, gather
 from srdata.building.plan import Plan, make_plan
 from srdata.building.worker import FAR_FROM_BLACK, Builder, Job
 from srdata.errors import OptionError, SRDataError
@@ -26,14 +26,15 @@ from srdata.formats.source import Source
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.masks import pooled
-from srdata.recipes.compat import NOT_COMPARABLE
+from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import make_recipe
 from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
+from srdata.sources.filters import Filter
 from srdata.sources.find import find_sources, short_name
+from srdata.sources.ground_truth import ground_truth
 from srdata.sources.pairing import hr_alone
-from srdata.sources.reporting import Notes, readable, summarise_notes
-from srdata.sources.selection import Filter, ground_truth
+from srdata.sources.warnings import Notes, readable, summarise_notes
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 

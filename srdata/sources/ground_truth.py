@@ -4,17 +4,24 @@ Names nominate: they put images in families, and rank the members. Pixels then c
 images of each kind, so that different pictures with similar names are never parted.
 """
 
+import operator
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
+from srdata.base.messages import count, few
+from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import Likeness, could_be_same, likeness, shown
 from srdata.pixels.levels import Array
-from srdata.sources.names import (
+from srdata.sources.filters import Filter
+from srdata.sources.find import Found
+from srdata.sources.name_tags import (
     HIGH,
     LOW,
     MADE,
@@ -28,10 +35,61 @@ from srdata.sources.names import (
     untagged,
 )
 
+_TAKE_ALL = "--include '*' takes everything"
 _SAMPLES = 3  # Images of each kind that are compared.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after
 # this many kinds in a row have shown nothing.
 _PATIENCE = 12
+
+
+def ground_truth(
+    found: Found, where: str, chosen: Filter, decoder: Decoder, scale: int | None
+) -> Found:
+    """Return ``found`` less its LR images and results, unless ``--include`` has named them."""
+    if chosen.takes_everything:
+        return found
+    verdict = Verdict()
+    for sources in found.by_root():
+        each = find_truth(sources, decoder, scale)
+        verdict.made |= each.made
+        verdict.rivals += each.rivals
+    made = [source.name for source in found.sources if source in verdict.made]
+    if chosen.include:
+        if not (copies := made + [rival.name for _, rival in verdict.rivals]):
+            return found
+        note = (
+            f"--include takes images of {where} that look made from others that it takes, such as "
+            f"{few(copies, 3)}. They count as ground truth."
+        )
+        return replace(found, warnings=[*found.warnings, note])
+    if verdict.rivals:
+        first, second = (source.name for source in verdict.rivals[0])
+        raise SRDataError(
+            f"{where} holds several versions of its pictures, such as {first} and {second}, and "
+            "it is not plain which is the ground truth. Give the folder that holds it alone, or "
+            f"choose in prepare or evaluate, as in --include '{_pattern_for(first, second)}'. "
+            f"{_TAKE_ALL}."
+        )
+    if not made:
+        return found
+    kept = [source for source in found.sources if source not in verdict.made]
+    note = (
+        f"Used only the ground truth in {where}: {count(len(kept), 'image')}, such as "
+        f"{kept[0].name}. Left out {count(len(made), 'LR image')} or other versions: "
+        f"{few(made, 3)}. "
+        f"In prepare and evaluate, --include and --exclude choose; {_TAKE_ALL}."
+    )
+    return replace(found, sources=kept, warnings=[*found.warnings, note])
+
+
+def _pattern_for(name: str, other: str) -> str:
+    """Return a pattern that is likely to take the images like ``name`` and none like ``other``."""
+    (*folders, file), (*other_folders, other_file) = name.split("/"), other.split("/")
+    if own := [folder for folder in folders if folder not in other_folders]:
+        return f"{own[0]}/*"
+    pieces, other_pieces = (re.split(r"(?=[_\-. ])", name) for name in (file, other_file))
+    shared = sum(1 for _ in takewhile(bool, map(operator.eq, pieces, other_pieces)))
+    return "*" + "".join(pieces[shared:]) if shared else file
 
 
 @dataclass

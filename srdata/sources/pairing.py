@@ -16,7 +16,7 @@ from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.sources.find import Found, uniquely_named
-from srdata.sources.names import MADE, TRUTH, Words, untagged
+from srdata.sources.name_tags import MADE, TRUTH, Words, untagged
 
 _TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
 _NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")

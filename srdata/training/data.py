@@ -1,9 +1,13 @@
-"""What a run trains on, and what it is scored on."""
+"""What a run trains on, and how it is scored while it trains."""
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple, TypeAlias
+
+import torch
 
 from srdata.base.messages import count, few, warn
 from srdata.base.validation import Paths, as_list, as_paths
@@ -11,8 +15,14 @@ from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.pairs import mixed_ranges
+from srdata.models.model import RunOptions
+from srdata.models.runner import as_model
+from srdata.pixels.levels import Units
 from srdata.recipes.recipe import Recipe
+from srdata.scoring.protocols import Protocol
+from srdata.scoring.scorer import Scorer
 from srdata.scoring.stored import has_clean_inputs
+from srdata.scoring.tables import RMSE, Evaluation, Row
 from srdata.scoring.testset import GivenSet, SetRequest, as_sets, open_set, set_names
 from srdata.store import schema
 from srdata.store.reader import Reader, ValueRange
@@ -151,3 +161,53 @@ def warn_of_shared_sources(
 
 def _label(eval_set: GivenSet) -> str:
     return eval_set if isinstance(eval_set, str) else set_names([eval_set])[0]
+
+
+class Scores(NamedTuple):
+    """Means over the scales, under the names that ``Epoch`` has for them."""
+
+    psnr: float | None = None
+    bicubic_psnr: float | None = None
+    images: int | None = None
+    rmse: float | None = None
+    bicubic_rmse: float | None = None
+
+
+Score: TypeAlias = Callable[[torch.nn.Module], Scores]
+
+
+def scoring(
+    eval_set: GivenSet,
+    request: SetRequest,
+    arch: str,
+    network: torch.nn.Module,
+    units: Units | None,
+) -> Score:
+    """``units`` are those of the training data."""
+    scorer = Scorer([eval_set], request, Protocol(chosen=True))
+    scorer.require_inputs()
+
+    def evaluate(model: torch.nn.Module) -> Evaluation:
+        at_each = (as_model(model, arch, scale, RunOptions()) for scale in scorer.scales)
+        return scorer.score({each.scale: [replace(each, units=units)] for each in at_each})
+
+    def score(model: torch.nn.Module) -> Scores:
+        rows = evaluate(model)
+        ours = [row for row in rows if row.method == arch]
+        baseline = [row for row in rows if row.method != arch]
+        return Scores(
+            fmean(row.psnr for row in ours),
+            fmean(row.psnr for row in baseline),
+            max(row.images for row in rows),
+            _mean_error(ours),
+            _mean_error(baseline),
+        )
+
+    for note in evaluate(network).notes:  # A set that does not fit fails now, not after an epoch.
+        warn(note)
+    return score
+
+
+def _mean_error(rows: Sequence[Row]) -> float | None:
+    known = all(RMSE in row.metrics for row in rows)
+    return fmean(row.metrics[RMSE] for row in rows) if known else None

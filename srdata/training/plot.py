@@ -12,7 +12,7 @@ from srdata.base.messages import count, few, printable
 from srdata.base.validation import PathLike, as_list, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
 from srdata.inspection.figures import as_file, new_figure, require_writable
-from srdata.training.log import Epoch, read_log
+from srdata.training.runs import Epoch, read_log
 
 if TYPE_CHECKING:
     from srdata.training.train import Trained

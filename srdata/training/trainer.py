@@ -1,6 +1,9 @@
-"""The state of a training run: its steps, its checkpoints and its log."""
+"""The steps of a training run, and the state that it saves, logs and resumes."""
 
+import copy
+import math
 import time
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, get_type_hints
 
@@ -11,13 +14,116 @@ from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights, require_form
 from srdata.scoring.tables import baseline_name
-from srdata.training.cuda_graph import Graph, Groups
+from srdata.training.cuda_graph import Graph
+from srdata.training.data import Score, Scores
 from srdata.training.distributed import has_ranks
-from srdata.training.learner import Learner
-from srdata.training.log import IN_UNITS, LOGGED, Epoch, as_csv
 from srdata.training.plot import Curve, draw
-from srdata.training.runs import RunFolder
-from srdata.training.validation import Score, Scores
+from srdata.training.runs import IN_UNITS, LOGGED, Epoch, RunFolder, as_csv
+
+_WARM_UP_STEPS = 200
+_DECAY_STEPS = 20_000
+AVERAGE_EVERY = 8
+#: Up to this step, the average is a copy that is taken at every step.
+COPIED_STEPS = 20 * AVERAGE_EVERY
+
+
+def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    top, left = ((output.shape[axis] - shape[axis]) // 2 for axis in (-2, -1))
+    return output[..., top : top + shape[-2], left : left + shape[-1]]
+
+
+class Learner:
+    """Adam on the mean squared error, with a running average of the weights as the result.
+
+    Neither the learning rate nor the average depends on when the run will stop. So a run can be
+    stopped or extended anywhere, and still equals one that went straight through.
+
+    Steps are numbered from 1. None reads from the device, so none waits for it.
+    """
+
+    def __init__(self, network: torch.nn.Module, learning_rate: float) -> None:
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
+        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        self._weights: list[torch.Tensor] = list(network.parameters())
+        self._averaged: list[torch.Tensor] = list(self.average.parameters())
+        self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
+        self.losses = torch.zeros((), device=self._weights[0].device)  #: Summed since the last row.
+        self._learning_rate = learning_rate
+        shared = has_ranks()
+        self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
+
+    def rate_at(self, step: int) -> float:
+        schedule = min(1, step / _WARM_UP_STEPS) / math.sqrt(1 + step / _DECAY_STEPS)
+        return self._learning_rate * schedule
+
+    def share_at(self, step: int) -> float:
+        """Return the newest weights' share in an average over about the last 5% of all steps."""
+        return min(1.0, COPIED_STEPS / step)
+
+    def take(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
+        self.descend(lr, hr, self.rate_at(step))
+        if step % AVERAGE_EVERY == 0 or step < COPIED_STEPS:
+            self.update_average(self.share_at(step))
+
+    def descend(self, lr: torch.Tensor, hr: torch.Tensor, rate: float | torch.Tensor) -> None:
+        self.optimizer.param_groups[0]["lr"] = rate
+        loss = torch.nn.functional.mse_loss(cropped_to(self._forward(lr), hr.shape), hr)
+        self.optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        self.optimizer.step()
+        self.losses += loss.detach()
+
+    @torch.no_grad()
+    def update_average(self, share: float | torch.Tensor) -> None:
+        if isinstance(share, torch.Tensor):  # Passed as a number, it would be read from the device.
+            torch._foreach_lerp_(self._averaged, self._weights, [share] * len(self._weights))
+        else:
+            torch._foreach_lerp_(self._averaged, self._weights, share)
+
+
+class Groups:
+    """Holds batches back until it has a group: the steps from one averaging to the next.
+
+    What fits no group is taken step by step. That is the first steps of a run, a short batch, and
+    the steps on either side of a ``flush``. The steps and their order are those of a plain run.
+    """
+
+    def __init__(self, learner: Learner, graph: Graph, batch_size: int) -> None:
+        self._learner, self._graph, self._batch_size = learner, graph, batch_size
+        self._waiting: list[tuple[int, torch.Tensor, torch.Tensor]] = []
+        # The graph reads these by their addresses, so each is allocated once and then refilled.
+        self._lr, self._hr = learner.losses.new_empty(0), learner.losses.new_empty(0)
+        self._schedule = learner.losses.new_empty(AVERAGE_EVERY + 1)
+
+    def take(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
+        in_turn = (step - 1) % AVERAGE_EVERY == len(self._waiting)
+        self._waiting.append((step, lr, hr))
+        if not in_turn or step <= COPIED_STEPS or len(lr) != self._batch_size:
+            self.flush()
+        elif len(self._waiting) == AVERAGE_EVERY:
+            self._fill_inputs()
+            self._graph.run(self._take_group, self._learner.optimizer)
+            self._waiting.clear()
+
+    def flush(self) -> None:
+        """Take the steps that wait, so that the weights have seen every batch that was served."""
+        for waiting in self._waiting:
+            self._learner.take(*waiting)
+        self._waiting.clear()
+
+    def _fill_inputs(self) -> None:
+        steps, lr, hr = zip(*self._waiting, strict=True)
+        torch.stack(lr, out=self._lr)  # This sizes an empty tensor, and fills any other in place.
+        torch.stack(hr, out=self._hr)
+        schedule = [*map(self._learner.rate_at, steps), self._learner.share_at(steps[-1])]
+        # CUDA stages pageable memory before it returns, so the source may be dropped at once.
+        self._schedule.copy_(torch.tensor(schedule), non_blocking=True)
+
+    def _take_group(self) -> None:
+        *rates, share = self._schedule.unbind()
+        for lr, hr, rate in zip(self._lr.unbind(), self._hr.unbind(), rates, strict=True):
+            self._learner.descend(lr, hr, rate)
+        self._learner.update_average(share)
 
 
 def _logged(row: Epoch) -> dict[str, Any]:

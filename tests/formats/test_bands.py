@@ -13,7 +13,7 @@ from srdata import SRDataWarning
 from srdata.formats.options import ReadOptions
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
-from srdata.sources.reporting import Notes
+from srdata.sources.warnings import Notes
 
 RGB = photo(96, 128)
 INFRARED = 40 + RGB[..., 1] // 2

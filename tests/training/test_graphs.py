@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import srdata
 from srdata import SRDataError
-from srdata.training.learner import Learner
+from srdata.training.trainer import Learner
 
 STEPS = 101  # In an epoch. The last is short, and the first group begins at step 161.
 

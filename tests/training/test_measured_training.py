@@ -10,7 +10,7 @@ from helpers import cli
 import srdata
 from srdata.errors import SRDataError, SRDataWarning
 from srdata.models import load
-from srdata.training.log import read_log
+from srdata.training.runs import read_log
 
 
 def prepared(make, name="p.h5", bands=1, **options):

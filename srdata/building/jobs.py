@@ -13,10 +13,10 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import likeness, shown
+from srdata.sources.filters import Filter
 from srdata.sources.find import Found, find_sources
-from srdata.sources.ground_truth import find_truth
+from srdata.sources.ground_truth import find_truth, ground_truth
 from srdata.sources.pairing import hr_first, infer_matches, is_for_other_scale, match_names
-from srdata.sources.selection import Filter, ground_truth
 
 _LR_TAG = re.compile(r"(\A|[/_\-. ])(lr|lq)([/_\-. x]|\Z)|x\d\.\w+\Z", re.IGNORECASE)
 _UNMATCHED = (

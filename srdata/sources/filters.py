@@ -1,25 +1,18 @@
-"""Choosing the images to use: by the user's patterns, or else by finding the ground truth."""
+"""``--include`` and ``--exclude``: choosing sources by shell patterns."""
 
 import fnmatch
-import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import TypeAlias
 
-from srdata.base.messages import count, few
 from srdata.base.validation import as_list
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.read import Decoder
 from srdata.formats.source import Source, file_and_frame
 from srdata.sources.find import Found
-from srdata.sources.ground_truth import Verdict, find_truth
 
 Patterns: TypeAlias = str | Iterable[str]
-
-_TAKE_ALL = "--include '*' takes everything"
 
 
 @dataclass(frozen=True)
@@ -90,53 +83,3 @@ def matching(pattern: str, sources: Sequence[Source]) -> list[Source]:
     plain = plain.removeprefix("./").strip("/")
     regex = re.compile(fnmatch.translate(f"*/{plain}/*"), re.IGNORECASE)
     return [s for s in sources if regex.match(f"/{unicodedata.normalize('NFC', s.name)}/")]
-
-
-def ground_truth(
-    found: Found, where: str, chosen: Filter, decoder: Decoder, scale: int | None
-) -> Found:
-    """Return ``found`` less its LR images and results, unless ``--include`` has named them."""
-    if chosen.takes_everything:
-        return found
-    verdict = Verdict()
-    for sources in found.by_root():
-        each = find_truth(sources, decoder, scale)
-        verdict.made |= each.made
-        verdict.rivals += each.rivals
-    made = [source.name for source in found.sources if source in verdict.made]
-    if chosen.include:
-        if not (copies := made + [rival.name for _, rival in verdict.rivals]):
-            return found
-        note = (
-            f"--include takes images of {where} that look made from others that it takes, such as "
-            f"{few(copies, 3)}. They count as ground truth."
-        )
-        return replace(found, warnings=[*found.warnings, note])
-    if verdict.rivals:
-        first, second = (source.name for source in verdict.rivals[0])
-        raise SRDataError(
-            f"{where} holds several versions of its pictures, such as {first} and {second}, and "
-            "it is not plain which is the ground truth. Give the folder that holds it alone, or "
-            f"choose in prepare or evaluate, as in --include '{_pattern_for(first, second)}'. "
-            f"{_TAKE_ALL}."
-        )
-    if not made:
-        return found
-    kept = [source for source in found.sources if source not in verdict.made]
-    note = (
-        f"Used only the ground truth in {where}: {count(len(kept), 'image')}, such as "
-        f"{kept[0].name}. Left out {count(len(made), 'LR image')} or other versions: "
-        f"{few(made, 3)}. "
-        f"In prepare and evaluate, --include and --exclude choose; {_TAKE_ALL}."
-    )
-    return replace(found, sources=kept, warnings=[*found.warnings, note])
-
-
-def _pattern_for(name: str, other: str) -> str:
-    """Return a pattern that is likely to take the images like ``name`` and none like ``other``."""
-    (*folders, file), (*other_folders, other_file) = name.split("/"), other.split("/")
-    if own := [folder for folder in folders if folder not in other_folders]:
-        return f"{own[0]}/*"
-    pieces, other_pieces = (re.split(r"(?=[_\-. ])", name) for name in (file, other_file))
-    shared = sum(1 for _ in takewhile(bool, map(operator.eq, pieces, other_pieces)))
-    return "*" + "".join(pieces[shared:]) if shared else file
