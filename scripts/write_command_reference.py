@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from srdata.cli import main
-from srdata.cli.options import help_sections
+from srdata.cli.parsing import help_sections
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 OPENING = """\

@@ -1,4 +1,7 @@
-"""The ``srdata`` command: parsing and printing only, with a module for each subcommand."""
+"""The ``srdata`` command: parsing and printing only.
+
+Each subcommand is in the module that is named after the package which does its work.
+"""
 
 import importlib
 import io
@@ -17,11 +20,22 @@ from srdata.base.messages import printable
 from srdata.cli.windows_shell import as_a_shell_would
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
-_COMMANDS = (
-    "download",
-    *("prepare", "info", "verify", "preview", "export", "merge", "audit"),
-    *("train", "plot", "evaluate", "compare", "upscale"),
-)
+#: Each command, in the order of the help, and the module that defines it as NAME_command.
+_COMMANDS = {
+    "download": "downloads",
+    "prepare": "building",
+    "info": "inspection",
+    "verify": "inspection",
+    "preview": "inspection",
+    "export": "building",
+    "merge": "building",
+    "audit": "inspection",
+    "train": "training",
+    "plot": "training",
+    "evaluate": "scoring",
+    "compare": "scoring",
+    "upscale": "inference",
+}
 
 
 class _Terminated(KeyboardInterrupt):
@@ -37,7 +51,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"srdata.cli.{cmd_name}").command
+        module = importlib.import_module(f"srdata.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:

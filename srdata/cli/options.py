@@ -1,104 +1,18 @@
-"""The options that commands share, and a command class that groups and spreads options."""
+"""The options that several commands share."""
 
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
 from srdata.degradations.chain import BUILT_IN
 from srdata.formats.options import MAX_PIXELS
+from srdata.models.model import OVERLAP
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NUMBERS = re.compile(r"\.?\d[\d.,]*")
-
-
-class Command(click.Command):
-    """``--scale 2 3`` and ``--scale 2,3`` mean ``--scale 2 --scale 3`` for any list of numbers.
-
-    ``headings`` maps the name of an option to a heading that starts with it in the help.
-    ``stray`` is the option that a path given without one was probably meant for.
-    """
-
-    def __init__(
-        self, *args: Any, headings: Mapping[str, str] | None = None, stray: str = "", **kwargs: Any
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.headings, self._stray = headings or {}, stray
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        lists = {
-            flag
-            for option in self.params
-            if option.multiple and option.type in (click.INT, click.FLOAT)
-            for flag in option.opts
-        }
-        takes_paths = any(isinstance(param, click.Argument) for param in self.params)
-        spread: list[str] = []
-        flag = None
-        for given in args:
-            for word in given.split("=", 1) if given.partition("=")[0] in lists else [given]:
-                # After the first value, a folder named with digits is an argument.
-                is_path = takes_paths and spread[-1:] != [flag] and os.path.exists(word)
-                if flag and _NUMBERS.fullmatch(word) and not is_path:
-                    for number in word.rstrip(",").split(","):
-                        spread += [number] if spread[-1] == flag else [flag, number]
-                else:
-                    flag = word if word in lists else None
-                    spread.append(word)
-        try:
-            return super().parse_args(ctx, spread)
-        except click.UsageError as error:
-            if not self._stray or "unexpected extra argument" not in error.message:
-                raise
-            hint = f"Put {self._stray} before each folder, zip or image."
-            raise click.UsageError(f"{error.message}. {hint}", ctx) from None
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, records in help_sections(ctx).items():
-            with formatter.section(heading):
-                formatter.write_dl(records)
-
-
-def help_sections(ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
-    """Return the flags and help of the options of any command, under their headings."""
-    headings = ctx.command.headings if isinstance(ctx.command, Command) else {}
-    sections: dict[str, list[tuple[str, str]]] = {}
-    heading = "Options"
-    for option in ctx.command.get_params(ctx):
-        heading = headings.get(option.name or "", heading)
-        if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-            sections.setdefault(heading, []).append(record)
-    return sections
-
-
-def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
-    return None if text is None else [key.strip() for key in text.split(",")]
-
-
-def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
-    try:
-        ends = [float(end) for end in re.split("[:,]", text)] if text else [None]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not WHITE or BLACK:WHITE.") from None
-    return ends[0] if len(ends) == 1 else ends
-
-
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-keys = click.option(
-    "--keys",
-    metavar="INPUT,LABEL",
-    callback=_keys,
-    help="In another tool's file, the names of the two arrays.",
-)
-value_range = click.option(
-    "--value-range",
-    metavar="[BLACK:]WHITE",
-    callback=_range,
-    help="In another tool's file, the value of white, such as 1 or 255.",
-)
 force = click.option(
     "--force", is_flag=True, help="Replace an output that is not a dataset, or is write-protected."
 )
@@ -143,15 +57,6 @@ _READING = (
         help="Refuse an image with more pixels than this.",
     ),
 )
-
-
-def reading(command: F) -> F:
-    """Add the flags of ``ReadKeywords``."""
-    for option in reversed(_READING):
-        command = option(command)
-    return command
-
-
 device = click.option(
     "--device", default="auto", show_default=True, help="Where the network runs: cpu, cuda, mps."
 )
@@ -172,3 +77,77 @@ degrade = click.option(
     metavar="CHAIN",
     help=f"A YAML file of steps, a Real-ESRGAN options file, or one of {', '.join(BUILT_IN)}.",
 )
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+arch = click.option(
+    "--arch",
+    metavar="NAME",
+    help="The network in --weights: srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  "
+    "[default: what fits their shapes]",
+)
+_RUNNING = (
+    click.option(
+        "--pad-to",
+        type=int,
+        metavar="N",
+        help="Pad the network's input to a multiple of N, as window attention needs.",
+    ),
+    click.option(
+        "--tile",
+        type=int,
+        metavar="N",
+        help="Run the network on tiles of N LR pixels a side, to save memory; 0 for none.  "
+        "[default: only upscale uses tiles]",
+    ),
+    click.option(
+        "--tile-overlap",
+        type=int,
+        metavar="N",
+        help=f"LR pixels that the network also sees on each side of a tile.  [default: {OVERLAP}]",
+    ),
+    click.option(
+        "--self-ensemble",
+        is_flag=True,
+        help="Average the results for the eight flips and turns, as in the papers' EDSR+.",
+    ),
+    click.option("--half", is_flag=True, help="Compute in 16 bits, which is meant for a GPU."),
+)
+
+
+def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
+    return None if text is None else [key.strip() for key in text.split(",")]
+
+
+def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
+    try:
+        ends = [float(end) for end in re.split("[:,]", text)] if text else [None]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not WHITE or BLACK:WHITE.") from None
+    return ends[0] if len(ends) == 1 else ends
+
+
+keys = click.option(
+    "--keys",
+    metavar="INPUT,LABEL",
+    callback=_keys,
+    help="In another tool's file, the names of the two arrays.",
+)
+value_range = click.option(
+    "--value-range",
+    metavar="[BLACK:]WHITE",
+    callback=_range,
+    help="In another tool's file, the value of white, such as 1 or 255.",
+)
+
+
+def reading(command: F) -> F:
+    """Add the flags of ``ReadKeywords``."""
+    for option in reversed(_READING):
+        command = option(command)
+    return command
+
+
+def running(command: _Command) -> _Command:
+    """Add a flag for each field of ``RunOptions``."""
+    for option in reversed(_RUNNING):
+        command = option(command)
+    return command

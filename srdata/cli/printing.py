@@ -158,3 +158,8 @@ def _chain_in_words(recipe: Recipe, layout: str) -> str | None:
     name = built_in_name(recipe.chain) or count(len(recipe.chain.to_list()), "step")
     live = recipe.live and layout == "compact"
     return f"{name}, {'drawn afresh for each sample' if live else 'with its draws frozen'}"
+
+
+def say_note(note: str | None) -> None:
+    if note:
+        click.echo(f"Note: {printable(note)}", err=True)

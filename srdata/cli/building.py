@@ -1,13 +1,16 @@
-"""``srdata prepare``."""
+"""``srdata prepare``, ``export`` and ``merge``."""
 
 from typing import Any
 
 import click
 
-from srdata.base.messages import count
+from srdata.base.messages import count, format_bytes, printable
+from srdata.building.export import TARGETS, export
+from srdata.building.merge import merge
 from srdata.building.output import LAYOUTS
 from srdata.building.prepare import prepare
 from srdata.cli import options
+from srdata.cli.parsing import Command
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
 from srdata.formats.options import COLORS
 from srdata.pixels.levels import WHITE
@@ -26,7 +29,7 @@ _HEADINGS = {
 }
 
 
-@click.command("prepare", cls=options.Command, headings=_HEADINGS, stray="--images-dir")
+@click.command("prepare", cls=Command, headings=_HEADINGS, stray="--images-dir")
 @click.option(
     "--images-dir",
     multiple=True,
@@ -116,7 +119,7 @@ _HEADINGS = {
 @click.option("--shard", metavar="I/N", help="Build only part I of N, counting from 0.")
 @click.option("--scheduler", metavar="ADDRESS", help="Build on this Dask cluster.")
 @options.as_json
-def command(as_json: bool, **flags: Any) -> None:
+def prepare_command(as_json: bool, **flags: Any) -> None:
     """Turn images into an HDF5 file of training pairs.
 
     Each pair is a high-resolution (HR) patch and its low-resolution (LR) copy. To start, run
@@ -143,4 +146,50 @@ def command(as_json: bool, **flags: Any) -> None:
         images = (result.sources or 0) + len(result.skipped)
         nothing_was_left = images > 0 and result.resumed == images
         print_facts(f"{'Already built:' if nothing_was_left else 'Wrote'} {result.path}", facts)
+        print_loading(result)
+
+
+@click.command("export")
+@click.argument("h5_file", metavar="FILE")
+@click.option(
+    "--output-path", "-o", metavar="PATH", required=True, help="A file, or for images a folder."
+)
+@click.option(
+    "--to",
+    type=click.Choice(TARGETS),
+    default="classic",
+    show_default=True,
+    help="lr/hr arrays from 0 to 255; data/label arrays from 0 to 1; or HR and LR folders of PNGs.",
+)
+@click.option("--seed", type=int, help="Decides the draws of a live chain.  [default: the file's]")
+@options.force
+@options.keys
+@options.value_range
+@options.as_json
+def export_command(as_json: bool, **flags: Any) -> None:
+    """Write a file's pairs in a form that another tool reads."""
+    with progress_bar("pair") as progress:
+        result = export(**flags, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        what = count(result.pairs, "PNG pair" if result.to == "images" else "pair")
+        click.echo(
+            f"Wrote {printable(result.path)} ({result.to}): {what}, {format_bytes(result.size)}."
+        )
+
+
+@click.command("merge")
+@click.argument("shards", metavar="SHARD...", nargs=-1, required=True)
+@click.option("--output-path", "-o", metavar="FILE", required=True, help="The joined file.")
+@options.force
+@options.as_json
+def merge_command(as_json: bool, **flags: Any) -> None:
+    """Join the parts that `prepare --shard` built, given in any order."""
+    with progress_bar("image") as progress:
+        result = merge(**flags, progress=progress)
+    if as_json:
+        print_json(result)
+    else:
+        print_facts(f"Wrote {result.path}", file_facts(result))
         print_loading(result)

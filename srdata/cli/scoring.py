@@ -1,15 +1,21 @@
-"""The options with which ``evaluate`` and ``compare`` take methods, and score them."""
+"""``srdata evaluate`` and ``compare``, and the options by which they take methods to score."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import click
 
-from srdata.cli import networks, options
+from srdata.base.messages import printable
+from srdata.cli import options
+from srdata.cli.parsing import Command
+from srdata.cli.printing import print_json, print_table, progress_bar, say_note
 from srdata.formats.options import COLORS
+from srdata.scoring.compare import compare
+from srdata.scoring.evaluate import evaluate
 from srdata.scoring.methods import Given
 from srdata.scoring.protocols import PROTOCOLS
-from srdata.scoring.tables import Evaluation
+from srdata.scoring.tables import FORMATS, Evaluation, require_one_layout
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,8 +77,8 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     options.include,
     options.exclude,
     options.device,
-    networks.arch,
-    networks.running,
+    options.arch,
+    options.running,
     options.reading,
     options.keys,
     options.value_range,
@@ -85,7 +91,7 @@ def method_options(command: F) -> F:
     return command
 
 
-class Command(options.Command):
+class MethodsCommand(Command):
     """Hands the methods on as ``model``, in the order in which they were typed."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -122,4 +128,102 @@ def _methods(typed: list[tuple[Any, str]], names: int) -> list[Given]:
 
 def say_notes(result: Evaluation) -> None:
     for note in result.notes:
-        networks.say_note(note)
+        say_note(note)
+
+
+@click.command("evaluate", cls=MethodsCommand, headings={**HEADINGS, "style": "Output"})
+@click.argument("sets", metavar="[SET]...", nargs=-1)
+@click.option(
+    "--scale",
+    type=int,
+    multiple=True,
+    help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
+)
+@method_options
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(FORMATS),
+    default="text",
+    show_default=True,
+    help="How to print the table.",
+)
+@click.option("--pivot", is_flag=True, help="The papers' layout, with the best two marked.")
+@click.option("--per-image", is_flag=True, help="Add each image's scores.")
+@click.option("--save-dir", metavar="DIR", help="Keep the networks' outputs here.")
+@options.as_json
+def evaluate_command(
+    sets: tuple[str, ...] | None,
+    style: str,
+    pivot: bool,
+    per_image: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Print PSNR and SSIM as the papers compute them, beside bicubic.
+
+    A SET is a folder of images, a downloaded set's name, or a file from `prepare --eval`. With
+    none, the bundled samples are used. At scale 1, as for denoising, the baseline is the input.
+    """
+    require_one_layout(per_image, pivot)
+    if not sets:
+        click.echo("No SET given, so using the bundled sample images.", err=True)
+    with progress_bar("image") as progress:
+        result = evaluate(sets, **flags, progress=progress)
+    say_notes(result)
+    if as_json:
+        print_json(rows_of(result, per_image))
+    else:
+        print_table(getattr(result, f"to_{style}")(per_image=per_image, pivot=pivot), style)
+
+
+def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
+    """Return the rows for JSON, which has ``metrics`` only if there are some."""
+
+    def without_unused(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {k: v for k, v in fields if v != {} and (per_image or k != "per_image")}
+
+    return [
+        {
+            **asdict(row, dict_factory=without_unused),
+            "images": row.images,
+            "protocol": result.protocol,
+        }
+        for row in result
+    ]
+
+
+@click.command(
+    "compare",
+    cls=MethodsCommand,
+    headings=HEADINGS,
+    short_help="Draw the papers' figure of enlarged crops.",
+)
+@click.argument("image", metavar="IMAGE")
+@click.option("--scale", type=int, help="Needed unless the weights give it.")
+@click.option(
+    "--output-path",
+    "-o",
+    metavar="FILE",
+    default="figure.png",
+    show_default=True,
+    help="A PNG or a PDF.",
+)
+@click.option(
+    "--box",
+    metavar="X,Y,WIDTH,HEIGHT",
+    help="What to enlarge, in HR pixels.  [default: where the methods differ most]",
+)
+@click.option("--force", is_flag=True, help="Replace a file that is not an earlier figure.")
+@options.as_json
+@method_options
+def compare_command(as_json: bool, **flags: Any) -> None:
+    """Draw the papers' figure: crops of HR, bicubic and each method, with their scores."""
+    result = compare(**flags)
+    say_notes(result.scores)
+    if as_json:
+        print_json({"path": result.path, "box": result.box, "rows": rows_of(result.scores, False)})
+    else:
+        box = ",".join(map(str, result.box))
+        click.echo(f"Wrote {printable(result.path)}, with --box {box}.")
+        click.echo(printable(result.scores.protocol))

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from srdata.base.messages import few
-from srdata.cli import networks, options
-from srdata.cli.printing import print_json, progress_bar
+from srdata.cli import options
+from srdata.cli.parsing import Command
+from srdata.cli.printing import print_json, progress_bar, say_note
 from srdata.pixels.levels import Units
 
 
@@ -16,7 +17,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     return values[0] if values else None
 
 
-@click.command("upscale", cls=options.Command, short_help="Enlarge images with a trained network.")
+@click.command("upscale", cls=Command, short_help="Enlarge images with a trained network.")
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
     "--weights",
@@ -42,7 +43,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     "[default: png, or the input's own where PNG would lose something]",
 )
 @click.option("--skip-bad", is_flag=True, help="Go on without the images that cannot be read.")
-@networks.arch
+@options.arch
 @click.option("--scale", type=int, help="Needed if the weights do not record it.")
 @click.option(
     "--compare",
@@ -54,17 +55,17 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     is_flag=True,
     help="Replace files that are not earlier results, or are write-protected.",
 )
-@networks.running
+@options.running
 @options.device
 @options.reading
 @options.as_json
-def command(as_json: bool, **flags: Any) -> None:
+def upscale_command(as_json: bool, **flags: Any) -> None:
     """Enlarge images with a trained network, or at scale 1 restore them."""
     from srdata.inference.upscale import upscale  # It imports torch, which --help can do without.
 
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)
-    networks.say_note(result.note)
+    say_note(result.note)
     if as_json:
         print_json(result)
         return

@@ -1,14 +1,15 @@
-"""``srdata train``."""
+"""``srdata train`` and ``plot``."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from srdata.base.messages import count
+from srdata.base.messages import count, printable
 from srdata.cli import options
 from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.figures import can_draw
+from srdata.training.plot import X_AXES, plot
 
 if TYPE_CHECKING:
     from srdata.training.runs import Epoch
@@ -60,7 +61,7 @@ if TYPE_CHECKING:
 @options.keys
 @options.value_range
 @options.as_json
-def command(as_json: bool, **flags: Any) -> None:
+def train_command(as_json: bool, **flags: Any) -> None:
     """Train the small network that fits a file of pairs."""
     from srdata.training.train import train
 
@@ -86,3 +87,42 @@ def command(as_json: bool, **flags: Any) -> None:
         which = "step" if flags["eval_every"] else "epoch"
         best = f"; the best {which} is in {result.best}" if result.best else ""
         click.echo(f"The final {result.arch} is in {result.last}{best}.")
+
+
+@click.command("plot")
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option(
+    "--output-path",
+    "-o",
+    metavar="FILE",
+    default="curves.png",
+    show_default=True,
+    help="The picture, a .png or a .pdf.",
+)
+@click.option(
+    "--name",
+    "names",
+    multiple=True,
+    metavar="TEXT",
+    help="A label for each run, in order.  [default: its folder's name]",
+)
+@click.option(
+    "--x-axis",
+    type=click.Choice(list(X_AXES)),
+    default="steps",
+    show_default=True,
+    help="What the curves run along.",
+)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Replace a file that is not an earlier plot, or is write-protected.",
+)
+@options.as_json
+def plot_command(as_json: bool, names: tuple[str, ...], **flags: Any) -> None:
+    """Draw the learning curves of runs together."""
+    result = plot(**flags, names=names or None)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(f"Wrote {printable(result.path)} with {count(len(result.curves), 'run')}.")

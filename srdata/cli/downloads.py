@@ -9,16 +9,17 @@ import click
 from srdata.base.messages import count, format_bytes, printable
 from srdata.base.parallel import Progress
 from srdata.cli import options
+from srdata.cli.parsing import Command
 from srdata.cli.printing import print_facts, print_json, progress_bar
 from srdata.downloads.cache import home
 from srdata.downloads.download import ImageSet, download
 
 
-@click.command("download", cls=options.Command)
+@click.command("download", cls=Command)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--mirror", metavar="URL", help="Fetch URL/SET/FILE, not the public addresses.")
 @options.as_json
-def command(names: tuple[str, ...], mirror: str | None, as_json: bool) -> None:
+def download_command(names: tuple[str, ...], mirror: str | None, as_json: bool) -> None:
     """Fetch published sets, such as T91 and Set5, or list them.
 
     A downloaded NAME works in place of a folder, as in `srdata evaluate Set5 --scale 3`. Sets are

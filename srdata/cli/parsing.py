@@ -1,0 +1,69 @@
+"""Reading a command line: lists of numbers, and the headings in a command's help."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+_NUMBERS = re.compile(r"\.?\d[\d.,]*")
+
+
+class Command(click.Command):
+    """``--scale 2 3`` and ``--scale 2,3`` mean ``--scale 2 --scale 3`` for any list of numbers.
+
+    ``headings`` maps the name of an option to a heading that starts with it in the help.
+    ``stray`` is the option that a path given without one was probably meant for.
+    """
+
+    def __init__(
+        self, *args: Any, headings: Mapping[str, str] | None = None, stray: str = "", **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.headings, self._stray = headings or {}, stray
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {
+            flag
+            for option in self.params
+            if option.multiple and option.type in (click.INT, click.FLOAT)
+            for flag in option.opts
+        }
+        takes_paths = any(isinstance(param, click.Argument) for param in self.params)
+        spread: list[str] = []
+        flag = None
+        for given in args:
+            for word in given.split("=", 1) if given.partition("=")[0] in lists else [given]:
+                # After the first value, a folder named with digits is an argument.
+                is_path = takes_paths and spread[-1:] != [flag] and os.path.exists(word)
+                if flag and _NUMBERS.fullmatch(word) and not is_path:
+                    for number in word.rstrip(",").split(","):
+                        spread += [number] if spread[-1] == flag else [flag, number]
+                else:
+                    flag = word if word in lists else None
+                    spread.append(word)
+        try:
+            return super().parse_args(ctx, spread)
+        except click.UsageError as error:
+            if not self._stray or "unexpected extra argument" not in error.message:
+                raise
+            hint = f"Put {self._stray} before each folder, zip or image."
+            raise click.UsageError(f"{error.message}. {hint}", ctx) from None
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, records in help_sections(ctx).items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def help_sections(ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+    """Return the flags and help of the options of any command, under their headings."""
+    headings = ctx.command.headings if isinstance(ctx.command, Command) else {}
+    sections: dict[str, list[tuple[str, str]]] = {}
+    heading = "Options"
+    for option in ctx.command.get_params(ctx):
+        heading = headings.get(option.name or "", heading)
+        if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+            sections.setdefault(heading, []).append(record)
+    return sections
