@@ -16,7 +16,7 @@ from srdata.base.parallel import Progress, ordered_map
 from srdata.base.windows import InUseError
 from srdata.building.cluster import WorkerError, build_remotely
 from srdata.building.plan import bad_files_error
-from srdata.building.worker import Builder, Job
+from srdata.building.worker import Builder, BuildJob
 from srdata.errors import SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
@@ -26,7 +26,7 @@ from srdata.store.schema import Part
 
 # After an error in the data, less work than this is not worth a hidden folder.
 _SECONDS_WORTH_KEEPING = 10
-_NOT_OF_THE_DATA = (KeyboardInterrupt, SystemExit, MemoryError, WorkerError, InUseError)
+_EXTERNAL_FAILURES = (KeyboardInterrupt, SystemExit, MemoryError, WorkerError, InUseError)
 
 
 class Journal:
@@ -42,7 +42,7 @@ class Journal:
         self.changed: str | None = None  #: The first source that differs from what was built.
 
     def replay(
-        self, jobs: list[Job], writer: CompactWriter, data: BinaryIO, threads: int
+        self, jobs: list[BuildJob], writer: CompactWriter, data: BinaryIO, threads: int
     ) -> Iterator[Entry]:
         """Yield the finished entries that still hold, and forget the rest."""
         lines, recipe = self._lines(), self._builder.recipe
@@ -50,7 +50,7 @@ class Journal:
         if head is not None:
             self._require_same_build(head)
 
-            def check(item: tuple[Job, tuple[Any, int]]) -> tuple[Job, Entry, int, bool]:
+            def check(item: tuple[BuildJob, tuple[Any, int]]) -> tuple[BuildJob, Entry, int, bool]:
                 job, (fields, position) = item
                 entry = Entry(**fields)
                 return job, entry, position, self._builder.still_matches(job, entry.record)
@@ -103,7 +103,7 @@ class Journal:
 
 @dataclass
 class Assembly:
-    jobs: list[Job]
+    jobs: list[BuildJob]
     builder: Builder
     part: Part | None
     skip_bad: bool
@@ -142,7 +142,7 @@ class Assembly:
         try:
             yield
         except BaseException as error:
-            outside = isinstance(error, _NOT_OF_THE_DATA)
+            outside = isinstance(error, _EXTERNAL_FAILURES)
             long = time.monotonic() - began > _SECONDS_WORTH_KEEPING
             journal = stage.folder / "journal"
             earlier = resume and journal.exists() and journal.read_bytes().count(b"\n") > 1
@@ -159,7 +159,7 @@ class Assembly:
             writer = CompactWriter(data, self.builder.recipe, self.part)
             journal = Journal(log, self.builder, self.part)
             for entry in journal.replay(self.jobs, writer, data, self.threads):
-                self._count(entry)
+                self._record(entry)
                 writer.add(entry)
             self.resumed = self.done
             if journal.changed:
@@ -176,7 +176,7 @@ class Assembly:
                 reserve(data, size)
                 with closing(built), syncing(data) as keep_up:
                     for entry, planes in built:
-                        self._count(entry)
+                        self._record(entry)
                         writer.add(entry, planes)
                         journal.add(entry)
                         del planes
@@ -188,7 +188,7 @@ class Assembly:
             writer.finish()
         return path
 
-    def _count(self, entry: Entry) -> None:
+    def _record(self, entry: Entry) -> None:
         name = entry.record["name"]
         if entry.skipped and not self.skip_bad:
             known, unread = f"{name}: {entry.record['cause']}", self.jobs[self.done + 1 :]

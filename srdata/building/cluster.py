@@ -18,7 +18,7 @@ import numpy as np
 from srdata.base.extras import import_extra
 from srdata.base.messages import warn
 from srdata.base.windows import GUARD
-from srdata.building.worker import Builder, Built, Job
+from srdata.building.worker import Builder, BuildJob, Built
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 from srdata.pixels.arrays import bytes_of
 from srdata.store import schema
@@ -26,7 +26,7 @@ from srdata.store.compact.writer import Entry
 
 SECONDS_WITHOUT_WORKERS = 600
 SECONDS_BEFORE_WARNING = 10  # Long enough for Dask to restart a worker.
-_SECONDS_BETWEEN_LOOKS = 1
+_POLL_SECONDS = 1
 _TASKS = 64
 _TASK_PIXELS = 100_000_000
 
@@ -46,7 +46,7 @@ class Cluster(Executor):
         return self._executor.submit(function, *args, **kwargs)
 
     def wait_for(self, future: Future[Any]) -> None:
-        while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
+        while not wait([future], _POLL_SECONDS).done:
             try:
                 if not self._client.nthreads():
                     self.require_workers("Every worker has left")
@@ -106,7 +106,7 @@ def choose_workers(
 
 
 def build_remotely(
-    jobs: list[Job], done: int, builder: Builder, executor: Executor, folder: Path
+    jobs: list[BuildJob], done: int, builder: Builder, executor: Executor, folder: Path
 ) -> Generator[Built, None, None]:
     """Yield ``jobs[done:]`` built, in order, from the parts that workers write in ``folder``."""
     folder.mkdir(exist_ok=True)
@@ -116,12 +116,12 @@ def build_remotely(
             path = folder / _part_name(group, builder)
             # The token keeps an executor that caches by arguments from skipping the work.
             arguments = (builder, group, str(path), uuid.uuid4().hex)
-            with _blame_workers():
+            with _as_worker_errors():
                 future = None if path.exists() else executor.submit(_write_part, *arguments)
             tasks.append((path, future))
         for path, future in tasks:
             if future is not None:
-                with _blame_workers():
+                with _as_worker_errors():
                     if hasattr(executor, "wait_for"):
                         executor.wait_for(future)
                     future.result()
@@ -135,7 +135,7 @@ def build_remotely(
 
 
 @contextmanager
-def _blame_workers() -> Iterator[None]:
+def _as_worker_errors() -> Iterator[None]:
     try:
         yield
     except (Exception, CancelledError) as error:
@@ -148,7 +148,7 @@ def _blame_workers() -> Iterator[None]:
         ) from error
 
 
-def _groups(jobs: list[Job], done: int) -> Iterator[list[Job]]:
+def _groups(jobs: list[BuildJob], done: int) -> Iterator[list[BuildJob]]:
     """Cut in the same places however much is ``done``, so that a resume finds its parts again."""
     target = min(sum(job.pixels for job in jobs) / _TASKS, _TASK_PIXELS)
     start = pixels = 0
@@ -160,13 +160,13 @@ def _groups(jobs: list[Job], done: int) -> Iterator[list[Job]]:
             start, pixels = stop, 0
 
 
-def _part_name(jobs: list[Job], builder: Builder) -> str:
+def _part_name(jobs: list[BuildJob], builder: Builder) -> str:
     states = [os.stat(source.path) for job in jobs if not job.cause for source in job.files]
     stamps = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states]
     return schema.sha256([ascii((builder, jobs, stamps)).encode()])[:32]
 
 
-def _write_part(builder: Builder, jobs: list[Job], path: str, token: str) -> None:
+def _write_part(builder: Builder, jobs: list[BuildJob], path: str, token: str) -> None:
     needed = [os.path.dirname(path), *(s.path for job in jobs if not job.cause for s in job.files)]
     if unseen := [place for place in needed if not os.path.exists(place)]:
         raise WorkerError(

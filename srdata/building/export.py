@@ -11,7 +11,7 @@ from srdata.base.atomic import require_not_input, staged
 from srdata.base.messages import count, format_bytes, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, one_of
-from srdata.building.output import require_replaceable, write_cut
+from srdata.building.output import require_replaceable, write_classic
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.pillow import save_image
 from srdata.formats.registry import stem_of
@@ -87,7 +87,7 @@ def export(
     require_not_input([output], [reader.path])
     require_replaceable(output, force)
     with staged(output) as stage:
-        stage.publish(write_cut(reader, to, stage, progress))
+        stage.publish(write_classic(reader, to, stage, progress))
     return Exported(str(output), to, len(reader), output.stat().st_size)
 
 

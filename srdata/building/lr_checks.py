@@ -15,19 +15,19 @@ from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
-from srdata.sources.pairing import Size, common_multiple, cut_to, is_enlarged, is_small
+from srdata.sources.pairing import Size, common_multiple, cut_to, is_downscaled, is_enlarged
 
 _COMPARED = 480  # HR pixels a side in which colours are compared.
 
 
 def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
-    return is_small(lr, hr, scale, multiple) or is_enlarged(lr, hr, scale, multiple)
+    return is_downscaled(lr, hr, scale, multiple) or is_enlarged(lr, hr, scale, multiple)
 
 
 def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> str | None:
     """``multiple`` is what the HR images of the set were cut to before LR was made."""
     scale = recipe.scales[0]
-    if is_small(lr, hr, scale, multiple):
+    if is_downscaled(lr, hr, scale, multiple):
         return None
     if is_enlarged(lr, hr, scale, multiple):
         if recipe.upsampled:
@@ -47,7 +47,7 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
     )
 
 
-def picture_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
+def content_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
     """Return what is wrong with ``lr``, if anything, and whether it is another picture."""
     fault = _same_size_fault(lr, hr) if scale == 1 else _fault_when_small(lr, hr, scale)
     return fault, fault is not None and fault.startswith(NOT_THE_SAME)

@@ -53,7 +53,7 @@ def other_recipe_in(output: Path, recipe: Recipe) -> str | None:
     return f"a dataset of a different recipe: {differences} now" if differences else None
 
 
-def write_cut(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:
+def write_classic(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:
     """Write ``reader`` on ``stage`` in the classic or Caffe layout, and return the file."""
     _require_plain_images(reader)
     writer = ClassicWriter(reader, layout)

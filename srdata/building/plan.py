@@ -13,9 +13,9 @@ import numpy as np
 from srdata.base.messages import bullets, count
 from srdata.base.parallel import Progress, map_small, ordered_map
 from srdata.base.validation import whole_number
-from srdata.building.jobs import Gathered
+from srdata.building.jobs import FoundJobs
 from srdata.building.lr_checks import fits, size_fault
-from srdata.building.worker import Builder, Job
+from srdata.building.worker import Builder, BuildJob
 from srdata.degradations.chain import require_channels
 from srdata.degradations.fixed import require_jpeg_channels
 from srdata.errors import OptionError, SRDataError
@@ -40,7 +40,7 @@ _LOOK_AHEAD_PIXELS = 200_000_000
 class Plan:
     """``jobs`` are this shard's alone."""
 
-    jobs: list[Job]
+    jobs: list[BuildJob]
     builder: Builder
     part: Part | None
     unpaired: list[str]  #: A line for each LR image that belongs to no HR image.
@@ -54,55 +54,59 @@ class Plan:
 
 
 def make_plan(
-    gathered: Gathered,
+    found_jobs: FoundJobs,
     builder: Builder,
     shard: tuple[int, int] | None,
     threads: int,
     *,
-    may_deepen: bool,
+    may_use_uint16: bool,
     progress: Progress | None = None,
 ) -> Plan:
-    """Read the headers, and ``settle`` the recipe by them. Only ``--range auto`` reads pixels."""
-    scale, every, spare = builder.recipe.scales[0], gathered.jobs, gathered.spare
-    reading, warnings = builder.recipe.reading, gathered.warnings
-    if may_deepen or reading.auto or reading.keeps_bands:  # Shards must agree on the recipe.
+    """Read the headers, and complete the recipe from them. Only ``--range auto`` reads pixels."""
+    scale, every, unpaired_lr = builder.recipe.scales[0], found_jobs.jobs, found_jobs.unpaired_lr
+    reading, warnings = builder.recipe.reading, found_jobs.warnings
+    if may_use_uint16 or reading.auto or reading.keeps_bands:  # Shards must agree on the recipe.
         jobs = _read_headers(every, builder, threads)
-        jobs, builder, doubts = settle(jobs, builder, may_deepen, threads, progress)
+        jobs, builder, doubts = complete_recipe(jobs, builder, may_use_uint16, threads, progress)
         warnings = warnings + doubts
         jobs = shard_of(jobs, shard)
     else:
         jobs = _read_headers(shard_of(every, shard), builder, threads)
-    unpaired = [f"{source.name}: is an LR image with no HR image of its name." for source in spare]
+    unpaired = [
+        f"{source.name}: is an LR image with no HR image of its name." for source in unpaired_lr
+    ]
     return Plan(
         jobs=jobs,
         builder=builder,
         part=Part(*shard, set_id(every, builder)) if shard else None,
         unpaired=unpaired,
-        passed_over=gathered.passed_over,
-        warnings=warnings + _about_cuts(jobs, scale) + unpaired,
+        passed_over=found_jobs.passed_over,
+        warnings=warnings + _crop_warnings(jobs, scale) + unpaired,
     )
 
 
-def _read_headers(jobs: list[Job], builder: Builder, threads: int) -> list[Job]:
-    def read(job: Job) -> tuple[Job, list[Header]]:
+def _read_headers(jobs: list[BuildJob], builder: Builder, threads: int) -> list[BuildJob]:
+    def read(job: BuildJob) -> tuple[BuildJob, list[Header]]:
         headers = []
         for source in job.files:
             try:
                 headers.append(builder.decoder.header(source))
             except BadSource as error:
-                return replace(job, cause=job.blame(error, source)), []
+                return replace(job, cause=job.cause_of(error, source)), []
         return job if job.cause else replace(job, header=headers[0]), headers
 
     read_jobs, recipe = map_small(read, jobs, threads), builder.recipe
     pairs = [(both[1].size, both[0].size) for _, both in read_jobs if len(both) == 2]
     multiple = common_multiple(pairs, recipe.scales[0], fits)
     return [
-        _fitted(job, headers, recipe, multiple) if len(headers) == 2 else job
+        _with_checked_sizes(job, headers, recipe, multiple) if len(headers) == 2 else job
         for job, headers in read_jobs
     ]
 
 
-def _fitted(job: Job, headers: list[Header], recipe: Recipe, multiple: int) -> Job:
+def _with_checked_sizes(
+    job: BuildJob, headers: list[Header], recipe: Recipe, multiple: int
+) -> BuildJob:
     """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
     hr, lr = headers
     if cause := size_fault(lr.size, hr.size, job.files[1].name, recipe, multiple):
@@ -118,7 +122,7 @@ def _fitted(job: Job, headers: list[Header], recipe: Recipe, multiple: int) -> J
     return replace(job, header=header, multiple=multiple)
 
 
-def _about_cuts(jobs: list[Job], scale: int) -> list[str]:
+def _crop_warnings(jobs: list[BuildJob], scale: int) -> list[str]:
     multiples = {job.multiple for job in jobs if job.lr and not job.cause} - {scale}
     return [
         f"The LR images were made from HR cut to a multiple of {multiple}, so HR is cut likewise."
@@ -127,7 +131,7 @@ def _about_cuts(jobs: list[Job], scale: int) -> list[str]:
 
 
 def bad_files_error(
-    known: list[str], unread: Sequence[Job], builder: Builder, threads: int
+    known: list[str], unread: Sequence[BuildJob], builder: Builder, threads: int
 ) -> SRDataError:
     """Name the ``known`` bad files, and any more among the first of the ``unread`` jobs."""
     sound = [job for job in unread if not job.cause]
@@ -144,15 +148,19 @@ def bad_files_error(
     )
 
 
-def settle(
-    jobs: list[Job], builder: Builder, may_deepen: bool, threads: int, progress: Progress | None
-) -> tuple[list[Job], Builder, list[str]]:
+def complete_recipe(
+    jobs: list[BuildJob],
+    builder: Builder,
+    may_use_uint16: bool,
+    threads: int,
+    progress: Progress | None,
+) -> tuple[list[BuildJob], Builder, list[str]]:
     """Take every job of the build, with its header, so that all shards come to the same.
 
-    If ``may_deepen``, one deep source makes the recipe uint16. Also returns any warnings.
+    If ``may_use_uint16``, one deep source makes the recipe uint16. Also returns any warnings.
     """
     recipe, decoder = builder.recipe, builder.decoder
-    if may_deepen and (
+    if may_use_uint16 and (
         recipe.reading.ranged or any(job.header and job.header.deep for job in jobs)
     ):
         recipe = replace(recipe, dtype="uint16")
@@ -169,7 +177,7 @@ def settle(
     return jobs, Builder(recipe), summarise_notes(notes)
 
 
-def _with_bands(job: Job, usual: int) -> Job:
+def _with_bands(job: BuildJob, usual: int) -> BuildJob:
     if job.header is None or job.header.bands == usual:
         return job
     cause = (
@@ -197,12 +205,12 @@ def parse_shard(shard: str | Sequence[int]) -> tuple[int, int]:
     return index, total
 
 
-def shard_of(jobs: list[Job], shard: tuple[int, int] | None) -> list[Job]:
+def shard_of(jobs: list[BuildJob], shard: tuple[int, int] | None) -> list[BuildJob]:
     index, total = shard or (0, 1)
     return jobs[index * len(jobs) // total : (index + 1) * len(jobs) // total]
 
 
-def set_id(jobs: list[Job], builder: Builder) -> str:
+def set_id(jobs: list[BuildJob], builder: Builder) -> str:
     """Identify a build by its recipe, every name and size, and the contents of a few sources."""
 
     def facts(source: Source, read: bool) -> tuple[object, ...]:
@@ -229,7 +237,7 @@ class Estimate:
     too_small: list[str]
 
 
-def estimate(jobs: list[Job], recipe: Recipe) -> Estimate:
+def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
     grid, channels = recipe.grid, recipe.channels
     copies = len(recipe.rotations) if recipe.compat else 1
     rows = [
@@ -264,7 +272,9 @@ def estimate(jobs: list[Job], recipe: Recipe) -> Estimate:
     )
 
 
-def foresee(output: Path, layout: str, recipe: Recipe, jobs: list[Job], expected: Estimate) -> Info:
+def estimated_info(
+    output: Path, layout: str, recipe: Recipe, jobs: list[BuildJob], expected: Estimate
+) -> Info:
     skipped = [{"name": job.source.name, "cause": job.cause} for job in jobs if job.cause]
     return Info(
         path=str(output),

@@ -15,15 +15,15 @@ from srdata.base.parallel import Progress, usable_cores
 from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.assemble import Assembly
 from srdata.building.cluster import choose_workers
-from srdata.building.jobs import frame_by_frame, gather
+from srdata.building.jobs import find_jobs, frame_by_frame
 from srdata.building.output import (
     choose_layout,
     choose_path,
     other_recipe_in,
     require_replaceable,
-    write_cut,
+    write_classic,
 )
-from srdata.building.plan import Estimate, Plan, estimate, foresee, make_plan, parse_shard
+from srdata.building.plan import Estimate, Plan, estimate, estimated_info, make_plan, parse_shard
 from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
 from srdata.inspection.info import Info, describe
@@ -148,21 +148,25 @@ def prepare(
     roots, name = _choose_images(images_dir, recipe)
     output = choose_path(output_path, name, recipe, which)
 
-    gathered = gather(roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales)
-    require_not_input([output], gathered.inputs)
-    gathered = frame_by_frame(gathered, builder.decoder)
-    if lr_dir is None and any(job.lr for job in gathered.jobs):  # From a list of pairs.
+    found_jobs = find_jobs(
+        roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales
+    )
+    require_not_input([output], found_jobs.inputs)
+    found_jobs = frame_by_frame(found_jobs, builder.decoder)
+    if lr_dir is None and any(job.lr for job in found_jobs.jobs):  # From a list of pairs.
         recipe, warnings = make_recipe(preset, scale, options, paired=True)
         builder = Builder(recipe)
     require_something_to_learn(recipe)
-    may_deepen = options.get("dtype") is None and recipe.dtype == "uint8"
-    plan = make_plan(gathered, builder, which, threads, may_deepen=may_deepen, progress=progress)
+    may_use_uint16 = options.get("dtype") is None and recipe.dtype == "uint8"
+    plan = make_plan(
+        found_jobs, builder, which, threads, may_use_uint16=may_use_uint16, progress=progress
+    )
     require_replaceable(output, force, plan.part)
     replaced = other_recipe_in(output, plan.builder.recipe)
     if not skip_bad:
         plan.require_usable(threads, look_ahead=not (dry_run or recipe.paired))
     expected = estimate(plan.jobs, plan.builder.recipe)
-    summary = foresee(output, layout, plan.builder.recipe, plan.jobs, expected)
+    summary = estimated_info(output, layout, plan.builder.recipe, plan.jobs, expected)
     _require_pairs(summary, plan)
 
     assembly = Assembly(plan.jobs, plan.builder, plan.part, skip_bad, threads, progress)
@@ -213,7 +217,7 @@ def _in_layout(
     _require_pairs(summary, plan)
     if layout == "compact":
         return compact, summary
-    classic = write_cut(reader, layout, stage, progress)
+    classic = write_classic(reader, layout, stage, progress)
     cut = describe(open_reader(classic))
     counts = ("too_small", "dropped", "dropped_for_holes", "missing", "clipped")
     return classic, replace(cut, **{name: getattr(summary, name) for name in counts})
@@ -254,7 +258,7 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
         )
     elif summary.too_small:
         cause = (
-            f"every usable image is too small ({few(summary.too_small)}). {_room_needed(recipe)}"
+            f"every usable image is too small ({few(summary.too_small)}). {_size_advice(recipe)}"
         )
     else:
         causes = bullets(f"{item['name']}: {item['cause']}" for item in summary.skipped)
@@ -262,7 +266,7 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
     raise SRDataError(f"No pairs to write: {cause}")
 
 
-def _room_needed(recipe: Recipe) -> str:
+def _size_advice(recipe: Recipe) -> str:
     scale, patch = recipe.scales[0], 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
     side = math.ceil(patch / scale) * scale
     flags = []

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from srdata.building.lr_checks import colour_fault, picture_fault, size_fault
+from srdata.building.lr_checks import colour_fault, content_fault, size_fault
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.alignment import shown
+from srdata.pixels.alignment import to_grey_or_rgb
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import SLACK, Array
 from srdata.recipes.planes import Holes, make_classic_planes, make_planes
@@ -29,7 +29,7 @@ FAR_FROM_BLACK = (
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class BuildJob:
     """A source with its header and any given LR image, or the ``cause`` that rules it out.
 
     ``multiple`` is what HR is cut to, to fit ``lr``. An ``inferred`` pair must show one picture.
@@ -50,7 +50,7 @@ class Job:
     def files(self) -> list[Source]:
         return [self.source] if self.lr is None else [self.source, self.lr]
 
-    def blame(self, error: BadSource, source: Source) -> str:
+    def cause_of(self, error: BadSource, source: Source) -> str:
         return str(error.args[1]) if source is self.source else f"its LR image {error}"
 
 
@@ -62,7 +62,7 @@ class Builder:
     def decoder(self) -> Decoder:
         return Decoder(self.recipe.reading)
 
-    def weight(self, job: Job) -> int:
+    def weight(self, job: BuildJob) -> int:
         """Return the memory that building ``job`` takes, counted in plain 8-bit source pixels."""
         recipe = self.recipe
         copies = len(recipe.scales) * (len(recipe.rotations) if recipe.compat else 1)
@@ -73,7 +73,7 @@ class Builder:
         working = 16 * bool(recipe.spans) + 40 * bool(recipe.chain and not recipe.live)
         return int(job.pixels * (decoded + stored + working * recipe.channels) / 12)
 
-    def __call__(self, job: Job) -> Built:
+    def __call__(self, job: BuildJob) -> Built:
         """A source that cannot be read gives an entry with a cause, and no pixels."""
         record: dict[str, Any] = {"name": job.source.name}
         if job.cause:
@@ -83,7 +83,7 @@ class Builder:
             try:
                 record[field], image = self._read(source)
             except BadSource as error:
-                return Entry({**record, "cause": job.blame(error, source)}), []
+                return Entry({**record, "cause": job.cause_of(error, source)}), []
             if source is job.source:
                 units, about_hr = image.units, self._notes(image)
             notes += image.notes
@@ -94,7 +94,7 @@ class Builder:
         hr, lr = images[0].pixels, images[1].pixels if job.lr else None
         record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
         if job.lr and lr is not None:
-            cause, hr, doubts = self._paired(job, job.lr.name, lr, hr)
+            cause, hr, doubts = self._check_pair(job, job.lr.name, lr, hr)
             if cause:
                 return Entry({**record, "cause": cause}), []
             record["lr_name"] = job.lr.name
@@ -130,8 +130,8 @@ class Builder:
             notes.append(FAR_FROM_BLACK)
         return notes
 
-    def _paired(
-        self, job: Job, name: str, lr: Array, hr: Array
+    def _check_pair(
+        self, job: BuildJob, name: str, lr: Array, hr: Array
     ) -> tuple[str | None, Array, list[str]]:
         """Return any cause that rules the pair out, HR cut to fit ``lr``, and any doubts."""
         scale, sizes = (
@@ -143,15 +143,15 @@ class Builder:
         if job.multiple != scale:
             height, width = cut_to(sizes[1], job.multiple)
             hr = hr[:height, :width]
-        seen = shown(lr), shown(hr)
-        fault, another_picture = picture_fault(*seen, scale)
+        seen = to_grey_or_rgb(lr), to_grey_or_rgb(hr)
+        fault, another_picture = content_fault(*seen, scale)
         fault = fault and f"its LR image {name} {fault}"
         if another_picture and job.inferred:
             return fault, hr, []
         doubt = (self.recipe.color != "bands" and colour_fault(*seen, scale)) or fault
         return None, hr, [doubt] if doubt else []
 
-    def still_matches(self, job: Job, record: dict[str, Any]) -> bool:
+    def still_matches(self, job: BuildJob, record: dict[str, Any]) -> bool:
         """Whether an earlier build's ``record`` came from the files that ``job`` names now."""
         if record.get("name") != job.source.name:
             return False

@@ -17,7 +17,7 @@ import click
 
 from srdata import __version__
 from srdata.base.messages import printable
-from srdata.cli.windows_shell import as_a_shell_would
+from srdata.cli.windows_shell import expand_like_a_shell
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
 #: Each command, in the order of the help, and the module that defines it as NAME_command.
@@ -64,7 +64,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
         if sys.platform == "win32" and command:
-            words = as_a_shell_would(words, command)
+            words = expand_like_a_shell(words, command)
         return name, command, words
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -72,7 +72,7 @@ class _Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):  # File names need not be valid Unicode.
                 stream.reconfigure(errors="backslashreplace")
         try:
-            with _sigterm_unwinds(), _plain_warnings():
+            with _sigterm_as_interrupt(), _plain_warnings():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
@@ -99,7 +99,7 @@ def _indented(message: str) -> str:
 
 
 @contextmanager
-def _sigterm_unwinds() -> Iterator[None]:
+def _sigterm_as_interrupt() -> Iterator[None]:
     def terminate(number: int, frame: object) -> None:
         raise _Terminated
 

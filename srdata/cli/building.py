@@ -29,7 +29,7 @@ _HEADINGS = {
 }
 
 
-@click.command("prepare", cls=Command, headings=_HEADINGS, stray="--images-dir")
+@click.command("prepare", cls=Command, headings=_HEADINGS, path_option="--images-dir")
 @click.option(
     "--images-dir",
     multiple=True,

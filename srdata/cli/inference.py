@@ -7,7 +7,7 @@ import click
 from srdata.base.messages import few
 from srdata.cli import options
 from srdata.cli.parsing import Command
-from srdata.cli.printing import print_json, progress_bar, say_note
+from srdata.cli.printing import print_json, print_note, progress_bar
 from srdata.pixels.levels import Units
 
 
@@ -65,7 +65,7 @@ def upscale_command(as_json: bool, **flags: Any) -> None:
 
     with progress_bar("image") as progress:
         result = upscale(**flags, progress=progress)
-    say_note(result.note)
+    print_note(result.note)
     if as_json:
         print_json(result)
         return

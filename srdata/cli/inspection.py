@@ -94,7 +94,7 @@ def preview_command(as_json: bool, **flags: Any) -> None:
 @click.command(
     "audit",
     cls=Command,
-    stray="--against",
+    path_option="--against",
     short_help="Find bad images, duplicates and copies of test images.",
 )
 @click.argument("images_dir", metavar="DIR")

@@ -14,14 +14,18 @@ class Command(click.Command):
     """``--scale 2 3`` and ``--scale 2,3`` mean ``--scale 2 --scale 3`` for any list of numbers.
 
     ``headings`` maps the name of an option to a heading that starts with it in the help.
-    ``stray`` is the option that a path given without one was probably meant for.
+    ``path_option`` is the option that a path given without one was probably meant for.
     """
 
     def __init__(
-        self, *args: Any, headings: Mapping[str, str] | None = None, stray: str = "", **kwargs: Any
+        self,
+        *args: Any,
+        headings: Mapping[str, str] | None = None,
+        path_option: str = "",
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.headings, self._stray = headings or {}, stray
+        self.headings, self._path_option = headings or {}, path_option
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         lists = {
@@ -46,9 +50,9 @@ class Command(click.Command):
         try:
             return super().parse_args(ctx, spread)
         except click.UsageError as error:
-            if not self._stray or "unexpected extra argument" not in error.message:
+            if not self._path_option or "unexpected extra argument" not in error.message:
                 raise
-            hint = f"Put {self._stray} before each folder, zip or image."
+            hint = f"Put {self._path_option} before each folder, zip or image."
             raise click.UsageError(f"{error.message}. {hint}", ctx) from None
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -54,16 +54,16 @@ def print_table(table: str, style: str) -> None:
 
 
 def print_json(result: Any) -> None:
-    click.echo(json.dumps(_plain(result), indent=2))
+    click.echo(json.dumps(_jsonable(result), indent=2))
 
 
-def _plain(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
+        return [_jsonable(item) for item in value]
     # JSON has no infinity, which is the PSNR of a perfect result.
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
@@ -160,6 +160,6 @@ def _chain_in_words(recipe: Recipe, layout: str) -> str | None:
     return f"{name}, {'drawn afresh for each sample' if live else 'with its draws frozen'}"
 
 
-def say_note(note: str | None) -> None:
+def print_note(note: str | None) -> None:
     if note:
         click.echo(f"Note: {printable(note)}", err=True)

@@ -9,7 +9,7 @@ import click
 from srdata.base.messages import printable
 from srdata.cli import options
 from srdata.cli.parsing import Command
-from srdata.cli.printing import print_json, print_table, progress_bar, say_note
+from srdata.cli.printing import print_json, print_note, print_table, progress_bar
 from srdata.formats.options import COLORS
 from srdata.scoring.compare import compare
 from srdata.scoring.evaluate import evaluate
@@ -128,7 +128,7 @@ def _methods(typed: list[tuple[Any, str]], names: int) -> list[Given]:
 
 def say_notes(result: Evaluation) -> None:
     for note in result.notes:
-        say_note(note)
+        print_note(note)
 
 
 @click.command("evaluate", cls=MethodsCommand, headings={**HEADINGS, "style": "Output"})

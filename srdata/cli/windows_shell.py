@@ -13,7 +13,7 @@ _INPUTS = ("images_dir", "lr_dir", "against", "eval_file", "weights", "results_d
 _OUTPUTS = ("output_path", "output_dir", "save_dir")
 
 
-def as_a_shell_would(words: list[str], command: click.Command) -> list[str]:
+def expand_like_a_shell(words: list[str], command: click.Command) -> list[str]:
     """Take off single quotes, and expand ``~``, and ``*`` and ``?`` in the paths of inputs.
 
     No name on Windows holds a wildcard. Patterns, labels and outputs are left as they were typed.
@@ -31,15 +31,15 @@ def as_a_shell_would(words: list[str], command: click.Command) -> list[str]:
         if word == "--":
             done += [word, *(path for each in rest for path in _paths(each))]
         elif flag in options and joined and flag.startswith("--"):
-            done += _given(flag, value, options[flag])
+            done += _expand_option(flag, value, options[flag])
         elif word in options and (following := next(rest, None)) is not None:
-            done += _given(word, following, options[word])
+            done += _expand_option(word, following, options[word])
         else:
             done += [word] if word.startswith("-") else _paths(word)
     return done
 
 
-def _given(flag: str, value: str, option: click.Option) -> Iterator[str]:
+def _expand_option(flag: str, value: str, option: click.Option) -> Iterator[str]:
     if option.name in _INPUTS:
         values = _paths(value)
     else:

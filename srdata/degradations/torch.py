@@ -25,7 +25,7 @@ from srdata.degradations.kernels import (
 )
 from srdata.degradations.steps import Drawn, Program
 from srdata.degradations.window import Window
-from srdata.pixels.grid import WALKS, Grid
+from srdata.pixels.grid import WALKS, PatchGrid
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import mirrored
 
@@ -86,7 +86,9 @@ def each(numbers: Sequence[float], device: torch.device) -> torch.Tensor:
     return upload(np.array(numbers, np.float32).reshape(-1, 1, 1, 1), device)
 
 
-def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+def make_pairs(
+    windows: Sequence[Window], grid: PatchGrid, device: torch.device
+) -> list[torch.Tensor]:
     """Return the inputs and the labels (N, C, H, W) in [0, 1], as ``Window.pair`` makes them."""
     shapes = np.array([window.pixels.shape for window in windows])
     loads = list(canvas_loads(shapes[:, 1:], shapes[0, 0], [window.program for window in windows]))
@@ -95,7 +97,9 @@ def make_pairs(windows: Sequence[Window], grid: Grid, device: torch.device) -> l
     return [torch.cat(side)[places] for side in zip(*made, strict=True)]
 
 
-def _one_load(windows: Sequence[Window], grid: Grid, device: torch.device) -> list[torch.Tensor]:
+def _one_load(
+    windows: Sequence[Window], grid: PatchGrid, device: torch.device
+) -> list[torch.Tensor]:
     lr, hr = run(_canvas(windows, device), [window.program for window in windows])
     turns = np.array([window.orientation for window in windows])
     lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)

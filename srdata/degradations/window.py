@@ -11,7 +11,7 @@ import numpy as np
 
 from srdata.degradations import opencv
 from srdata.degradations.steps import Drawn, Footprint, Program, make_program, with_ending
-from srdata.pixels.grid import Grid, orient
+from srdata.pixels.grid import PatchGrid, orient
 from srdata.pixels.levels import Array, to_depth
 
 #: In HR pixels. Beyond this margin a patch's surroundings are mirrored, as at an image's edge.
@@ -60,7 +60,7 @@ class Window(NamedTuple):
         cls,
         hr: Array,
         place: Sequence[int],
-        grid: Grid,
+        grid: PatchGrid,
         scale: int,
         drawn: Sequence[Drawn],
         clearance: Callable[[int, int, int, int], int] | None = None,
@@ -91,7 +91,7 @@ class Window(NamedTuple):
             orientation,
         )
 
-    def pair(self, grid: Grid) -> tuple[Array, Array]:
+    def pair(self, grid: PatchGrid) -> tuple[Array, Array]:
         """Return the input and the label, in the plane's own type."""
         lr, label = opencv.run(self.pixels, self.program)
         lr = to_depth(_cut(lr, self.input_at, grid.patch), 255, self.pixels.dtype)

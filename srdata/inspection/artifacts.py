@@ -29,15 +29,15 @@ _LEAST_BLOCKING = 0.25
 _LEAST_PERIODICITY = 0.5
 
 
-class Flaws(NamedTuple):
+class Artifacts(NamedTuple):
     enlarged: bool = False
     blocky: bool = False
 
 
-def find_flaws(pixels: Array) -> Flaws:
+def find_artifacts(pixels: Array) -> Artifacts:
     """Judge a grey or RGB picture by two tiles of it, so that its size does not matter."""
     if min(pixels.shape[:2]) < _LEAST_SIDE:
-        return Flaws()
+        return Artifacts()
     tiles = _tiles(pixels)
     sharpest = tiles[0]
     # The grid of an enlargement by s has 1/s cycles a pixel.
@@ -53,12 +53,12 @@ def find_flaws(pixels: Array) -> Flaws:
     if _holds_both_ways(_repeating, sharpest, grids, repeating):
         # Squares within which nothing changes at all are not JPEG's, even if 8 pixels wide.
         copied_columns = 1 - np.diff(sharpest).any(axis=0).mean()
-        flaws = Flaws(True, blocky and bool(copied_columns < 1 - 1 / _LEAST_FACTOR))
+        artifacts = Artifacts(True, blocky and bool(copied_columns < 1 - 1 / _LEAST_FACTOR))
     else:
-        flaws = Flaws(_holds_both_ways(_mirroring, sharpest, grids, mirroring), blocky)
-    if any(flaws) and _is_periodic(sharpest) and _is_periodic(sharpest.T):
-        return Flaws()
-    return flaws
+        artifacts = Artifacts(_holds_both_ways(_mirroring, sharpest, grids, mirroring), blocky)
+    if any(artifacts) and _is_periodic(sharpest) and _is_periodic(sharpest.T):
+        return Artifacts()
+    return artifacts
 
 
 def _holds_both_ways(
@@ -95,7 +95,7 @@ def _repeating(tile: Array, grids: Array) -> Array:
     # A few strong lines, such as a frame, lie on some grid by chance.
     lines = changes.sum() ** 2 / max(np.square(changes).sum(), 1e-6)
     spectrum = np.abs(np.fft.rfft(changes, 8 * _TILE)) / max(changes.sum(), 1e-6)
-    strengths = _at(grids, spectrum, 8 * _TILE, slack=8 * _TILE // len(changes))
+    strengths = _peak_near(grids, spectrum, 8 * _TILE, slack=8 * _TILE // len(changes))
     return np.asarray(strengths * (lines >= np.maximum(0.25 * grids * len(changes), 6)))
 
 
@@ -126,10 +126,12 @@ def _mirroring(tile: Array, grids: Array) -> Array:
     # A few strong edges make phases agree at many frequencies, and a few phases agree by chance.
     nearby = sliding_window_view(np.pad(agreement, 8), 17)
     around = np.delete(nearby, np.s_[6:11], axis=1).max(axis=1)
-    return _at(grids, agreement - np.maximum(around, 3 / np.sqrt(counts + 1)), width, slack=1)
+    return _peak_near(
+        grids, agreement - np.maximum(around, 3 / np.sqrt(counts + 1)), width, slack=1
+    )
 
 
-def _at(grids: Array, spectrum: Array, length: int, slack: int) -> Array:
+def _peak_near(grids: Array, spectrum: Array, length: int, slack: int) -> Array:
     """Return the peak near each grid. Rounded sizes make the two axes' factors differ a little."""
     peaks = sliding_window_view(np.pad(spectrum, slack), 2 * slack + 1).max(axis=1)
     return np.asarray(np.interp(grids * length, np.arange(len(peaks)), peaks))

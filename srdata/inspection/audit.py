@@ -20,10 +20,10 @@ from srdata.formats.options import (
 )
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.inspection.artifacts import Flaws, find_flaws
+from srdata.inspection.artifacts import Artifacts, find_artifacts
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
-from srdata.pixels.alignment import shown
-from srdata.sources.find import Found, find_sources
+from srdata.pixels.alignment import to_grey_or_rgb
+from srdata.sources.find import FoundSources, find_sources
 from srdata.sources.warnings import summarise_notes
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def audit(
         sources += [replace(s, name=inside + s.name) for s in more.sources]
         warnings += more.warnings
     decoder, notes = with_range(decoder, sources, False, threads)
-    flaws: dict[Source, Flaws] = {}
+    artifacts: dict[Source, Artifacts] = {}
     train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])
 
@@ -132,9 +132,9 @@ def audit(
         except BadSource as error:
             return BadSource(*error.args)  # Without the traceback, which holds the file's bytes.
         notes.extend((source.name, note) for note in image.notes)
-        pixels = shown(image.flattened().pixels)
+        pixels = to_grey_or_rgb(image.flattened().pixels)
         if source in train_sources:
-            flaws[source] = find_flaws(pixels)
+            artifacts[source] = find_artifacts(pixels)
         height, width = pixels.shape[:2]
         steps = _TRIMS if source in test_sources else (1,)
         sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
@@ -164,12 +164,12 @@ def audit(
         exact_duplicates=[[i.name for i in same] for same in identical.values() if len(same) > 1],
         near_duplicates=_near_groups([same[0] for same in identical.values()], progress),
         leaks=leaks,
-        enlarged=[s.name for s in found.sources if s in flaws and flaws[s].enlarged],
-        blocky=[s.name for s in found.sources if s in flaws and flaws[s].blocky],
+        enlarged=[s.name for s in found.sources if s in artifacts and artifacts[s].enlarged],
+        blocky=[s.name for s in found.sources if s in artifacts and artifacts[s].blocky],
     )
 
 
-def _every_frame(paths: Paths, decoder: Decoder) -> Found:
+def _every_frame(paths: Paths, decoder: Decoder) -> FoundSources:
     found = find_sources(paths, arrays=decoder.options.measuring)
     return replace(found, sources=[each for file in found.sources for each in decoder.frames(file)])
 
@@ -183,11 +183,11 @@ def _pixel_count(decoder: Decoder, source: Source) -> int:
 
 
 def _near_groups(items: list[Fingerprint], progress: Progress | None) -> list[list[str]]:
-    leaders: dict[int, int] = {}
+    first_of_group: dict[int, int] = {}
     groups: dict[int, list[str]] = {}
     for image, (original, _, _) in best_matches(items, None, progress).items():
-        leaders[image] = leader = leaders.get(original, original)
-        groups.setdefault(leader, [items[leader].name]).append(items[image].name)
+        first_of_group[image] = first = first_of_group.get(original, original)
+        groups.setdefault(first, [items[first].name]).append(items[image].name)
     return list(groups.values())
 
 
@@ -200,10 +200,10 @@ def _leaks(
         for place, item in enumerate(train)
         if item.digest in by_digest
     }
-    for place, (original, way, similarity) in best_matches(train, test, progress).items():
+    for place, (original, orientation, similarity) in best_matches(train, test, progress).items():
         resized = sorted(train[place].size) != sorted(test[original].size)
         how = (
-            ", ".join(filter(None, ["resized" if resized else "", _ORIENTATIONS[way]]))
+            ", ".join(filter(None, ["resized" if resized else "", _ORIENTATIONS[orientation]]))
             or "re-encoded"
         )
         leak = Leak(train[place].name, test[original].name, how, round(similarity, 3))

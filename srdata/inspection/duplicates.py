@@ -27,7 +27,7 @@ _LEAST_SIMILARITY = 0.65
 _MOST_COMPARED_IN_FULL = 1024
 _TREES, _LEAF = 8, 128
 #: The places of some images, and of the originals that each of them is compared with.
-_Cell: TypeAlias = tuple[Array, Array]
+_Comparison: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +37,17 @@ class Fingerprint:
     digest: str
     detail: Array  #: (30, 30) int16. See ``details``.
     hashes: Array  #: (8 orientations, 64 bits).
-    outline: Array  #: A short unit vector that is the same in every orientation.
+    descriptor: Array  #: A short unit vector that is the same in every orientation.
 
 
 def fingerprint(name: str, pixels: Array, imagehash: Any) -> Fingerprint:
     digest = sha256([encode(pixels.shape), np.ascontiguousarray(pixels)])
     image = Image.fromarray(to_depth(pixels, white_of(pixels.dtype), np.uint8)).convert("L")
     thumbnail = np.asarray(image.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.LANCZOS))
-    views = (Image.fromarray(orient(thumbnail, way).copy()) for way in range(8))
+    views = (Image.fromarray(orient(thumbnail, orientation).copy()) for orientation in range(8))
     hashes = np.array([imagehash.phash(view).hash.reshape(-1) for view in views])
     detail = np.rint(_fine_detail(thumbnail) * _UNIT).astype(np.int16)
-    return Fingerprint(name, image.size, digest, detail, hashes, _outline(thumbnail))
+    return Fingerprint(name, image.size, digest, detail, hashes, _descriptor(thumbnail))
 
 
 def details(items: list[Fingerprint]) -> Array:
@@ -55,11 +55,11 @@ def details(items: list[Fingerprint]) -> Array:
     return np.array([item.detail for item in items], np.float32) / _UNIT
 
 
-def _outline(thumbnail: Array) -> Array:
+def _descriptor(thumbnail: Array) -> Array:
     # A flip changes only the signs of a cosine transform, and a quarter turn also transposes it.
     strengths = np.abs(_COSINES @ thumbnail @ _COSINES.T) * _WEIGHTS
-    outline = (strengths + strengths.T)[_TRIANGLE]
-    return np.asarray(outline / max(float(np.linalg.norm(outline)), 1), np.float32)
+    descriptor = (strengths + strengths.T)[_TRIANGLE]
+    return np.asarray(descriptor / max(float(np.linalg.norm(descriptor)), 1), np.float32)
 
 
 def _fine_detail(thumbnail: Array) -> Array:
@@ -73,7 +73,7 @@ def _fine_detail(thumbnail: Array) -> Array:
     return np.asarray(fine / length if length > 3 else np.zeros_like(fine))
 
 
-class Match(NamedTuple):
+class BestMatch(NamedTuple):
     original: int
     orientation: int
     similarity: float
@@ -81,7 +81,7 @@ class Match(NamedTuple):
 
 def best_matches(
     images: list[Fingerprint], originals: list[Fingerprint] | None, progress: Progress | None
-) -> dict[int, Match]:
+) -> dict[int, BestMatch]:
     """Map the place of each image that is a copy to its best match, in the order of the images.
 
     Without ``originals``, each image is matched among those before it.
@@ -91,16 +91,16 @@ def best_matches(
     if not images or not originals:
         return {}
     rounds = _rounds(images, originals, earlier_only)
-    best: dict[int, Match] = {}
+    best: dict[int, BestMatch] = {}
     visits = 0
-    for cells in rounds:
-        for rows, columns in cells:
+    for comparisons in rounds:
+        for rows, columns in comparisons:
             allowed = columns < (rows[:, None] if earlier_only else len(originals))
             ours, theirs = [images[i] for i in rows], [originals[i] for i in columns]
-            for row, column, similarity, way in _compare(ours, theirs, allowed):
+            for row, column, similarity, orientation in _compare(ours, theirs, allowed):
                 place = int(rows[row])
                 if place not in best or similarity > best[place].similarity:
-                    best[place] = Match(int(columns[column]), way, similarity)
+                    best[place] = BestMatch(int(columns[column]), orientation, similarity)
             visits += len(rows)
             if progress:
                 progress(visits // len(rounds), len(images))
@@ -109,45 +109,46 @@ def best_matches(
 
 def _rounds(
     images: list[Fingerprint], originals: list[Fingerprint], earlier_only: bool
-) -> list[Iterator[_Cell]]:
+) -> list[Iterator[_Comparison]]:
     """Choose what is compared. A round puts each image in one cell."""
     rows, columns = np.arange(len(images)), np.arange(len(originals))
     if len(originals) <= _MOST_COMPARED_IN_FULL:
-        return [_in_parts(rows, columns)]
-    ours, theirs = (np.array([item.outline for item in side]) for side in (images, originals))
+        return [_in_chunks(rows, columns)]
+    ours, theirs = (np.array([item.descriptor for item in side]) for side in (images, originals))
     rounds = [
-        _leaves(ours, theirs, rows, columns, np.random.default_rng(seed)) for seed in range(_TREES)
+        _tree_leaves(ours, theirs, rows, columns, np.random.default_rng(seed))
+        for seed in range(_TREES)
     ]
     # Trees alone would cut a clip into several groups.
     return [*rounds, _neighbours(rows)] if earlier_only else rounds
 
 
-def _in_parts(rows: Array, columns: Array) -> Iterator[_Cell]:
+def _in_chunks(rows: Array, columns: Array) -> Iterator[_Comparison]:
     for start in range(0, len(rows), 2 * _LEAF):
         yield rows[start : start + 2 * _LEAF], columns
 
 
-def _neighbours(rows: Array) -> Iterator[_Cell]:
+def _neighbours(rows: Array) -> Iterator[_Comparison]:
     for start in range(0, len(rows), _LEAF):
         yield rows[start : start + _LEAF], rows[max(start - _LEAF, 0) : start + _LEAF]
 
 
-def _leaves(
+def _tree_leaves(
     ours: Array, theirs: Array, rows: Array, columns: Array, rng: np.random.Generator
-) -> Iterator[_Cell]:
+) -> Iterator[_Comparison]:
     """Halve the originals along random directions, and send each image to its side.
 
     Halving by rank keeps a leaf small however alike they are, which buckets of hashes would not.
     """
     if len(columns) <= _LEAF or not len(rows):
-        yield from _in_parts(rows, columns)
+        yield from _in_chunks(rows, columns)
         return
     direction = rng.standard_normal(theirs.shape[1], np.float32)
     positions = theirs[columns] @ direction
     order, half = np.argsort(positions), len(columns) // 2
     below = ours[rows] @ direction < positions[order[half - 1 : half + 1]].mean()
-    yield from _leaves(ours, theirs, rows[below], columns[order[:half]], rng)
-    yield from _leaves(ours, theirs, rows[~below], columns[order[half:]], rng)
+    yield from _tree_leaves(ours, theirs, rows[below], columns[order[:half]], rng)
+    yield from _tree_leaves(ours, theirs, rows[~below], columns[order[half:]], rng)
 
 
 def _compare(
@@ -157,16 +158,16 @@ def _compare(
     ours = np.array([item.hashes[0] for item in images], np.float32) * 2 - 1
     theirs = np.array([item.hashes for item in originals], np.float32) * 2 - 1
     # For bits of +1 and -1, a dot product is 64 less twice the Hamming distance.
-    nominated = (ours @ theirs.transpose(1, 2, 0) >= 64 - 2 * _MOST_BITS_APART) & allowed
-    rows, columns = (np.flatnonzero(nominated.any(axis=(0, axis))) for axis in (2, 1))
+    candidates = (ours @ theirs.transpose(1, 2, 0) >= 64 - 2 * _MOST_BITS_APART) & allowed
+    rows, columns = (np.flatnonzero(candidates.any(axis=(0, axis))) for axis in (2, 1))
     if not len(rows):
         return
     our_detail = details([images[i] for i in rows]).reshape(len(rows), -1)
     their_detail = details([originals[i] for i in columns])
-    for way in np.flatnonzero(nominated.any(axis=(1, 2))).tolist():
-        scores = our_detail @ orient(their_detail, way).reshape(len(columns), -1).T
-        scores *= nominated[way][rows][:, columns]
+    for orientation in np.flatnonzero(candidates.any(axis=(1, 2))).tolist():
+        scores = our_detail @ orient(their_detail, orientation).reshape(len(columns), -1).T
+        scores *= candidates[orientation][rows][:, columns]
         best, similarity = scores.argmax(axis=1), scores.max(axis=1)
         alike = similarity >= _LEAST_SIMILARITY
         found = rows[alike].tolist(), columns[best[alike]].tolist(), similarity[alike].tolist()
-        yield from zip(*found, repeat(way))
+        yield from zip(*found, repeat(orientation))

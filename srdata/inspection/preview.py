@@ -162,7 +162,9 @@ def _cell(reader: Reader, index: int) -> Cell:
     facts = [sizes, f"x{at.scale}"] + [f"factor {at.factor:g}"] * (at.factor != 1)
     facts += [f"{at.rotation} deg"] * (at.rotation != 0) + ["flip"] * at.flipped
     where = "" if reader.whole_images else f" at {at.x}, {at.y}"
-    return Cell(picture, [f"#{index} {at.source[-24:]}{where}", ", ".join(facts), *_drawn(at)])
+    return Cell(
+        picture, [f"#{index} {at.source[-24:]}{where}", ", ".join(facts), *_describe_draws(at)]
+    )
 
 
 def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cell]:
@@ -177,11 +179,11 @@ def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cel
     label = enlarged(labels[0, :, : side * ratio, : side * ratio], zoom)
     cells = [Cell(label, [f"#{index} {at.source[-24:]} at {at.x}, {at.y}", f"HR, x{at.scale}"])]
     for lr, place in zip(inputs, places, strict=True):
-        cells.append(Cell(enlarged(lr[:, :side, :side], zoom * ratio), _drawn(place)))
+        cells.append(Cell(enlarged(lr[:, :side, :side], zoom * ratio), _describe_draws(place)))
     return cells
 
 
-def _drawn(at: Location) -> list[str]:
+def _describe_draws(at: Location) -> list[str]:
     """Return a line or two for each step that a chain ran."""
     if not isinstance(at, DegradedLocation):
         return []

@@ -25,5 +25,5 @@ if not TYPE_CHECKING:  # These names import torch, which ``models.model`` does w
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'srdata.models' has no attribute {name!r}")
-        home = "detect" if name == "load" else "networks"
-        return getattr(importlib.import_module(f"srdata.models.{home}"), name)
+        module_name = "detect" if name == "load" else "networks"
+        return getattr(importlib.import_module(f"srdata.models.{module_name}"), name)

@@ -36,7 +36,7 @@ _SAVE_WEIGHTS = "torch.save(model.state_dict(), path)"
 
 @dataclass(frozen=True)
 class Weights:
-    """A file's state dict, and the tensors ``beside`` it under other keys.
+    """A file's state dict, and the tensors ``other_tensors`` it under other keys.
 
     ``fields`` is the whole checkpoint if it is ours, and otherwise empty.
     """
@@ -44,7 +44,7 @@ class Weights:
     path: str
     state: State
     fields: dict[str, Any]
-    beside: State
+    other_tensors: State
 
     @property
     def scales(self) -> list[int]:
@@ -66,12 +66,14 @@ class Weights:
         try:
             return None if recorded is None else Recipe.from_dict(recorded)
         except (SRDataError, TypeError, ValueError) as error:
-            raise broken(self.path, f"its recipe cannot be read ({error})") from error
+            raise damaged_checkpoint(self.path, f"its recipe cannot be read ({error})") from error
 
     def load_into(self, module: torch.nn.Module) -> None:
         """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
         wanted, state, remark = module.state_dict(), self.state, ""
-        fitting = {key: part for key, part in by_prefix(state).items() if _fills(part, wanted)}
+        fitting = {
+            key: part for key, part in by_prefix(state).items() if _has_every_tensor(part, wanted)
+        }
         if fitting and "" not in fitting:
             state = fitting[only_prefix(self.path, fitting)]
             remark = left_out(self.state, list(fitting))
@@ -86,7 +88,7 @@ class Weights:
             warn(f"{self.path}: {remark}")
 
 
-def _fills(state: State, wanted: Mapping[str, Any]) -> bool:
+def _has_every_tensor(state: State, wanted: Mapping[str, Any]) -> bool:
     """Batch norm's counter may be missing, since torch supplies it for older files."""
     return all(
         key in state and (torch.nn.parameter.is_lazy(tensor) or state[key].shape == tensor.shape)
@@ -105,13 +107,13 @@ def read_weights(path: PathLike) -> Weights:
     wrapper = next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
     state = _tensors(content.pop(wrapper) if wrapper else content)
     if fields and not state:
-        raise broken(path, "state_dict holds no tensors")
+        raise damaged_checkpoint(path, "state_dict holds no tensors")
     if not state:
         raise SRDataError(f"{path} holds no state dict. Save model.state_dict() instead.")
     # DataParallel and torch.compile put these in front of every key.
     plain = {re.sub(r"\A(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
-    beside = _tensors(content) if wrapper and not fields else {}
-    return Weights(path, plain if len(plain) == len(state) else state, fields, beside)
+    other_tensors = _tensors(content) if wrapper and not fields else {}
+    return Weights(path, plain if len(plain) == len(state) else state, fields, other_tensors)
 
 
 def _tensors(content: Mapping[Any, Any], depth: int = 3) -> State:
@@ -126,17 +128,17 @@ def _tensors(content: Mapping[Any, Any], depth: int = 3) -> State:
 
 
 def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
-    require_form(path, fields, {"version": int})
+    require_schema(path, fields, {"version": int})
     if fields["version"] > VERSION:
         raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
-    require_form(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
+    require_schema(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
     for key, sound in (
         ("version", fields["version"] >= _version_for(fields)),
         ("arch", fields["arch"] in ARCHITECTURES),
         ("scales", min(fields["scales"], default=0) >= 1),
     ):
         if not sound:
-            raise broken(path, f"{key} cannot be {fields[key]!r}")
+            raise damaged_checkpoint(path, f"{key} cannot be {fields[key]!r}")
     return fields
 
 
@@ -252,35 +254,37 @@ def _why_unreadable(path: str) -> str:
     )
 
 
-def require_form(path: str, value: object, form: Any, key: str = "") -> None:
-    """Refuse a checkpoint of ours unless ``value`` has the ``form``.
+def require_schema(path: str, value: object, schema: Any, key: str = "") -> None:
+    """Refuse a checkpoint of ours unless ``value`` has the ``schema``.
 
     A form is a type, a tensor of the right shape, a dict of forms, or a list of one form.
     """
-    if isinstance(form, dict) and isinstance(value, Mapping):
-        for name, inner in form.items():
+    if isinstance(schema, dict) and isinstance(value, Mapping):
+        for name, inner in schema.items():
             inner_key = f"{key}.{name}" if key else name
             if name not in value:
-                raise broken(path, f"it lacks the key {inner_key}")
-            require_form(path, value[name], inner, inner_key)
-    elif isinstance(form, list) and isinstance(value, (list, tuple)):
+                raise damaged_checkpoint(path, f"it lacks the key {inner_key}")
+            require_schema(path, value[name], inner, inner_key)
+    elif isinstance(schema, list) and isinstance(value, (list, tuple)):
         for place, item in enumerate(value):
-            require_form(path, item, form[0], f"{key}.{place}")
-    elif isinstance(form, torch.Tensor) and isinstance(value, torch.Tensor):
-        if value.shape != form.shape:
-            raise broken(path, f"{key} has shape {tuple(value.shape)}, not {tuple(form.shape)}")
-    elif isinstance(form, (dict, list, torch.Tensor)) or not isinstance(value, form):
-        raise broken(path, f"{key} has the wrong type, {type(value).__name__}")
+            require_schema(path, item, schema[0], f"{key}.{place}")
+    elif isinstance(schema, torch.Tensor) and isinstance(value, torch.Tensor):
+        if value.shape != schema.shape:
+            raise damaged_checkpoint(
+                path, f"{key} has shape {tuple(value.shape)}, not {tuple(schema.shape)}"
+            )
+    elif isinstance(schema, (dict, list, torch.Tensor)) or not isinstance(value, schema):
+        raise damaged_checkpoint(path, f"{key} has the wrong type, {type(value).__name__}")
 
 
-def broken(path: str, cause: str) -> SRDataError:
+def damaged_checkpoint(path: str, cause: str) -> SRDataError:
     return SRDataError(
         f"{path} is a damaged or edited srdata checkpoint: {cause}. "
         "Use another copy, or train again."
     )
 
 
-class _Object:
+class _ObjectStub:
     def __init__(self, *arguments: object) -> None:
         pass
 
@@ -288,7 +292,7 @@ class _Object:
         pass
 
 
-class _Dict:
+class _DictStub:
     """The loader fills only the plain kinds of dict with items."""
 
     def __new__(cls, *arguments: object) -> Any:
@@ -300,7 +304,9 @@ def load_without_objects(file: BinaryIO) -> Any:
     file.seek(0)
     names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
     file.seek(0)
-    stand_ins: list[Any] = [(_Dict if n.lower().endswith("dict") else _Object, n) for n in names]
+    stand_ins: list[Any] = [
+        (_DictStub if n.lower().endswith("dict") else _ObjectStub, n) for n in names
+    ]
     with torch.serialization.safe_globals(stand_ins):
         content = torch.load(file, map_location="cpu", weights_only=True)
     if not any(map(_is_state_dict, content.values())):

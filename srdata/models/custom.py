@@ -27,9 +27,9 @@ def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, b
 
     Return the network, and whether its weights are random.
     """
-    home, attribute = _parts(spec, "--model takes path/net.py:Net or package.module:factory")
+    module_name, attribute = _parts(spec, "--model takes path/net.py:Net or package.module:factory")
     try:
-        with _imported(home) as module:
+        with _imported(module_name) as module:
             build = _at_scale(attrgetter(attribute)(module), scale)
             model = build()
             untrained = not weights and _is_untrained(model, build)
@@ -47,9 +47,9 @@ def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, b
 
 def named_object(spec: str, flag: str) -> Any:
     """Return what ``path/file.py:name`` or ``package.module:name`` names."""
-    home, attribute = _parts(spec, f"{flag} takes path/file.py:function or module:function")
+    module_name, attribute = _parts(spec, f"{flag} takes path/file.py:function or module:function")
     try:
-        with _imported(home) as module:
+        with _imported(module_name) as module:
             return attrgetter(attribute)(module)
     except (Exception, SystemExit) as error:
         raise SRDataError(
@@ -59,12 +59,12 @@ def named_object(spec: str, flag: str) -> Any:
 
 
 def _parts(spec: str, rule: str) -> tuple[str, str]:
-    home, _, attribute = spec.rpartition(":")
-    if not home or not attribute or attribute[0] in "/\\":  # The colon may be a drive's.
+    module_name, _, attribute = spec.rpartition(":")
+    if not module_name or not attribute or attribute[0] in "/\\":  # The colon may be a drive's.
         raise OptionError(f"{rule}, not {spec!r}.")
-    if _names_a_file(home) and not os.path.isfile(os.path.expanduser(home)):
-        raise SRDataError(f"Cannot build {spec}: {home} is not a file. Check its path.")
-    return home, attribute
+    if _names_a_file(module_name) and not os.path.isfile(os.path.expanduser(module_name)):
+        raise SRDataError(f"Cannot build {spec}: {module_name} is not a file. Check its path.")
+    return module_name, attribute
 
 
 def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:
@@ -73,20 +73,22 @@ def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:
     return partial(factory, **{name: scale}) if name else factory
 
 
-def _names_a_file(home: str) -> bool:
+def _names_a_file(module_name: str) -> bool:
     """``models.py`` could also be the module ``py`` of a package."""
-    return home.endswith(".py") and not os.path.isfile(home.replace(".", os.sep) + ".py")
+    return module_name.endswith(".py") and not os.path.isfile(
+        module_name.replace(".", os.sep) + ".py"
+    )
 
 
 @contextmanager
-def _imported(home: str) -> Iterator[ModuleType]:
-    with _searched(os.getcwd()):
-        if _names_a_file(home):
-            path = Path(home).expanduser().resolve()
-            with _searched(str(path.parent)), _forgotten_after(path.parent):
+def _imported(module_name: str) -> Iterator[ModuleType]:
+    with _on_sys_path(os.getcwd()):
+        if _names_a_file(module_name):
+            path = Path(module_name).expanduser().resolve()
+            with _on_sys_path(str(path.parent)), _unimporting(path.parent):
                 yield _run_file(path)
         else:
-            yield importlib.import_module(home)
+            yield importlib.import_module(module_name)
 
 
 def _run_file(path: Path) -> ModuleType:
@@ -101,7 +103,7 @@ def _run_file(path: Path) -> ModuleType:
 
 
 @contextmanager
-def _searched(folder: str) -> Iterator[None]:
+def _on_sys_path(folder: str) -> Iterator[None]:
     sys.path.insert(0, folder)
     try:
         yield
@@ -110,7 +112,7 @@ def _searched(folder: str) -> Iterator[None]:
 
 
 @contextmanager
-def _forgotten_after(folder: Path) -> Iterator[None]:
+def _unimporting(folder: Path) -> Iterator[None]:
     """Forget what is imported from ``folder``, or the next network would get this ``blocks.py``."""
     before = set(sys.modules)
     try:

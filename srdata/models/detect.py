@@ -12,7 +12,7 @@ import torch
 from srdata.base.messages import count, few, warn
 from srdata.base.validation import PathLike, one_of
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.models.checkpoint import State, Weights, broken, read_weights
+from srdata.models.checkpoint import State, Weights, damaged_checkpoint, read_weights
 from srdata.models.networks import (
     ARCHITECTURES,
     Network,
@@ -24,19 +24,19 @@ from srdata.models.networks import (
 from srdata.models.spandrel import Published, find_published
 
 _ACTIVATIONS = {"srcnn": "ReLU", "srcnn-915": "ReLU", "fsrcnn": "PReLU", "espcn": "tanh"}
-_IF_RELU = "If it was trained with ReLU, give --arch espcn-relu."
-_OWN_NETWORK = "For a network of your own, add --model path/net.py:Net."
+_RELU_ADVICE = "If it was trained with ReLU, give --arch espcn-relu."
+_OWN_NETWORK_ADVICE = "For a network of your own, add --model path/net.py:Net."
 # The kernel's side in a first layer, and the networks that begin so.
 _FIRST_LAYERS = {9: ("srcnn", "srcnn-915"), 5: ("fsrcnn", "espcn")}
 # What training code keeps beside the layers. Any other tensor there may be a further layer.
-_APPARATUS = re.compile(
+_TRAINING_EXTRAS = re.compile(
     r"loss|criterion|metric|psnr|ssim|lpips|vgg|percept|discrim|optim|total_(ops|params)",
     re.IGNORECASE,
 )
 
 
 @dataclass(frozen=True)
-class Match:
+class FoundNetwork:
     """A network in a file. ``state`` has our names, and ``keys`` are the file's for the same."""
 
     arch: str
@@ -50,7 +50,7 @@ class Match:
     def layers(self) -> list[str]:
         return [key.removesuffix(".weight") for key in self.keys if key.endswith(".weight")]
 
-    def equals(self, other: "Match") -> bool:
+    def equals(self, other: "FoundNetwork") -> bool:
         pairs = zip(self.state.values(), other.state.values(), strict=True)
         return self.arch == other.arch and all(torch.equal(a, b.to(a)) for a, b in pairs)
 
@@ -62,7 +62,7 @@ class Recognised:
     path: str
     arch: str
     scales: list[int]
-    match: Match
+    match: FoundNetwork
     warning: str = ""
     note: str = ""
 
@@ -73,7 +73,7 @@ class Recognised:
         if self.match.scale == 1 and not known and scale != 1:
             raise SRDataError(
                 f"{self.path} has the layers of an ESPCN that does not enlarge. If it is one, as "
-                f"for denoising, give --scale 1. {_OWN_NETWORK}"
+                f"for denoising, give --scale 1. {_OWN_NETWORK_ADVICE}"
             )
         if scale is not None and known and scale not in known:
             require_same_task(self.path, known, scale)
@@ -124,11 +124,11 @@ def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
         return _published(weights)
     path, match = weights.path, _only_match(weights, found, arch)
     renamed = match.keys != list(match.state)
-    remarks = [_assumed(match)] if renamed and arch is None else []
+    remarks = [_assumptions(match)] if renamed and arch is None else []
     remarks += _left_out(weights, match)
     note = ""
     if match.arch == "espcn" and arch is None and not renamed:
-        note = f"{path} does not record its activation, so tanh is assumed. {_IF_RELU}"
+        note = f"{path} does not record its activation, so tanh is assumed. {_RELU_ADVICE}"
     warning = f"{path}: {' '.join(remarks)}" if remarks else ""
     # Layers that keep the size may be for upsampled inputs, so they do not show scale 1.
     scales = [match.scale] if match.scale and match.scale > 1 else []
@@ -136,7 +136,7 @@ def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
 
 
 def _published(weights: Weights) -> Published:
-    keys = f"its keys are {few(list(weights.state))}. {_OWN_NETWORK}"
+    keys = f"its keys are {few(list(weights.state))}. {_OWN_NETWORK_ADVICE}"
     try:
         published = find_published(weights)
     except MissingExtraError as error:
@@ -154,23 +154,25 @@ def _from_our_checkpoint(weights: Weights, arch: str | None) -> Recognised:
     path, recorded, scales = weights.path, weights.fields["arch"], weights.scales
     found = [match for match in find_networks(weights.state) if _fits(recorded, match)]
     if not found or any(found[0].scale not in (None, scale) for scale in scales):
-        raise broken(path, f"its state_dict does not fit {recorded} at scale {few(scales)}")
+        raise damaged_checkpoint(
+            path, f"its state_dict does not fit {recorded} at scale {few(scales)}"
+        )
     if arch in (None, recorded):
         return Recognised(path, recorded, scales, found[0])
     warning = f"{path} was trained as {recorded}, so it will do badly as {arch}. Leave out --arch."
     return Recognised(path, str(arch), scales, _only_match(weights, found, arch), warning)
 
 
-def _fits(arch: str, match: Match) -> bool:
+def _fits(arch: str, match: FoundNetwork) -> bool:
     return arch.removesuffix("-relu") == match.arch
 
 
-def _only_match(weights: Weights, found: list[Match], arch: str | None) -> Match:
+def _only_match(weights: Weights, found: list[FoundNetwork], arch: str | None) -> FoundNetwork:
     path = weights.path
     if not found:
         raise SRDataError(
             f"{path} does not fit --arch {arch}: its keys are {few(list(weights.state))}. "
-            f"Leave out --arch. {_OWN_NETWORK}"
+            f"Leave out --arch. {_OWN_NETWORK_ADVICE}"
         )
     fitting = [match for match in found if arch is None or _fits(arch, match)]
     if not fitting:
@@ -188,29 +190,31 @@ def _only_match(weights: Weights, found: list[Match], arch: str | None) -> Match
     return fitting[0]
 
 
-def _listed(matches: list[Match]) -> str:
+def _listed(matches: list[FoundNetwork]) -> str:
     return few([f"{match.arch} from {match.layers[0]} to {match.layers[-1]}" for match in matches])
 
 
-def _assumed(match: Match) -> str:
+def _assumptions(match: FoundNetwork) -> str:
     colour = {1: "Y", 3: "RGB"}.get(match.channels, "input")
     return (
         f"By their shapes, the layers {few(match.layers, 15)} are taken as {match.arch}. That "
         f"assumes {_ACTIVATIONS[match.arch]} between them, zero padding, and {colour} from 0 to 1. "
-        + (_IF_RELU if match.arch == "espcn" else f"Give --arch {match.arch} to confirm it.")
+        + (_RELU_ADVICE if match.arch == "espcn" else f"Give --arch {match.arch} to confirm it.")
     )
 
 
-def _left_out(weights: Weights, match: Match) -> list[str]:
+def _left_out(weights: Weights, match: FoundNetwork) -> list[str]:
     remarks = []
     if unused := [key for key in weights.state if key not in match.keys]:
         remarks.append(f"Left out {count(len(unused), 'other tensor')}: {few(unused, 3)}.")
-    if rivals := [other for other in find_networks(weights.beside) if not other.equals(match)]:
-        remarks.append(f"Left out {_listed(rivals)}. To use that, save it alone.")
+    if others := [
+        other for other in find_networks(weights.other_tensors) if not other.equals(match)
+    ]:
+        remarks.append(f"Left out {_listed(others)}. To use that, save it alone.")
     return remarks
 
 
-def find_networks(state: State) -> list[Match]:
+def find_networks(state: State) -> list[FoundNetwork]:
     """Return each different network that is all there is under some prefix.
 
     A few of a larger network's layers are no match, though their shapes may be.
@@ -219,7 +223,7 @@ def find_networks(state: State) -> list[Match]:
     for key, tensor in state.items():
         dense = tensor.is_floating_point() and tensor.layout == torch.strided and not tensor.is_meta
         for cut in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
-            if dense and not _APPARATUS.search(key[cut:]):
+            if dense and not _TRAINING_EXTRAS.search(key[cut:]):
                 under[key[:cut]][key] = tensor
     found = [match for tensors in under.values() if (match := _match(tensors))]
     # A network with no prefix shows only once those beside it are taken away.
@@ -229,7 +233,7 @@ def find_networks(state: State) -> list[Match]:
     return [match for at, match in enumerate(found) if not any(map(match.equals, found[:at]))]
 
 
-def _match(tensors: State) -> Match | None:
+def _match(tensors: State) -> FoundNetwork | None:
     kernels = [t.shape for t in tensors.values() if t.ndim == 4 and t.numel()]
     if len(kernels) not in (3, 8):  # Every other group is dismissed without building a network.
         return None
@@ -242,7 +246,7 @@ def _match(tensors: State) -> Match | None:
         if keys := _keys_for(ours, tensors):
             state = {name: tensors[key].expand_as(ours[name]) for name, key in keys.items()}
             known = scale if arch == "espcn" else None
-            return Match(arch, channels, known, state, list(keys.values()), width)
+            return FoundNetwork(arch, channels, known, state, list(keys.values()), width)
     return None
 
 
@@ -258,7 +262,9 @@ def _candidates(kernels: list[torch.Size]) -> Iterator[tuple[str, int, int]]:
 
 def _keys_for(ours: State, theirs: State) -> dict[str, str] | None:
     """Return their key for each of ours, or None unless every tensor has its place."""
-    keys = {name: name for name in ours} if set(ours) == set(theirs) else _paired(ours, theirs)
+    keys = (
+        {name: name for name in ours} if set(ours) == set(theirs) else _pair_by_shape(ours, theirs)
+    )
     if set(keys) != set(ours) or set(keys.values()) != set(theirs):
         return None
     for name, key in keys.items():
@@ -268,7 +274,7 @@ def _keys_for(ours: State, theirs: State) -> dict[str, str] | None:
     return {name: keys[name] for name in ours}
 
 
-def _paired(ours: State, theirs: State) -> dict[str, str]:
+def _pair_by_shape(ours: State, theirs: State) -> dict[str, str]:
     """Pair layers of the same shape. Only FSRCNN repeats one, and there the order decides."""
     kernels: dict[str, str] = {}
     for name in _weights(ours, 4):

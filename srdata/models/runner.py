@@ -19,23 +19,23 @@ from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array, to_unit
 
 _PROBE = 48
-_IF_WINDOWS = "If its input's sides must divide by N, give --pad-to N."
+_PADDING_ADVICE = "If its input's sides must divide by N, give --pad-to N."
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
 _EXACT = ("ieee", "none")
 
 
-class _Failure(SRDataError):
+class _NetworkError(SRDataError):
     """Its arguments are the network's name, the shape of the input, and what it raised."""
 
     @property
-    def account(self) -> str:
+    def summary(self) -> str:
         name, shape, error = self.args
         return f"{name} fails on a tensor {shape}: {type(error).__name__}: {error}"
 
     def __str__(self) -> str:
         if "memory" in repr(self.args[2]).lower():  # On the CPU, torch raises a RuntimeError.
-            return f"{self.account}\nUse smaller tiles, as in --tile 128."
-        return f"{self.account}\n{_IF_WINDOWS}"
+            return f"{self.summary}\nUse smaller tiles, as in --tile 128."
+        return f"{self.summary}\n{_PADDING_ADVICE}"
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -69,7 +69,7 @@ def as_model(
             with torch.no_grad(), full_precision(), halved, _evaluating(model):
                 output = as_array(model(batch))
         except Exception as error:
-            raise _Failure(name, tuple(batch.shape), error) from error
+            raise _NetworkError(name, tuple(batch.shape), error) from error
         return output[0] if output.ndim == 4 else output
 
     side = _PROBE + -_PROBE % (options.pad_to or 1)
@@ -81,8 +81,8 @@ def as_model(
         tried.append(bands)
         try:
             shape = run(np.full((bands, side, side), 0.5, np.float32)).shape
-        except _Failure as failure:
-            failures.append(failure.account)
+        except _NetworkError as failure:
+            failures.append(failure.summary)
             continue
         for ratio in (1, scale):
             if shape == (bands, side * ratio, side * ratio):
@@ -92,7 +92,7 @@ def as_model(
     kinds = "Y or RGB" if set(tried) <= {1, 3} else f"with C = {few(tried)}"
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
-        f"Check --scale and its padding. {_IF_WINDOWS}{bullets(failures)}"
+        f"Check --scale and its padding. {_PADDING_ADVICE}{bullets(failures)}"
     )
 
 
@@ -145,10 +145,10 @@ def full_precision() -> Iterator[None]:
 
     cuDNN uses TF32 by default, which moves a score by about 0.001 dB.
     """
-    operations = _operations()
+    operations = _precision_settings()
     with ExitStack() as undo:
         for operation in operations:  # Undone last, since the older switches write to these too.
-            undo.callback(_put_back, operation, operation.fp32_precision)
+            undo.callback(_restore_precision, operation, operation.fp32_precision)
         _turn_off_older_switches(undo)
         for operation in operations:
             if operation.fp32_precision not in _EXACT:
@@ -171,7 +171,7 @@ def half_precision(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         yield
 
 
-def _operations() -> list[Any]:
+def _precision_settings() -> list[Any]:
     """Return each holder of an ``fp32_precision``. Before torch 2.9 there are none."""
     backends: Any = torch.backends
     if not hasattr(backends, "fp32_precision"):
@@ -195,7 +195,7 @@ def _turn_off_older_switches(undo: ExitStack) -> None:
             undo.callback(torch.set_float32_matmul_precision, products)
 
 
-def _put_back(operation: Any, precision: str) -> None:
+def _restore_precision(operation: Any, precision: str) -> None:
     """Try "none" first, with which an operation goes on following its backend's setting."""
     for value in ("none", precision):
         if operation.fp32_precision != precision:

@@ -28,7 +28,7 @@ from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 
 # A sound network overshoots at sharp edges, but by less than this and on fewer of the pixels.
-_FAR, _SHARE = 0.5, 0.1
+_LARGE_OVERSHOOT, _SHARE_OF_PIXELS = 0.5, 0.1
 
 
 class ModelSpec:
@@ -106,7 +106,9 @@ class ModelSpec:
         network = self._model if callable(self._model) else self._build(scale)
         model, recipe = as_model(network, self.name, scale, self._options, channels), self.recipe
         assert model.run is not None
-        return replace(model, run=self._watched(model.run), units=recipe.units if recipe else None)
+        return replace(
+            model, run=self._with_range_warning(model.run), units=recipe.units if recipe else None
+        )
 
     def _build(self, scale: int) -> Any:
         """A network that we build goes to our device. A caller's own stays where it is."""
@@ -120,12 +122,15 @@ class ModelSpec:
             built = built.to(choose_device(self._device))
         return built
 
-    def _watched(self, run: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def _with_range_warning(self, run: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """Return ``run`` with a warning for outputs that lie far outside 0 to 1."""
 
         def watched(planes: Array) -> Array:
             out = run(planes)
-            if not self._warned and np.mean(np.abs(out - 0.5) > 0.5 + _FAR) > _SHARE:
+            if (
+                not self._warned
+                and np.mean(np.abs(out - 0.5) > 0.5 + _LARGE_OVERSHOOT) > _SHARE_OF_PIXELS
+            ):
                 self._warn_once(
                     f"gave values from {out.min():.3g} to {out.max():.3g}, which are clipped to "
                     "0 and 1. If it works from 0 to 255 or from -1 to 1, wrap it so that it "

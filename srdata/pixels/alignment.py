@@ -103,7 +103,7 @@ def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
     return pairs
 
 
-def shown(pixels: Array) -> Array:
+def to_grey_or_rgb(pixels: Array) -> Array:
     """Return levels (H, W[, C]) as grey or RGB integers, in which to compare what they show."""
     pixels = pixels if pixels.shape[2:] == (3,) else grey_of(pixels)
     return to_depth(pixels, 255, np.uint16) if pixels.dtype.kind == "f" else pixels

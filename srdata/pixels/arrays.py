@@ -42,13 +42,13 @@ def channels_come_last(shape: tuple[int, ...], tensor: bool) -> bool | None:
     return not tensor
 
 
-def gathered(planes: Array) -> Array:
+def contiguous_if_small(planes: Array) -> Array:
     """Return ``planes`` (C, H, W) in one piece of memory, unless they are very large."""
     return planes if planes.nbytes > _LARGEST_COPY else np.ascontiguousarray(planes)
 
 
 def bytes_of(values: Array) -> Iterator[memoryview]:
-    """Yield the bytes of an array that is in one piece, or of ``gathered`` planes, in order."""
+    """Yield the bytes of a contiguous array, or of any planes (C, H, W), in C order."""
     if values.flags.c_contiguous or values.ndim != 3:
         yield values.reshape(-1).data
         return

@@ -10,7 +10,7 @@ from srdata.pixels.masks import any_within
 
 
 @dataclass(frozen=True)
-class Grid:
+class PatchGrid:
     """Square input patches of ``patch`` pixels, ``stride`` apart from the top left.
 
     One input pixel spans ``ratio`` HR pixels, and each label loses ``border`` of them a side.

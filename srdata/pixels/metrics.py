@@ -49,7 +49,7 @@ def psnr(
     a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, smallest=1)
     errors = [fmean(_mean_squares(x, y, skip_holes)) for x, y in zip(a, b, strict=True)]
     scores = [10 * math.log10(white**2 / e) if e else math.inf for e in errors]
-    return float(np.mean(_scored(scores)))
+    return float(np.mean(_without_nan(scores)))
 
 
 def ssim(
@@ -80,7 +80,9 @@ def ssim(
     """
     a, b, white = _as_batches(image, reference, data_range, shave, skip_holes, len(_WINDOW))
     pairs = zip(a, b, strict=True)
-    return fmean(_scored([s for x, y in pairs for s in _similarities(x, y, white, skip_holes)]))
+    return fmean(
+        _without_nan([s for x, y in pairs for s in _similarities(x, y, white, skip_holes)])
+    )
 
 
 def band_errors(image: Array, reference: Array) -> Array:
@@ -102,7 +104,7 @@ def _bands(image: Array) -> Array:
     return np.moveaxis(np.atleast_3d(image), 2, 0)
 
 
-def _scored(scores: list[float]) -> list[float]:
+def _without_nan(scores: list[float]) -> list[float]:
     scored = [score for score in scores if not math.isnan(score)]
     if not scored:
         raise OptionError(_ALL_HOLES)
@@ -209,10 +211,10 @@ def _as_batches(
 
 def _white(a: Array, b: Array, data_range: float | None, has_holes: bool) -> float:
     """Return the value of white in two batches, which must be finite and on one scale."""
-    there = ~np.isnan(b.min(axis=1, keepdims=True)) if has_holes else np.True_
-    if not there.any():
+    present = ~np.isnan(b.min(axis=1, keepdims=True)) if has_holes else np.True_
+    if not present.any():
         raise OptionError(_ALL_HOLES)
-    ends_a, ends_b = _ends(a, there), _ends(b, there)
+    ends_a, ends_b = _min_and_max(a, present), _min_and_max(b, present)
     if not np.isfinite([*ends_a, *ends_b]).all():
         hint = " If NaN marks holes in the reference, pass skip_holes=True."
         raise OptionError(
@@ -224,7 +226,7 @@ def _white(a: Array, b: Array, data_range: float | None, has_holes: bool) -> flo
         return white
     if a.dtype.kind == "u" and data_range_of(ends_a, None) != white:
         raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
-    peak, counted = ends_a[1], there if has_holes else True
+    peak, counted = ends_a[1], present if has_holes else True
     if a.dtype.kind == "f" and (
         0 < peak <= 2 < b.mean(where=counted) or (white == 1 and a.mean(where=counted) > 16)
     ):
@@ -235,13 +237,13 @@ def _white(a: Array, b: Array, data_range: float | None, has_holes: bool) -> flo
     return white
 
 
-def _ends(batch: Array, there: Array | np.bool_) -> Array:
+def _min_and_max(batch: Array, present: Array | np.bool_) -> Array:
     """Return the least and the greatest value of the pixels that are there, in their own type."""
-    if there.all():
+    if present.all():
         return np.array([batch.min(), batch.max()])
-    image, _, row, column = np.unravel_index(there.argmax(), there.shape)
+    image, _, row, column = np.unravel_index(present.argmax(), present.shape)
     first = batch[image, 0, row, column]
-    return np.array([end(batch, where=there, initial=first) for end in (np.min, np.max)])
+    return np.array([end(batch, where=present, initial=first) for end in (np.min, np.max)])
 
 
 def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:

@@ -34,7 +34,7 @@ _TILE_VALUES = 1 << 17
 _WIDENED_VALUES = 1 << 18
 
 
-class _Band(NamedTuple):
+class _BandedMatrix(NamedTuple):
     """Weights (outputs, inputs) that start at input ``first`` and repeat every ``step`` inputs."""
 
     weights: Array
@@ -111,7 +111,7 @@ def resize(
     out = np.empty((len(planes), *shape), dtype)
     for plane, target in zip(planes, out, strict=True):
         if max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
-            _resize_by_bands(plane, _band(ratio), white, round_passes, target)
+            _resize_by_matrix(plane, _banded_matrix(ratio), white, round_passes, target)
         else:
             values = resize_by_taps(plane, ratio, shape, white, round_passes)
             _finish(values, white, round_passes, target)
@@ -145,10 +145,10 @@ def blur(planes: Array, sigma: float, white: int) -> Array:
     size = 16
     weights = np.zeros((size, size + 2 * radius))
     np.put_along_axis(weights, np.arange(size)[:, None] + offsets + radius, kernel, axis=1)
-    band = _Band(weights, weights.T.copy(), -radius, size)
+    matrix = _BandedMatrix(weights, weights.T.copy(), -radius, size)
     out = np.empty(planes.shape)
     for plane, target in zip(planes, out, strict=True):
-        _resize_by_bands(plane, band, white, False, target)
+        _resize_by_matrix(plane, matrix, white, False, target)
     return out
 
 
@@ -185,13 +185,13 @@ def _exact_weights(weights: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _band(ratio: Fraction) -> _Band:
+def _banded_matrix(ratio: Fraction) -> _BandedMatrix:
     periods = math.ceil((8 if ratio < 1 else 24) / ratio.numerator)
     positions, taps = _taps(ratio, periods * ratio.numerator, exact=True)
     first = int(positions.min())
     weights = np.zeros((len(taps), int(positions.max()) - first + 1))
     np.put_along_axis(weights, positions - first, taps, axis=1)
-    return _Band(weights, weights.T.copy(), first, periods * ratio.denominator)
+    return _BandedMatrix(weights, weights.T.copy(), first, periods * ratio.denominator)
 
 
 def mirrored(positions: Array, size: int | Array) -> Array:
@@ -265,67 +265,69 @@ def _padded(plane: Array, before: int, height: int, width: int) -> Array:
     return out
 
 
-def _resize_by_bands(plane: Array, band: _Band, white: int, round_passes: bool, out: Array) -> None:
-    size, span = band.weights.shape
-    step, overlap = band.step, span - band.step
+def _resize_by_matrix(
+    plane: Array, matrix: _BandedMatrix, white: int, round_passes: bool, out: Array
+) -> None:
+    size, span = matrix.weights.shape
+    step, overlap = matrix.step, span - matrix.step
     down, across = -(-out.shape[0] // size), -(-out.shape[1] // size)
-    padded = _padded(plane, -band.first, down * step + overlap, across * step + overlap)
+    padded = _padded(plane, -matrix.first, down * step + overlap, across * step + overlap)
     blocks = max(1, _TILE_VALUES // (size * max(size, step)))
     tile_across = min(across, blocks, max(1, _WIDENED_VALUES // step**2))
-    tile_down = max(1, min(blocks // tile_across, _longest_product(band) // size))
+    tile_down = max(1, min(blocks // tile_across, _longest_product(matrix) // size))
     for i in range(0, down, tile_down):
         for j in range(0, across, tile_across):
             m, n = min(tile_down, down - i), min(tile_across, across - j)
             tile = padded[i * step : (i + m) * step + overlap, j * step : (j + n) * step + overlap]
-            tall = _pass_down(tile, band, white)
+            tall = _pass_down(tile, matrix, white)
             if round_passes:
                 _round(tall, white)
             elif plane.dtype != np.uint8:
                 _limit_bits(tall, white)
             target = out[i * size : (i + m) * size, j * size : (j + n) * size]
-            values = _pass_across(tall, band, n)[: target.shape[0], : target.shape[1]]
+            values = _pass_across(tall, matrix, n)[: target.shape[0], : target.shape[1]]
             _finish(values, white, round_passes, target)
 
 
-def _longest_product(band: _Band) -> int:
-    """Return how many lines one product with ``band`` may take, for BLAS to stay on one thread."""
-    return max(len(band.weights), _SERIAL_PRODUCT // band.weights.size)
+def _longest_product(matrix: _BandedMatrix) -> int:
+    """Return the most lines that one product may take, for BLAS to stay on one thread."""
+    return max(len(matrix.weights), _SERIAL_PRODUCT // matrix.weights.size)
 
 
-def _pass_down(tile: Array, band: _Band, white: int) -> Array:
+def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
     """Resize the height of ``tile``, which holds a whole number of the band's steps.
 
     Rows are widened to float64 a group at a time. Each group is one call, in which BLAS takes the
     width in pieces. The result may have a few spare columns, to make the pieces equal.
     """
-    (size, span), (height, width) = band.weights.shape, tile.shape
-    steps = (height - span) // band.step + 1
-    pieces = -(-width // _longest_product(band))
+    (size, span), (height, width) = matrix.weights.shape, tile.shape
+    steps = (height - span) // matrix.step + 1
+    pieces = -(-width // _longest_product(matrix))
     piece = -(-width // pieces)
-    group = min(steps, max(1, _WIDENED_VALUES // (band.step * width)))
-    values = np.empty(((group - 1) * band.step + span, pieces * piece))
+    group = min(steps, max(1, _WIDENED_VALUES // (matrix.step * width)))
+    values = np.empty(((group - 1) * matrix.step + span, pieces * piece))
     values[:, width:] = 0
     pitch = values.strides[0]
-    strides = (band.step * pitch, piece * 8, pitch, 8)
+    strides = (matrix.step * pitch, piece * 8, pitch, 8)
     windows = np.ndarray((group, pieces, span, piece), np.float64, values, 0, strides)
     tall = np.empty((steps, size, pieces, piece))
     for first in range(0, steps, group):
-        rows = tile[first * band.step :][: len(values)]
+        rows = tile[first * matrix.step :][: len(values)]
         values[: len(rows), :width] = rows
         if tile.dtype.kind == "f":
             _limit_bits(values[: len(rows)], white)
         target = tall[first : first + group].transpose(0, 2, 1, 3)
-        np.matmul(band.weights, windows[: len(target)], out=target)
+        np.matmul(matrix.weights, windows[: len(target)], out=target)
     return tall.reshape(steps * size, -1)
 
 
-def _pass_across(tall: Array, band: _Band, steps: int) -> Array:
+def _pass_across(tall: Array, matrix: _BandedMatrix, steps: int) -> Array:
     """Resize the first ``steps`` of the band's steps along each row of ``tall``."""
-    size, span = band.weights.shape
-    strides = (band.step * 8, tall.strides[0], 8)
+    size, span = matrix.weights.shape
+    strides = (matrix.step * 8, tall.strides[0], 8)
     windows = np.ndarray((steps, len(tall), span), np.float64, tall, 0, strides)
     done = np.empty((len(tall), steps, size))
-    np.matmul(windows, band.transposed, out=done.transpose(1, 0, 2))
+    np.matmul(windows, matrix.transposed, out=done.transpose(1, 0, 2))
     return done.reshape(len(tall), -1)
 
 

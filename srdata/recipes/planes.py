@@ -12,7 +12,7 @@ from srdata.degradations.chain import draw_from
 from srdata.degradations.fixed import SourceDraw, digest_of
 from srdata.degradations.steps import JPEG_REACH, Drawn, make_program, with_ending
 from srdata.degradations.window import full_reach
-from srdata.pixels.arrays import gathered
+from srdata.pixels.arrays import contiguous_if_small
 from srdata.pixels.color import to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
@@ -116,16 +116,16 @@ def make_planes(
     for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
         factor, size, reach = recipe.factors[place], (height, width), 0
         if factor == 1:
-            hr = gathered(image[:, :height, :width])
+            hr = contiguous_if_small(image[:, :height, :width])
         else:
             hr = resize(image, factor, size, white, image.dtype, round_passes=rounded)
         label = whole[:, :height, :width] if exact and factor == 1 else hr
-        inputs = _Inputs(recipe, scale, size, white, rounded, degradation)
+        inputs = _InputMaker(recipe, scale, size, white, rounded, degradation)
         if recipe.live:
             lr = np.empty((0, *inputs.stored_size), recipe.dtype)
         elif recipe.chain:
             if holes:
-                reach = full_reach(with_ending(_frozen(hr, recipe), recipe.upsampled), scale)
+                reach = full_reach(with_ending(_frozen_draws(hr, recipe), recipe.upsampled), scale)
             lr, sharpened, draws = frozen_pair(hr, scale, recipe)
             label = label if sharpened is hr else sharpened
             drawn.setdefault("draws", []).append(draws)
@@ -133,7 +133,7 @@ def make_planes(
             lr = inputs.shrunk_from(hr)
         else:
             lr = inputs.finished(
-                _given(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
+                _convert_given_lr(given_lr[:height, :width], pixels.ndim == 2, recipe.color, white)
             )
         if not (exact and recipe.dtype == "float32"):
             label = to_depth(label, white, recipe.dtype)
@@ -142,7 +142,7 @@ def make_planes(
     return planes, drawn
 
 
-class _Inputs(NamedTuple):
+class _InputMaker(NamedTuple):
     """How the input plane is made for an HR plane of ``size``."""
 
     recipe: Recipe
@@ -182,7 +182,7 @@ class _Inputs(NamedTuple):
         return to_depth(lr, self.white, dtype)
 
 
-def _frozen(hr: Array, recipe: Recipe) -> list[Drawn]:
+def _frozen_draws(hr: Array, recipe: Recipe) -> list[Drawn]:
     assert recipe.chain is not None
     return draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
 
@@ -192,7 +192,7 @@ def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, li
 
     Returns LR in the recipe's type, HR in its own, and the draws.
     """
-    steps = _frozen(hr, recipe)
+    steps = _frozen_draws(hr, recipe)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
     lr, label = opencv.run(hr, make_program(ended, size, scale, shift_blocks=False))
     lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As MATLAB rounds.
@@ -203,7 +203,7 @@ def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, li
     )
 
 
-def _given(lr: Array, grey_hr: bool, color: str, white: int) -> Array:
+def _convert_given_lr(lr: Array, grey_hr: bool, color: str, white: int) -> Array:
     """Return the user's LR picture in the colour model and depth of its HR."""
     if grey_hr and lr.ndim == 3:  # Studio-range Y would not match a grey HR's full range.
         channels = np.repeat(lr.mean(axis=2)[None], 3 if color == "rgb" else 1, axis=0)

@@ -113,9 +113,9 @@ def make_recipe(
         factors=tuple(factors),
         rotations=tuple(as_list(given.get("aug_rotations", AUG_ROTATIONS if augment else 0))),
         flip=bool(given.get("aug_flip")),
-        blur=_ends("blur", given.get("blur")),
-        noise=_ends("noise", given.get("noise")),
-        jpeg=_ends("jpeg", given.get("jpeg")),
+        blur=_parse_span("blur", given.get("blur")),
+        noise=_parse_span("noise", given.get("noise")),
+        jpeg=_parse_span("jpeg", given.get("jpeg")),
         seed=given.get("seed", 0),
         min_std=given.get("min_std", 0),
         paired=paired,
@@ -160,19 +160,19 @@ def _chain(given: dict[str, Any], base: _Preset, paired: bool) -> Degradation | 
 def _check_compat(preset: str, given: dict[str, Any], paired: bool, reading: ReadOptions) -> None:
     if preset not in PRESETS[:3]:
         raise OptionError(f"--compat exists for srcnn, fsrcnn and espcn, not for {preset}.")
-    foreign = [name for name in _NOT_CLASSIC if given.get(name)]
+    unsupported = [name for name in _NOT_CLASSIC if given.get(name)]
     if paired:
-        foreign.append("lr_dir")
-    foreign += [k for k, v in (("color", "y"), ("dtype", "float32")) if given.get(k, v) != v]
-    foreign += [name for name in MEASURING if reading.measuring and name in given]
-    if foreign:
+        unsupported.append("lr_dir")
+    unsupported += [k for k, v in (("color", "y"), ("dtype", "float32")) if given.get(k, v) != v]
+    unsupported += [name for name in MEASURING if reading.measuring and name in given]
+    if unsupported:
         raise OptionError(
-            f"--compat reproduces the classic scripts, which have no {_flags(foreign)}. "
+            f"--compat reproduces the classic scripts, which have no {_flags(unsupported)}. "
             "For their file layout alone, use --layout classic."
         )
 
 
-def _ends(name: str, value: SpanLike | None) -> Span | None:
+def _parse_span(name: str, value: SpanLike | None) -> Span | None:
     if value is None:
         return None
     ends = as_list(value)

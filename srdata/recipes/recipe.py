@@ -22,7 +22,7 @@ from srdata.formats.options import (
     ReadOptions,
     is_set,
 )
-from srdata.pixels.grid import Grid
+from srdata.pixels.grid import PatchGrid
 from srdata.pixels.levels import WHITE, Units
 
 # Never add to these: every released content_id hashes exactly the fields that a file stores.
@@ -33,7 +33,9 @@ _ALWAYS_STORED = (
 )
 
 
-def _different(flag: str, check: Callable[[Any], Any], given: Sequence[Any]) -> tuple[Any, ...]:
+def _distinct_values(
+    flag: str, check: Callable[[Any], Any], given: Sequence[Any]
+) -> tuple[Any, ...]:
     values = tuple(map(check, given))
     if not values or len(set(values)) < len(values):
         raise OptionError(f"{flag} needs one or more different values, not {list(values)}.")
@@ -64,9 +66,9 @@ def _span(name: str, ends: Sequence[float] | None) -> Span | None:
 
 #: Each takes a field from a user or from a file, and returns it as a plain Python value.
 _CHECKS: dict[str, Callable[[Any], Any]] = {
-    "scales": partial(_different, "--scale", as_scale),
-    "factors": partial(_different, "--aug-factors", _factor),
-    "rotations": partial(_different, "--aug-rotations", _rotation),
+    "scales": partial(_distinct_values, "--scale", as_scale),
+    "factors": partial(_distinct_values, "--aug-factors", _factor),
+    "rotations": partial(_distinct_values, "--aug-rotations", _rotation),
     "color": partial(one_of, "--color", choices=COLORS),
     "dtype": partial(one_of, "--dtype", choices=WHITE),
     "patch_size": partial(whole_number, "--patch-size", low=1, high=100_000),
@@ -131,9 +133,9 @@ class Recipe:
         return self.reading.units
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> PatchGrid:
         ratio = 1 if self.upsampled else self.scales[0]
-        return Grid(self.patch_size, self.stride, ratio, self.label_border)
+        return PatchGrid(self.patch_size, self.stride, ratio, self.label_border)
 
     @property
     def orientations(self) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ from srdata.pixels.alignment import (
     is_full_range,
     likeness,
     misalignment,
-    shown,
+    to_grey_or_rgb,
 )
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.image import Image
@@ -107,7 +107,7 @@ class Results:
     def _measured(self, source: Source, planes: Array, pair: Pair, truth: Array) -> Array:
         ours = pair.recoloured(planes, "y") if len(truth) == 1 else planes
         if self.multiple != pair.scale and pair.hr.mask is None:
-            pixels, luma = (shown(each.mean(axis=0)) for each in (ours, truth))
+            pixels, luma = (to_grey_or_rgb(each.mean(axis=0)) for each in (ours, truth))
             _require_aligned(source, pixels, luma, pair.scale)
         if _is_far_off(ours, truth, pair.hr.mask):
             self._strangers.append(source.name)

@@ -15,9 +15,9 @@ import numpy as np
 
 from srdata.base.messages import bullets, count, few, warn
 from srdata.base.validation import PathLike, as_list, as_paths
-from srdata.building.jobs import Gathered, frame_by_frame, gather
+from srdata.building.jobs import FoundJobs, find_jobs, frame_by_frame
 from srdata.building.plan import Plan, make_plan
-from srdata.building.worker import FAR_FROM_BLACK, Builder, Job
+from srdata.building.worker import FAR_FROM_BLACK, Builder, BuildJob
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.autorange import with_range
 from srdata.formats.options import MEASURING, ReadOptions, is_set
@@ -34,7 +34,7 @@ from srdata.sources.filters import Filter
 from srdata.sources.find import find_sources, short_name
 from srdata.sources.ground_truth import ground_truth
 from srdata.sources.pairing import hr_alone
-from srdata.sources.warnings import Notes, readable, summarise_notes
+from srdata.sources.warnings import Notes, require_readable, summarise_notes
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -129,7 +129,7 @@ def _from_folder(path: str, request: SetRequest) -> list[TestSet]:
         truth = ground_truth(found, path, request.files, decoder, scale)
         frames = [frame for source in truth.sources for frame in decoder.frames(source)]
         truth = replace(truth, sources=request.frames_among(frames, path))
-        by_scale[scale] = readable(truth, path, decoder)
+        by_scale[scale] = require_readable(truth, path, decoder)
     every = list(dict.fromkeys(source for sources in by_scale.values() for source in sources))
     decoder = _with_found_range(decoder, every, request)
     headers = {source: decoder.header(source) for source in every}
@@ -175,7 +175,7 @@ def _from_pairs(path: str, lr_dir: str, request: SetRequest) -> list[TestSet]:
     truth = list(dict.fromkeys(job.source for each in found.values() for job in each.jobs))
     decoder, sets = _with_found_range(Decoder(request.reading), truth, request), []
 
-    def entry(job: Job, plan: Plan) -> Entry:
+    def entry(job: BuildJob, plan: Plan) -> Entry:
         assert job.header is not None
         load = partial(_given_pair, job, plan.builder)
         return Entry(job.source.name, job.header.size, lambda: decoder.hashed(job.source)[0], load)
@@ -187,24 +187,24 @@ def _from_pairs(path: str, lr_dir: str, request: SetRequest) -> list[TestSet]:
     return sets
 
 
-def _gather(path: str, lr_dir: str, scale: int, request: SetRequest) -> Gathered:
+def _gather(path: str, lr_dir: str, scale: int, request: SetRequest) -> FoundJobs:
     decoder = Decoder(request.reading)
-    gathered = gather([path], lr_dir, request.files, decoder, (scale,))
+    gathered = find_jobs([path], lr_dir, request.files, decoder, (scale,))
     if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.
-        gathered = replace(gathered, spare=[])
+        gathered = replace(gathered, unpaired_lr=[])
     jobs = frame_by_frame(gathered, decoder).jobs
     kept = set(request.frames_among([job.source for job in jobs], path))
     return replace(gathered, jobs=[job for job in jobs if job.source in kept or job.cause])
 
 
-def _plan(path: str, lr_dir: str, scale: int, gathered: Gathered, options: ReadOptions) -> Plan:
+def _plan(path: str, lr_dir: str, scale: int, gathered: FoundJobs, options: ReadOptions) -> Plan:
     """LR images that are enlarged already are tried if small ones do not fit."""
     color = "bands" if options.keeps_bands else "rgb"
     recipe, _ = make_recipe("edsr", scale, {"eval": True, "color": color}, paired=True)
 
     def planned(upsampled: bool) -> Plan:
         builder = Builder(replace(recipe, upsampled=upsampled, reading=options))
-        return make_plan(gathered, builder, None, 1, may_deepen=False)
+        return make_plan(gathered, builder, None, 1, may_use_uint16=False)
 
     plan = planned(upsampled=False)
     if _misfits(plan):
@@ -223,7 +223,7 @@ def _misfits(plan: Plan) -> int:
     return sum(bool(job.cause) for job in plan.jobs)
 
 
-def _given_pair(job: Job, builder: Builder) -> Pair:
+def _given_pair(job: BuildJob, builder: Builder) -> Pair:
     """Build the pair as an eval file would hold it, which checks that LR shows HR's picture."""
     entry, planes = builder(job)
     if entry.skipped:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from srdata.base.validation import as_list
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.source import Source, file_and_frame
-from srdata.sources.find import Found
+from srdata.sources.find import FoundSources
 
 Patterns: TypeAlias = str | Iterable[str]
 
@@ -33,7 +33,7 @@ class Filter:
     def takes_everything(self) -> bool:
         return any(not pattern.strip("*/") for pattern in self.include)
 
-    def applied(self, found: Found, where: str) -> Found:
+    def applied(self, found: FoundSources, where: str) -> FoundSources:
         if not self:
             return found
         hits = {p: set(matching(p, found.sources)) for p in self.include + self.exclude}
@@ -47,8 +47,8 @@ class Filter:
                 f"--include and --exclude leave no image of {where}. Patterns are matched with "
                 f"paths inside it, such as {found.sources[0].name}."
             )
-        idle = [f"{p!r} matches no image of {where}." for p in self.include if not hits[p]]
-        return replace(found, sources=sources, warnings=found.warnings + idle)
+        unmatched = [f"{p!r} matches no image of {where}." for p in self.include if not hits[p]]
+        return replace(found, sources=sources, warnings=found.warnings + unmatched)
 
     def of_files(self) -> "Filter":
         """Return the filter in which the name of a frame, as in a[3].tif, stands for its file."""

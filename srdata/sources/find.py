@@ -22,7 +22,7 @@ from srdata.sources.lists import Listed, read_list
 Candidate: TypeAlias = Source | tuple[Source, Source] | None
 
 
-def first_lookalike(root: str) -> str:
+def _lookalike_hint(root: str) -> str:
     """Say what a folder with no images holds, if that is arrays."""
     for source in islice(_in_folder(root, "") if os.path.isdir(root) else (), 100):
         if source and (mistaken := lookalike_at(source.path)):
@@ -187,7 +187,7 @@ def _listed_pairs(root: str, rows: list[tuple[Listed, ...]]) -> Iterator[Candida
 
 
 @dataclass
-class Found:
+class FoundSources:
     """The images, a count of what else was there, and anything that deserves a warning."""
 
     sources: list[Source] = field(default_factory=list)
@@ -218,14 +218,14 @@ def short_name(path: str) -> str:
     )
 
 
-def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> Found:
+def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> FoundSources:
     """Return the images in ``paths``. Each path must hold at least one.
 
     A list of pairs is refused, unless the caller takes ``pairs``. Arrays beside other images may
     be labels or masks, so there they count only if the caller asks for ``arrays``.
     """
     roots = [as_published(path) for path in as_paths(paths, "The images")]
-    found = Found()
+    found = FoundSources()
     seen: set[tuple[str, int | None]] = set()
     unread: list[str] = []
     repeated: list[str] = []
@@ -254,7 +254,7 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
                 numbers.append(number)
         if len(found.sources) + len(repeated) == before:
             hint = f" srdata does not read {few(unread)}: convert to PNG." if unread else ""
-            hint = hint or first_lookalike(root)
+            hint = hint or _lookalike_hint(root)
             raise SRDataError(
                 f"No images found in {root} ({count(found.passed_over, 'other file')} passed "
                 f"over). Give a folder, zip or list that holds images such as PNG or JPEG.{hint}"

@@ -17,21 +17,21 @@ from srdata.base.messages import count, few
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.alignment import Likeness, could_be_same, likeness, shown
+from srdata.pixels.alignment import Likeness, could_be_same, likeness, to_grey_or_rgb
 from srdata.pixels.levels import Array
 from srdata.sources.filters import Filter
-from srdata.sources.find import Found
+from srdata.sources.find import FoundSources
 from srdata.sources.name_tags import (
-    HIGH,
-    LOW,
-    MADE,
-    TRUTH,
-    Words,
+    DERIVED_TAGS,
+    HR_TAGS,
+    LR_TAGS,
+    TRUTH_TAGS,
+    PathWords,
     group_families,
     is_method,
     is_scale,
     is_tag,
-    telling_paths,
+    paths_with_folders,
     untagged,
 )
 
@@ -39,44 +39,44 @@ _TAKE_ALL = "--include '*' takes everything"
 _SAMPLES = 3  # Images of each kind that are compared.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after
 # this many kinds in a row have shown nothing.
-_PATIENCE = 12
+_MOST_MISSES = 12
 
 
 def ground_truth(
-    found: Found, where: str, chosen: Filter, decoder: Decoder, scale: int | None
-) -> Found:
+    found: FoundSources, where: str, chosen: Filter, decoder: Decoder, scale: int | None
+) -> FoundSources:
     """Return ``found`` less its LR images and results, unless ``--include`` has named them."""
     if chosen.takes_everything:
         return found
-    verdict = Verdict()
+    verdict = TruthVerdict()
     for sources in found.by_root():
         each = find_truth(sources, decoder, scale)
-        verdict.made |= each.made
-        verdict.rivals += each.rivals
-    made = [source.name for source in found.sources if source in verdict.made]
+        verdict.derived |= each.derived
+        verdict.ambiguous += each.ambiguous
+    derived = [source.name for source in found.sources if source in verdict.derived]
     if chosen.include:
-        if not (copies := made + [rival.name for _, rival in verdict.rivals]):
+        if not (copies := derived + [rival.name for _, rival in verdict.ambiguous]):
             return found
         note = (
             f"--include takes images of {where} that look made from others that it takes, such as "
             f"{few(copies, 3)}. They count as ground truth."
         )
         return replace(found, warnings=[*found.warnings, note])
-    if verdict.rivals:
-        first, second = (source.name for source in verdict.rivals[0])
+    if verdict.ambiguous:
+        first, second = (source.name for source in verdict.ambiguous[0])
         raise SRDataError(
             f"{where} holds several versions of its pictures, such as {first} and {second}, and "
             "it is not plain which is the ground truth. Give the folder that holds it alone, or "
             f"choose in prepare or evaluate, as in --include '{_pattern_for(first, second)}'. "
             f"{_TAKE_ALL}."
         )
-    if not made:
+    if not derived:
         return found
-    kept = [source for source in found.sources if source not in verdict.made]
+    kept = [source for source in found.sources if source not in verdict.derived]
     note = (
         f"Used only the ground truth in {where}: {count(len(kept), 'image')}, such as "
-        f"{kept[0].name}. Left out {count(len(made), 'LR image')} or other versions: "
-        f"{few(made, 3)}. "
+        f"{kept[0].name}. Left out {count(len(derived), 'LR image')} or other versions: "
+        f"{few(derived, 3)}. "
         f"In prepare and evaluate, --include and --exclude choose; {_TAKE_ALL}."
     )
     return replace(found, sources=kept, warnings=[*found.warnings, note])
@@ -93,16 +93,20 @@ def _pattern_for(name: str, other: str) -> str:
 
 
 @dataclass
-class Verdict:
-    """``made`` come from images that stay. Of two ``rivals``, the first is the likelier truth."""
+class TruthVerdict:
+    """What was found out about a set of images.
 
-    made: set[Source] = field(default_factory=set)
-    rivals: list[tuple[Source, Source]] = field(default_factory=list)
+    ``derived`` are LR images or results, made from other images of the set. Each ``ambiguous`` pair
+    is two versions of a picture that could both be the ground truth, the likelier one first.
+    """
+
+    derived: set[Source] = field(default_factory=set)
+    ambiguous: list[tuple[Source, Source]] = field(default_factory=list)
 
 
 class _Member(NamedTuple):
     source: Source
-    words: Words
+    words: PathWords
     rank: tuple[int, bool, int]  #: The lowest in a family is the likeliest ground truth.
 
     @property
@@ -110,7 +114,7 @@ class _Member(NamedTuple):
         return self.rank[1]
 
 
-class _Kind(NamedTuple):
+class _NameDifference(NamedTuple):
     """The words that some images have and their likely originals lack, and the reverse."""
 
     own: frozenset[str]
@@ -122,10 +126,11 @@ class _Kind(NamedTuple):
         return any(is_tag(word) or is_method(word) for word in self.own | self.originals)
 
     @property
-    def called_made(self) -> bool:
+    def named_as_derived(self) -> bool:
         """Photographers write LR for Lightroom, so that and "low" say too little by themselves."""
         plain = (
-            word in MADE or is_scale(word) or is_method(word) for word in self.own - {"lr", "low"}
+            word in DERIVED_TAGS or is_scale(word) or is_method(word)
+            for word in self.own - {"lr", "low"}
         )
         return any(plain)
 
@@ -133,48 +138,54 @@ class _Kind(NamedTuple):
 _Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may be made from.
 
 
-def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> Verdict:
+def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> TruthVerdict:
     """Where a set has its ground truth once for each scale, that for ``scale`` is preferred."""
-    paths = telling_paths(sources)
-    words = list(map(Words.of, paths))
+    paths = paths_with_folders(sources)
+    words = list(map(PathWords.of, paths))
     families = group_families(paths, words)
-    kinds: defaultdict[_Kind, list[_Pair]] = defaultdict(list)
+    differences: defaultdict[_NameDifference, list[_Pair]] = defaultdict(list)
     for family in (places for places in families if len(places) > 1):
         members = [_ranked(sources[place], words[place], scale) for place in family]
         for pair in _with_originals(members):
-            kinds[_kind(*pair)].append(pair)
-    verdict, judge = Verdict(), _Judge(decoder)
+            differences[_name_difference(*pair)].append(pair)
+    verdict, check = TruthVerdict(), _PixelCheck(decoder)
     # Beside a folder that is called HR, one that is called LR needs no comparison.
-    made_folders = set(LOW) if any(HIGH.intersection(each.folders) for each in words) else set()
-    for group in _worth_comparing(kinds, len(families)):
-        for kind, rivals in judge.findings(group, kinds):
-            if rivals:
-                verdict.rivals.append(rivals)
+    derived_folders = (
+        set(LR_TAGS) if any(HR_TAGS.intersection(each.folders) for each in words) else set()
+    )
+    for group in _worth_comparing(differences, len(families)):
+        for difference, ambiguous in check.findings(group, differences):
+            if ambiguous:
+                verdict.ambiguous.append(ambiguous)
             else:
-                verdict.made.update(member.source for member, _ in kinds[kind])
-                made_folders |= kind.own & MADE
-    verdict.made.update(
+                verdict.derived.update(member.source for member, _ in differences[difference])
+                derived_folders |= difference.own & DERIVED_TAGS
+    verdict.derived.update(
         source
         for source, each in zip(sources, words, strict=True)
-        if made_folders.intersection(each.folders) and each.role in MADE
+        if derived_folders.intersection(each.folders) and each.role in DERIVED_TAGS
     )
-    verdict.rivals = [pair for pair in verdict.rivals if not verdict.made.intersection(pair)]
+    verdict.ambiguous = [
+        pair for pair in verdict.ambiguous if not verdict.derived.intersection(pair)
+    ]
     return verdict
 
 
-def _worth_comparing(kinds: Mapping[_Kind, list[_Pair]], families: int) -> list[list[_Kind]]:
+def _worth_comparing(
+    differences: Mapping[_NameDifference, list[_Pair]], families: int
+) -> list[list[_NameDifference]]:
     """Return the kinds whose own names are suspect, and then the others, the commonest first."""
     suspect, others = [], []
-    for kind in sorted(kinds, key=lambda kind: -len(kinds[kind])):
-        if kind.called_made or kind.own & LOW:
-            suspect.append(kind)
-        elif kind.tagged or len(kinds[kind]) >= min(3, families / 2):
-            others.append(kind)
+    for difference in sorted(differences, key=lambda difference: -len(differences[difference])):
+        if difference.named_as_derived or difference.own & LR_TAGS:
+            suspect.append(difference)
+        elif difference.tagged or len(differences[difference]) >= min(3, families / 2):
+            others.append(difference)
     return [suspect, others]
 
 
-def _ranked(source: Source, words: Words, scale: int | None) -> _Member:
-    role = 0 if words.role in TRUTH else 2 if words.role in MADE else 1
+def _ranked(source: Source, words: PathWords, scale: int | None) -> _Member:
+    role = 0 if words.role in TRUTH_TAGS else 2 if words.role in DERIVED_TAGS else 1
     other_scale = bool(words.scales) and scale not in words.scales
     length = len(words.stem) + sum(map(is_scale, words.folders))
     return _Member(source, words, (role, other_scale, length))
@@ -201,76 +212,82 @@ def _folder_keys(member: _Member) -> list[tuple[str, ...]]:
     return [*(part for n in lengths for part in (folders[:n], folders[-n:])), ()]
 
 
-def _kind(member: _Member, original: _Member) -> _Kind:
+def _name_difference(member: _Member, original: _Member) -> _NameDifference:
     own, theirs = set(member.words.all), set(original.words.all)
     only_own, only_theirs = (
         frozenset(word for word in words if not word.isdigit())
         for words in (own - theirs, theirs - own)
     )
-    return _Kind(only_own, only_theirs, member.rank == original.rank)
+    return _NameDifference(only_own, only_theirs, member.rank == original.rank)
 
 
-class _Judge:
+class _PixelCheck:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
 
     def _decode(self, source: Source) -> Array:
-        return shown(self._decoder.read(source).flattened().pixels)
+        return to_grey_or_rgb(self._decoder.read(source).flattened().pixels)
 
     def findings(
-        self, order: list[_Kind], kinds: Mapping[_Kind, list[_Pair]]
-    ) -> Iterator[tuple[_Kind, tuple[Source, Source] | None]]:
+        self, order: list[_NameDifference], differences: Mapping[_NameDifference, list[_Pair]]
+    ) -> Iterator[tuple[_NameDifference, tuple[Source, Source] | None]]:
         """Yield each kind that is made from its originals, or is their rival, with an example."""
-        fruitless = 0
-        for kind in order:
-            finding, example = self._by_majority(kind, kinds[kind])
-            fruitless = 0 if finding else fruitless + 1
+        misses = 0
+        for difference in order:
+            finding, example = self._by_majority(difference, differences[difference])
+            misses = 0 if finding else misses + 1
             if finding:
-                yield kind, example if finding == "rivals" else None
-            elif fruitless == _PATIENCE:
+                yield difference, example if finding == "ambiguous" else None
+            elif misses == _MOST_MISSES:
                 return
 
     def _by_majority(
-        self, kind: _Kind, pairs: list[_Pair]
+        self, difference: _NameDifference, pairs: list[_Pair]
     ) -> tuple[str | None, tuple[Source, Source]]:
         findings, examples = [], {}
         for member, original in pairs[:: -(-len(pairs) // _SAMPLES)]:
-            like = self._compare(kind, member.source, original.source)
-            findings.append(_finding(kind, member, original, like))
+            like = self._compare(difference, member.source, original.source)
+            findings.append(_finding(difference, member, original, like))
             both = original.source, member.source
-            reverse = like.larger or like.sharper or any(map(is_method, kind.originals))
+            reverse = like.larger or like.sharper or any(map(is_method, difference.originals))
             examples[findings[-1]] = (both[1], both[0]) if reverse else both
             if findings.count(findings[-1]) > _SAMPLES // 2:
                 break
         usual = max(findings, key=findings.count)
         return usual, examples[usual]
 
-    def _compare(self, kind: _Kind, source: Source, original: Source) -> Likeness:
+    def _compare(self, difference: _NameDifference, source: Source, original: Source) -> Likeness:
         try:
             headers = self._decoder.header(source), self._decoder.header(original)
             size, other = ((header.height, header.width) for header in headers)
             # Names that differ only in numbers or endings, at one size, are frames or formats.
-            if not could_be_same(size, other) or (size == other and not kind.own | kind.originals):
+            if not could_be_same(size, other) or (
+                size == other and not difference.own | difference.originals
+            ):
                 return Likeness(False)
             return likeness(self._pixels(source), self._pixels(original))
         except BadSource:  # Whoever goes on to read it reports it.
             return Likeness(False)
 
 
-def _finding(kind: _Kind, member: _Member, original: _Member, like: Likeness) -> str | None:
-    """Return "made", "rivals", or None for a picture of its own, a copy or an edit."""
+def _finding(
+    difference: _NameDifference, member: _Member, original: _Member, like: Likeness
+) -> str | None:
+    """Return "derived", "ambiguous", or None for a picture of its own, a copy or an edit."""
     if not like.same:
         return None
     resized = like.smaller or like.larger
-    if kind.tied:
+    if difference.tied:
         refocused = like.same_tones and (like.softer or like.sharper)
-        return "rivals" if kind.tagged or resized or refocused else None
-    if original.words.role in TRUTH:
+        return "ambiguous" if difference.tagged or resized or refocused else None
+    if original.words.role in TRUTH_TAGS:
         if like.larger and not member.for_other_scale:
-            return "rivals"
-        return "made" if kind.tagged or like.smaller or like.softer else None
-    if not (resized or like.softer or kind.called_made):
+            return "ambiguous"
+        return "derived" if difference.tagged or like.smaller or like.softer else None
+    if not (resized or like.softer or difference.named_as_derived):
         return None
-    itself_made = original.words.role in MADE or any(map(is_scale, kind.originals))
-    return "rivals" if like.larger or itself_made else "made"
+    original_is_derived = original.words.role in DERIVED_TAGS or any(
+        map(is_scale, difference.originals)
+    )
+    return "ambiguous" if like.larger or original_is_derived else "derived"

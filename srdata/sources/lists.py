@@ -36,29 +36,29 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
     """
     folder = os.path.dirname(path)
     rows: list[tuple[Listed, ...]] = []
-    for line in filter(_bare, _lines(path)):
+    for line in filter(_stripped, _lines(path)):
         if found := _find(line, folder) or _without_numbers(line, folder):
             rows.append((found,))
         elif not line.startswith(("#", "sep=")):  # Excel reads its separator from a line "sep=;".
             columns = _NUMBER.sub("", _INDEX.sub("", line))
-            pair = _pair(columns, folder) or _pair(_without_remarks(columns), folder)
-            rows.append(pair or (_missing(_SHAPE.sub("", _bare(line)), folder),))
+            pair = _pair(columns, folder) or _pair(_without_trailing_columns(columns), folder)
+            rows.append(pair or (_missing(_SHAPE.sub("", _stripped(line)), folder),))
     if len(rows) > 1 and len(rows[1]) == 2 and _is_heading(rows[0]):
         del rows[0]
     return rows
 
 
 def _missing(text: str, folder: str) -> Listed:
-    return Listed(_bare(text), os.path.join(folder, _bare(text)))
+    return Listed(_stripped(text), os.path.join(folder, _stripped(text)))
 
 
 def _without_numbers(line: str, folder: str) -> Listed | None:
     """Find a path that is followed by its shape or its count of frames, as in BasicSR's lists."""
-    rest = _SHAPE.sub("", _bare(line))
+    rest = _SHAPE.sub("", _stripped(line))
     found = _find(rest, folder)
     # Without a shape, numbers are cut only from an image's name: "clip 2" is not "clip".
     shorter = _NUMBER.sub("", rest)
-    if not found and (rest != _bare(line) or has_picture_suffix(_bare(shorter))):
+    if not found and (rest != _stripped(line) or has_picture_suffix(_stripped(shorter))):
         found = _find(shorter, folder)
     return found
 
@@ -68,20 +68,20 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
     half_missing = None
     for mark in islice(_BETWEEN.finditer(line), _MOST_SPLITS):
         sides = _SHAPE.sub("", line[: mark.start()]), _SHAPE.sub("", line[mark.end() :])
-        if not all(map(_bare, sides)):
+        if not all(map(_stripped, sides)):
             continue
         first, second = (_find(side, folder) for side in sides)
         if first and second:
             return first, second
-        if all(has_picture_suffix(_bare(side)) for side in sides):
+        if all(has_picture_suffix(_stripped(side)) for side in sides):
             half_missing = first or _missing(sides[0], folder), second or _missing(sides[1], folder)
     return half_missing
 
 
-def _without_remarks(line: str) -> str:
+def _without_trailing_columns(line: str) -> str:
     """Drop the columns after the last one that names an image."""
     columns = re.split(r"(?=[,;\t])", line, maxsplit=_MOST_SPLITS)
-    while columns and not has_picture_suffix(_bare(columns[-1])):
+    while columns and not has_picture_suffix(_stripped(columns[-1])):
         columns.pop()
     return "".join(columns)
 
@@ -113,23 +113,23 @@ def _lines(path: str) -> Iterator[str]:
         ) from error
 
 
-def _bare(line: str) -> str:
+def _stripped(line: str) -> str:
     """Strip the quotes and empty columns that a spreadsheet adds."""
     return line.rstrip(",;\t ").strip(_QUOTES).strip()
 
 
 def _find(line: str, folder: str) -> Listed | None:
-    for base in (folder, "") if _bare(line) else ():
-        for entry in _spellings(line):
+    for base in (folder, "") if _stripped(line) else ():
+        for entry in _possible_paths(line):
             path = os.path.join(base, os.path.expanduser(entry))
             if os.path.exists(path):
                 return Listed(entry, path)
     return None
 
 
-def _spellings(line: str) -> Iterator[str]:
+def _possible_paths(line: str) -> Iterator[str]:
     """Yield the paths that ``line`` may stand for, the most literal first."""
-    bare = _bare(line)
+    bare = _stripped(line)
     yield from (line, bare, bare.replace("\\", "/"))
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):

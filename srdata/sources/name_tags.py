@@ -12,18 +12,18 @@ from typing import NamedTuple
 from srdata.formats.source import Source, split_name
 
 #: Words for a picture as it was taken, and for one that was made from it.
-HIGH = frozenset({"hr", "gt", "hq", "gtmod"})
-TRUTH = HIGH | frozenset(
+HR_TAGS = frozenset({"hr", "gt", "hq", "gtmod"})
+TRUTH_TAGS = HR_TAGS | frozenset(
     {"truth", "groundtruth", "high", "highres", "hires"}
     | {"original", "originals", "orig", "target", "label", "sharp", "clean"}
 )
-LOW = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
-MADE = LOW | frozenset(
+LR_TAGS = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
+DERIVED_TAGS = LR_TAGS | frozenset(
     {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
     | {"input", "inputs", "output", "outputs", "out", "result", "results", "pred", "degraded"}
     | {"downsampled", "downscaled", "upscaled", "small", "thumb", "thumbs", "thumbnails"}
 )
-_ROLES = TRUTH | MADE
+_ROLES = TRUTH_TAGS | DERIVED_TAGS
 
 _SCALE = r"([2-9]|1[0-6])"
 _REWRITES = (
@@ -43,14 +43,14 @@ _MOST_VERSIONS = 12  # More images with one beginning are a series.
 _ENDING = re.compile(r"(.+)[_\-. ]([^_\-. ]+)")
 
 
-class Words(NamedTuple):
+class PathWords(NamedTuple):
     """The words of a path's folders and of its stem, in lower case. A scale is spelt ``x4``."""
 
     folders: tuple[str, ...]
     stem: tuple[str, ...]
 
     @classmethod
-    def of(cls, name: str) -> "Words":
+    def of(cls, name: str) -> "PathWords":
         folders, _, file = name.rpartition("/")
         return cls(_split(folders), _split(split_name(file)[0]))
 
@@ -92,7 +92,7 @@ def _split(text: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(unicodedata.normalize("NFC", text).casefold()))
 
 
-def telling_paths(sources: Sequence[Source]) -> list[str]:
+def paths_with_folders(sources: Sequence[Source]) -> list[str]:
     """The names from a list of absolute paths have lost their folders, so put those back."""
     folders = {os.path.dirname(source.path) for source in sources}
     if len(folders) < 2 or any("/" in source.name for source in sources):
@@ -104,30 +104,36 @@ def telling_paths(sources: Sequence[Source]) -> list[str]:
     return ["/".join(path[shared:]) for path in paths]
 
 
-def group_families(paths: list[str], words: list[Words]) -> list[list[int]]:
+def group_families(paths: list[str], words: list[PathWords]) -> list[list[int]]:
     """Group the images whose stems, less their tags, are the same or extend another's."""
     folders = [path.rpartition("/")[0] for path in paths]
     # An image that is called just HR.png goes by its folder.
-    cores = [untagged(each.stem) or (f"{at}/",) for each, at in zip(words, folders, strict=True)]
-    known, beginnings = set(cores), _beginnings(paths)
+    untagged_stems = [
+        untagged(each.stem) or (f"{at}/",) for each, at in zip(words, folders, strict=True)
+    ]
+    known, beginnings = set(untagged_stems), _shared_prefixes(paths)
     families = defaultdict(list)
-    for place, (core, folder) in enumerate(zip(cores, folders, strict=True)):
+    for place, (core, folder) in enumerate(zip(untagged_stems, folders, strict=True)):
         tagged = any(map(is_tag, words[place].all))
-        parts = (part for part in [(f"{folder}/",), *_shorter(core, tagged)] if part in known)
+        parts = (
+            part
+            for part in [(f"{folder}/",), *_prefixes_and_suffixes(core, tagged)]
+            if part in known
+        )
         # Where a stem has tags, they are the ending that sets it apart.
         beginning = beginnings.get(place) if core == words[place].stem else None
         families[next(parts, beginning or core)].append(place)
     return list(families.values())
 
 
-def _shorter(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
+def _prefixes_and_suffixes(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
     for length in range(1, len(core)):
         for part, rest in ((core[:length], core[length:]), (core[-length:], core[:-length])):
             if tagged or not all(map(str.isdigit, rest)):  # cat_2 is just another cat.
                 yield part
 
 
-def _beginnings(paths: list[str]) -> dict[int, tuple[str, ...]]:
+def _shared_prefixes(paths: list[str]) -> dict[int, tuple[str, ...]]:
     """Return what is left of the stems that come with several endings, as in _big and _small."""
     stems = (split_name(path.rpartition("/")[2])[0] for path in paths)
     parts = {
@@ -136,7 +142,7 @@ def _beginnings(paths: list[str]) -> dict[int, tuple[str, ...]]:
     different = set(parts.values())
     versions, uses = Counter(b for b, _ in different), Counter(e for _, e in different)
     return {
-        place: untagged(Words.of(f"{beginning}.").stem)
+        place: untagged(PathWords.of(f"{beginning}.").stem)
         for place, (beginning, ending) in parts.items()
         if 1 < versions[beginning] <= _MOST_VERSIONS and uses[ending] > 1
     }

@@ -15,8 +15,8 @@ from srdata.base.messages import few
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.sources.find import Found, uniquely_named
-from srdata.sources.name_tags import MADE, TRUTH, Words, untagged
+from srdata.sources.find import FoundSources, uniquely_named
+from srdata.sources.name_tags import DERIVED_TAGS, TRUTH_TAGS, PathWords, untagged
 
 _TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
 _NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")
@@ -55,7 +55,7 @@ def _scales_in(text: str) -> list[int]:
 
 def is_for_other_scale(name: str, scale: int) -> bool:
     """Whether ``name`` says that it belongs to another scale, as ``X2/0001x2.png`` does."""
-    scales = Words.of(name).scales
+    scales = PathWords.of(name).scales
     return bool(scales) and scale not in scales
 
 
@@ -91,7 +91,10 @@ def infer_matches(names: Sequence[str], others: Sequence[str], scale: int) -> di
     """
     usable = [place for place, name in enumerate(others) if not is_for_other_scale(name, scale)]
     usable = usable or list(range(len(others)))
-    ours, theirs = _own_words(names), _own_words([others[place] for place in usable])
+    ours, theirs = (
+        _distinctive_words(names),
+        _distinctive_words([others[place] for place in usable]),
+    )
     times = Counter(ours)
     owners = {words: place for place, words in enumerate(ours) if times[words] == 1}
     partners = defaultdict(list)
@@ -109,9 +112,9 @@ def infer_matches(names: Sequence[str], others: Sequence[str], scale: int) -> di
     return matches
 
 
-def _own_words(names: Sequence[str]) -> list[tuple[str, ...]]:
+def _distinctive_words(names: Sequence[str]) -> list[tuple[str, ...]]:
     """Return each name's words, less the tags and those that every name has. 007 counts as 7."""
-    each = [untagged(Words.of(name).all) for name in names]
+    each = [untagged(PathWords.of(name).all) for name in names]
     shared = reduce(operator.and_, map(Counter, each)) if each else Counter()
     own = []
     for words in map(list, map(reversed, each)):  # Tags mostly come last.
@@ -151,7 +154,7 @@ def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> l
     return [[number for rank, number in found if rank == min(found)[0]] for found in ranked]
 
 
-def hr_first(found: Found, where: str, decoder: Decoder) -> Found:
+def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
     """Return ``found`` with the HR image of each pair as its source, and the LR as its partner."""
     if not found.partners:
         return found
@@ -169,24 +172,26 @@ def hr_first(found: Found, where: str, decoder: Decoder) -> Found:
     usual = min(known)
     ordered = zip(pairs, orders, strict=True)
     pairs = [(a, b) if (order or usual) == 1 else (b, a) for (a, b), order in ordered]
-    highs = list(uniquely_named([high for high, _ in pairs]))
+    hr_sources = list(uniquely_named([high for high, _ in pairs]))
     return replace(
-        found, sources=highs, partners=dict(zip(highs, (low for _, low in pairs), strict=True))
+        found,
+        sources=hr_sources,
+        partners=dict(zip(hr_sources, (low for _, low in pairs), strict=True)),
     )
 
 
-def hr_alone(found: Found, where: str, decoder: Decoder) -> Found:
+def hr_alone(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
     """Return the HR images of a list of pairs, each once, with a warning. Else ``found``."""
     if not found.partners:
         return found
-    highs: dict[str, Source] = {}
+    hr_sources: dict[str, Source] = {}
     for source in hr_first(found, where, decoder).sources:
-        highs.setdefault(source.path, source)
+        hr_sources.setdefault(source.path, source)
     note = (
         f"{where} lists pairs, and only its HR images are used. To score against its LR images, "
         f"build a file with `srdata prepare --eval --images-dir {where}`."
     )
-    return Found(list(highs.values()), found.passed_over, [*found.warnings, note])
+    return FoundSources(list(hr_sources.values()), found.passed_over, [*found.warnings, note])
 
 
 def _by_size(first: Source, second: Source, decoder: Decoder) -> int:
@@ -199,8 +204,8 @@ def _by_size(first: Source, second: Source, decoder: Decoder) -> int:
 
 def _by_words(first: Source, second: Source) -> int:
     # A list of absolute paths keeps the folders only in ``path``.
-    roles = (Words.of(source.path.replace("\\", "/")).role for source in (first, second))
-    one, other = (1 if role in TRUTH else -1 if role in MADE else 0 for role in roles)
+    roles = (PathWords.of(source.path.replace("\\", "/")).role for source in (first, second))
+    one, other = (1 if role in TRUTH_TAGS else -1 if role in DERIVED_TAGS else 0 for role in roles)
     return 0 if one == other else 1 if one > other else -1
 
 
@@ -208,7 +213,7 @@ def cut_to(size: Size, multiple: int) -> Size:
     return size[0] // multiple * multiple, size[1] // multiple * multiple
 
 
-def is_small(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
+def is_downscaled(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
     """Whether ``lr`` is ``hr``, cut to ``multiple``, shrunk by ``scale``."""
     return (lr[0] * scale, lr[1] * scale) == cut_to(hr, multiple)
 

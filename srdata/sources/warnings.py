@@ -7,10 +7,10 @@ from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.sources.find import Found
+from srdata.sources.find import FoundSources
 
 
-def readable(found: Found, path: str, decoder: Decoder) -> list[Source]:
+def require_readable(found: FoundSources, path: str, decoder: Decoder) -> list[Source]:
     """Return the images found in ``path``, or name every one whose header cannot be read."""
     bad = []
     for source in found.sources:
@@ -29,19 +29,19 @@ class Notes:
     """Gathers what is odd about many sources, to warn once of each thing when the block ends."""
 
     def __init__(self) -> None:
-        self._told: dict[tuple[str, str], bool] = {}
+        self._warned: dict[tuple[str, str], bool] = {}
 
     def add(self, name: str, notes: Iterable[str]) -> None:
         for note in notes:
-            self._told.setdefault((name, note), False)
+            self._warned.setdefault((name, note), False)
 
     def __enter__(self) -> "Notes":
         return self
 
     def __exit__(self, *error: object) -> None:
         """A source that is read again in a later block, at another scale say, is not repeated."""
-        fresh = [item for item, told in self._told.items() if not told]
-        self._told = dict.fromkeys(self._told, True)
+        fresh = [item for item, warned in self._warned.items() if not warned]
+        self._warned = dict.fromkeys(self._warned, True)
         for message in summarise_notes(fresh):
             warn(message)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 
 from srdata.errors import OptionError, SRDataError
-from srdata.training.distributed import has_ranks, is_launched
+from srdata.training.distributed import is_distributed, under_torchrun
 
 
-class Graph:
+class CudaGraph:
     """Does the same training work again and again, from the second time with a single launch.
 
     A replay runs no Python. So the work must use the same tensors each time, take every number
@@ -17,7 +17,7 @@ class Graph:
     """
 
     def __init__(self, device: torch.device) -> None:
-        if is_launched() or has_ranks():
+        if under_torchrun() or is_distributed():
             raise OptionError(
                 "--cuda-graph cannot share gradients between ranks. Leave it out, or train in one "
                 "process, without torchrun."

@@ -173,16 +173,16 @@ class Scores(NamedTuple):
     bicubic_rmse: float | None = None
 
 
-Score: TypeAlias = Callable[[torch.nn.Module], Scores]
+Validator: TypeAlias = Callable[[torch.nn.Module], Scores]
 
 
-def scoring(
+def make_validator(
     eval_set: GivenSet,
     request: SetRequest,
     arch: str,
     network: torch.nn.Module,
     units: Units | None,
-) -> Score:
+) -> Validator:
     """``units`` are those of the training data."""
     scorer = Scorer([eval_set], request, Protocol(chosen=True))
     scorer.require_inputs()

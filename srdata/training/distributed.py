@@ -11,26 +11,26 @@ import torch.distributed as dist
 from srdata.errors import SRDataError
 
 
-def has_ranks() -> bool:
+def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
-def is_launched() -> bool:
+def under_torchrun() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
-def agree(stop: bool, device: torch.device) -> bool:
+def on_any_rank(stop: bool, device: torch.device) -> bool:
     """Ranks have their own clocks, and one that stopped alone would hang the rest."""
-    if not has_ranks():
+    if not is_distributed():
         return stop
     flag = torch.tensor([int(stop)], device=device)
     dist.all_reduce(flag)
     return bool(flag.item())
 
 
-def leader_decides(decide: Callable[[], bool]) -> bool:
+def decide_on_main_rank(decide: Callable[[], bool]) -> bool:
     """Call ``decide`` on rank 0. Every rank gets its answer, or stops with its error."""
-    if not has_ranks():
+    if not is_distributed():
         return decide()
     outcome: bool | Exception = False
     if dist.get_rank() == 0:
@@ -47,7 +47,7 @@ def leader_decides(decide: Callable[[], bool]) -> bool:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    ours = is_launched() and not dist.is_initialized()
+    ours = under_torchrun() and not dist.is_initialized()
     if ours:
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)

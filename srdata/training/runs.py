@@ -17,7 +17,7 @@ from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
 from srdata.inspection.figures import can_draw, is_replaceable
 
-IN_UNITS = ["rmse", "bicubic_rmse"]  #: The columns that only a run on measurements has.
+RMSE_COLUMNS = ["rmse", "bicubic_rmse"]  #: The columns that only a run on measurements has.
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,14 @@ class Epoch:
     bicubic_rmse: float | None = None
 
 
-LOGGED = [each.name for each in fields(Epoch) if each.compare and each.name not in IN_UNITS]
+LOG_COLUMNS = [
+    each.name for each in fields(Epoch) if each.compare and each.name not in RMSE_COLUMNS
+]
 
 
 def as_csv(log: Sequence[Epoch], baseline: str) -> str:
     text = io.StringIO()
-    columns = LOGGED + IN_UNITS * any(row.rmse is not None for row in log)
+    columns = LOG_COLUMNS + RMSE_COLUMNS * any(row.rmse is not None for row in log)
     columns += ["baseline"] * (baseline != "bicubic")
     csv.writer(text).writerows([columns, *map(attrgetter(*columns), log)])
     return text.getvalue()
@@ -55,8 +57,8 @@ def read_log(path: Path) -> list[Epoch]:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             table = csv.DictReader(file)
-            if not set(LOGGED) <= set(table.fieldnames or ()):
-                raise ValueError(f"it lacks the columns {', '.join(LOGGED)}")
+            if not set(LOG_COLUMNS) <= set(table.fieldnames or ()):
+                raise ValueError(f"it lacks the columns {', '.join(LOG_COLUMNS)}")
             return [_parsed(row) for row in table]
     except (ValueError, TypeError, csv.Error) as error:
         raise SRDataError(
@@ -85,7 +87,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
-        self.picture, self._draws = path / "curve.png", can_draw()
+        self.picture, self._can_draw = path / "curve.png", can_draw()
         self.holds_other_run = False  #: One that goes when this run first saves.
         self._found_open: set[Path] = set()
         self._first_saved: os.stat_result | None = None
@@ -137,8 +139,8 @@ class RunFolder:
 
     def save_curve(self, draw: Callable[[], bytes]) -> None:
         """No picture is worth stopping a run for, so a fault is a warning, and is given once."""
-        if self._draws and (fault := self._try_to_draw(draw)):
-            self._draws = False
+        if self._can_draw and (fault := self._try_to_draw(draw)):
+            self._can_draw = False
             warn(f"{fault} `srdata plot` can draw the curve later, from the run's folder.")
 
     def _try_to_draw(self, draw: Callable[[], bytes]) -> str | None:

@@ -27,9 +27,9 @@ from srdata.recipes.recipe import Recipe, reading_like
 from srdata.scoring.testset import GivenSet, SetRequest, open_set
 from srdata.store.reader import OVERSHOOT, Reader, ValueRange
 from srdata.training import data
-from srdata.training.cuda_graph import Graph
-from srdata.training.data import Score, scoring
-from srdata.training.distributed import agree, leader_decides, process_group
+from srdata.training.cuda_graph import CudaGraph
+from srdata.training.data import Validator
+from srdata.training.distributed import decide_on_main_rank, on_any_rank, process_group
 from srdata.training.plot import Curve, draw
 from srdata.training.runs import Epoch, RunFolder
 from srdata.training.trainer import Trainer, cropped_to
@@ -66,7 +66,7 @@ class Schedule:
     def last_step(self, steps_in_epoch: int) -> int:
         return min(self.steps, self.epochs * steps_in_epoch)
 
-    def stretch(self, done: int, steps_in_epoch: int) -> range:
+    def row_steps(self, done: int, steps_in_epoch: int) -> range:
         """Return the steps, counted from 0, of the log's row that is open after ``done`` steps."""
         every = self.eval_every or steps_in_epoch
         start = done // every * every
@@ -177,7 +177,7 @@ def train(
     schedule = Schedule.of(epochs, steps, minutes, eval_every)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
-    graph = Graph(target) if cuda_graph else None
+    graph = CudaGraph(target) if cuda_graph else None
     dataset = data.open_training_set(h5_file, seed, keys, value_range)
     reader, eval_set = reader_of(dataset), data.as_eval_set(eval_file)
     if holdout is not None:
@@ -186,16 +186,18 @@ def train(
         holdout = real_number("--holdout", holdout, 0, 1)
         dataset, eval_set = data.hold_out(dataset, holdout)
 
-    scales, arch = choose_scales(reader, scale, eval_set), arch or choose_arch(reader)
+    scales, arch = _choose_scales(reader, scale, eval_set), arch or _choose_arch(reader)
     spec = ModelSpec(arch=arch)
     network = spec.for_training(scales[0], reader.shapes(0)[0][0], seed)
-    rate = choose_rate(learning_rate, network.channels)
-    require_fit(network, scales, dataset, reader, window)
+    rate = _choose_rate(learning_rate, network.channels)
+    _check_network(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
     request = SetRequest(scales, reading, scale_stated=scale is not None, for_tables=False)
     units = recipe.units if recipe else None
-    score = None if eval_set is None else scoring(eval_set, request, arch, network, units)
+    score = (
+        None if eval_set is None else data.make_validator(eval_set, request, arch, network, units)
+    )
     if eval_set is not None and holdout is None:
         data.warn_of_clean_inputs(dataset, eval_set)
         data.warn_of_shared_sources(dataset, eval_set, request)
@@ -214,9 +216,12 @@ def train(
         )
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
-        facts = _checkpoint_facts(arch, scales, recipe, network.width)
-        trainer = Trainer(network.to(target), loader, folder, facts, settings, graph)
-        with _holding(folder, resume, force) as resumes, _advising_resume(folder, trainer.leads):
+        metadata = _checkpoint_metadata(arch, scales, recipe, network.width)
+        trainer = Trainer(network.to(target), loader, folder, metadata, settings, graph)
+        with (
+            _holding(folder, resume, force) as resumes,
+            _advising_resume(folder, trainer.is_main_rank),
+        ):
             if resumes:
                 trainer.resume()
             if trainer.steps > schedule.steps:
@@ -229,12 +234,12 @@ def train(
     return Trained(arch, str(folder.last), best, trainer.log)
 
 
-def _checkpoint_facts(
+def _checkpoint_metadata(
     arch: str, scales: tuple[int, ...], recipe: Recipe | None, width: int
 ) -> dict[str, Any]:
     recorded = recipe.to_dict() if recipe else None
-    facts = {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recorded}
-    return facts | ({"width": width} if width > 1 else {})
+    metadata = {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recorded}
+    return metadata | ({"width": width} if width > 1 else {})
 
 
 @contextmanager
@@ -246,15 +251,15 @@ def _holding(folder: RunFolder, resume: bool, force: bool) -> Iterator[bool]:
         return folder.choose_to_resume(resume, force)
 
     with ExitStack() as stack:
-        yield leader_decides(claim)
+        yield decide_on_main_rank(claim)
 
 
 @contextmanager
-def _advising_resume(folder: RunFolder, leads: bool) -> Iterator[None]:
+def _advising_resume(folder: RunFolder, is_main_rank: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as error:
-        if leads:
+        if is_main_rank:
             add_note(error, folder.after_interruption())
         raise
 
@@ -263,13 +268,13 @@ def _run(
     trainer: Trainer,
     loader: PatchLoader,
     schedule: Schedule,
-    score: Score | None,
+    score: Validator | None,
     progress: Progress | None,
     on_epoch: Callable[[Epoch], None] | None,
 ) -> None:
-    def close_row() -> None:
-        row = trainer.close_row(score)
-        if on_epoch and trainer.leads:
+    def end_log_row() -> None:
+        row = trainer.end_log_row(score)
+        if on_epoch and trainer.is_main_rank:
             on_epoch(row)
 
     began = saved = drawn = time.monotonic()
@@ -278,26 +283,26 @@ def _run(
     last_step = schedule.last_step(steps_in_epoch)
     with closing(_batches(loader, trainer.steps // steps_in_epoch)) as batches:
         while trainer.steps < last_step and not out_of_time:
-            stretch = schedule.stretch(trainer.steps, steps_in_epoch)
+            row_steps = schedule.row_steps(trainer.steps, steps_in_epoch)
             lr, hr = next(batches)
             trainer.step(lr, hr)
-            if progress and trainer.leads:
-                progress(trainer.steps - stretch.start, len(stretch))
+            if progress and trainer.is_main_rank:
+                progress(trainer.steps - row_steps.start, len(row_steps))
             reads_clock = trainer.steps % 10 == 0
             if reads_clock:
-                out_of_time = agree(time.monotonic() - began >= schedule.seconds, hr.device)
-            if trainer.steps == stretch.stop or out_of_time:
-                close_row()
+                out_of_time = on_any_rank(time.monotonic() - began >= schedule.seconds, hr.device)
+            if trainer.steps == row_steps.stop or out_of_time:
+                end_log_row()
                 saved = time.monotonic()
                 if saved - drawn >= SECONDS_BETWEEN_PICTURES:
-                    trainer.draw()
+                    trainer.save_curve()
                     drawn = time.monotonic()
             elif reads_clock and time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
                 trainer.save()
                 saved = time.monotonic()
     if trainer.steps == last_step and trainer.unlogged_steps:  # It resumed at its very last step.
-        close_row()
-    trainer.draw()
+        end_log_row()
+    trainer.save_curve()
 
 
 def _batches(
@@ -312,7 +317,7 @@ def _batches(
             yield batch[0], batch[1]
 
 
-def choose_scales(
+def _choose_scales(
     reader: Reader, scale: int | None, eval_set: "GivenSet | None"
 ) -> tuple[int, ...]:
     parts = reader.members()
@@ -334,7 +339,7 @@ def choose_scales(
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
 
 
-def choose_arch(reader: Reader) -> str:
+def _choose_arch(reader: Reader) -> str:
     if _is_upsampled(reader):
         return "srcnn"
     if reader.recipe:
@@ -343,14 +348,14 @@ def choose_arch(reader: Reader) -> str:
     return "fsrcnn" if lr[1] < 17 else "espcn"
 
 
-def choose_rate(learning_rate: float | None, channels: int) -> float:
+def _choose_rate(learning_rate: float | None, channels: int) -> float:
     """Bands are alike, so Adam's steps on their weights add up, and RGB's rate would overshoot."""
     if learning_rate is None:
         return 1e-3 * min(1, 3 / channels)
     return real_number("--learning-rate", learning_rate, 1e-12)
 
 
-def require_fit(
+def _check_network(
     network: Network,
     scales: tuple[int, ...],
     dataset: H5PatchDataset,

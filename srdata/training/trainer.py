@@ -12,13 +12,13 @@ import torch.distributed as dist
 
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
-from srdata.models.checkpoint import read_weights, require_form
+from srdata.models.checkpoint import read_weights, require_schema
 from srdata.scoring.tables import baseline_name
-from srdata.training.cuda_graph import Graph
-from srdata.training.data import Score, Scores
-from srdata.training.distributed import has_ranks
+from srdata.training.cuda_graph import CudaGraph
+from srdata.training.data import Scores, Validator
+from srdata.training.distributed import is_distributed
 from srdata.training.plot import Curve, draw
-from srdata.training.runs import IN_UNITS, LOGGED, Epoch, RunFolder, as_csv
+from srdata.training.runs import LOG_COLUMNS, RMSE_COLUMNS, Epoch, RunFolder, as_csv
 
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
@@ -32,7 +32,7 @@ def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     return output[..., top : top + shape[-2], left : left + shape[-1]]
 
 
-class Learner:
+class AveragedAdam:
     """Adam on the mean squared error, with a running average of the weights as the result.
 
     Neither the learning rate nor the average depends on when the run will stop. So a run can be
@@ -49,23 +49,23 @@ class Learner:
         self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
         self.losses = torch.zeros((), device=self._weights[0].device)  #: Summed since the last row.
         self._learning_rate = learning_rate
-        shared = has_ranks()
+        shared = is_distributed()
         self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
 
     def rate_at(self, step: int) -> float:
         schedule = min(1, step / _WARM_UP_STEPS) / math.sqrt(1 + step / _DECAY_STEPS)
         return self._learning_rate * schedule
 
-    def share_at(self, step: int) -> float:
+    def average_weight_at(self, step: int) -> float:
         """Return the newest weights' share in an average over about the last 5% of all steps."""
         return min(1.0, COPIED_STEPS / step)
 
-    def take(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
-        self.descend(lr, hr, self.rate_at(step))
+    def step(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
+        self.gradient_step(lr, hr, self.rate_at(step))
         if step % AVERAGE_EVERY == 0 or step < COPIED_STEPS:
-            self.update_average(self.share_at(step))
+            self.update_average(self.average_weight_at(step))
 
-    def descend(self, lr: torch.Tensor, hr: torch.Tensor, rate: float | torch.Tensor) -> None:
+    def gradient_step(self, lr: torch.Tensor, hr: torch.Tensor, rate: float | torch.Tensor) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
         loss = torch.nn.functional.mse_loss(cropped_to(self._forward(lr), hr.shape), hr)
         self.optimizer.zero_grad()
@@ -74,80 +74,84 @@ class Learner:
         self.losses += loss.detach()
 
     @torch.no_grad()
-    def update_average(self, share: float | torch.Tensor) -> None:
-        if isinstance(share, torch.Tensor):  # Passed as a number, it would be read from the device.
-            torch._foreach_lerp_(self._averaged, self._weights, [share] * len(self._weights))
+    def update_average(self, weight: float | torch.Tensor) -> None:
+        if isinstance(
+            weight, torch.Tensor
+        ):  # Passed as a number, it would be read from the device.
+            torch._foreach_lerp_(self._averaged, self._weights, [weight] * len(self._weights))
         else:
-            torch._foreach_lerp_(self._averaged, self._weights, share)
+            torch._foreach_lerp_(self._averaged, self._weights, weight)
 
 
-class Groups:
+class GraphedSteps:
     """Holds batches back until it has a group: the steps from one averaging to the next.
 
     What fits no group is taken step by step. That is the first steps of a run, a short batch, and
     the steps on either side of a ``flush``. The steps and their order are those of a plain run.
     """
 
-    def __init__(self, learner: Learner, graph: Graph, batch_size: int) -> None:
-        self._learner, self._graph, self._batch_size = learner, graph, batch_size
+    def __init__(self, adam: AveragedAdam, graph: CudaGraph, batch_size: int) -> None:
+        self._adam, self._graph, self._batch_size = adam, graph, batch_size
         self._waiting: list[tuple[int, torch.Tensor, torch.Tensor]] = []
         # The graph reads these by their addresses, so each is allocated once and then refilled.
-        self._lr, self._hr = learner.losses.new_empty(0), learner.losses.new_empty(0)
-        self._schedule = learner.losses.new_empty(AVERAGE_EVERY + 1)
+        self._lr, self._hr = adam.losses.new_empty(0), adam.losses.new_empty(0)
+        self._schedule = adam.losses.new_empty(AVERAGE_EVERY + 1)
 
-    def take(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
+    def step(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
         in_turn = (step - 1) % AVERAGE_EVERY == len(self._waiting)
         self._waiting.append((step, lr, hr))
         if not in_turn or step <= COPIED_STEPS or len(lr) != self._batch_size:
             self.flush()
         elif len(self._waiting) == AVERAGE_EVERY:
             self._fill_inputs()
-            self._graph.run(self._take_group, self._learner.optimizer)
+            self._graph.run(self._step_group, self._adam.optimizer)
             self._waiting.clear()
 
     def flush(self) -> None:
         """Take the steps that wait, so that the weights have seen every batch that was served."""
         for waiting in self._waiting:
-            self._learner.take(*waiting)
+            self._adam.step(*waiting)
         self._waiting.clear()
 
     def _fill_inputs(self) -> None:
         steps, lr, hr = zip(*self._waiting, strict=True)
         torch.stack(lr, out=self._lr)  # This sizes an empty tensor, and fills any other in place.
         torch.stack(hr, out=self._hr)
-        schedule = [*map(self._learner.rate_at, steps), self._learner.share_at(steps[-1])]
+        schedule = [*map(self._adam.rate_at, steps), self._adam.average_weight_at(steps[-1])]
         # CUDA stages pageable memory before it returns, so the source may be dropped at once.
         self._schedule.copy_(torch.tensor(schedule), non_blocking=True)
 
-    def _take_group(self) -> None:
-        *rates, share = self._schedule.unbind()
+    def _step_group(self) -> None:
+        *rates, weight = self._schedule.unbind()
         for lr, hr, rate in zip(self._lr.unbind(), self._hr.unbind(), rates, strict=True):
-            self._learner.descend(lr, hr, rate)
-        self._learner.update_average(share)
+            self._adam.gradient_step(lr, hr, rate)
+        self._adam.update_average(weight)
 
 
 def _logged(row: Epoch) -> dict[str, Any]:
-    return {name: getattr(row, name) for name in LOGGED + IN_UNITS * (row.rmse is not None)}
+    return {
+        name: getattr(row, name) for name in LOG_COLUMNS + RMSE_COLUMNS * (row.rmse is not None)
+    }
 
 
 class Trainer:
-    """Counts the steps that a ``Learner`` takes, and saves, logs and resumes them."""
+    """Counts the steps that a ``AveragedAdam`` takes, and saves, logs and resumes them."""
 
     def __init__(
         self,
         network: torch.nn.Module,
         loader: PatchLoader,
         folder: RunFolder,
-        facts: dict[str, Any],
+        metadata: dict[str, Any],
         settings: dict[str, Any],
-        graph: Graph | None,
+        graph: CudaGraph | None,
     ) -> None:
-        self._learner = Learner(network, settings["learning_rate"])
-        self._groups = Groups(self._learner, graph, loader.batch_size) if graph else None
-        self._loader, self._facts, self._settings = loader, facts, settings
-        self.leads = not has_ranks() or dist.get_rank() == 0
+        self._adam = AveragedAdam(network, settings["learning_rate"])
+        self._graphed = GraphedSteps(self._adam, graph, loader.batch_size) if graph else None
+        self._loader, self._metadata, self._settings = loader, metadata, settings
+        self.is_main_rank = not is_distributed() or dist.get_rank() == 0
         self._folder = folder
-        self._baseline = " and ".join(dict.fromkeys(map(baseline_name, facts["scales"])))
+        self._baseline = " and ".join(dict.fromkeys(map(baseline_name, metadata["scales"])))
         self.steps = 0
         self.log: list[Epoch] = []
         self._seconds = self._began = 0.0
@@ -155,117 +159,120 @@ class Trainer:
     def begin(self) -> None:
         """Start the clock, and write what an interruption after last.pt left unwritten."""
         self._began = time.monotonic() - self._seconds
-        if self.leads and not self._folder.holds_other_run:
+        if self.is_main_rank and not self._folder.holds_other_run:
             self._save_best_and_log()
 
     def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
         self.steps += 1
-        (self._groups or self._learner).take(self.steps, lr, hr)
+        (self._graphed or self._adam).step(self.steps, lr, hr)
 
-    def _catch_up(self) -> None:
+    def _flush_steps(self) -> None:
         """Bring the weights level with the count of steps, and so with the loader's place."""
-        if self._groups:
-            self._groups.flush()
+        if self._graphed:
+            self._graphed.flush()
 
     @property
     def unlogged_steps(self) -> int:
         return self.steps - (self.log[-1].steps if self.log else 0)
 
-    def close_row(self, score: Score | None) -> Epoch:
-        self._catch_up()
-        loss, average = self._learner.losses.item() / self.unlogged_steps, self._learner.average
+    def end_log_row(self, score: Validator | None) -> Epoch:
+        self._flush_steps()
+        loss, average = self._adam.losses.item() / self.unlogged_steps, self._adam.average
         self._require_finite()
-        scores = score(average) if score and self.leads else Scores()
+        scores = score(average) if score and self.is_main_rank else Scores()
         seconds = round(time.monotonic() - self._began, 1)
         epoch = round(self.steps / len(self._loader), 3)
         row = Epoch(epoch, self.steps, seconds, loss, baseline=self._baseline, **scores._asdict())
         self.log.append(row)
-        self._learner.losses.zero_()
+        self._adam.losses.zero_()
         self.save()
         return row
 
     def _require_finite(self) -> None:
-        if not torch.isfinite(self._learner.losses):
+        if not torch.isfinite(self._adam.losses):
             raise SRDataError(
                 f"Training diverged by step {self.steps}: the loss is not finite. "
                 "Start again with a lower --learning-rate."
             )
 
-    def _result(self) -> dict[str, Any]:
-        average = self._learner.average.state_dict()
+    def _averaged_checkpoint(self) -> dict[str, Any]:
+        average = self._adam.average.state_dict()
         weights = {name: weight.cpu().contiguous() for name, weight in average.items()}
-        return {**self._facts, "state_dict": weights}
+        return {**self._metadata, "state_dict": weights}
 
     def save(self) -> None:
-        self._catch_up()
-        if not self.leads:
+        self._flush_steps()
+        if not self.is_main_rank:
             return
         self._require_finite()
         training = {
             "settings": self._settings,
-            "weights": self._learner.network.state_dict(),
-            "optimizer": self._learner.optimizer.state_dict(),
+            "weights": self._adam.network.state_dict(),
+            "optimizer": self._adam.optimizer.state_dict(),
             "loader": self._loader.state_dict(),
             "steps": self.steps,
-            "losses": self._learner.losses.item(),
+            "losses": self._adam.losses.item(),
             "seconds": time.monotonic() - self._began,
             "log": [_logged(row) for row in self.log],
         }
-        self._folder.save_last({**self._result(), "training": training})
+        self._folder.save_last({**self._averaged_checkpoint(), "training": training})
         self._save_best_and_log()
 
-    def draw(self) -> None:
-        if self.leads and self.log:
-            self._folder.save_curve(lambda: draw([Curve(self._facts["arch"], self.log)]))
+    def save_curve(self) -> None:
+        if self.is_main_rank and self.log:
+            self._folder.save_curve(lambda: draw([Curve(self._metadata["arch"], self.log)]))
 
     def resume(self) -> None:
         saved = read_weights(self._folder.last)
         if "training" not in saved.fields:
             raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
-        require_form(saved.path, saved.fields, {"training": {"settings": dict}})
+        require_schema(saved.path, saved.fields, {"training": {"settings": dict}})
         training = saved.fields["training"]
         training["settings"].setdefault("holdout", 0)  # Earlier releases had none.
         settings = dict.fromkeys(self._settings, str | int | float)
-        require_form(saved.path, saved.fields, {"training": {"settings": settings}})
+        require_schema(saved.path, saved.fields, {"training": {"settings": settings}})
         then = {"arch": saved.fields["arch"], **training["settings"]}
-        for name, value in {"arch": self._facts["arch"], **self._settings}.items():
+        for name, value in {"arch": self._metadata["arch"], **self._settings}.items():
             if then[name] != value:
                 raise SRDataError(
                     f"Cannot resume {saved.path}: its {name} was {then[name]}, and is now {value}. "
                     "Give the same file and options, or choose another --output-dir."
                 )
-        require_form(saved.path, saved.fields, {"training": self._saved_form()})
+        require_schema(saved.path, saved.fields, {"training": self._training_schema()})
         self._loader.load_state_dict(training["loader"])
-        saved.load_into(self._learner.average)
-        weights = {name: training["weights"][name] for name in self._learner.network.state_dict()}
-        self._learner.network.load_state_dict(weights)
+        saved.load_into(self._adam.average)
+        weights = {name: training["weights"][name] for name in self._adam.network.state_dict()}
+        self._adam.network.load_state_dict(weights)
         # Adam's options are the same in every run, and the rate is set at each step.
-        adam = self._learner.optimizer.state_dict() | {"state": training["optimizer"]["state"]}
-        self._learner.optimizer.load_state_dict(adam)
-        self._learner.losses.fill_(training["losses"])
+        state = self._adam.optimizer.state_dict() | {"state": training["optimizer"]["state"]}
+        self._adam.optimizer.load_state_dict(state)
+        self._adam.losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
         self.log = [
-            Epoch(**{name: row.get(name) for name in LOGGED + IN_UNITS}, baseline=self._baseline)
+            Epoch(
+                **{name: row.get(name) for name in LOG_COLUMNS + RMSE_COLUMNS},
+                baseline=self._baseline,
+            )
             for row in training["log"]
         ]
 
-    def _saved_form(self) -> dict[str, Any]:
+    def _training_schema(self) -> dict[str, Any]:
         moments = {
             place: {"step": torch.zeros(()), "exp_avg": weight, "exp_avg_sq": weight}
-            for place, weight in enumerate(self._learner.network.parameters())
+            for place, weight in enumerate(self._adam.network.parameters())
         }
         return {
-            "weights": self._learner.network.state_dict(),
+            "weights": self._adam.network.state_dict(),
             "optimizer": {"state": moments},
             "loader": {"epoch": int, "batches": int, "seed": int},
             "steps": int,
             "losses": int | float,
             "seconds": int | float,
-            "log": [{name: get_type_hints(Epoch)[name] | int for name in LOGGED}],
+            "log": [{name: get_type_hints(Epoch)[name] | int for name in LOG_COLUMNS}],
         }
 
     def _save_best_and_log(self) -> None:
         scored = [row for row in self.log if row.psnr is not None]
         if scored and max(scored, key=attrgetter("psnr")).steps == self.steps:
-            self._folder.save_best(self._result())
+            self._folder.save_best(self._averaged_checkpoint())
         self._folder.save_log(as_csv(self.log, self._baseline))

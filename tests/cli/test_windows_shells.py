@@ -12,7 +12,7 @@ from systems import ON_WINDOWS
 
 import srdata
 from srdata.cli import main
-from srdata.cli.windows_shell import as_a_shell_would
+from srdata.cli.windows_shell import expand_like_a_shell
 from srdata.errors import OptionError
 
 NAME = "caf\xe9 照片"
@@ -41,7 +41,7 @@ def test_only_the_paths_of_inputs_are_expanded(typed, meant, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, "home")
     name, *words = typed.split()
-    assert [name, *as_a_shell_would(words, main.get_command(None, name))] == meant.split()
+    assert [name, *expand_like_a_shell(words, main.get_command(None, name))] == meant.split()
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_only_the_paths_of_inputs_are_expanded(typed, meant, monkeypatch):
 def test_a_path_that_cannot_be_meant_is_explained(words, message):
     Path("a.h5").touch(), Path("b.h5").touch()
     with pytest.raises(OptionError, match=message):
-        as_a_shell_would(words, main.get_command(None, "train"))
+        expand_like_a_shell(words, main.get_command(None, "train"))
 
 
 def run(*words, **environment):

@@ -15,7 +15,7 @@ from srdata import Degradation, SRDataError
 from srdata.degradations.chain import draw_from
 from srdata.degradations.torch import degrade_images, make_pairs
 from srdata.degradations.window import Window
-from srdata.pixels.grid import Grid
+from srdata.pixels.grid import PatchGrid
 
 PHOTO = torch.tensor(photo(96, 120).transpose(2, 0, 1) / 255).float()[None]
 
@@ -287,7 +287,7 @@ def test_channels_that_are_not_plainly_first_are_refused(shape):
 def test_patches_of_many_bands_are_the_same_with_opencv_and_torch(channels):
     plane = (bands(channels)[0] * 65535).astype(np.uint16)
     chain = Degradation([{"blur": {"sigma": 1}}, {"resize": {"factor": 0.7, "method": "area"}}])
-    grid = Grid(patch=8, stride=8, ratio=2)
+    grid = PatchGrid(patch=8, stride=8, ratio=2)
     windows = [Window.around(plane, (2, 3, turn), grid, 2, draw_from(chain, 0)) for turn in (0, 5)]
     for row, made in enumerate(zip(*make_pairs(windows, grid, torch.device("cpu")), strict=True)):
         for side, expected in zip(made, windows[row].pair(grid), strict=True):

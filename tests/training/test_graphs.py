@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import srdata
 from srdata import SRDataError
-from srdata.training.trainer import Learner
+from srdata.training.trainer import AveragedAdam
 
 STEPS = 101  # In an epoch. The last is short, and the first group begins at step 161.
 
@@ -54,13 +54,13 @@ def pairs(images):
 def train(pairs, monkeypatch):
     """A group holds its rates in float32, so plain steps get the same ones here."""
 
-    def rounded(learner, step, exact=Learner.rate_at):
-        return float(np.float32(exact(learner, step)))
+    def rounded(adam, step, exact=AveragedAdam.rate_at):
+        return float(np.float32(exact(adam, step)))
 
     def start(folder, **options):
         return srdata.train(pairs, output_dir=folder, **{"batch_size": 4, "epochs": 3} | options)
 
-    monkeypatch.setattr(Learner, "rate_at", rounded)
+    monkeypatch.setattr(AveragedAdam, "rate_at", rounded)
     return start
 
 
@@ -71,7 +71,7 @@ def recordings(monkeypatch):
         return made[-1]
 
     made = []
-    monkeypatch.setattr("srdata.training.train.Graph", record)
+    monkeypatch.setattr("srdata.training.train.CudaGraph", record)
     return made
 
 

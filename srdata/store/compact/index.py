@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srdata.pixels.grid import WALKS, Grid, running_total
+from srdata.pixels.grid import WALKS, PatchGrid, running_total
 from srdata.pixels.levels import Array
 from srdata.store import schema
 from srdata.store.reader import Jitter
@@ -39,7 +39,12 @@ class PatchIndex:
     """
 
     def __init__(
-        self, planes: Array, grid: Grid, orientations: tuple[int, ...], kept: Array, bitmaps: Array
+        self,
+        planes: Array,
+        grid: PatchGrid,
+        orientations: tuple[int, ...],
+        kept: Array,
+        bitmaps: Array,
     ) -> None:
         self.grid = grid
         self.orientations = np.array(orientations, np.int64)

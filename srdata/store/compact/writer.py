@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from srdata.pixels.arrays import bytes_of, gathered
+from srdata.pixels.arrays import bytes_of, contiguous_if_small
 from srdata.pixels.levels import Array
 from srdata.recipes.planes import Planes
 from srdata.recipes.recipe import Recipe
@@ -45,7 +45,7 @@ def describe_planes(
     arrays, rows, kept, spoilt_cells = [], [], "", 0
     for pair in planes:
         masks = [] if pair.spoilt is None else [Spoilt.pack(pair.spoilt)]
-        arrays += [gathered(pair.lr), gathered(pair.hr), *masks]
+        arrays += [contiguous_if_small(pair.lr), contiguous_if_small(pair.hr), *masks]
         sides = (*pair.lr.shape[1:], *pair.hr.shape[1:])
         rows.append([pair.scale, pair.factor, *sides, *map(len, masks)])
         bits, spoilt = cell_bits(recipe, pair.hr, pair.spoilt)
