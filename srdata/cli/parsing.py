@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
@@ -71,3 +71,34 @@ def help_sections(ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
         if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
             sections.setdefault(heading, []).append(record)
     return sections
+
+
+def options_and_words(
+    words: Iterable[str], command: click.Command
+) -> Iterator[tuple[click.Option | None, str, str]]:
+    """Split a command line, keeping the order in which it was typed.
+
+    Yields (option, flag, value) for each option that takes a value. Any other word before a ``--``
+    is (None, word, "") if it starts with a dash, and an argument is (None, "", word).
+    """
+    with_value = {
+        flag: option
+        for option in command.params
+        if isinstance(option, click.Option) and not option.is_flag
+        for flag in option.opts
+    }
+    rest = iter(words)
+    for word in rest:
+        flag, equals, value = word.partition("=")
+        if word == "--":
+            yield None, word, ""
+            for argument in rest:
+                yield None, "", argument
+        elif flag in with_value and equals and flag.startswith("--"):
+            yield with_value[flag], flag, value
+        elif word in with_value and (following := next(rest, None)) is not None:
+            yield with_value[word], word, following
+        elif word.startswith("-"):
+            yield None, word, ""
+        else:
+            yield None, "", word

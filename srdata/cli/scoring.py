@@ -8,7 +8,7 @@ import click
 
 from srdata.base.messages import printable
 from srdata.cli import options
-from srdata.cli.parsing import Command
+from srdata.cli.parsing import Command, options_and_words
 from srdata.cli.printing import print_json, print_note, print_table, progress_bar
 from srdata.formats.options import COLORS
 from srdata.scoring.compare import compare
@@ -92,16 +92,21 @@ def method_options(command: F) -> F:
 
 
 class MethodsCommand(Command):
-    """Hands the methods on as ``model``, in the order in which they were typed."""
+    """Joins ``--model``, ``--weights`` and ``--results-dir`` into one parameter, ``model``.
+
+    It lists the methods in the order in which they were typed, which click does not record.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        typed = list(args)
+        typed = [
+            (option.name, value)
+            for option, _, value in options_and_words(args, self)
+            if option and option.name in _KINDS
+        ]
         rest = super().parse_args(ctx, args)
-        # click keeps each option's values in order, but only its parser knows the order among them.
-        order = [option.name for option in self.make_parser(ctx).parse_args(typed)[2]]
-        values = {kind: iter(ctx.params.pop(kind, None) or ()) for kind in _KINDS}
-        given = [(kind, next(values[kind])) for kind in order if kind in _KINDS]
-        ctx.params["model"] = _methods(given, len(ctx.params.get("name") or ()))
+        for kind in _KINDS:
+            ctx.params.pop(kind, None)
+        ctx.params["model"] = _methods(typed, len(ctx.params.get("name") or ()))
         ctx.params.update({name: None for name, value in ctx.params.items() if value == ()})
         return rest
 

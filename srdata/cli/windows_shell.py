@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import click
 
+from srdata.cli.parsing import options_and_words
 from srdata.errors import OptionError
 
 _INPUTS = ("images_dir", "lr_dir", "against", "eval_file", "weights", "results_dir", "degrade")
@@ -16,27 +17,18 @@ _OUTPUTS = ("output_path", "output_dir", "save_dir")
 def expand_like_a_shell(words: list[str], command: click.Command) -> list[str]:
     """Take off single quotes, and expand ``~``, and ``*`` and ``?`` in the paths of inputs.
 
-    No name on Windows holds a wildcard. Patterns, labels and outputs are left as they were typed.
+    A file name on Windows cannot hold a wildcard, so expanding one is safe. Wildcards in patterns,
+    labels and outputs are left as they were typed.
     """
-    options = {
-        flag: option
-        for option in command.params
-        if isinstance(option, click.Option) and not option.is_flag
-        for flag in option.opts
-    }
-    done: list[str] = []
-    rest = iter(words)
-    for word in rest:
-        flag, joined, value = word.partition("=")
-        if word == "--":
-            done += [word, *(path for each in rest for path in _paths(each))]
-        elif flag in options and joined and flag.startswith("--"):
-            done += _expand_option(flag, value, options[flag])
-        elif word in options and (following := next(rest, None)) is not None:
-            done += _expand_option(word, following, options[word])
+    expanded: list[str] = []
+    for option, flag, value in options_and_words(words, command):
+        if option:
+            expanded += _expand_option(flag, value, option)
+        elif flag:
+            expanded.append(flag)
         else:
-            done += [word] if word.startswith("-") else _paths(word)
-    return done
+            expanded += _paths(value)
+    return expanded
 
 
 def _expand_option(flag: str, value: str, option: click.Option) -> Iterator[str]:

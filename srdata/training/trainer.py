@@ -75,12 +75,11 @@ class AveragedAdam:
 
     @torch.no_grad()
     def update_average(self, weight: float | torch.Tensor) -> None:
-        if isinstance(
-            weight, torch.Tensor
-        ):  # Passed as a number, it would be read from the device.
-            torch._foreach_lerp_(self._averaged, self._weights, [weight] * len(self._weights))
-        else:
-            torch._foreach_lerp_(self._averaged, self._weights, weight)
+        """Move the average towards the network's parameters, by ``weight`` of the way."""
+        # The EMA helpers of torch.optim.swa_utils take their decay as a Python number, which a
+        # CUDA graph would freeze. lerp_ takes a tensor too.
+        for averaged, parameter in zip(self._averaged, self._weights, strict=True):
+            averaged.lerp_(parameter, weight)
 
 
 class GraphedSteps:
