@@ -16,7 +16,8 @@ _SUFFIX = ".exe" if sys.platform == "win32" else ""
 def install(extras: str) -> None:
     """Make .venv and install srdata there with ``extras``, unless that is done."""
     constraints = "constraints.txt"
-    # dev holds every extra. Once it is there, the other torch would break torchvision.
+    # dev holds every extra. Once it is installed, keep to its constraints: the other file pins a
+    # different torch, which would break torchvision.
     if extras == "dev" or (VENV / "installed-dev").exists():
         extras, constraints = "dev", "constraints-dev.txt"
     stamp = VENV / f"installed-{extras}"
@@ -50,7 +51,7 @@ def _program(name: str) -> str:
 
 
 def _step(*line: str) -> None:
-    """Standard output is kept for the program, whose result may be piped."""
+    """Run a step of the install. It prints to stderr, since srdata's own output may be piped."""
     try:
         status = subprocess.call(line, cwd=ROOT, stdout=sys.stderr)
     except KeyboardInterrupt:

@@ -2,7 +2,7 @@
 
 import sys
 
-# Any Python can read this file, so that an old one gets as far as saying so.
+# This file avoids newer syntax, so that an old Python reaches this message.
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit("srdata needs Python 3.10 or later, and this is " + sys.version.split()[0] + ".")
 

@@ -85,7 +85,7 @@ def rates(reference: Path) -> None:
 
 
 def frames(kind: str, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield frames too small to be judged for flaws, so that nothing hides the matching."""
+    """Yield frames too small to be checked for artifacts, so that only the matching is timed."""
     scene = Image.open(SAMPLES / "train/camera.png").reduce(2)
     clouds = np.asarray(scene.resize((4, 4)).resize((40, 40))) / 8
     sky = np.linspace(80, 200, 40)[:, None] + clouds

@@ -63,7 +63,7 @@ def finished(batches: Iterator[Any]) -> Iterator[Any]:
 
 
 def compare(contenders: dict[str, Iterator[Any]], rounds: int) -> None:
-    """The first is the peer. Turns are long, so that work done ahead counts for little."""
+    """Print each rate beside the first. Each runs for long, so prefetching counts for little."""
     rates = medians({name: partial(rate, each, 10) for name, each in contenders.items()}, rounds)
     peer = next(iter(rates.values()))
     for name, pairs in rates.items():

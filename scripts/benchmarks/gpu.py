@@ -17,7 +17,7 @@ from srdata import H5PatchDataset, PatchLoader
 
 
 def finished_rate(batches: Iterator[Any], device: str) -> float:
-    """A GPU works behind Python, so the time includes waiting for it at the end."""
+    """Return pairs a second, counting the wait for the GPU to finish its queue."""
     began = time.perf_counter()
     pairs = rate(batches, 1) * (time.perf_counter() - began)
     torch.get_device_module(device).synchronize()
@@ -52,10 +52,8 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        folder, path = (
-            write_mosaics(args.t91, Path(temporary, "large"), 24, 1356, 2040),
-            f"{temporary}/",
-        )
+        folder = write_mosaics(args.t91, Path(temporary, "large"), 24, 1356, 2040)
+        path = f"{temporary}/"
         datasets = {
             p: H5PatchDataset(srdata.prepare(args.t91, path, preset=p).path)
             for p in ("srcnn", "fsrcnn")

@@ -32,7 +32,7 @@ def seconds(command: Sequence[object]) -> float:
 
 
 def peak_megabytes(command: Sequence[object], field: str = "VmHWM") -> float:
-    """VmHWM is all resident memory. RssAnon is private memory, without the shared page cache."""
+    """Return a command's peak ``field``: VmHWM for resident memory, or RssAnon for private."""
     peak = 0
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -68,9 +68,8 @@ def write_mosaics(photos: Path, folder: Path, count: int, height: int, width: in
             left = 0
             while left < width:
                 tile = tiles[random.integers(len(tiles))]
-                tile = tile[random.integers(len(tile) - 77) :][
-                    : min(78, height - top), : width - left
-                ]
+                start = random.integers(len(tile) - 77)
+                tile = tile[start : start + min(78, height - top), : width - left]
                 canvas[top : top + 78, left : left + tile.shape[1]] = tile
                 left += tile.shape[1]
         Image.fromarray(canvas).save(folder / f"{number:04d}.png")

@@ -31,13 +31,13 @@ def repeated(small: str, path: Path, size: int) -> Path:
     return path
 
 
-def forget(path: Path) -> None:
+def drop_from_page_cache(path: Path) -> None:
     with open(path, "rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def seconds_to_read(path: Path) -> float:
-    forget(path)
+    drop_from_page_cache(path)
     began, buffer = time.perf_counter(), bytearray(1 << 20)
     with open(path, "rb", buffering=0) as file:
         while file.readinto(buffer):
@@ -68,7 +68,7 @@ if __name__ == "__main__":
         small = srdata.prepare(folder, Path(temporary, "small.h5"), preset="edsr", scale=4).path
         large = repeated(small, Path(temporary, "large.h5"), size)
         read, cached_rate = seconds_to_read(large), rate(endless(crops(small)), 10)
-        forget(large)
+        drop_from_page_cache(large)
         began = time.perf_counter()
         pairs = sum(len(hr) for _, hr in crops(large, memory=args.memory))
         epoch, cached = time.perf_counter() - began, pairs / cached_rate

@@ -24,13 +24,14 @@ from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.open import open_reader
 from srdata.store.schema import Part
 
-# After an error in the data, less work than this is not worth a hidden folder.
+# When bad data stops a build sooner than this, its work is deleted and not kept for --resume.
 _SECONDS_WORTH_KEEPING = 10
+# After these, finished work is always kept.
 _EXTERNAL_FAILURES = (KeyboardInterrupt, SystemExit, MemoryError, WorkerError, InUseError)
 
 
 class Journal:
-    """One line that describes the build, then one for each source.
+    """The JSON lines from which a build resumes: one for the build, then one for each source.
 
     Nothing is synced. A resume checks each line against the source and the stored pixels instead,
     which also covers a power cut and a source that has changed.
@@ -44,7 +45,7 @@ class Journal:
     def replay(
         self, jobs: list[BuildJob], writer: CompactWriter, data: BinaryIO, threads: int
     ) -> Iterator[Entry]:
-        """Yield the finished entries that still hold, and forget the rest."""
+        """Yield finished entries up to the first that is no longer valid, and erase the rest."""
         lines, recipe = self._lines(), self._builder.recipe
         head, end = next(lines, (None, 0))
         if head is not None:
@@ -82,6 +83,7 @@ class Journal:
         self._file.flush()
 
     def _lines(self) -> Iterator[tuple[Any, int]]:
+        """Yield the value on each complete line, and the offset at which the line ends."""
         self._file.seek(0)
         for line in self._file:
             try:
@@ -103,6 +105,8 @@ class Journal:
 
 @dataclass
 class Assembly:
+    """Builds ``jobs`` in order, and appends them to one compact file."""
+
     jobs: list[BuildJob]
     builder: Builder
     part: Part | None
@@ -142,12 +146,12 @@ class Assembly:
         try:
             yield
         except BaseException as error:
-            outside = isinstance(error, _EXTERNAL_FAILURES)
-            long = time.monotonic() - began > _SECONDS_WORTH_KEEPING
+            external = isinstance(error, _EXTERNAL_FAILURES)
+            ran_long = time.monotonic() - began > _SECONDS_WORTH_KEEPING
             journal = stage.folder / "journal"
-            earlier = resume and journal.exists() and journal.read_bytes().count(b"\n") > 1
+            has_earlier_work = resume and journal.exists() and journal.read_bytes().count(b"\n") > 1
             parts = any((stage.folder / "parts").glob("*"))
-            stage.keep = earlier or ((self.done > 0 or parts) and (outside or long))
+            stage.keep = has_earlier_work or ((self.done > 0 or parts) and (external or ran_long))
             if stage.keep:
                 note = f"Finished work is kept in {stage.folder}. Add --resume to go on from it."
                 add_note(error, note)
@@ -174,13 +178,13 @@ class Assembly:
                 built = build_remotely(self.jobs, self.done, self.builder, executor, parts)
             try:
                 reserve(data, size)
-                with closing(built), syncing(data) as keep_up:
+                with closing(built), syncing(data) as sync_if_due:
                     for entry, planes in built:
                         self._record(entry)
                         writer.add(entry, planes)
                         journal.add(entry)
                         del planes
-                        keep_up()
+                        sync_if_due()
             except BaseException:
                 with suppress(OSError):  # Give back the space that was reserved for the rest.
                     data.truncate(writer.position)
@@ -200,4 +204,5 @@ class Assembly:
 
 
 def _reopened(path: Path) -> BinaryIO:
+    """Open ``path`` to read and write, creating it if needed but never truncating it."""
     return open(os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666), "r+b")

@@ -36,7 +36,7 @@ class WorkerError(SRDataError):
 
 
 class Cluster(Executor):
-    """Dask's executor, which by itself would wait for ever for workers that have gone."""
+    """Wraps Dask's executor, to stop with an error when no worker is left. Dask would hang."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
@@ -99,7 +99,7 @@ def _timeouts() -> tuple[type[Exception], ...]:
 def choose_workers(
     scheduler: str | None, executor: Executor | None
 ) -> AbstractContextManager[Executor | None]:
-    """Return what connects to the workers when it is entered. None stands for local threads."""
+    """Return a context manager that yields the executor to build on, or None for local threads."""
     if scheduler is not None and executor is not None:
         raise OptionError("Give scheduler or executor, not both.")
     return nullcontext(executor) if scheduler is None else connected(scheduler)
@@ -128,7 +128,7 @@ def build_remotely(
             yield from _read_part(path, builder)
             path.unlink()
     finally:
-        # Dask's executor has no cancel_futures, and it is not ours to stop.
+        # Cancel one by one: the executor may be the caller's, and Dask's has no cancel_futures.
         for _, future in tasks:
             if future is not None:
                 future.cancel()
@@ -141,7 +141,9 @@ def _as_worker_errors() -> Iterator[None]:
     except (Exception, CancelledError) as error:
         if isinstance(error, (SRDataError, SRDataWarning)):
             raise
-        advice = f" If it died as it started, {GUARD}." * isinstance(error, BrokenProcessPool)
+        advice = ""
+        if isinstance(error, BrokenProcessPool):
+            advice = f" If it died as it started, {GUARD}."
         raise WorkerError(
             f"A worker failed ({type(error).__name__}: {error}). Check that every worker has "
             f"srdata installed, and enough memory and disk space.{advice}"
@@ -149,7 +151,10 @@ def _as_worker_errors() -> Iterator[None]:
 
 
 def _groups(jobs: list[BuildJob], done: int) -> Iterator[list[BuildJob]]:
-    """Cut in the same places however much is ``done``, so that a resume finds its parts again."""
+    """Split ``jobs[done:]`` into tasks of about equal pixels.
+
+    The boundaries do not depend on ``done``, so that a resumed build finds its finished parts.
+    """
     target = min(sum(job.pixels for job in jobs) / _TASKS, _TASK_PIXELS)
     start = pixels = 0
     for stop, job in enumerate(jobs, 1):
@@ -161,6 +166,7 @@ def _groups(jobs: list[BuildJob], done: int) -> Iterator[list[BuildJob]]:
 
 
 def _part_name(jobs: list[BuildJob], builder: Builder) -> str:
+    """Return a file name that changes if the recipe, the jobs or any of their files change."""
     states = [os.stat(source.path) for job in jobs if not job.cause for source in job.files]
     stamps = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in states]
     return schema.sha256([ascii((builder, jobs, stamps)).encode()])[:32]
@@ -173,7 +179,8 @@ def _write_part(builder: Builder, jobs: list[BuildJob], path: str, token: str) -
             f"A worker cannot see {unseen[0]}. Workers need the images and the output's folder "
             "on shared storage, at the same paths."
         )
-    temporary = f"{path}.{uuid.uuid4().hex}"  # A task given up for dead may run beside its retry.
+    # A task that was thought dead may still run beside its retry, so each has its own file.
+    temporary = f"{path}.{uuid.uuid4().hex}"
     with open(temporary, "wb") as file:
         for entry, planes in map(builder, jobs):
             file.write(schema.encode(vars(entry)) + b"\n")

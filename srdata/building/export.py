@@ -78,7 +78,8 @@ def export(
     reader, output = open_reader(h5_file, keys, value_range), Path(output_path).expanduser()
     if seed is not None and not reader.live:
         raise OptionError(f"{reader.path} has no live chain for --seed to draw. Leave it out.")
-    reader = reader if seed is None else with_chain(reader, None, seed)
+    if seed is not None:
+        reader = with_chain(reader, None, seed)
     reader.require_pairs()
     # The copy gets fresh checksums, which would hide any damage from then on.
     reader.require_intact()

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from srdata.base.messages import count, few
 from srdata.base.validation import Paths
@@ -47,6 +46,7 @@ def find_jobs(
     decoder: Decoder,
     scales: tuple[int, ...],
 ) -> FoundJobs:
+    """Find the HR images in ``roots``, and pair them with those in ``lr_dir`` if that is given."""
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
     arrays = decoder.options.measuring
     everything = hr_first(find_sources(roots, pairs=True, arrays=arrays), where, decoder)
@@ -68,9 +68,10 @@ def find_jobs(
     hr_sources, lr_sources = _separate_hr_and_lr(found, given.sources, decoder, scales[0])
     found = ground_truth(replace(found, sources=hr_sources), where, chosen, decoder, scale)
     jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0])
-    # The LR images of what the user left out are not missed.
+    if chosen:  # LR images are left over because the patterns left out their HR images.
+        unpaired_lr = []
     warnings = found.warnings + given.warnings + inferences
-    return FoundJobs(jobs, [] if chosen else unpaired_lr, inputs, found.passed_over, warnings)
+    return FoundJobs(jobs, unpaired_lr, inputs, found.passed_over, warnings)
 
 
 def frame_by_frame(found_jobs: FoundJobs, decoder: Decoder) -> FoundJobs:
@@ -91,11 +92,12 @@ def _frames(job: BuildJob, decoder: Decoder) -> list[BuildJob]:
     lr_sources = decoder.frames(job.lr)
     if len(lr_sources) != len(hr_sources):
         cause = (
-            f"has {count(len(hr_sources), 'frame')}, and its LR image {job.lr.name} has {len(lr_sources):,}. "
-            "Frames are paired one to one, and only their height and width are enlarged."
+            f"has {count(len(hr_sources), 'frame')}, and its LR image {job.lr.name} has "
+            f"{len(lr_sources):,}. Frames are paired one to one, and only their height and width "
+            "are enlarged."
         )
         return [replace(job, lr=None, cause=cause)]
-    # A blank slice shows nothing by which to confirm a match, so only whole files are held to it.
+    # An inferred pair must show one picture. A stack's frames are exempt, since some are blank.
     inferred = job.inferred and len(hr_sources) == 1
     return [
         BuildJob(high, lr=low, inferred=inferred)
@@ -106,7 +108,7 @@ def _frames(job: BuildJob, decoder: Decoder) -> list[BuildJob]:
 def _pair(
     hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: int
 ) -> tuple[list[BuildJob], list[Source], list[str]]:
-    """Return the jobs, the LR images left over, and what was inferred."""
+    """Return the jobs, the LR images left over, and a warning if any pairing was inferred."""
     named = _partners(match_names, hr_sources, lr_sources, scale)
     taken = set(named.values())
     rest = [s for s in hr_sources if s not in named], [s for s in lr_sources if s not in taken]
@@ -124,11 +126,14 @@ def _pair(
     unpaired_lr = [
         s for s in lr_sources if s not in taken and not is_for_other_scale(s.name, scale)
     ]
-    notes = [
-        f"Inferred from their names which LR image goes with {count(len(inferred), 'HR image')}, "
-        f"as {low.name} goes with {high.name}. Sizes and pictures are compared to confirm it."
-        for high, low in islice(inferred.items(), 1)
-    ]
+    notes = []
+    if inferred:
+        high, low = next(iter(inferred.items()))
+        notes.append(
+            "Inferred from their names which LR image goes with "
+            f"{count(len(inferred), 'HR image')}, as {low.name} goes with {high.name}. "
+            "Sizes and pictures are compared to confirm it."
+        )
     return jobs, unpaired_lr, notes
 
 
@@ -143,12 +148,11 @@ def _partners(
 
 
 def _show_same_picture(pairs: list[tuple[Source, Source]], decoder: Decoder) -> bool:
-    """Whether any of a few pairs does. The build goes on to compare every one."""
+    """Whether any of a few ``pairs`` shows one picture. The build later checks them all."""
     for pair in pairs[:: max(1, len(pairs) // 3)]:
         with suppress(BadSource):
-            if likeness(
-                *(to_grey_or_rgb(decoder.read(source).flattened().pixels) for source in pair)
-            ).same:
+            hr, lr = (to_grey_or_rgb(decoder.read(source).flattened().pixels) for source in pair)
+            if likeness(hr, lr).same:
                 return True
     return False
 

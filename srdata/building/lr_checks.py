@@ -25,7 +25,10 @@ def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
 
 
 def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> str | None:
-    """``multiple`` is what the HR images of the set were cut to before LR was made."""
+    """Return what is wrong with the size of the LR image ``name``, or None.
+
+    The set's HR images were cut to a multiple of ``multiple`` before LR was made from them.
+    """
     scale = recipe.scales[0]
     if is_downscaled(lr, hr, scale, multiple):
         return None
@@ -61,7 +64,7 @@ def _fault_when_small(lr: Array, hr: Array, scale: int) -> str | None:
 
 
 def _same_size_fault(lr: Array, hr: Array) -> str | None:
-    """At full size heavy noise or blur would drown a shift, so all but tiny pairs are shrunk."""
+    """Check a pair at scale 1. Both are shrunk unless tiny, or noise would hide a shift."""
     if np.array_equal(lr, hr) and np.ptp(hr, axis=(0, 1)).any():
         return "is identical to it, so there is nothing to restore. Check the pairing."
     fault = _fault_when_small(lr, hr, 3 if min(hr.shape[:2]) >= 60 else 1)
@@ -69,7 +72,10 @@ def _same_size_fault(lr: Array, hr: Array) -> str | None:
 
 
 def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
-    """The words name no file, so that a folder of such images draws one warning."""
+    """Return what is wrong with the colours of ``lr``, or None.
+
+    The message names no file, so that a folder of such images gives a single warning.
+    """
     if hr.ndim == 2:
         return None
     ratio = 1 if lr.shape[0] > hr.shape[0] // scale else scale

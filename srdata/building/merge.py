@@ -36,7 +36,8 @@ def merge(
     """
     paths, output = as_paths(shards, "The shards"), Path(output_path).expanduser()
     readers = in_shard_order([open_reader(path) for path in paths])
-    parts = [reader.planes for reader in readers if reader.planes is not None]  # All shards do.
+    # Every shard has planes, so the condition only tells the type checker so.
+    parts = [reader.planes for reader in readers if reader.planes is not None]
     if not any(len(reader) for reader in readers):
         raise SRDataError(
             "No pairs to write: every shard is empty. Run `srdata info` on one to see why."
@@ -47,7 +48,7 @@ def merge(
     total, done = sum(part.source_count for part in parts), 0
     with staged(output) as stage:
         stage.require_space(size)
-        with open(stage.folder / "compact", "w+b") as file, syncing(file) as keep_up:
+        with open(stage.folder / "compact", "w+b") as file, syncing(file) as sync_if_due:
             reserve(file, size)
             writer = CompactWriter(file, parts[0].recipe, None)
             for part in parts:
@@ -55,7 +56,7 @@ def merge(
                     if schema.sha256([pixels]) != entry.record["checksum"]:
                         raise part.file.damaged(f"{entry.record['name']} fails its checksum")
                     writer.add(entry, [pixels])
-                    keep_up()
+                    sync_if_due()
                     done += 1
                     if progress:
                         progress(done, total)

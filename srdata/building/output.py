@@ -18,6 +18,7 @@ LAYOUTS = ("compact", "classic")
 
 
 def require_replaceable(output: Path, force: bool, part: Part | None = None) -> None:
+    """Without ``force``, refuse to replace a file that is no dataset, or is a sibling shard."""
     require_plain_file(output)
     require_unprotected(output, force)
     if force or not os.path.exists(output) or os.path.getsize(output) == 0:
@@ -93,7 +94,7 @@ def choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:
 def choose_path(
     given: PathLike | None, name: str, recipe: Recipe, shard: tuple[int, int] | None
 ) -> Path:
-    """Return the path that was ``given``, or the default name if that ends in a slash."""
+    """Return the output's path. If ``given`` is None or ends in a slash, add the default name."""
     path = "./" if given is None else as_paths([given], "--output-path")[0]
     in_folder = path.endswith(("/", os.sep))
     return Path(path, _default_name(name, recipe, shard)) if in_folder else Path(path)
@@ -102,5 +103,8 @@ def choose_path(
 def _default_name(folder: str, recipe: Recipe, shard: tuple[int, int] | None) -> str:
     augmented = recipe.factors != (1,) or recipe.rotations != (0,) or recipe.flip
     name = f"{folder or 'images'}_{recipe.preset}_x{'-'.join(map(str, recipe.scales))}"
-    name += "_aug" * augmented + "_eval" * recipe.eval
+    if augmented:
+        name += "_aug"
+    if recipe.eval:
+        name += "_eval"
     return f"{name}.part-{shard[0]}-of-{shard[1]}.h5" if shard else f"{name}.h5"

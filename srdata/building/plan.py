@@ -32,13 +32,15 @@ from srdata.store import schema
 from srdata.store.reader import Shape, common_shape
 from srdata.store.schema import Part
 
-# A failed build decodes this much more, so that one run names most of a folder's bad files.
+# After the first bad file, this many more pixels are decoded, so that the error names most of them.
 _LOOK_AHEAD_PIXELS = 200_000_000
+_RECORD_BYTES = 210  # About what a file records of a source, apart from its name.
+_HDF5_BYTES = 2500  # About what the structure of an HDF5 file takes.
 
 
 @dataclass(frozen=True)
 class Plan:
-    """``jobs`` are this shard's alone."""
+    """What a build will do. In a sharded build, ``jobs`` are those of this shard alone."""
 
     jobs: list[BuildJob]
     builder: Builder
@@ -63,22 +65,24 @@ def make_plan(
     progress: Progress | None = None,
 ) -> Plan:
     """Read the headers, and complete the recipe from them. Only ``--range auto`` reads pixels."""
-    scale, every, unpaired_lr = builder.recipe.scales[0], found_jobs.jobs, found_jobs.unpaired_lr
+    scale, all_jobs, unpaired_lr = builder.recipe.scales[0], found_jobs.jobs, found_jobs.unpaired_lr
     reading, warnings = builder.recipe.reading, found_jobs.warnings
     if may_use_uint16 or reading.auto or reading.keeps_bands:  # Shards must agree on the recipe.
-        jobs = _read_headers(every, builder, threads)
-        jobs, builder, doubts = complete_recipe(jobs, builder, may_use_uint16, threads, progress)
-        warnings = warnings + doubts
+        jobs = _read_headers(all_jobs, builder, threads)
+        jobs, builder, range_warnings = complete_recipe(
+            jobs, builder, may_use_uint16, threads, progress
+        )
+        warnings = warnings + range_warnings
         jobs = shard_of(jobs, shard)
     else:
-        jobs = _read_headers(shard_of(every, shard), builder, threads)
+        jobs = _read_headers(shard_of(all_jobs, shard), builder, threads)
     unpaired = [
         f"{source.name}: is an LR image with no HR image of its name." for source in unpaired_lr
     ]
     return Plan(
         jobs=jobs,
         builder=builder,
-        part=Part(*shard, set_id(every, builder)) if shard else None,
+        part=Part(*shard, set_id(all_jobs, builder)) if shard else None,
         unpaired=unpaired,
         passed_over=found_jobs.passed_over,
         warnings=warnings + _crop_warnings(jobs, scale) + unpaired,
@@ -134,12 +138,12 @@ def bad_files_error(
     known: list[str], unread: Sequence[BuildJob], builder: Builder, threads: int
 ) -> SRDataError:
     """Name the ``known`` bad files, and any more among the first of the ``unread`` jobs."""
-    sound = [job for job in unread if not job.cause]
-    totals = np.cumsum([job.pixels for job in sound], dtype=np.int64)
+    usable = [job for job in unread if not job.cause]
+    totals = np.cumsum([job.pixels for job in usable], dtype=np.int64)
     within = int(np.searchsorted(totals, _LOOK_AHEAD_PIXELS))
-    with closing(ordered_map(builder, sound[:within], threads, builder.weight)) as built:
+    with closing(ordered_map(builder, usable[:within], threads, builder.weight)) as built:
         more = [f"{e.record['name']}: {e.record['cause']}" for e, _ in built if e.skipped]
-    rest = len(sound) - within
+    rest = len(usable) - within
     unchecked = f" The pixels of {count(rest, 'other file')} were not checked." if rest else ""
     return SRDataError(
         f"{count(len(known + more), 'file')} cannot be used."
@@ -155,9 +159,11 @@ def complete_recipe(
     threads: int,
     progress: Progress | None,
 ) -> tuple[list[BuildJob], Builder, list[str]]:
-    """Take every job of the build, with its header, so that all shards come to the same.
+    """Fill in what the recipe takes from the sources: its type, band count and automatic range.
 
-    If ``may_use_uint16``, one deep source makes the recipe uint16. Also returns any warnings.
+    ``jobs`` must be those of all shards, with their headers, so that every shard gets the same
+    recipe. If ``may_use_uint16``, one source of over 8 bits makes the type uint16. Returns the
+    jobs, a builder for the new recipe, and any warnings.
     """
     recipe, decoder = builder.recipe, builder.decoder
     if may_use_uint16 and (
@@ -178,6 +184,7 @@ def complete_recipe(
 
 
 def _with_bands(job: BuildJob, usual: int) -> BuildJob:
+    """Rule out a job whose number of bands is not the ``usual`` one."""
     if job.header is None or job.header.bands == usual:
         return job
     cause = (
@@ -227,7 +234,10 @@ def set_id(jobs: list[BuildJob], builder: Builder) -> str:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Exact, unless sources turn out bad or ``--min-std`` drops pairs. Sizes are in bytes."""
+    """A file's pairs and size in bytes, worked out from its sources' headers.
+
+    The count is exact, unless sources turn out bad or pairs are dropped.
+    """
 
     pairs: int
     lr_shape: Shape | None
@@ -246,28 +256,29 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
         if job.header
         for _, _, height, width in hr_sizes(job.header.height, job.header.width, recipe)
     ]
-    owners, heights, widths = np.array(rows, np.int64).reshape(-1, 3).T
-    cells = np.ones_like(owners) if recipe.eval else grid.cells(heights, widths)
+    job_of_plane, heights, widths = np.array(rows, np.int64).reshape(-1, 3).T
+    cells = np.ones_like(job_of_plane) if recipe.eval else grid.cells(heights, widths)
     pairs = int(cells.sum()) * copies * len(recipe.orientations)
     inputs, labels = recipe.stored_channels
     values = int((heights * widths).sum()) * (inputs + labels * grid.ratio**2) * copies
     shapes: tuple[Shape | None, Shape | None]
     if recipe.eval:
         lr = common_shape([(channels, height, width) for _, height, width in rows])
-        shapes = lr, lr and (channels, lr[1] * grid.ratio, lr[2] * grid.ratio)
-        cut = values + 100 * pairs
+        hr = None if lr is None else (channels, lr[1] * grid.ratio, lr[2] * grid.ratio)
+        shapes = lr, hr
+        classic_values = values + 100 * pairs
     else:
         shapes = patches = (channels, grid.patch, grid.patch), (channels, grid.label, grid.label)
-        cut = pairs * sum(map(math.prod, patches))
-    kept = 8 * int(schema.mask_words(cells).sum()) if recipe.min_std else 0
-    names = sum(len(source.name) + 210 for job in jobs for source in job.files)
-    index = 8 * schema.COLUMNS * len(rows) * copies + kept + names
-    served = set(owners[cells > 0].tolist())
+        classic_values = pairs * sum(map(math.prod, patches))
+    bitmap_bytes = 8 * int(schema.mask_words(cells).sum()) if recipe.min_std else 0
+    names = sum(len(source.name) + _RECORD_BYTES for job in jobs for source in job.files)
+    index = 8 * schema.COLUMNS * len(rows) * copies + bitmap_bytes + names
+    served = set(job_of_plane[cells > 0].tolist())
     return Estimate(
         pairs,
         *shapes,
-        compact_size=values * np.dtype(recipe.dtype).itemsize + index + 2500,
-        classic_size=4 * cut + names // 2 + 2500,
+        compact_size=values * np.dtype(recipe.dtype).itemsize + index + _HDF5_BYTES,
+        classic_size=4 * classic_values + names // 2 + _HDF5_BYTES,
         too_small=[j.source.name for p, j in enumerate(jobs) if j.header and p not in served],
     )
 

@@ -55,7 +55,10 @@ class Prepared(Info):
     replaced: str | None = None
 
     def _in_words(self) -> list[str]:
-        return super()._in_words() + ["dry run"] * self.dry_run
+        words = super()._in_words()
+        if self.dry_run:
+            words.append("dry run")
+        return words
 
 
 def prepare(
@@ -211,7 +214,7 @@ def _require_space(
 def _in_layout(
     compact: Path, layout: str, plan: Plan, stage: Stage, progress: Progress | None
 ) -> tuple[Path, Info]:
-    """Return the file to publish, and its facts. It is left closed, as Windows needs."""
+    """Return the file to publish, and its facts. It is closed, so that Windows can rename it."""
     reader = open_reader(compact)
     summary = describe(reader)
     _require_pairs(summary, plan)
@@ -231,9 +234,10 @@ def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[s
         warnings.append(
             "--layout classic stores one draw of each pair, so epochs get no fresh ones."
         )
-    pale = sum(note == FAR_FROM_BLACK for _, note in assembly.notes) == summary.sources
-    notes = summarise_notes(item for item in assembly.notes if pale or item[1] != FAR_FROM_BLACK)
-    warnings += [note for note in notes if note not in warnings]
+    notes = assembly.notes
+    if sum(note == FAR_FROM_BLACK for _, note in notes) != summary.sources:
+        notes = [(name, note) for name, note in notes if note != FAR_FROM_BLACK]
+    warnings += [note for note in summarise_notes(notes) if note not in warnings]
     warnings += [f"Skipped {item['name']}: {item['cause']}" for item in summary.skipped]
     for message in warnings:
         warn(message)
@@ -267,7 +271,8 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
 
 
 def _size_advice(recipe: Recipe) -> str:
-    scale, patch = recipe.scales[0], 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
+    scale = recipe.scales[0]
+    patch = 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
     side = math.ceil(patch / scale) * scale
     flags = []
     if scale > 1 and (side == scale or not recipe.upsampled):

@@ -32,7 +32,8 @@ FAR_FROM_BLACK = (
 class BuildJob:
     """A source with its header and any given LR image, or the ``cause`` that rules it out.
 
-    ``multiple`` is what HR is cut to, to fit ``lr``. An ``inferred`` pair must show one picture.
+    HR's sides are cut to a multiple of ``multiple``, to fit ``lr``. ``inferred`` means that the
+    pairing was guessed from the names, so the pair is refused unless both show one picture.
     """
 
     source: Source
@@ -51,11 +52,14 @@ class BuildJob:
         return [self.source] if self.lr is None else [self.source, self.lr]
 
     def cause_of(self, error: BadSource, source: Source) -> str:
+        """Word an ``error`` in ``source``, the HR or the LR image, as a cause for this job."""
         return str(error.args[1]) if source is self.source else f"its LR image {error}"
 
 
 @dataclass(frozen=True)
 class Builder:
+    """Turns a job into its planes and its entry in the file. It is pickled to remote workers."""
+
     recipe: Recipe
 
     @cached_property
@@ -67,14 +71,19 @@ class Builder:
         recipe = self.recipe
         copies = len(recipe.scales) * (len(recipe.rotations) if recipe.compat else 1)
         area = sum(factor**2 for factor in recipe.factors) * copies * recipe.channels
-        stored = area * (1 + recipe.upsampled) * {"uint8": 1, "uint16": 2}.get(recipe.dtype, 4)
+        # The rest are bytes for each pixel of the source. A plain photograph takes about 12.
+        stored = area * np.dtype(recipe.dtype).itemsize
+        if recipe.upsampled:
+            stored *= 2
         decoded = 24 if job.header and (job.header.deep or recipe.reading.ranged) else 10
         decoded = decoded * max(4, recipe.channels) // 4
-        working = 16 * bool(recipe.spans) + 40 * bool(recipe.chain and not recipe.live)
+        working = 16 if recipe.spans else 0
+        if recipe.chain and not recipe.live:
+            working += 40
         return int(job.pixels * (decoded + stored + working * recipe.channels) / 12)
 
     def __call__(self, job: BuildJob) -> Built:
-        """A source that cannot be read gives an entry with a cause, and no pixels."""
+        """Build a source. One that cannot be used gives an entry with a cause, and no pixels."""
         record: dict[str, Any] = {"name": job.source.name}
         if job.cause:
             return Entry({**record, "cause": job.cause}), []
@@ -94,11 +103,11 @@ class Builder:
         hr, lr = images[0].pixels, images[1].pixels if job.lr else None
         record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
         if job.lr and lr is not None:
-            cause, hr, doubts = self._check_pair(job, job.lr.name, lr, hr)
+            cause, hr, pair_notes = self._check_pair(job, job.lr.name, lr, hr)
             if cause:
                 return Entry({**record, "cause": cause}), []
             record["lr_name"] = job.lr.name
-            notes += doubts
+            notes += pair_notes
         record.update({name: number for name, number in facts.items() if number})
         if units.bounded and (self.recipe.reading.measuring or facts["missing"]):
             record["white"] = units.limits[0][1]
@@ -118,7 +127,7 @@ class Builder:
 
     @property
     def _keeps_extremes(self) -> bool:
-        """The truth in an eval file keeps what lies past its range, so that scores count it."""
+        """Whether HR keeps values outside its range, as in an eval file, for scores to count."""
         recipe = self.recipe
         return recipe.eval and recipe.dtype == "float32" and recipe.reading.ranged
 
@@ -133,11 +142,9 @@ class Builder:
     def _check_pair(
         self, job: BuildJob, name: str, lr: Array, hr: Array
     ) -> tuple[str | None, Array, list[str]]:
-        """Return any cause that rules the pair out, HR cut to fit ``lr``, and any doubts."""
-        scale, sizes = (
-            self.recipe.scales[0],
-            ((lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])),
-        )
+        """Return any cause that rules the pair out, HR cut to fit ``lr``, and any warnings."""
+        scale = self.recipe.scales[0]
+        sizes = (lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])
         if cause := size_fault(*sizes, name, self.recipe, job.multiple):
             return cause, hr, []
         if job.multiple != scale:
@@ -148,8 +155,9 @@ class Builder:
         fault = fault and f"its LR image {name} {fault}"
         if another_picture and job.inferred:
             return fault, hr, []
-        doubt = (self.recipe.color != "bands" and colour_fault(*seen, scale)) or fault
-        return None, hr, [doubt] if doubt else []
+        if self.recipe.color != "bands":
+            fault = colour_fault(*seen, scale) or fault
+        return None, hr, [fault] if fault else []
 
     def still_matches(self, job: BuildJob, record: dict[str, Any]) -> bool:
         """Whether an earlier build's ``record`` came from the files that ``job`` names now."""

@@ -39,7 +39,7 @@ _COMMANDS = {
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which a scheduler sends before it kills, unwinds as Ctrl-C does."""
+    """Raised on SIGTERM, which a scheduler sends before it kills, to clean up as Ctrl-C does."""
 
 
 class _Commands(click.Group):
@@ -56,7 +56,7 @@ class _Commands(click.Group):
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        # click would turn the pattern of --include into the files of the current folder.
+        # On Windows click would expand every wildcard, even that in the pattern of --include.
         return super().main(*args, **{**kwargs, "windows_expand_args": False})
 
     def resolve_command(
@@ -77,11 +77,15 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (SRDataError, OSError, MemoryError, KeyboardInterrupt) as error:
-            message, status = f"Error: {error}", 2 if isinstance(error, OptionError) else 1
             if isinstance(error, KeyboardInterrupt):
-                message, status = "Interrupted.", 143 if isinstance(error, _Terminated) else 130
+                message = "Interrupted."
+                status = 143 if isinstance(error, _Terminated) else 130
             elif isinstance(error, MemoryError):
                 message = f"Error: out of memory. {self._ways_to_save_memory(ctx)}"
+                status = 1
+            else:
+                message = f"Error: {error}"
+                status = 2 if isinstance(error, OptionError) else 1
             for text in (message, *getattr(error, "__notes__", ())):
                 click.echo(_indented(text), err=True)
             ctx.exit(status)
@@ -94,7 +98,7 @@ class _Commands(click.Group):
 
 
 def _indented(message: str) -> str:
-    """Only a message's first line starts at the margin, so no name in it can pass for another."""
+    """Indent all lines but the first, so that a newline in a file name cannot fake a message."""
     return "\n  ".join(printable(line.removeprefix("  ")) for line in message.split("\n"))
 
 
@@ -115,6 +119,7 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
+    """Print each different warning once, without Python's file name and line number."""
     shown = set()
 
     def show(message: Warning | str, *where: object, **more: object) -> None:
@@ -124,7 +129,8 @@ def _plain_warnings() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", SRDataWarning)
-        warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file; our errors do.
+        # Pillow's warnings do not name the file. Our own error about it does.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         warnings.showwarning = show
         yield
 

@@ -52,4 +52,7 @@ def _wrapped(text: str) -> list[str]:
 @contextmanager
 def _bar_in_kilobytes() -> Iterator[Progress | None]:
     with progress_bar("kB") as bar:
-        yield bar and (lambda done, total: bar(done // 1000, total // 1000))
+        if bar is None:
+            yield None
+        else:
+            yield lambda done, total: bar(done // 1000, total // 1000)

@@ -58,8 +58,9 @@ def verify_command(as_json: bool, **flags: Any) -> None:
             f"{printable(result.path)} is OK: {count(result.pairs, 'pair')} read, and {sums}."
         )
     else:
-        way_out = "\nCopy it again, or rebuild it with `srdata prepare`." * bool(result.pairs)
-        click.echo(f"{printable(result.path)} FAILED:{bullets(result.problems)}{way_out}")
+        click.echo(f"{printable(result.path)} FAILED:{bullets(result.problems)}")
+        if result.pairs:
+            click.echo("Copy it again, or rebuild it with `srdata prepare`.")
     if not result.ok:
         sys.exit(1)
 

@@ -12,12 +12,68 @@ from srdata.models.model import OVERLAP
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds all the ``options`` to a command, in this order."""
+
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
+    return None if text is None else [key.strip() for key in text.split(",")]
+
+
+def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
+    if not text:
+        return None
+    try:
+        ends = [float(end) for end in re.split("[:,]", text)]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not WHITE or BLACK:WHITE.") from None
+    return ends[0] if len(ends) == 1 else ends
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force = click.option(
     "--force", is_flag=True, help="Replace an output that is not a dataset, or is write-protected."
 )
 jobs = click.option("--jobs", "-j", type=int, help="Threads.  [default: all usable cores]")
-_READING = (
+keys = click.option(
+    "--keys",
+    metavar="INPUT,LABEL",
+    callback=_keys,
+    help="In another tool's file, the names of the two arrays.",
+)
+value_range = click.option(
+    "--value-range",
+    metavar="[BLACK:]WHITE",
+    callback=_range,
+    help="In another tool's file, the value of white, such as 1 or 255.",
+)
+include = click.option(
+    "--include",
+    multiple=True,
+    metavar="PATTERN",
+    help='Use only the images that match, as in "*_HR.png". "*" takes everything. May repeat.',
+)
+exclude = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help='Leave out the images that match, as in "LR_*". May repeat.',
+)
+degrade = click.option(
+    "--degrade",
+    metavar="CHAIN",
+    help=f"A YAML file of steps, a Real-ESRGAN options file, or one of {', '.join(BUILT_IN)}.",
+)
+#: A flag for each key of ``ReadKeywords``.
+reading = group(
     click.option(
         "--white-level",
         type=float,
@@ -60,31 +116,14 @@ _READING = (
 device = click.option(
     "--device", default="auto", show_default=True, help="Where the network runs: cpu, cuda, mps."
 )
-include = click.option(
-    "--include",
-    multiple=True,
-    metavar="PATTERN",
-    help='Use only the images that match, as in "*_HR.png". "*" takes everything. May repeat.',
-)
-exclude = click.option(
-    "--exclude",
-    multiple=True,
-    metavar="PATTERN",
-    help='Leave out the images that match, as in "LR_*". May repeat.',
-)
-degrade = click.option(
-    "--degrade",
-    metavar="CHAIN",
-    help=f"A YAML file of steps, a Real-ESRGAN options file, or one of {', '.join(BUILT_IN)}.",
-)
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 arch = click.option(
     "--arch",
     metavar="NAME",
     help="The network in --weights: srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  "
     "[default: what fits their shapes]",
 )
-_RUNNING = (
+#: A flag for each field of ``RunOptions``.
+running = group(
     click.option(
         "--pad-to",
         type=int,
@@ -111,43 +150,3 @@ _RUNNING = (
     ),
     click.option("--half", is_flag=True, help="Compute in 16 bits, which is meant for a GPU."),
 )
-
-
-def _keys(ctx: click.Context, option: click.Parameter, text: str | None) -> Sequence[str] | None:
-    return None if text is None else [key.strip() for key in text.split(",")]
-
-
-def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> object:
-    try:
-        ends = [float(end) for end in re.split("[:,]", text)] if text else [None]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not WHITE or BLACK:WHITE.") from None
-    return ends[0] if len(ends) == 1 else ends
-
-
-keys = click.option(
-    "--keys",
-    metavar="INPUT,LABEL",
-    callback=_keys,
-    help="In another tool's file, the names of the two arrays.",
-)
-value_range = click.option(
-    "--value-range",
-    metavar="[BLACK:]WHITE",
-    callback=_range,
-    help="In another tool's file, the value of white, such as 1 or 255.",
-)
-
-
-def reading(command: F) -> F:
-    """Add the flags of ``ReadKeywords``."""
-    for option in reversed(_READING):
-        command = option(command)
-    return command
-
-
-def running(command: _Command) -> _Command:
-    """Add a flag for each field of ``RunOptions``."""
-    for option in reversed(_RUNNING):
-        command = option(command)
-    return command

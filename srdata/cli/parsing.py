@@ -11,10 +11,10 @@ _NUMBERS = re.compile(r"\.?\d[\d.,]*")
 
 
 class Command(click.Command):
-    """``--scale 2 3`` and ``--scale 2,3`` mean ``--scale 2 --scale 3`` for any list of numbers.
+    """A command whose lists of numbers may be typed as ``--scale 2 3`` or ``--scale 2,3``.
 
-    ``headings`` maps the name of an option to a heading that starts with it in the help.
-    ``path_option`` is the option that a path given without one was probably meant for.
+    ``headings`` maps the name of an option to the heading that the help prints above it. If the
+    user types a path with no flag before it, the error suggests ``path_option``.
     """
 
     def __init__(
@@ -28,32 +28,40 @@ class Command(click.Command):
         self.headings, self._path_option = headings or {}, path_option
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        lists = {
+        try:
+            return super().parse_args(ctx, self._repeat_list_flags(args))
+        except click.UsageError as error:
+            if not self._path_option or "unexpected extra argument" not in error.message:
+                raise
+            hint = f"Put {self._path_option} before each folder, zip or image."
+            raise click.UsageError(f"{error.message}. {hint}", ctx) from None
+
+    def _repeat_list_flags(self, args: list[str]) -> list[str]:
+        """Put its flag before each number of a list, which is the form that click reads."""
+        list_flags = {
             flag
             for option in self.params
             if option.multiple and option.type in (click.INT, click.FLOAT)
             for flag in option.opts
         }
         takes_paths = any(isinstance(param, click.Argument) for param in self.params)
-        spread: list[str] = []
-        flag = None
+        words: list[str] = []
         for given in args:
-            for word in given.split("=", 1) if given.partition("=")[0] in lists else [given]:
-                # After the first value, a folder named with digits is an argument.
-                is_path = takes_paths and spread[-1:] != [flag] and os.path.exists(word)
-                if flag and _NUMBERS.fullmatch(word) and not is_path:
-                    for number in word.rstrip(",").split(","):
-                        spread += [number] if spread[-1] == flag else [flag, number]
-                else:
-                    flag = word if word in lists else None
-                    spread.append(word)
-        try:
-            return super().parse_args(ctx, spread)
-        except click.UsageError as error:
-            if not self._path_option or "unexpected extra argument" not in error.message:
-                raise
-            hint = f"Put {self._path_option} before each folder, zip or image."
-            raise click.UsageError(f"{error.message}. {hint}", ctx) from None
+            words += given.split("=", 1) if given.partition("=")[0] in list_flags else [given]
+        repeated: list[str] = []
+        flag = None  # That of the list which is being read.
+        for word in words:
+            # After the first value, a folder named with digits is an argument.
+            is_path = takes_paths and repeated[-1:] != [flag] and os.path.exists(word)
+            if flag and _NUMBERS.fullmatch(word) and not is_path:
+                for number in word.rstrip(",").split(","):
+                    if repeated[-1] != flag:
+                        repeated.append(flag)
+                    repeated.append(number)
+            else:
+                flag = word if word in list_flags else None
+                repeated.append(word)
+        return repeated
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, records in help_sections(ctx).items():

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def progress_bar(unit: str) -> Iterator[Progress | None]:
-    """Draw on a terminal only. A new total, or a count that goes back, starts a new bar."""
+    """Yield a ``progress`` callback, or None off a terminal. A bar is closed when it is full."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -48,7 +48,7 @@ def progress_bar(unit: str) -> Iterator[Progress | None]:
 
 
 def print_table(table: str, style: str) -> None:
-    """A table for another program is UTF-8, whatever code page Windows gives a pipe or a file."""
+    """Print a table. For another program it is UTF-8, whatever Windows' code page is."""
     for_a_program = style != "text" and not sys.stdout.isatty()
     click.echo(table.encode(errors="backslashreplace") if for_a_program else table)
 
@@ -69,7 +69,7 @@ def _jsonable(value: Any) -> Any:
 
 
 def print_facts(title: str, facts: dict[str, object]) -> None:
-    """A fact that is a list takes a line for each item."""
+    """Print a line for each fact that is not empty, or for each item of one that is a list."""
     click.echo(printable(title))
     width = max(map(len, facts))
     for name, value in facts.items():
@@ -78,6 +78,7 @@ def print_facts(title: str, facts: dict[str, object]) -> None:
 
 
 def file_facts(info: "Info") -> dict[str, object]:
+    """Return the summary of a file for ``print_facts``. A fact that does not apply is falsy."""
     recipe = Recipe.from_dict(info.recipe) if info.recipe else None
     sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
@@ -104,16 +105,16 @@ def file_facts(info: "Info") -> dict[str, object]:
 
 
 def _clipped(info: "Info", recipe: Recipe | None) -> str | None:
-    """A classic file and a dry run have no count."""
-    if not (
-        recipe
-        and recipe.reading.range
-        and (info.clipped or info.layout == "compact")
-        and info.content_id
-    ):
+    """Say how many values lay outside ``--range``, if there is one and they were counted."""
+    if not (recipe and recipe.reading.range):
         return None
-    kept = "; scores use them as they are" * bool(info.clipped and recipe.eval)
-    return f"{count(info.clipped, 'value')} outside the range{kept}"
+    is_dry_run = not info.content_id
+    if is_dry_run or (info.layout != "compact" and not info.clipped):  # Only compact stores it.
+        return None
+    words = f"{count(info.clipped, 'value')} outside the range"
+    if info.clipped and recipe.eval:
+        words += "; scores use them as they are"
+    return words
 
 
 def _listed(names: list[str], what: str) -> str:
@@ -121,6 +122,7 @@ def _listed(names: list[str], what: str) -> str:
 
 
 def print_loading(info: "Info") -> None:
+    """Tell the user how to load the file that was just written."""
     if info.part and info.part["count"] > 1:
         click.echo("Join the shards with `srdata merge`, or give a Dataset the list of them.")
     else:

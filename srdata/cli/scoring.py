@@ -1,8 +1,7 @@
 """``srdata evaluate`` and ``compare``, and the options by which they take methods to score."""
 
-from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -17,9 +16,7 @@ from srdata.scoring.methods import Given
 from srdata.scoring.protocols import PROTOCOLS
 from srdata.scoring.tables import FORMATS, Evaluation, require_one_layout
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-HEADINGS = {
+_HEADINGS = {
     "weights": "Methods (each may repeat)",
     "protocol": "Scoring",
     "device": "Running",
@@ -27,7 +24,7 @@ HEADINGS = {
 }
 
 _KINDS = ("model", "weights", "results_dir")
-_OPTIONS: list[Callable[[Any], Any]] = [
+_method_options = options.group(
     click.option(
         "--weights",
         multiple=True,
@@ -82,13 +79,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     options.reading,
     options.keys,
     options.value_range,
-]
-
-
-def method_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 class MethodsCommand(Command):
@@ -112,31 +103,39 @@ class MethodsCommand(Command):
 
 
 def _methods(typed: list[tuple[Any, str]], names: int) -> list[Given]:
-    """Weights go into the model before them.
+    """Turn (kind, value) options into methods. Weights are loaded into the model before them.
 
-    A lone model and lone weights go together in either order, unless each has a name of its own.
+    A lone model and lone weights go together in either order, unless there are enough ``names``
+    to give each its own.
     """
     kinds = [kind for kind, _ in typed]
     if kinds.count("model") == kinds.count("weights") == 1 and names != len(typed):
-        pair = [typed[kinds.index(kind)] for kind in ("model", "weights")]
+        pair = [typed[kinds.index("model")], typed[kinds.index("weights")]]
         first = min(map(typed.index, pair))
-        typed = [*typed[:first], *pair, *(each for each in typed[first:] if each not in pair)]
+        after = [each for each in typed[first:] if each not in pair]
+        typed = [*typed[:first], *pair, *after]
     methods: list[Given] = []
     model = None
     for kind, value in typed:
-        model = value if kind == "model" else model if kind == "weights" else None
-        if kind == "weights" and model and methods[-1] == Given(model):
-            methods.pop()
-        methods.append(Given(**{"model": model, kind: value}))
+        if kind == "model":
+            model = value
+            methods.append(Given(model))
+        elif kind == "weights":
+            if model and methods[-1] == Given(model):  # The model is not also scored without them.
+                methods.pop()
+            methods.append(Given(model, weights=value))
+        else:
+            model = None
+            methods.append(Given(results_dir=value))
     return methods
 
 
-def say_notes(result: Evaluation) -> None:
+def _print_notes(result: Evaluation) -> None:
     for note in result.notes:
         print_note(note)
 
 
-@click.command("evaluate", cls=MethodsCommand, headings={**HEADINGS, "style": "Output"})
+@click.command("evaluate", cls=MethodsCommand, headings={**_HEADINGS, "style": "Output"})
 @click.argument("sets", metavar="[SET]...", nargs=-1)
 @click.option(
     "--scale",
@@ -144,7 +143,7 @@ def say_notes(result: Evaluation) -> None:
     multiple=True,
     help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
 )
-@method_options
+@_method_options
 @click.option(
     "--format",
     "style",
@@ -175,14 +174,14 @@ def evaluate_command(
         click.echo("No SET given, so using the bundled sample images.", err=True)
     with progress_bar("image") as progress:
         result = evaluate(sets, **flags, progress=progress)
-    say_notes(result)
+    _print_notes(result)
     if as_json:
-        print_json(rows_of(result, per_image))
+        print_json(_json_rows(result, per_image))
     else:
         print_table(getattr(result, f"to_{style}")(per_image=per_image, pivot=pivot), style)
 
 
-def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
+def _json_rows(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
     """Return the rows for JSON, which has ``metrics`` only if there are some."""
 
     def without_unused(fields: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -201,7 +200,7 @@ def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
 @click.command(
     "compare",
     cls=MethodsCommand,
-    headings=HEADINGS,
+    headings=_HEADINGS,
     short_help="Draw the papers' figure of enlarged crops.",
 )
 @click.argument("image", metavar="IMAGE")
@@ -221,13 +220,15 @@ def rows_of(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
 )
 @click.option("--force", is_flag=True, help="Replace a file that is not an earlier figure.")
 @options.as_json
-@method_options
+@_method_options
 def compare_command(as_json: bool, **flags: Any) -> None:
     """Draw the papers' figure: crops of HR, bicubic and each method, with their scores."""
     result = compare(**flags)
-    say_notes(result.scores)
+    _print_notes(result.scores)
     if as_json:
-        print_json({"path": result.path, "box": result.box, "rows": rows_of(result.scores, False)})
+        print_json(
+            {"path": result.path, "box": result.box, "rows": _json_rows(result.scores, False)}
+        )
     else:
         box = ",".join(map(str, result.box))
         click.echo(f"Wrote {printable(result.path)}, with --box {box}.")

@@ -59,5 +59,6 @@ def _path(word: str) -> str:
 
 
 def _unquoted(word: str) -> str:
+    """Strip single quotes, which cmd.exe leaves on, unless they are part of a file's name."""
     quoted = len(word) > 1 and word[0] == word[-1] == "'" and not os.path.exists(word)
     return word[1:-1] if quoted else word

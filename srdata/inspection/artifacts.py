@@ -1,8 +1,9 @@
 """Telling from its pixels that a picture was enlarged, or shows JPEG's blocks.
 
-Both leave a regular grid, and it is the grid that is sought: softness alone proves nothing.
-Each measure looks along the rows of a tile, and a finding needs it to hold down the columns too.
-The thresholds were chosen on T91. ``scripts/benchmarks/audit.py`` measures them.
+Both leave a regular grid in the picture, so that is what is looked for. Softness alone proves
+nothing. A grid is given by its frequency, in cycles a pixel. Each measure looks along the rows of a
+tile, and a finding must hold down the columns too. The thresholds were chosen on T91, and
+``scripts/benchmarks/audit.py`` measures how often they are right.
 """
 
 from collections.abc import Callable
@@ -18,8 +19,10 @@ _TILE = 512
 _LEAST_SIDE = 48
 _BLOCK = 8
 _LEAST_FACTOR = 1.9  # Sizes get rounded, so a factor of 2 can fall a little short.
-_LEAST_CYCLES = 12  # Of a grid across a tile. Fewer could be the picture's own shapes.
-_MIRROR_BAND = 0.3  # Lanczos, the sharpest usual kernel, passes little that is further out.
+_LEAST_CYCLES = 12  # A grid with fewer lines across a tile could be the picture's own shapes.
+# How far from half a grid's frequency the spectrum is compared with its mirror image, as a share of
+# that frequency. Lanczos, the sharpest usual kernel, passes little that is further out.
+_MIRROR_BAND = 0.3
 
 _LEAST_MIRRORING = 0.15
 _MIRRORING_BY_BLOCKS = 0.65
@@ -49,7 +52,7 @@ def find_artifacts(pixels: Array) -> Artifacts:
     # JPEG's blocks pass for an enlargement by 8, so on their grids more proof is needed.
     of_blocks = np.abs(grids - np.round(grids * _BLOCK) / _BLOCK) <= 3 / min(sharpest.shape)
     repeating = np.where(of_blocks & blocky, _LEAST_REPEATING_IF_BLOCKY, _LEAST_REPEATING)
-    mirroring = _LEAST_MIRRORING + of_blocks * blocking * _MIRRORING_BY_BLOCKS
+    mirroring = _LEAST_MIRRORING + np.where(of_blocks, blocking * _MIRRORING_BY_BLOCKS, 0)
     if _holds_both_ways(_repeating, sharpest, grids, repeating):
         # Squares within which nothing changes at all are not JPEG's, even if 8 pixels wide.
         copied_columns = 1 - np.diff(sharpest).any(axis=0).mean()
@@ -96,7 +99,8 @@ def _repeating(tile: Array, grids: Array) -> Array:
     lines = changes.sum() ** 2 / max(np.square(changes).sum(), 1e-6)
     spectrum = np.abs(np.fft.rfft(changes, 8 * _TILE)) / max(changes.sum(), 1e-6)
     strengths = _peak_near(grids, spectrum, 8 * _TILE, slack=8 * _TILE // len(changes))
-    return np.asarray(strengths * (lines >= np.maximum(0.25 * grids * len(changes), 6)))
+    enough_lines = lines >= np.maximum(0.25 * grids * len(changes), 6)
+    return np.where(enough_lines, strengths, 0)
 
 
 def _mirroring(tile: Array, grids: Array) -> Array:
@@ -146,7 +150,7 @@ def _blocking(tile: Array) -> float:
     """Return the log of how much larger the steps are at every eighth column than between."""
     slopes = np.diff(tile)
     steps = np.abs(slopes[:, 1:-1] - (slopes[:, :-2] + slopes[:, 2:]) / 2)
-    # The log quiets real edges, and the 4 levels quiet steps that are too small to see.
+    # The log damps real edges, and adding 4 levels damps steps that are too small to see.
     columns = np.log(steps + 4).mean(axis=0)
     blocks = columns[: len(columns) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
     blocks = np.roll(blocks, -blocks.mean(axis=0).argmax(), axis=1)

@@ -29,9 +29,19 @@ from srdata.sources.warnings import summarise_notes
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_TRIMS = (1, 4, 12)  # Test sets often go round cropped to a multiple of their scales.
-_TURNS = ("", "rotated 90", "rotated 180", "rotated 270")
-_ORIENTATIONS = (*_TURNS, *(f"{turn} and flipped".removeprefix(" and ") for turn in _TURNS))
+# Copies of test sets are often cropped to a multiple of their scales, so such crops are sought too.
+_TRIMS = (1, 4, 12)
+# In the order in which ``orient`` numbers them.
+_ORIENTATIONS = (
+    "",
+    "rotated 90",
+    "rotated 180",
+    "rotated 270",
+    "flipped",
+    "rotated 90 and flipped",
+    "rotated 180 and flipped",
+    "rotated 270 and flipped",
+)
 
 
 @dataclass(frozen=True)
@@ -201,11 +211,12 @@ def _leaks(
         if item.digest in by_digest
     }
     for place, (original, orientation, similarity) in best_matches(train, test, progress).items():
-        resized = sorted(train[place].size) != sorted(test[original].size)
-        how = (
-            ", ".join(filter(None, ["resized" if resized else "", _ORIENTATIONS[orientation]]))
-            or "re-encoded"
-        )
+        changes = []
+        if sorted(train[place].size) != sorted(test[original].size):
+            changes.append("resized")
+        if orientation:
+            changes.append(_ORIENTATIONS[orientation])
+        how = ", ".join(changes) or "re-encoded"
         leak = Leak(train[place].name, test[original].name, how, round(similarity, 3))
         leaks.setdefault(place, leak)
     return [leaks[place] for place in sorted(leaks)]

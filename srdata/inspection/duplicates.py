@@ -17,16 +17,18 @@ _THUMBNAIL = 32  # The size at which a perceptual hash looks at a picture.
 _UNIT = 32767  # Detail is kept in 16 bits, to halve its memory.
 _FREQUENCIES = np.arange(12)
 _COSINES = np.cos(np.outer(_FREQUENCIES, np.arange(_THUMBNAIL) + 0.5) * np.pi / _THUMBNAIL)
-# Coarse shapes hold most of a photograph's energy, and would otherwise be all that counted.
+# Weigh up high frequencies, or the low ones, which hold most of the energy, would decide alone.
 _WEIGHTS = np.hypot(_FREQUENCIES[:, None], _FREQUENCIES)
 _TRIANGLE = np.triu_indices(len(_FREQUENCIES))
 
 _MOST_BITS_APART = 16
-# Hashes only nominate. Skies and gradients share them by chance; they do not share fine detail.
+# Images with close hashes are only candidates, since skies and gradients share hashes by chance.
+# A copy's fine detail must also correlate this well with its original's.
 _LEAST_SIMILARITY = 0.65
+# With more originals than this, random projection trees choose which ones an image is compared to.
 _MOST_COMPARED_IN_FULL = 1024
 _TREES, _LEAF = 8, 128
-#: The places of some images, and of the originals that each of them is compared with.
+#: The indices of some images, and of the originals that each of them is compared with.
 _Comparison: TypeAlias = tuple[Array, Array]
 
 
@@ -110,7 +112,7 @@ def best_matches(
 def _rounds(
     images: list[Fingerprint], originals: list[Fingerprint], earlier_only: bool
 ) -> list[Iterator[_Comparison]]:
-    """Choose what is compared. A round puts each image in one cell."""
+    """Choose which images are compared with which originals. Each round visits every image once."""
     rows, columns = np.arange(len(images)), np.arange(len(originals))
     if len(originals) <= _MOST_COMPARED_IN_FULL:
         return [_in_chunks(rows, columns)]
@@ -119,7 +121,7 @@ def _rounds(
         _tree_leaves(ours, theirs, rows, columns, np.random.default_rng(seed))
         for seed in range(_TREES)
     ]
-    # Trees alone would cut a clip into several groups.
+    # Also compare neighbours in the list, or a video's frames would fall into several groups.
     return [*rounds, _neighbours(rows)] if earlier_only else rounds
 
 

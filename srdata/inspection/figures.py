@@ -1,4 +1,7 @@
-"""matplotlib's figures as PNG or PDF files, marked so that nothing else is replaced by one."""
+"""Saving matplotlib's figures as PNG or PDF files.
+
+Each file carries a mark in its metadata, so that a new figure replaces only an earlier one.
+"""
 
 import io
 from collections.abc import Iterator
@@ -31,7 +34,7 @@ def new_figure(purpose: str, **options: Any) -> Iterator[Any]:
 
 
 def as_file(figure: Any, kind: str, dpi: int) -> bytes:
-    """``kind`` is "png" or "pdf"."""
+    """Return the bytes of ``figure`` as a file of ``kind``, "png" or "pdf"."""
     file = io.BytesIO()
     figure.savefig(file, format=kind, dpi=dpi, bbox_inches="tight", metadata=_METADATA[kind])
     return file.getvalue()
@@ -47,7 +50,7 @@ def is_replaceable(path: Path) -> bool:
 
 
 def require_writable(output: Path, force: bool) -> str:
-    """Return the kind of file that ``output`` names."""
+    """Refuse an ``output`` that a figure may not replace. Return its kind, "png" or "pdf"."""
     kind = output.suffix.lower().removeprefix(".")
     if kind not in _METADATA:
         raise OptionError(f"The picture's name must end in .png or .pdf, not {output.name}.")

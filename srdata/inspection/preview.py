@@ -90,7 +90,8 @@ def preview(
     if output.suffix.lower() != ".png":
         raise OptionError(f"The sheet is a PNG, so its name must end in .png, not {output.name}.")
     seed, reader = whole_number("--seed", seed, 0), open_reader(h5_file, keys, value_range)
-    reader = reader if degrade is None else with_chain(reader, Degradation.load(degrade))
+    if degrade is not None:
+        reader = with_chain(reader, Degradation.load(degrade))
     count, draws = _how_many(reader, count, draws)
     require_not_input([output], [reader.path])
     require_unprotected(output, force)
@@ -107,7 +108,12 @@ def preview(
         reader = flat
     reader.require_pairs()
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
-    kind = "dropped pairs" if dropped else "image centres" if reader.whole_images else "pairs"
+    if dropped:
+        kind = "dropped pairs"
+    elif reader.whole_images:
+        kind = "image centres"
+    else:
+        kind = "pairs"
     title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}"
     colours = "".join(map(legend, sorted({reader.shapes(index)[1][0] for index in indices})))
     if reader.live:
@@ -159,8 +165,13 @@ def _cell(reader: Reader, index: int) -> Cell:
     if reader.planes is None:
         return Cell(picture, [f"#{index}", sizes])
     at = reader.locate(index)
-    facts = [sizes, f"x{at.scale}"] + [f"factor {at.factor:g}"] * (at.factor != 1)
-    facts += [f"{at.rotation} deg"] * (at.rotation != 0) + ["flip"] * at.flipped
+    facts = [sizes, f"x{at.scale}"]
+    if at.factor != 1:
+        facts.append(f"factor {at.factor:g}")
+    if at.rotation:
+        facts.append(f"{at.rotation} deg")
+    if at.flipped:
+        facts.append("flip")
     where = "" if reader.whole_images else f" at {at.x}, {at.y}"
     return Cell(
         picture, [f"#{index} {at.source[-24:]}{where}", ", ".join(facts), *_describe_draws(at)]
@@ -168,7 +179,10 @@ def _cell(reader: Reader, index: int) -> Cell:
 
 
 def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cell]:
-    """Draw ``n`` is what a dataset with ``seed`` and no random crops serves in epoch ``n``."""
+    """Return the cells for one HR patch and several inputs that the chain makes from it.
+
+    Input ``n`` is what a dataset with ``seed`` and no random crops serves in epoch ``n``.
+    """
     indices = np.full(draws, index, np.int64)
     jitter = Jitter(random_bits(seed, Draws(np.arange(draws)), indices), crop=False, flips=False)
     inputs, labels = reader.batch(indices, jitter, 255)
@@ -196,8 +210,10 @@ def _describe_draws(at: Location) -> list[str]:
 
 
 def _in_words(key: str, value: Any) -> str:
-    if value is True or key in ("method", "shape"):
-        return key if value is True else str(value)
+    if value is True:
+        return key
+    if key in ("method", "shape"):
+        return str(value)
     return f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
 
 
@@ -252,5 +268,5 @@ def lay_out(title: str, cells: list[Cell], columns: int) -> Image.Image:
 
 
 def _drawable(text: str) -> str:
-    """Pillow's built-in font has little beyond ASCII."""
+    """Escape all but ASCII, since Pillow's built-in font has little else."""
     return text.encode("unicode_escape").decode()

@@ -24,8 +24,11 @@ class Verified:
         return self.ok
 
     def __repr__(self) -> str:
-        verdict = f"ok, {count(self.pairs, 'pair')}" + ", no checksums" * (not self.checksums)
-        if not self.ok:
+        if self.ok:
+            verdict = f"ok, {count(self.pairs, 'pair')}"
+            if not self.checksums:
+                verdict += ", no checksums"
+        else:
             verdict = f"{count(len(self.problems), 'problem')}: {few(self.problems, 1)}"
         return f"<Verified {self.path!r}: {verdict}>"
 

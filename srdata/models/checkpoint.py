@@ -1,8 +1,4 @@
-"""Saving our checkpoints, and safely reading the tensors in ours or anyone's.
-
-Such objects are settings: a ``Namespace``, a ``Path``, a NumPy number. torch's restricted loader is
-given an empty stand-in under each of their names, so none of them is imported or run.
-"""
+"""Saving our checkpoints, and safely reading the tensors in ours or anyone's."""
 
 import math
 import os
@@ -11,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeAlias
 
@@ -36,7 +32,7 @@ _SAVE_WEIGHTS = "torch.save(model.state_dict(), path)"
 
 @dataclass(frozen=True)
 class Weights:
-    """A file's state dict, and the tensors ``other_tensors`` it under other keys.
+    """A file's state dict, and any ``other_tensors`` that it holds under other keys.
 
     ``fields`` is the whole checkpoint if it is ours, and otherwise empty.
     """
@@ -51,17 +47,17 @@ class Weights:
         """The scales that the file records, or that the layers of a classic ESPCN show."""
         if self.fields:
             return list(self.fields["scales"])
-        shuffled = self.state.get("last_part.0.weight"), self.state.get("first_part.0.weight")
-        if shuffled[0] is not None and shuffled[1] is not None and shuffled[1].ndim == 4:
-            scale = math.isqrt(len(shuffled[0]) // shuffled[1].shape[1])
-            return (
-                [scale] if scale > 1 else []
-            )  # A network for upsampled inputs keeps the size too.
-        return []
+        first = self.state.get("first_part.0.weight")
+        last = self.state.get("last_part.0.weight")
+        if first is None or last is None or first.ndim != 4:
+            return []
+        scale = math.isqrt(len(last) // first.shape[1])  # ESPCN has scale**2 filters a channel.
+        # Keeping the size does not show scale 1: a network for upsampled inputs does that too.
+        return [scale] if scale > 1 else []
 
     @property
     def recipe(self) -> Recipe | None:
-        """That of the training file, if the checkpoint is ours and the file had one."""
+        """The recipe of the training file, if the checkpoint is ours and the file had one."""
         recorded = self.fields.get("recipe")
         try:
             return None if recorded is None else Recipe.from_dict(recorded)
@@ -76,7 +72,7 @@ class Weights:
         }
         if fitting and "" not in fitting:
             state = fitting[only_prefix(self.path, fitting)]
-            remark = left_out(self.state, list(fitting))
+            remark = left_out(keys_outside(self.state, fitting))
         try:
             module.load_state_dict(state)
         except RuntimeError as error:
@@ -89,7 +85,10 @@ class Weights:
 
 
 def _has_every_tensor(state: State, wanted: Mapping[str, Any]) -> bool:
-    """Batch norm's counter may be missing, since torch supplies it for older files."""
+    """Whether ``state`` has each ``wanted`` tensor, in the right shape.
+
+    Batch norm's counter may be missing, since torch supplies it for older files.
+    """
     return all(
         key in state and (torch.nn.parameter.is_lazy(tensor) or state[key].shape == tensor.shape)
         for key, tensor in wanted.items()
@@ -143,7 +142,10 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _version_for(fields: dict[str, Any]) -> int:
-    """A reader of version 1 would take scale 1 or wide layers for damage, and ignore a range."""
+    """Return the oldest version of the format that can describe a checkpoint.
+
+    A reader of version 1 would take scale 1 or wide layers for damage, and would ignore a range.
+    """
     recipe = fields.get("recipe")
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))
@@ -161,17 +163,23 @@ def write_checkpoint(file: BinaryIO, path: PathLike, fields: dict[str, Any]) -> 
     file.flush()
 
 
+def prefix_splits(key: str) -> list[tuple[str, str]]:
+    """Return each (prefix, rest) of a key: "a.b" gives ("", "a.b") and ("a.", "b")."""
+    cuts = [0] + [dot.end() for dot in re.finditer(r"\.", key)]
+    return [(key[:cut], key[cut:]) for cut in cuts]
+
+
 def by_prefix(state: State) -> dict[str, State]:
     """Return the tensors under each prefix, without it. Outer prefixes come first, from ""."""
     under: dict[str, State] = defaultdict(dict)
     for key, tensor in state.items():
-        for cut in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
-            under[key[:cut]][key[cut:]] = tensor
+        for prefix, rest in prefix_splits(key):
+            under[prefix][rest] = tensor
     return dict(under)
 
 
 def only_prefix(path: str, candidates: dict[str, State]) -> str:
-    """Return the first prefix, if any others hold mere copies of its tensors."""
+    """Return the first prefix. Raise an error unless the others hold copies of its tensors."""
     (prefix, first), *others = candidates.items()
     if not all(_equal(first, other) for _, other in others):
         raise SRDataError(
@@ -181,9 +189,13 @@ def only_prefix(path: str, candidates: dict[str, State]) -> str:
     return prefix
 
 
-def left_out(state: State, prefixes: list[str]) -> str:
-    """Say which tensors are under none of the ``prefixes``, or return ""."""
-    unused = [key for key in state if not key.startswith(tuple(prefixes))]
+def keys_outside(state: State, prefixes: Iterable[str]) -> list[str]:
+    starts = tuple(prefixes)
+    return [key for key in state if not key.startswith(starts)]
+
+
+def left_out(unused: list[str]) -> str:
+    """Return a sentence that names the ``unused`` tensors, or "" if there are none."""
     return f"Left out {count(len(unused), 'other tensor')}: {few(unused, 3)}." if unused else ""
 
 
@@ -229,7 +241,7 @@ def _damaged(path: str, damage: str) -> SRDataError:
 
 
 def _zip_damage(path: str) -> str | None:
-    """torch writes a CRC for each record, and never reads it."""
+    """Return any fault in a checkpoint's zip. torch writes CRCs, but never checks them."""
     with open(path, "rb") as file:
         if file.read(4) != b"PK\x03\x04":  # The format before torch 1.6 has no checksums.
             return None
@@ -255,9 +267,9 @@ def _why_unreadable(path: str) -> str:
 
 
 def require_schema(path: str, value: object, schema: Any, key: str = "") -> None:
-    """Refuse a checkpoint of ours unless ``value`` has the ``schema``.
+    """Refuse a checkpoint of ours unless ``value`` fits ``schema``.
 
-    A form is a type, a tensor of the right shape, a dict of forms, or a list of one form.
+    A schema is a type, a tensor of the right shape, a dict of schemas, or a list of one schema.
     """
     if isinstance(schema, dict) and isinstance(value, Mapping):
         for name, inner in schema.items():
@@ -285,6 +297,8 @@ def damaged_checkpoint(path: str, cause: str) -> SRDataError:
 
 
 class _ObjectStub:
+    """Stands in for a pickled object of any class, and discards its contents."""
+
     def __init__(self, *arguments: object) -> None:
         pass
 
@@ -293,14 +307,19 @@ class _ObjectStub:
 
 
 class _DictStub:
-    """The loader fills only the plain kinds of dict with items."""
+    """Stands in for a subclass of dict. torch's loader will only fill dict and OrderedDict."""
 
     def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()
 
 
 def load_without_objects(file: BinaryIO) -> Any:
-    """Raise an error unless a state dict lies beside the objects. A pickled network is not one."""
+    """Load a checkpoint that holds Python objects beside its state dict, without running them.
+
+    Such objects are settings: a ``Namespace``, a ``Path``, a NumPy number. torch's restricted
+    loader is given an empty stub under each of their names, so none of them is imported. A file
+    with no state dict, such as a pickled network, raises an error.
+    """
     file.seek(0)
     names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
     file.seek(0)

@@ -74,7 +74,7 @@ def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:
 
 
 def _names_a_file(module_name: str) -> bool:
-    """``models.py`` could also be the module ``py`` of a package."""
+    """Whether ``x.py`` is a file's path, and not the module ``py`` of the package ``x``."""
     return module_name.endswith(".py") and not os.path.isfile(
         module_name.replace(".", os.sep) + ".py"
     )
@@ -113,7 +113,10 @@ def _on_sys_path(folder: str) -> Iterator[None]:
 
 @contextmanager
 def _unimporting(folder: Path) -> Iterator[None]:
-    """Forget what is imported from ``folder``, or the next network would get this ``blocks.py``."""
+    """Drop the modules that the block imports from ``folder``.
+
+    Otherwise a second network, with a ``blocks.py`` of its own, would get the first one's.
+    """
     before = set(sys.modules)
     try:
         yield
@@ -132,9 +135,9 @@ def _lies_in(folder: Path, name: str) -> bool:
 
 
 def _is_untrained(model: object, build: Callable[[], Any]) -> bool:
-    """Whether most of its parameters come out differently when it is built again.
+    """Whether most of the model's parameters come out differently when it is built again.
 
-    So a factory that loads its own weights passes, however it loads them, and so do fixed filters.
+    Those of a factory that loads its own weights do not, and nor do fixed filters.
     """
     if not isinstance(model, torch.nn.Module) or not (ours := list(model.parameters())):
         return False

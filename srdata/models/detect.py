@@ -9,10 +9,17 @@ from dataclasses import dataclass
 
 import torch
 
-from srdata.base.messages import count, few, warn
+from srdata.base.messages import few, warn
 from srdata.base.validation import PathLike, one_of
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.models.checkpoint import State, Weights, damaged_checkpoint, read_weights
+from srdata.models.checkpoint import (
+    State,
+    Weights,
+    damaged_checkpoint,
+    left_out,
+    prefix_splits,
+    read_weights,
+)
 from srdata.models.networks import (
     ARCHITECTURES,
     Network,
@@ -28,7 +35,8 @@ _RELU_ADVICE = "If it was trained with ReLU, give --arch espcn-relu."
 _OWN_NETWORK_ADVICE = "For a network of your own, add --model path/net.py:Net."
 # The kernel's side in a first layer, and the networks that begin so.
 _FIRST_LAYERS = {9: ("srcnn", "srcnn-915"), 5: ("fsrcnn", "espcn")}
-# What training code keeps beside the layers. Any other tensor there may be a further layer.
+# Keys of tensors that training code saves beside a network, which are ignored. Any other extra
+# tensor may be a further layer, and so rules out a match.
 _TRAINING_EXTRAS = re.compile(
     r"loss|criterion|metric|psnr|ssim|lpips|vgg|percept|discrim|optim|total_(ops|params)",
     re.IGNORECASE,
@@ -37,7 +45,10 @@ _TRAINING_EXTRAS = re.compile(
 
 @dataclass(frozen=True)
 class FoundNetwork:
-    """A network in a file. ``state`` has our names, and ``keys`` are the file's for the same."""
+    """One of our architectures, found in a file.
+
+    ``state`` holds its tensors under our names, and ``keys`` lists the file's names for them.
+    """
 
     arch: str
     channels: int
@@ -57,7 +68,10 @@ class FoundNetwork:
 
 @dataclass(frozen=True)
 class Recognised:
-    """``warning`` is given when the network is built. ``note`` is only for the command line."""
+    """The one network of ours that a file was decided to hold.
+
+    ``warning`` is given when the network is built. ``note`` is printed only by the command line.
+    """
 
     path: str
     arch: str
@@ -125,7 +139,7 @@ def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
     path, match = weights.path, _only_match(weights, found, arch)
     renamed = match.keys != list(match.state)
     remarks = [_assumptions(match)] if renamed and arch is None else []
-    remarks += _left_out(weights, match)
+    remarks += _remarks_on_unused(weights, match)
     note = ""
     if match.arch == "espcn" and arch is None and not renamed:
         note = f"{path} does not record its activation, so tanh is assumed. {_RELU_ADVICE}"
@@ -203,10 +217,10 @@ def _assumptions(match: FoundNetwork) -> str:
     )
 
 
-def _left_out(weights: Weights, match: FoundNetwork) -> list[str]:
+def _remarks_on_unused(weights: Weights, match: FoundNetwork) -> list[str]:
     remarks = []
     if unused := [key for key in weights.state if key not in match.keys]:
-        remarks.append(f"Left out {count(len(unused), 'other tensor')}: {few(unused, 3)}.")
+        remarks.append(left_out(unused))
     if others := [
         other for other in find_networks(weights.other_tensors) if not other.equals(match)
     ]:
@@ -215,16 +229,15 @@ def _left_out(weights: Weights, match: FoundNetwork) -> list[str]:
 
 
 def find_networks(state: State) -> list[FoundNetwork]:
-    """Return each different network that is all there is under some prefix.
+    """Return each different network of ours whose layers are all the tensors under some prefix.
 
-    A few of a larger network's layers are no match, though their shapes may be.
+    So a few layers of a larger network do not match, even if their shapes do.
     """
     under: dict[str, State] = defaultdict(dict)
     for key, tensor in state.items():
-        dense = tensor.is_floating_point() and tensor.layout == torch.strided and not tensor.is_meta
-        for cut in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
-            if dense and not _TRAINING_EXTRAS.search(key[cut:]):
-                under[key[:cut]][key] = tensor
+        for prefix, rest in prefix_splits(key):
+            if _is_dense_float(tensor) and not _TRAINING_EXTRAS.search(rest):
+                under[prefix][key] = tensor
     found = [match for tensors in under.values() if (match := _match(tensors))]
     # A network with no prefix shows only once those beside it are taken away.
     taken = {key for match in found for key in match.keys}
@@ -233,9 +246,13 @@ def find_networks(state: State) -> list[FoundNetwork]:
     return [match for at, match in enumerate(found) if not any(map(match.equals, found[:at]))]
 
 
+def _is_dense_float(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.layout == torch.strided and not tensor.is_meta
+
+
 def _match(tensors: State) -> FoundNetwork | None:
     kernels = [t.shape for t in tensors.values() if t.ndim == 4 and t.numel()]
-    if len(kernels) not in (3, 8):  # Every other group is dismissed without building a network.
+    if len(kernels) not in (3, 8):  # SRCNN and ESPCN have 3 convolutions, and FSRCNN has 8.
         return None
     for arch, channels, width in _candidates(kernels):
         last = filters_of(arch, width)[1], 3, 3
@@ -275,7 +292,7 @@ def _keys_for(ours: State, theirs: State) -> dict[str, str] | None:
 
 
 def _pair_by_shape(ours: State, theirs: State) -> dict[str, str]:
-    """Pair layers of the same shape. Only FSRCNN repeats one, and there the order decides."""
+    """Map our keys to theirs by shape. FSRCNN has layers of one shape, which go by their order."""
     kernels: dict[str, str] = {}
     for name in _weights(ours, 4):
         alike = [key for key in _weights(theirs, 4) if theirs[key].shape == ours[name].shape]
@@ -286,7 +303,7 @@ def _pair_by_shape(ours: State, theirs: State) -> dict[str, str]:
 
 
 def _slopes(kernels: list[str], state: State) -> list[str]:
-    """Return the PReLUs in the order of ``kernels`` if one follows each, or else in their own."""
+    """Return the PReLUs' keys: in the order of ``kernels`` if one follows each, or else sorted."""
     slopes = _weights(state, 1)
     following = dict(itertools.pairwise(key for key in state if key.endswith(".weight")))
     paired = [following.get(kernel, "") for kernel in kernels[:-1]]
@@ -294,7 +311,11 @@ def _slopes(kernels: list[str], state: State) -> list[str]:
 
 
 def _in_order(keys: list[str]) -> list[str]:
-    """Go by the numbers in the names if only those differ, or if the file is sorted as text."""
+    """Return keys in the order of their layers.
+
+    That is the file's order, unless the keys differ only in numbers or the file was sorted as text.
+    They are then sorted by their numbers, so that 2 comes before 10.
+    """
     if len({re.sub(r"\d+", "", key) for key in keys}) > 1 and keys != sorted(keys):
         return keys
     return sorted(keys, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(9), key))

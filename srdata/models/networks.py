@@ -1,10 +1,6 @@
 """SRCNN, FSRCNN and ESPCN. Each maps (N, C, H, W) in [0, 1], and pads to keep its size.
 
 Layers have the names that the classic scripts use, so that state dicts pass both ways.
-
-From the papers' random start, the first minutes of training go to learning to copy the picture.
-Here one filter of each layer carries each channel through, and the rest start at random but silent.
-So no layer may have fewer filters than there are channels: see ``width_for``.
 """
 
 import math
@@ -25,11 +21,11 @@ ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
 
 @dataclass(frozen=True)
 class Needs:
-    """A field that is None is found by a trial call.
+    """What a network declares in its ``needs``. A field that is None is found by a trial call.
 
-    ``upsampled`` means that the input is already enlarged. ``reach`` is how many input pixels
-    on each side of an output pixel affect it. ``half`` is the 16-bit type that it can compute in,
-    or None if there is none.
+    ``upsampled`` means that the input is already enlarged. ``reach`` is how many input pixels on
+    each side of an output pixel affect it. ``half`` is the 16-bit type that it can compute in, or
+    None if there is none.
     """
 
     channels: int | None = None
@@ -72,7 +68,7 @@ def filters_of(arch: str, width: int = 1) -> tuple[int, int]:
 
 
 def width_for(arch: str, channels: int) -> int:
-    """Return the least width at which a third of each layer is left after carrying the picture."""
+    """Return the least width at which copying ``channels`` leaves a third of each layer free."""
     return math.ceil(1.5 * channels / filters_of(arch)[1])
 
 
@@ -209,7 +205,7 @@ class ESPCN(Network):
 
 def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Network:
     if one_of("--arch", arch, ARCHITECTURES).startswith("srcnn"):
-        kernels = 9, 1 if arch == "srcnn-915" else 5, 5
+        kernels = (9, 1, 5) if arch == "srcnn-915" else (9, 5, 5)
         return SRCNN(scale, channels=channels, kernels=kernels, width=width)
     scale = whole_number("scale", scale, 1)
     if arch == "fsrcnn":
@@ -220,16 +216,23 @@ def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Networ
 
 @torch.no_grad()
 def start_as_bicubic(network: Network) -> None:
+    """Initialise ``network`` so that it computes about what bicubic interpolation does.
+
+    From the papers' random start, the first minutes of training go to learning to copy the picture.
+    Here one filter of each hidden layer copies each channel, and the last layer interpolates those.
+    The other filters are random, and start with no weight in the output. So no layer may have fewer
+    filters than there are channels: see ``width_for``.
+    """
     *hidden, last = (m for m in network.modules() if isinstance(m, (nn.Conv2d, nn.ConvTranspose2d)))
     carried = torch.arange(network.channels)
-    # tanh is close to linear only near zero, so there the picture travels faint and centred.
+    # tanh is close to linear only near zero, so the copy is scaled down and centred on zero.
     saturates = any(isinstance(module, nn.Tanh) for module in network.modules())
     gain, centre = (0.4, 0.5) if saturates else (1.0, 0.0)
     for layer in hidden:
         assert layer.bias is not None
         nn.init.kaiming_normal_(layer.weight)
         nn.init.zeros_(layer.bias)
-        if layer is hidden[0]:  # These see detail, not brightness.
+        if layer is hidden[0]:  # With a mean of zero, they respond to detail and not brightness.
             layer.weight -= layer.weight.mean(dim=(2, 3), keepdim=True)
         else:
             layer.weight[:, carried] = 0
@@ -246,6 +249,7 @@ def start_as_bicubic(network: Network) -> None:
 
 
 def _set_interpolation(last: nn.Conv2d | nn.ConvTranspose2d, channel: int, scale: int) -> None:
+    """Set the last layer's weights for ``channel`` to the bicubic kernel, cut to their size."""
     size = last.kernel_size[0]
     impulse = np.zeros((13, 1))
     impulse[6] = 1

@@ -18,7 +18,7 @@ from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array, to_unit
 
-_PROBE = 48
+_TRIAL_SIDE = 48
 _PADDING_ADVICE = "If its input's sides must divide by N, give --pad-to N."
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
 _EXACT = ("ieee", "none")
@@ -55,8 +55,9 @@ def as_model(
     options: RunOptions,
     channels: Iterable[int] = (1, 3),
 ) -> Model:
-    """``model`` runs where its parameters are, and keeps them and the mode that it was in.
+    """Wrap a torch callable as a ``Model``, finding what input it takes by trial calls.
 
+    It runs on the device of its parameters, and its train or eval mode is restored after each call.
     Unless it says how many channels it takes, it is tried on each of ``channels`` in turn.
     """
     like, needs, failures = _first_weight(model), needs_of(model), []
@@ -72,7 +73,8 @@ def as_model(
             raise _NetworkError(name, tuple(batch.shape), error) from error
         return output[0] if output.ndim == 4 else output
 
-    side = _PROBE + -_PROBE % (options.pad_to or 1)
+    multiple = options.pad_to or 1
+    side = math.ceil(_TRIAL_SIDE / multiple) * multiple
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
     tried: list[int] = []
     for bands in [needs.channels] if needs.channels else channels:
@@ -105,6 +107,7 @@ def call_with_images(function: Callable[..., Any], *images: Array) -> Any:
 
 
 def _first_weight(model: object) -> torch.Tensor:
+    """Return a float tensor that has the device and type of ``model``, or else of the CPU."""
     tensors = [model.parameters(), model.buffers()] if isinstance(model, torch.nn.Module) else []
     return next((t for t in itertools.chain(*tensors) if t.is_floating_point()), torch.empty(0))
 
@@ -123,7 +126,11 @@ def _half_type(name: str, half: str | None) -> torch.dtype:
 
 @contextmanager
 def _evaluating(model: object) -> Iterator[None]:
-    """Call ``eval`` and ``train`` themselves, since some networks fuse their weights there."""
+    """Put ``model`` in eval mode for the block.
+
+    This calls ``eval`` and ``train``, and does not just set the flag, since some networks fuse
+    their weights in those methods.
+    """
     if not isinstance(model, torch.nn.Module):
         yield
         return
@@ -181,9 +188,10 @@ def _precision_settings() -> list[Any]:
 
 
 def _turn_off_older_switches(undo: ExitStack) -> None:
-    """torch refuses to read an older switch that disagrees with ``fp32_precision``.
+    """Turn off TF32 through ``allow_tf32`` and ``set_float32_matmul_precision`` too.
 
-    A network may read one, so they are kept in step. One that cannot be read now is left alone.
+    A network may read these, and torch raises an error if they disagree with ``fp32_precision``.
+    One that cannot be read now is left alone.
     """
     with suppress(RuntimeError):
         if torch.backends.cudnn.allow_tf32:
@@ -196,7 +204,7 @@ def _turn_off_older_switches(undo: ExitStack) -> None:
 
 
 def _restore_precision(operation: Any, precision: str) -> None:
-    """Try "none" first, with which an operation goes on following its backend's setting."""
+    """Restore ``precision``. Try "none" first, which goes on following the backend's setting."""
     for value in ("none", precision):
         if operation.fp32_precision != precision:
             operation.fp32_precision = value

@@ -9,7 +9,7 @@ import torch
 from srdata.base.extras import import_extra
 from srdata.base.messages import warn
 from srdata.errors import SRDataError
-from srdata.models.checkpoint import State, Weights, by_prefix, left_out, only_prefix
+from srdata.models.checkpoint import State, Weights, by_prefix, keys_outside, left_out, only_prefix
 from srdata.models.networks import Needs, Network, require_scale
 
 _DEEPEST_PREFIX = 3
@@ -41,7 +41,7 @@ class PublishedNetwork(Network):
 
 @dataclass(frozen=True)
 class Published:
-    """A file's network as spandrel built it. The fields are those of ``Recognised``."""
+    """A file's network as spandrel built it. It has the same interface as ``detect.Recognised``."""
 
     path: str
     descriptor: Any
@@ -65,10 +65,13 @@ class Published:
 
 
 def find_published(weights: Weights) -> Published | None:
-    """spandrel is given tensors and never the path, from which it might run TorchScript."""
+    """Return the network that spandrel recognises in ``weights``, or None.
+
+    spandrel is given tensors and never the path, from which it might run TorchScript.
+    """
     parts, found = by_prefix(weights.state), dict[str, Any]()
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-        warnings.simplefilter("ignore")  # Of spandrel's use of torch, which a user cannot change.
+        warnings.simplefilter("ignore")  # They are about spandrel's code, not about the user's.
         spandrel = import_extra("spandrel", "spandrel", "Loading SwinIR, ESRGAN and the like")
         for prefix, state in parts.items():
             outermost = prefix.count(".") <= _DEEPEST_PREFIX and not prefix.startswith(tuple(found))
@@ -78,8 +81,9 @@ def find_published(weights: Weights) -> Published | None:
         return None
     descriptor = found[only_prefix(weights.path, {prefix: parts[prefix] for prefix in found})]
     _require_picture_to_picture(weights.path, descriptor)
-    remark = left_out(weights.state, list(found))
-    return Published(weights.path, descriptor, remark and f"{weights.path}: {remark}")
+    remark = left_out(keys_outside(weights.state, found))
+    warning = f"{weights.path}: {remark}" if remark else ""
+    return Published(weights.path, descriptor, warning)
 
 
 def _built(spandrel: Any, state: State) -> Any:
@@ -87,7 +91,7 @@ def _built(spandrel: Any, state: State) -> Any:
         return spandrel.ModelLoader().load_from_state_dict(dict(state))
     except MemoryError:
         raise
-    except Exception:  # It goes by a few names, and then raises anything if the rest do not fit.
+    except Exception:  # spandrel guesses from a few keys, and may raise anything if it is wrong.
         return None
 
 

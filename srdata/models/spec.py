@@ -27,8 +27,9 @@ from srdata.models.runner import as_model, choose_device
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 
-# A sound network overshoots at sharp edges, but by less than this and on fewer of the pixels.
-_LARGE_OVERSHOOT, _SHARE_OF_PIXELS = 0.5, 0.1
+# A network seems to use another range of values if this share of its output lies this far outside
+# 0 to 1. A sound one overshoots at sharp edges, but by less.
+_SHARE_OF_PIXELS, _LARGE_OVERSHOOT = 0.1, 0.5
 
 
 class ModelSpec:
@@ -89,7 +90,7 @@ class ModelSpec:
 
     @property
     def note(self) -> str | None:
-        """What is assumed of the weights, but is too likely to be right for a warning."""
+        """An assumption about the weights that is too likely to be right to deserve a warning."""
         return (self._recognised.note or None) if self._recognised else None
 
     def for_training(self, scale: int, channels: int, seed: int) -> Network:
@@ -111,7 +112,7 @@ class ModelSpec:
         )
 
     def _build(self, scale: int) -> Any:
-        """A network that we build goes to our device. A caller's own stays where it is."""
+        """Build the network from its weights or its factory, on the chosen device."""
         if self._recognised:
             built = self._recognised.network(scale)
         else:
@@ -141,7 +142,7 @@ class ModelSpec:
         return watched
 
     def _warn_once(self, sign: str) -> None:
-        """Random weights explain a wrong range, so only the first sign of trouble is told."""
+        """Give only the first warning. Random weights would also cause that about the range."""
         if not self._warned:
             self._warned = True
             warn(f"{self.name} {sign}")

@@ -1,7 +1,7 @@
 """Whether two pictures show the same thing, in the same place and in the same colours.
 
-Each compares a picture with its ground truth at the scale of thumbnails. ``truth`` is the Y of
-that, from 0 to 255.
+Pictures are (H, W) or (H, W, C), and are mostly compared as thumbnails. A parameter called
+``truth`` is the Y of the ground truth, from 0 to 255.
 """
 
 import math
@@ -29,7 +29,7 @@ SWAPPED = "red and blue exchanged, as when OpenCV's BGR order is saved or read a
 
 
 class Likeness(NamedTuple):
-    """How a picture stands to another. All but ``same`` are False unless that is True."""
+    """How a picture compares with another. If ``same`` is False, so is every other field."""
 
     same: bool
     smaller: bool = False
@@ -45,7 +45,7 @@ def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
 
 
 def likeness(picture: Array, other: Array) -> Likeness:
-    """Compare two upright pictures, (H, W) or (H, W, C). Blank ones are like nothing."""
+    """Compare two upright pictures, (H, W) or (H, W, C). A blank one matches no picture."""
     ratio = picture.shape[1] / other.shape[1]
     small, large = map(grey_of, (picture, other) if ratio <= 1 else (other, picture))
     small, large = max(_alignments(small, large), key=lambda pair: correlation(*_thumbnails(*pair)))
@@ -92,7 +92,11 @@ def _detail(plane: Array) -> float:
 
 
 def _alignments(small: Array, large: Array) -> list[tuple[Array, Array]]:
-    """Return the two stretched to fit, and then trimmed at the far edges or all round."""
+    """Return the ways in which two pictures might line up.
+
+    They are: both whole, and with the larger one cropped to a multiple of the smaller, from its top
+    left or about its centre.
+    """
     zoom = max(1, round(large.shape[1] / small.shape[1]))
     height, width = (min(small.shape[axis], large.shape[axis] // zoom) for axis in (0, 1))
     pairs = [(small, large)]
@@ -120,8 +124,13 @@ def grey_of(pixels: Array) -> Array:
     return np.asarray(mean if floats else mean.round(out=mean), pixels.dtype)
 
 
-def _middle(pixels: Array) -> Array:
+def _middle_corner(pixels: Array) -> tuple[int, int]:
     top, left = (max(0, side - _WINDOW) // 2 for side in pixels.shape[:2])
+    return top, left
+
+
+def _middle(pixels: Array) -> Array:
+    top, left = _middle_corner(pixels)
     return pixels[top : top + _WINDOW, left : left + _WINDOW]
 
 
@@ -135,8 +144,8 @@ def distance(a: Array, b: Array) -> float:
 
 def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
     """Return what is wrong with a pair of pictures of matching sizes, or None."""
-    top, left = ((side - min(side, _WINDOW)) // 2 for side in lr.shape[:2])
-    given = _grey(lr[top : top + _WINDOW, left : left + _WINDOW])
+    top, left = _middle_corner(lr)
+    given = _grey(_middle(lr))
     height, width = given.shape
     if min(height, width) < 12:
         return None
@@ -148,7 +157,7 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
         return None
     tries = [(0, 0), _whole_shift(given, ours)]
     fits = [correlation(*_overlap(given, ours, shift)) for shift in tries]
-    best = int(fits[1] > fits[0] + 0.002)
+    best = 1 if fits[1] > fits[0] + 0.002 else 0
     if fits[best] < _LEAST_CORRELATION:
         return f"{NOT_THE_SAME} (correlation {fits[best]:.2f})."
     rest, error = _small_shift(*_overlap(given, ours, tries[best]))
@@ -185,7 +194,7 @@ def _smooth(plane: Array) -> Array:
 
 
 def _whole_shift(moved: Array, fixed: Array) -> tuple[int, int]:
-    """Phase correlation, over shifts of up to a quarter of each side."""
+    """Return the (down, right) shift in whole pixels by phase correlation, up to a quarter side."""
     height, width = fixed.shape
     taper = np.outer(np.hanning(height), np.hanning(width))
     a, b = (np.fft.rfft2((plane - plane.mean()) * taper) for plane in (moved, fixed))
@@ -197,6 +206,7 @@ def _whole_shift(moved: Array, fixed: Array) -> tuple[int, int]:
 
 
 def _overlap(moved: Array, fixed: Array, shift: tuple[int, int]) -> tuple[Array, Array]:
+    """Return the smoothed parts of two planes that coincide if ``moved`` is off by ``shift``."""
     spans = list(zip(shift, fixed.shape, strict=True))
     here = tuple(slice(max(by, 0) + 1, side + min(by, 0) - 1) for by, side in spans)
     there = tuple(slice(max(-by, 0) + 1, side + min(-by, 0) - 1) for by, side in spans)

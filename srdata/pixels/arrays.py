@@ -1,4 +1,4 @@
-"""Arrays as such: a caller's array or tensor, its channel axis, and very large planes."""
+"""Converting tensors to arrays, finding their channel axis, and writing very large planes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,8 +29,9 @@ def as_array(value: Any) -> Array:
 def channels_come_last(shape: tuple[int, ...], tensor: bool) -> bool | None:
     """Return whether an image of three axes is (H, W, C), or None if that is ambiguous.
 
-    Tensors are channels-first and arrays channels-last. A shape says otherwise plainly if only its
-    other end could be grey, RGB or RGBA, and ambiguously if that end is merely its shortest axis.
+    If just one end of the shape is four or less, that end holds the channels. Otherwise tensors are
+    channels-first and arrays channels-last, but the answer is None if both ends are over four and
+    the unexpected one is the shortest axis.
     """
     first, middle, last = shape
     few_first, few_last = first <= _MOST_USUAL_CHANNELS, last <= _MOST_USUAL_CHANNELS

@@ -28,7 +28,7 @@ class PatchGrid:
 
     @property
     def half_stride(self) -> int:
-        """How far a random crop may stray from its cell, where not every place will do."""
+        """How far a random crop may move from its cell, when crops must stay near their cells."""
         return (self.stride + 1) // 2
 
     def steps(self, side: Any) -> Any:

@@ -19,7 +19,9 @@ SLACK = 1 / 131070
 _WHITE_BY_SIZE = {np.dtype(name).itemsize: white for name, white in WHITE.items()}
 #: The values that become black and white.
 Limits: TypeAlias = tuple[float, float]
-_CLEARANCE = 16  # Times a float's precision. GDAL takes what is very near a mark for the mark.
+# A float is kept this many times its precision away from a no-data value, since GDAL reads whatever
+# is very near that value as missing.
+_CLEARANCE = 16
 
 
 def white_of(dtype: DTypeLike) -> int:
@@ -51,7 +53,7 @@ def data_range_of(array: Array, data_range: float | None) -> float:
 
 
 def store_levels(values: Array, white: float, out: Array) -> None:
-    """Write float ``values``, which are used up, to ``out``: rescaled, clipped and rounded.
+    """Write float ``values`` to ``out``: rescaled, clipped and rounded. It overwrites ``values``.
 
     Halves round up, as in MATLAB. NumPy's own rounding would send them to the even level.
     """
@@ -95,9 +97,10 @@ def to_unit(stored: Array) -> Array:
 
 @dataclass(frozen=True)
 class Units:
-    """``limits`` has one item for all bands, or one for each. Arrays are (..., C, H, W).
+    """The values that stand for black and white. Arrays are (..., C, H, W).
 
-    No value can lie past limits that are ``bounded``, as those of a sensor or a type are.
+    ``limits`` has one (black, white) for all bands, or one for each. ``bounded`` means that no
+    value can lie outside them, as with the limits of a sensor or of a type.
     """
 
     limits: tuple[Limits, ...]
@@ -163,7 +166,7 @@ class Storable:
         return cls(dtype, float(limits.min), float(highest), 1)
 
     def scaled(self, slope: float, intercept: float, dtype: np.dtype[Any]) -> "Storable":
-        """Return what integers stand for, in a file that multiplies them and adds to them."""
+        """Return the values that these become in a file that scales and offsets them."""
         low, high = sorted(end * slope + intercept for end in (self.low, self.high))
         return Storable(dtype, low, high, self.step * abs(slope), intercept)
 
@@ -171,7 +174,7 @@ class Storable:
         return replace(self, low=max(self.low, low), high=min(self.high, high))
 
     def nearest(self, values: Array, marks: Sequence[float]) -> Array:
-        """Return the nearest values that are none of the ``marks`` of holes. Halves round up."""
+        """Round to storable values, halves up, avoiding the no-data values ``marks``."""
         near = values.clip(self.low, self.high)
         if (self.step, self.origin) == (1, 0):
             np.floor(np.add(near, 0.5, out=near), out=near)
@@ -187,6 +190,7 @@ class Storable:
         return near.astype(self.dtype)
 
     def _gap(self, mark: float) -> float:
+        """Return the least distance at which a value is told apart from the no-data ``mark``."""
         floats = np.finfo(self.dtype if self.dtype.kind == "f" else np.float64)
         return max(self.step, _CLEARANCE * float(floats.eps) * abs(mark), float(floats.tiny))
 

@@ -1,6 +1,7 @@
 """Missing pixels: what to put in their place, and which other pixels they spoil.
 
-A mask is a boolean array (H, W) that is true where a pixel is missing or spoilt.
+A pixel is spoilt if it is computed from a missing one. A mask is a boolean array (H, W) that is
+true where a pixel is missing or spoilt.
 """
 
 from collections.abc import Sequence
@@ -22,9 +23,10 @@ def marks_in(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, 
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return tuple(np.array(mark).astype(dtype).item() for mark in finite)
-    low, high = (
-        (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
-    )
+    if dtype.kind == "b":
+        low, high = 0, 1
+    else:
+        low, high = np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
     return tuple(int(mark) for mark in finite if mark % 1 == 0 and low <= int(mark) <= high)
 
 
@@ -39,8 +41,8 @@ def is_missing(values: Array, marks: Sequence[float]) -> Array:
 def fill(planes: Array, holes: Array) -> None:
     """Continue ``planes`` (C, H, W) smoothly into their holes, in place.
 
-    A network sees further than a mask reaches, and would ring at a cliff. What the holes held
-    does not matter, even if it is NaN.
+    A network can see past the pixels that are masked, and would ring at a sharp edge there. What
+    the holes held does not matter, even if it is NaN.
     """
     for tile in tiles(planes.shape[1], planes.shape[2], _TILE, _HALO):
         missing = holes[None][tile.window][0]
@@ -50,7 +52,8 @@ def fill(planes: Array, holes: Array) -> None:
             group = planes[first : first + _BANDS_AT_ONCE]
             known = np.where(missing, 0, group[tile.window]).astype(np.float64)
             smooth = _from_coarser(known, ~missing)[tile.inner(1)]
-            smooth = np.rint(smooth) if planes.dtype.kind != "f" else smooth
+            if planes.dtype.kind != "f":
+                smooth = np.rint(smooth)
             np.copyto(group[tile.place(1)], smooth, "unsafe", where=missing[None][tile.inner(1)])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
+from srdata.pixels.image import planes_of
 from srdata.pixels.levels import Array, data_range_of
 
 _WINDOW = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
@@ -90,18 +91,14 @@ def band_errors(image: Array, reference: Array) -> Array:
 
     A pixel that is NaN in any band of ``reference`` is left out. With none left, all are NaN.
     """
-    return np.array(_mean_squares(_bands(image), _bands(reference), skip_holes=True))
+    return np.array(_mean_squares(planes_of(image), planes_of(reference), skip_holes=True))
 
 
 def mean_ssim(image: Array, reference: Array, white: float) -> float:
-    """Return the SSIM of arrays as ``band_errors`` takes them, or NaN if no window is whole."""
+    """Return the SSIM of arrays (H, W) or (H, W, C), or NaN if every window touches a hole."""
     if min(reference.shape[:2]) < len(_WINDOW):
         return math.nan
-    return fmean(_similarities(_bands(image), _bands(reference), white, skip_holes=True))
-
-
-def _bands(image: Array) -> Array:
-    return np.moveaxis(np.atleast_3d(image), 2, 0)
+    return fmean(_similarities(planes_of(image), planes_of(reference), white, skip_holes=True))
 
 
 def _without_nan(scores: list[float]) -> list[float]:
@@ -227,18 +224,19 @@ def _white(a: Array, b: Array, data_range: float | None, has_holes: bool) -> flo
     if a.dtype.kind == "u" and data_range_of(ends_a, None) != white:
         raise OptionError(f"The image is {a.dtype} but white is {white:g} in the reference.")
     peak, counted = ends_a[1], present if has_holes else True
-    if a.dtype.kind == "f" and (
-        0 < peak <= 2 < b.mean(where=counted) or (white == 1 and a.mean(where=counted) > 16)
-    ):
-        raise OptionError(
-            f"The image reaches {peak:g} but white is {white:g} in the reference. "
-            "Put both on one scale, or pass data_range=."
-        )
+    if a.dtype.kind == "f":
+        too_dark = 0 < peak <= 2 and b.mean(where=counted) > 2  # 0-1 against 0-255.
+        too_bright = white == 1 and a.mean(where=counted) > 16  # 0-255 against 0-1.
+        if too_dark or too_bright:
+            raise OptionError(
+                f"The image reaches {peak:g} but white is {white:g} in the reference. "
+                "Put both on one scale, or pass data_range=."
+            )
     return white
 
 
 def _min_and_max(batch: Array, present: Array | np.bool_) -> Array:
-    """Return the least and the greatest value of the pixels that are there, in their own type."""
+    """Return the least and the greatest value of the ``present`` pixels, in their own type."""
     if present.all():
         return np.array([batch.min(), batch.max()])
     image, _, row, column = np.unravel_index(present.argmax(), present.shape)
@@ -247,6 +245,7 @@ def _min_and_max(batch: Array, present: Array | np.bool_) -> Array:
 
 
 def _channels_last(image: Any, reference: Any, shape: tuple[int, ...], matters: bool) -> bool:
+    """Whether ``shape`` ends in its channels. If unclear, raise an error when that ``matters``."""
     if len(shape) == 2:
         return False
     if len(shape) == 4 and is_tensor(image) and is_tensor(reference):

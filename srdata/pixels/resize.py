@@ -26,7 +26,7 @@ from srdata.pixels.levels import Array, store_levels
 BICUBIC_REACH = 2
 _WEIGHT_STEP = 2.0**-21
 _LONGEST_PERIOD = 100
-# OpenBLAS starts threads of its own above this many multiply-adds, and they would fight ours.
+# Above this many multiply-adds OpenBLAS starts threads, which would compete with ours for cores.
 _SERIAL_PRODUCT = 1 << 18
 # Larger arrays fall out of the CPU's cache. Smaller ones take more NumPy calls, and threads queue
 # for the GIL after every call.
@@ -201,7 +201,11 @@ def mirrored(positions: Array, size: int | Array) -> Array:
 
 
 def _limit_bits(values: Array, white: int) -> None:
-    """Round in place to 29 bits of ``white``: with 21 for weights, 3 are left for overshoot."""
+    """Round in place to 29 bits of ``white``, so that sums of products are exact in float64.
+
+    Of its 53 bits, the weights take 21, which leaves 3 for overshoot. Adding and then subtracting a
+    large number does the rounding.
+    """
     shift = 1.5 * 2.0**52 * (white + 1) * 2.0**-29
     values += shift
     values -= shift
@@ -295,7 +299,7 @@ def _longest_product(matrix: _BandedMatrix) -> int:
 
 
 def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
-    """Resize the height of ``tile``, which holds a whole number of the band's steps.
+    """Resize the height of ``tile``, which holds a whole number of the matrix's steps.
 
     Rows are widened to float64 a group at a time. Each group is one call, in which BLAS takes the
     width in pieces. The result may have a few spare columns, to make the pieces equal.
@@ -322,7 +326,7 @@ def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
 
 
 def _pass_across(tall: Array, matrix: _BandedMatrix, steps: int) -> Array:
-    """Resize the first ``steps`` of the band's steps along each row of ``tall``."""
+    """Resize the first ``steps`` of the matrix's steps along each row of ``tall``."""
     size, span = matrix.weights.shape
     strides = (matrix.step * 8, tall.strides[0], 8)
     windows = np.ndarray((steps, len(tall), span), np.float64, tall, 0, strides)

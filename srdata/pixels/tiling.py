@@ -16,14 +16,17 @@ class Tile(NamedTuple):
 
     @property
     def window(self) -> Cut:
-        """The tile and its halo, in the input."""
+        """The slices that cut the tile and its halo from the input."""
         rows, columns = (
             slice(max(0, at - self.halo), at + self.side + self.halo) for at in (self.y, self.x)
         )
         return slice(None), rows, columns
 
     def inner(self, ratio: int, margin: int = 0) -> Cut:
-        """The tile and ``margin`` of its halo, in its window enlarged by ``ratio``."""
+        """Return the slices that cut the tile from its ``window`` enlarged by ``ratio``.
+
+        They keep ``margin`` pixels of the halo.
+        """
         starts = (min(at, self.halo) for at in (self.y, self.x))
         rows, columns = (
             slice(max(0, at - margin) * ratio, (at + self.side + margin) * ratio) for at in starts
@@ -31,7 +34,7 @@ class Tile(NamedTuple):
         return slice(None), rows, columns
 
     def place(self, ratio: int) -> Cut:
-        """The tile, in the whole input enlarged by ``ratio``."""
+        """Return the slices at which the tile lies in the whole input enlarged by ``ratio``."""
         rows, columns = (slice(at * ratio, (at + self.side) * ratio) for at in (self.y, self.x))
         return slice(None), rows, columns
 

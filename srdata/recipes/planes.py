@@ -31,12 +31,14 @@ class Holes(NamedTuple):
 
     @classmethod
     def of(cls, pictures: list[Array], masks: list[Array | None]) -> "Holes | None":
-        """Take the HR picture and any LR one, with their masks. None stands for no holes."""
+        """Return the holes of the HR picture and any LR one, or None if neither has a mask."""
         if all(mask is None for mask in masks):
             return None
-        sizes = (picture.shape[:2] for picture in pictures)
-        both = zip(sizes, masks, strict=True)
-        return cls(*(np.zeros(s, bool) if m is None else m[: s[0], : s[1]] for s, m in both))
+        holes = []
+        for picture, mask in zip(pictures, masks, strict=True):
+            height, width = picture.shape[:2]
+            holes.append(np.zeros((height, width), bool) if mask is None else mask[:height, :width])
+        return cls(*holes)
 
 
 def spoilt_inputs(
@@ -54,7 +56,7 @@ def spoilt_inputs(
     ``chain_reach`` is how many HR pixels a frozen chain looks around.
     """
     hr = holes.hr[: size[0], : size[1]] if factor == 1 else resized(holes.hr, factor, size)
-    if recipe.chain:  # A live one is kept off the holes as it runs.
+    if recipe.chain:  # A live chain has no reach here: its reader keeps it off the holes.
         spoilt = pooled(widened(hr, chain_reach) if chain_reach else hr, recipe.grid.ratio)
         return spoilt if spoilt.any() else None
     small = size[0] // scale, size[1] // scale
@@ -72,10 +74,10 @@ def spoilt_inputs(
 
 
 class Planes(NamedTuple):
-    """A stored LR and HR plane (C, H, W). ``factor`` is a place in the recipe's factors.
+    """A stored LR and HR plane (C, H, W). ``factor`` is an index into the recipe's factors.
 
     Under a live recipe LR has a height and a width, but no channels. ``spoilt`` marks the pixels of
-    LR that lie over a hole or draw on one, if any do.
+    LR that lie over a hole or are computed from one. It is None if there are none.
     """
 
     scale: int
@@ -103,7 +105,7 @@ def make_planes(
 ) -> tuple[list[Planes], dict[str, Any]]:
     """Return the planes of an upright picture, and the degradations that were drawn for it.
 
-    Exact ``pixels`` stay as they are in HR, even past black and white. LR is made of them clipped.
+    Float ``pixels`` go into HR as they are, even past black and white. They are clipped to make LR.
     """
     whole = to_channels(pixels, recipe.color)
     exact = whole.dtype.kind == "f"
@@ -137,7 +139,9 @@ def make_planes(
             )
         if not (exact and recipe.dtype == "float32"):
             label = to_depth(label, white, recipe.dtype)
-        spoilt = holes and spoilt_inputs(holes, recipe, scale, factor, size, drawn, reach)
+        spoilt = None
+        if holes:
+            spoilt = spoilt_inputs(holes, recipe, scale, factor, size, drawn, reach)
         planes.append(Planes(scale, place, lr, label, spoilt))
     return planes, drawn
 
@@ -164,7 +168,7 @@ class _InputMaker(NamedTuple):
         if self.recipe.color != "bands" or self.recipe.jpeg:
             return self._shrunk(hr)
         lr = np.empty((len(hr), *self.stored_size), self.recipe.dtype)
-        for band in range(len(hr)):  # One at a time, for the memory that doubles take.
+        for band in range(len(hr)):  # One at a time, since float64 takes much memory.
             lr[band] = self._shrunk(hr[band : band + 1])[0]
         return lr
 
@@ -213,7 +217,10 @@ def _convert_given_lr(lr: Array, grey_hr: bool, color: str, white: int) -> Array
 
 
 def make_classic_planes(rgb: Array, recipe: Recipe) -> list[Planes]:
-    """Return float32 planes of an 8-bit RGB picture: one for each factor and rotation."""
+    """Return float32 planes of an 8-bit RGB picture, one for each factor and rotation.
+
+    This is ``--compat``: the classic scripts with their faults, for results that depend on them.
+    """
     image = Image.fromarray(rgb)
     planes = []
     for scale, place, _, _ in hr_sizes(image.height, image.width, recipe):
@@ -226,11 +233,11 @@ def make_classic_planes(rgb: Array, recipe: Recipe) -> list[Planes]:
             lr = hr.resize(small, _BICUBIC)
             if recipe.upsampled:
                 lr = lr.resize(hr.size, _BICUBIC)
-            planes.append(Planes(scale, place, _luma(lr), _luma(hr)))
+            planes.append(Planes(scale, place, _classic_luma(lr), _classic_luma(hr)))
     return planes
 
 
-def _luma(image: Image.Image) -> Array:
+def _classic_luma(image: Image.Image) -> Array:
     # 64.738 is the scripts' typo for 65.738. The order of the float32 sums matters to the last bit.
     red, green, blue = (np.asarray(band, np.float32) for band in image.split())
     luma: Array = 16.0 + (64.738 * red + 129.057 * green + 25.064 * blue) / 256.0

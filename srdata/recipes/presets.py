@@ -52,7 +52,8 @@ class _Preset(NamedTuple):
     random_crop: bool = False
 
 
-# The paper has no scale 1, at which a patch of 6 pixels would be all border.
+# FSRCNN's (patch size, stride) by scale. The paper has no scale 1, where its patch of 6 pixels
+# would be all border, so that entry is ours.
 _FSRCNN_GRIDS = {1: (24, 12), 2: (10, 2), 3: (7, 3)}
 _AUGMENTATION = ("with_aug", "aug_factors", "aug_rotations", "aug_flip")
 _PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATION)
@@ -88,8 +89,13 @@ def make_recipe(
     if compat:
         _check_compat(preset, given, paired, reading)
     warnings = []
-    if whole_images and (unused := [name for name in _PATCHES_ONLY if given.pop(name, None)]):
-        warnings.append(f"--eval keeps whole images as they are, so {_flags(unused)} did nothing.")
+    if whole_images:
+        unused = [name for name in _PATCHES_ONLY if given.get(name)]
+        given = {name: value for name, value in given.items() if name not in _PATCHES_ONLY}
+        if unused:
+            warnings.append(
+                f"--eval keeps whole images as they are, so {_flags(unused)} did nothing."
+            )
     augment = bool(given.get("with_aug"))
     factors = as_list(given.get("aug_factors", AUG_FACTORS if augment else 1))
     if paired and ("blur" in given or ("aug_factors" in given and factors != [1])):
@@ -158,7 +164,7 @@ def _chain(given: dict[str, Any], base: _Preset, paired: bool) -> Degradation | 
 
 
 def _check_compat(preset: str, given: dict[str, Any], paired: bool, reading: ReadOptions) -> None:
-    if preset not in PRESETS[:3]:
+    if preset not in ("srcnn", "fsrcnn", "espcn"):
         raise OptionError(f"--compat exists for srcnn, fsrcnn and espcn, not for {preset}.")
     unsupported = [name for name in _NOT_CLASSIC if given.get(name)]
     if paired:

@@ -25,7 +25,8 @@ from srdata.formats.options import (
 from srdata.pixels.grid import PatchGrid
 from srdata.pixels.levels import WHITE, Units
 
-# Never add to these: every released content_id hashes exactly the fields that a file stores.
+# The fields of the first release, which a file stores even at their defaults. Never add to these:
+# a content_id hashes the stored fields, so that would change the ID of every released file.
 _ALWAYS_STORED = (
     *("preset", "scales", "color", "upsampled", "patch_size", "stride", "eval", "dtype"),
     *("label_border", "factors", "rotations", "flip", "blur", "noise", "jpeg", "seed"),
@@ -147,7 +148,7 @@ class Recipe:
 
     @property
     def spans(self) -> dict[str, Span]:
-        """The degradations in use."""
+        """The (low, high) of each of blur, noise and jpeg that is in use."""
         return {name: span for name in SPAN_LIMITS if (span := getattr(self, name))}
 
     @property
@@ -208,7 +209,8 @@ def reading_like(
     if recipe is None:
         return ReadOptions.parse(given, color)
     inherited, stated = recipe.reading.recorded(), ReadOptions.parse(given)
-    if stated.white_level or stated.ranged:  # Each of the two replaces both.
+    # A white level and a range exclude each other, so giving either drops both of the recipe's.
+    if stated.white_level or stated.ranged:
         del inherited["white_level"], inherited["range"]
     other_bands = stated.bands not in (None, recipe.reading.bands)
     other_ranges = len(stated.range or ()) not in (0, 1, recipe.channels)

@@ -17,7 +17,7 @@ Patterns: TypeAlias = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Filter:
-    """Shell patterns. Each may match a file's name, a folder's, or a run of them, in any case."""
+    """Shell patterns. Each may match any whole parts of a source's path, ignoring case."""
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()

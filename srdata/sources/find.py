@@ -23,8 +23,10 @@ Candidate: TypeAlias = Source | tuple[Source, Source] | None
 
 
 def _lookalike_hint(root: str) -> str:
-    """Say what a folder with no images holds, if that is arrays."""
-    for source in islice(_in_folder(root, "") if os.path.isdir(root) else (), 100):
+    """Return a sentence about a file in ``root`` that is mistaken for an image, such as a .mat."""
+    if not os.path.isdir(root):
+        return ""
+    for source in islice(_in_folder(root, ""), 100):
         if source and (mistaken := lookalike_at(source.path)):
             return f" {source.name} {mistaken}"
     return ""
@@ -92,13 +94,15 @@ def _in_folder(root: str, prefix: str) -> Iterator[Source | None]:
                 elif os.path.isdir(entry):
                     place = os.path.realpath(entry), f"{inside}{entry.name}/"
                     if not entry.is_symlink():
-                        pending.appendleft(place)  # A folder's own name wins over a link's.
+                        # Visit it before any link to it, so that its files get its own name.
+                        pending.appendleft(place)
                     elif not Path(top).is_relative_to(place[0]):  # A link upwards is a loop.
                         pending.append(place)
                 elif os.path.isfile(entry):
                     files.append(Source(inside + entry.name, entry.path))
                 elif not os.path.exists(entry) and is_picture(Source(entry.name, entry.path)):
-                    files.append(Source(inside + entry.name, entry.path))  # A broken link is bad.
+                    # A broken link to an image is kept, to be reported as a bad file.
+                    files.append(Source(inside + entry.name, entry.path))
                 else:
                     yield None
     yield from _in_order(files)
@@ -129,7 +133,7 @@ def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
 
 
 def _in_set(named: Named, prefix: str) -> Iterator[Source | None]:
-    """Only the published files count, whatever else has been put beside them."""
+    """Yield the published files of a downloaded set, and none that were put beside them."""
     copy = whole_copy(named.name)
     if copy.archive:
         sources = list(filter(None, _in_zip(str(copy.archive), prefix)))
@@ -193,8 +197,10 @@ class FoundSources:
     sources: list[Source] = field(default_factory=list)
     passed_over: int = 0
     warnings: list[str] = field(default_factory=list)
-    root_of: dict[Source, int] = field(default_factory=dict)  #: Empty if there is one root.
-    partners: dict[Source, Source] = field(default_factory=dict)  #: From a list of pairs.
+    #: Which of the given paths each source came from. Empty if only one was given.
+    root_of: dict[Source, int] = field(default_factory=dict)
+    #: For a list of pairs, the other image on each source's line.
+    partners: dict[Source, Source] = field(default_factory=dict)
 
     def by_root(self) -> list[list[Source]]:
         groups = defaultdict(list)
@@ -273,7 +279,11 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
 
 
 def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candidate]:
-    """A missing file stays, to be reported, as does one of a format that is not read."""
+    """Replace each file that is not an image by None.
+
+    A missing file stays, to be reported, as does an image in a format that srdata does not read.
+    Arrays stay if ``arrays`` is true, or if there are no other images.
+    """
 
     def kept(file: Source) -> bool:
         unread = has_unread_suffix(file.name)
@@ -289,6 +299,7 @@ def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candi
 
 
 def uniquely_named(sources: list[Source]) -> Iterator[Source]:
+    """Yield the sources, with repeats of a name numbered as in a~2.png."""
     uses: Counter[str] = Counter()
     for source in sources:
         name = source.name

@@ -1,16 +1,17 @@
 """Telling ground truth from the LR images and results that benchmark folders keep beside it.
 
-Names nominate: they put images in families, and rank the members. Pixels then confirm, on a few
-images of each kind, so that different pictures with similar names are never parted.
+Images with similar names form a family, whose members are ranked by how much their names suggest
+ground truth. Each member is paired with its likely original, and the pairs are grouped by how the
+two names differ. Comparing the pixels of a few pairs then decides for the whole group, so that
+different pictures with similar names are all kept.
 """
 
-import operator
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from srdata.base.messages import count, few
@@ -27,6 +28,7 @@ from srdata.sources.name_tags import (
     LR_TAGS,
     TRUTH_TAGS,
     PathWords,
+    common_length,
     group_families,
     is_method,
     is_scale,
@@ -36,9 +38,9 @@ from srdata.sources.name_tags import (
 )
 
 _TAKE_ALL = "--include '*' takes everything"
-_SAMPLES = 3  # Images of each kind that are compared.
+_SAMPLES = 3  # How many pairs are compared for each difference between names.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after
-# this many kinds in a row have shown nothing.
+# this many differences in a row turn out to be between unrelated pictures.
 _MOST_MISSES = 12
 
 
@@ -88,7 +90,7 @@ def _pattern_for(name: str, other: str) -> str:
     if own := [folder for folder in folders if folder not in other_folders]:
         return f"{own[0]}/*"
     pieces, other_pieces = (re.split(r"(?=[_\-. ])", name) for name in (file, other_file))
-    shared = sum(1 for _ in takewhile(bool, map(operator.eq, pieces, other_pieces)))
+    shared = common_length([pieces, other_pieces])
     return "*" + "".join(pieces[shared:]) if shared else file
 
 
@@ -105,9 +107,12 @@ class TruthVerdict:
 
 
 class _Member(NamedTuple):
+    """An image in a family of similar names."""
+
     source: Source
     words: PathWords
-    rank: tuple[int, bool, int]  #: The lowest in a family is the likeliest ground truth.
+    #: (role, is for another scale, length of name). The lowest is the likeliest ground truth.
+    rank: tuple[int, bool, int]
 
     @property
     def for_other_scale(self) -> bool:
@@ -115,7 +120,11 @@ class _Member(NamedTuple):
 
 
 class _NameDifference(NamedTuple):
-    """The words that some images have and their likely originals lack, and the reverse."""
+    """How an image's name differs from that of its likely original.
+
+    ``own`` are the words that only the image has, and ``originals`` those that only the original
+    has. ``tied`` means that the two have the same rank.
+    """
 
     own: frozenset[str]
     originals: frozenset[str]
@@ -127,19 +136,19 @@ class _NameDifference(NamedTuple):
 
     @property
     def named_as_derived(self) -> bool:
-        """Photographers write LR for Lightroom, so that and "low" say too little by themselves."""
-        plain = (
-            word in DERIVED_TAGS or is_scale(word) or is_method(word)
-            for word in self.own - {"lr", "low"}
-        )
-        return any(plain)
+        """Whether the image's own words mark it as an LR image or a result.
+
+        "lr" and "low" do not count, since photographers write LR for Lightroom.
+        """
+        words = self.own - {"lr", "low"}
+        return any(word in DERIVED_TAGS or is_scale(word) or is_method(word) for word in words)
 
 
 _Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may be made from.
 
 
 def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> TruthVerdict:
-    """Where a set has its ground truth once for each scale, that for ``scale`` is preferred."""
+    """Find the derived images. Of ground truth stored for each scale, prefer that for ``scale``."""
     paths = paths_with_folders(sources)
     words = list(map(PathWords.of, paths))
     families = group_families(paths, words)
@@ -150,9 +159,8 @@ def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -
             differences[_name_difference(*pair)].append(pair)
     verdict, check = TruthVerdict(), _PixelCheck(decoder)
     # Beside a folder that is called HR, one that is called LR needs no comparison.
-    derived_folders = (
-        set(LR_TAGS) if any(HR_TAGS.intersection(each.folders) for each in words) else set()
-    )
+    has_hr_folder = any(HR_TAGS.intersection(each.folders) for each in words)
+    derived_folders = set(LR_TAGS) if has_hr_folder else set()
     for group in _worth_comparing(differences, len(families)):
         for difference, ambiguous in check.findings(group, differences):
             if ambiguous:
@@ -174,7 +182,10 @@ def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -
 def _worth_comparing(
     differences: Mapping[_NameDifference, list[_Pair]], families: int
 ) -> list[list[_NameDifference]]:
-    """Return the kinds whose own names are suspect, and then the others, the commonest first."""
+    """Return two lists, the commonest first: differences that suggest a derived image, and others.
+
+    A rare difference without any tag is left out.
+    """
     suspect, others = [], []
     for difference in sorted(differences, key=lambda difference: -len(differences[difference])):
         if difference.named_as_derived or difference.own & LR_TAGS:
@@ -185,10 +196,9 @@ def _worth_comparing(
 
 
 def _ranked(source: Source, words: PathWords, scale: int | None) -> _Member:
-    role = 0 if words.role in TRUTH_TAGS else 2 if words.role in DERIVED_TAGS else 1
     other_scale = bool(words.scales) and scale not in words.scales
     length = len(words.stem) + sum(map(is_scale, words.folders))
-    return _Member(source, words, (role, other_scale, length))
+    return _Member(source, words, (words.role_rank, other_scale, length))
 
 
 def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
@@ -196,8 +206,9 @@ def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
     top = min(member.rank for member in family)
     best: dict[tuple[str, ...], _Member] = {}
     for member in family:
-        for key in _folder_keys(member) if member.rank == top else ():
-            best.setdefault(key, member)
+        if member.rank == top:
+            for key in _folder_keys(member):
+                best.setdefault(key, member)
     for member in family:
         near = (best.get(key) for key in _folder_keys(member))
         if others := [each for each in near if each and each is not member]:
@@ -206,7 +217,10 @@ def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
 
 
 def _folder_keys(member: _Member) -> list[tuple[str, ...]]:
-    """A clip's name may come before the word for its kind, or after it."""
+    """Return every prefix and suffix of the folders' untagged words, the longest first.
+
+    Both are needed, since a set may be laid out as clip/method or as method/clip.
+    """
     folders = untagged(member.words.folders)
     lengths = range(len(folders), 0, -1)
     return [*(part for n in lengths for part in (folders[:n], folders[-n:])), ()]
@@ -222,6 +236,8 @@ def _name_difference(member: _Member, original: _Member) -> _NameDifference:
 
 
 class _PixelCheck:
+    """Compares the pixels of a few pairs, to learn what a difference between names means."""
+
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
@@ -232,7 +248,7 @@ class _PixelCheck:
     def findings(
         self, order: list[_NameDifference], differences: Mapping[_NameDifference, list[_Pair]]
     ) -> Iterator[tuple[_NameDifference, tuple[Source, Source] | None]]:
-        """Yield each kind that is made from its originals, or is their rival, with an example."""
+        """Yield (difference, None) for derived images, and (difference, a pair) if ambiguous."""
         misses = 0
         for difference in order:
             finding, example = self._by_majority(difference, differences[difference])
@@ -245,8 +261,10 @@ class _PixelCheck:
     def _by_majority(
         self, difference: _NameDifference, pairs: list[_Pair]
     ) -> tuple[str | None, tuple[Source, Source]]:
+        """Return the commonest ``_finding`` of a few pairs, and an example, likely truth first."""
         findings, examples = [], {}
-        for member, original in pairs[:: -(-len(pairs) // _SAMPLES)]:
+        step = math.ceil(len(pairs) / _SAMPLES)
+        for member, original in pairs[::step]:
             like = self._compare(difference, member.source, original.source)
             findings.append(_finding(difference, member, original, like))
             both = original.source, member.source
@@ -262,12 +280,11 @@ class _PixelCheck:
             headers = self._decoder.header(source), self._decoder.header(original)
             size, other = ((header.height, header.width) for header in headers)
             # Names that differ only in numbers or endings, at one size, are frames or formats.
-            if not could_be_same(size, other) or (
-                size == other and not difference.own | difference.originals
-            ):
+            same_words = not (difference.own or difference.originals)
+            if not could_be_same(size, other) or (size == other and same_words):
                 return Likeness(False)
             return likeness(self._pixels(source), self._pixels(original))
-        except BadSource:  # Whoever goes on to read it reports it.
+        except BadSource:  # It is reported later, when it is read for use.
             return Likeness(False)
 
 

@@ -119,7 +119,10 @@ def _stripped(line: str) -> str:
 
 
 def _find(line: str, folder: str) -> Listed | None:
-    for base in (folder, "") if _stripped(line) else ():
+    """Return the existing file that ``line`` names, in ``folder`` or in the current folder."""
+    if not _stripped(line):
+        return None
+    for base in (folder, ""):
         for entry in _possible_paths(line):
             path = os.path.join(base, os.path.expanduser(entry))
             if os.path.exists(path):

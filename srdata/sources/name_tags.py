@@ -1,4 +1,4 @@
-"""What the words in an image's path say about it, and which images they group together."""
+"""Tags in an image's path, such as HR, bicubic and x4, and grouping images by their names."""
 
 import os
 import re
@@ -6,17 +6,17 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import takewhile
 from typing import NamedTuple
 
 from srdata.formats.source import Source, split_name
 
-#: Words for a picture as it was taken, and for one that was made from it.
+# Tags for a picture as it was taken.
 HR_TAGS = frozenset({"hr", "gt", "hq", "gtmod"})
 TRUTH_TAGS = HR_TAGS | frozenset(
     {"truth", "groundtruth", "high", "highres", "hires"}
     | {"original", "originals", "orig", "target", "label", "sharp", "clean"}
 )
+# Tags for a picture that was made from another.
 LR_TAGS = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
 DERIVED_TAGS = LR_TAGS | frozenset(
     {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
@@ -26,6 +26,7 @@ DERIVED_TAGS = LR_TAGS | frozenset(
 _ROLES = TRUTH_TAGS | DERIVED_TAGS
 
 _SCALE = r"([2-9]|1[0-6])"
+# Applied before a name is split into words: they part run-together tags, and respell scales as x4.
 _REWRITES = (
     (re.compile(r"(?<![A-Za-z])(LR|HR|GT|LQ)(?=[a-z]{2})|(?<=[a-z])(?=[A-Z])"), r"\1 "),
     (re.compile(r"(?<=[a-z]{3})([hl]r)\Z|\A([hl]r)(?=[a-z]{3})"), r" \1\2 "),
@@ -39,7 +40,7 @@ _WORD = re.compile(r"x(?:[2-9]|1[0-6])(?!\d|[_\-]?y\d)|\d+|[^\W\d_]+?(?=x\d|[\W\
 _SCALE_WORDS = frozenset(f"x{scale}" for scale in range(2, 17))
 _METHOD = re.compile(r".*(gan|cnn|sr)|net|swin|swinir|rcan|rdn|espcn|ours")
 
-_MOST_VERSIONS = 12  # More images with one beginning are a series.
+_MOST_VERSIONS = 12  # If more names share a prefix, they are a series, not versions of a picture.
 _ENDING = re.compile(r"(.+)[_\-. ]([^_\-. ]+)")
 
 
@@ -62,6 +63,14 @@ class PathWords(NamedTuple):
     def role(self) -> str | None:
         """The last word that says what the picture is: ``baby_GT_bicubic`` is not the truth."""
         return next((word for word in reversed(self.all) if word in _ROLES), None)
+
+    @property
+    def role_rank(self) -> int:
+        """0 if the name says ground truth, 2 if it says derived, and 1 if it says neither."""
+        role = self.role
+        if role is None:
+            return 1
+        return 0 if role in TRUTH_TAGS else 2
 
     @property
     def scales(self) -> set[int]:
@@ -92,20 +101,32 @@ def _split(text: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(unicodedata.normalize("NFC", text).casefold()))
 
 
+def common_length(lists: list[list[str]]) -> int:
+    """Return how many items at the start are the same in all the ``lists``."""
+    for place, items in enumerate(zip(*lists, strict=False)):
+        if len(set(items)) > 1:
+            return place
+    return min(map(len, lists))
+
+
 def paths_with_folders(sources: Sequence[Source]) -> list[str]:
-    """The names from a list of absolute paths have lost their folders, so put those back."""
+    """Return each source's name, with the folders that tell it from the others.
+
+    A source from a list of absolute paths is named without its folders, so those are put back.
+    """
     folders = {os.path.dirname(source.path) for source in sources}
     if len(folders) < 2 or any("/" in source.name for source in sources):
         return [source.name for source in sources]
     paths = [source.path.split(os.sep) for source in sources]
-    shared = sum(
-        1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
-    )
+    shared = common_length(paths)
     return ["/".join(path[shared:]) for path in paths]
 
 
 def group_families(paths: list[str], words: list[PathWords]) -> list[list[int]]:
-    """Group the images whose stems, less their tags, are the same or extend another's."""
+    """Return the indices of images that may be versions of one picture, in groups.
+
+    Two images are grouped if their stems, without tags, are equal, or one extends the other.
+    """
     folders = [path.rpartition("/")[0] for path in paths]
     # An image that is called just HR.png goes by its folder.
     untagged_stems = [
@@ -120,13 +141,14 @@ def group_families(paths: list[str], words: list[PathWords]) -> list[list[int]]:
             for part in [(f"{folder}/",), *_prefixes_and_suffixes(core, tagged)]
             if part in known
         )
-        # Where a stem has tags, they are the ending that sets it apart.
+        # A stem with tags is grouped by its untagged words, so it needs no shared prefix.
         beginning = beginnings.get(place) if core == words[place].stem else None
         families[next(parts, beginning or core)].append(place)
     return list(families.values())
 
 
 def _prefixes_and_suffixes(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
+    """Yield the shorter stems that ``core`` may be an extension of."""
     for length in range(1, len(core)):
         for part, rest in ((core[:length], core[length:]), (core[-length:], core[:-length])):
             if tagged or not all(map(str.isdigit, rest)):  # cat_2 is just another cat.
@@ -134,7 +156,7 @@ def _prefixes_and_suffixes(core: tuple[str, ...], tagged: bool) -> Iterator[tupl
 
 
 def _shared_prefixes(paths: list[str]) -> dict[int, tuple[str, ...]]:
-    """Return what is left of the stems that come with several endings, as in _big and _small."""
+    """Map the index of each name like cat_big to the words of cat, if cat_small is there too."""
     stems = (split_name(path.rpartition("/")[2])[0] for path in paths)
     parts = {
         n: found.groups() for n, stem in enumerate(stems) if (found := _ENDING.fullmatch(stem))

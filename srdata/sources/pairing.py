@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import PurePosixPath
@@ -16,7 +15,7 @@ from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.sources.find import FoundSources, uniquely_named
-from srdata.sources.name_tags import DERIVED_TAGS, TRUTH_TAGS, PathWords, untagged
+from srdata.sources.name_tags import PathWords, untagged
 
 _TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
 _NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")
@@ -37,7 +36,7 @@ def _untagged(name: str) -> str:
     return stem
 
 
-# From the strictest to the loosest.
+# Two names match if one of these gives both the same key. The strictest is tried first.
 _KEYS: tuple[Callable[[str], object], ...] = (
     lambda name: name,
     lambda name: (_path(name).parent, _path(name).stem),
@@ -85,9 +84,10 @@ def match_names(names: Sequence[str], others: Sequence[str], scale: int) -> dict
 
 
 def infer_matches(names: Sequence[str], others: Sequence[str], scale: int) -> dict[int, int]:
-    """Match as ``match_names`` does, but whatever the tags: they are what all of a side share.
+    """Match as ``match_names`` does, where the tags are not ones that srdata knows.
 
-    A tag that varies, as in ``0001_128x128``, may follow what is left of the other name.
+    Any word that all the names on one side share is taken for a tag. A name in ``others`` may also
+    end in words that vary, as ``0001_128x128`` does.
     """
     usable = [place for place, name in enumerate(others) if not is_for_other_scale(name, scale)]
     usable = usable or list(range(len(others)))
@@ -117,7 +117,8 @@ def _distinctive_words(names: Sequence[str]) -> list[tuple[str, ...]]:
     each = [untagged(PathWords.of(name).all) for name in names]
     shared = reduce(operator.and_, map(Counter, each)) if each else Counter()
     own = []
-    for words in map(list, map(reversed, each)):  # Tags mostly come last.
+    for name in each:
+        words = list(reversed(name))  # Tags mostly come last, so remove them from the end.
         for word in shared.elements():
             words.remove(word)
         own.append(tuple(word.lstrip("0") for word in reversed(words)))
@@ -125,9 +126,9 @@ def _distinctive_words(names: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> list[list[int]]:
-    """Return, for each name, the places of the likeliest ``results``: its stem and any suffix.
+    """Return, for each name, the indices of the likeliest ``results`` that begin with its stem.
 
-    Tools often save the bicubic, LR or HR image beside their own, so those come last.
+    Tools often save the bicubic, LR or HR image beside their own, so those are chosen last.
     """
     owners: defaultdict[str, set[int]] = defaultdict(set)
     for place, name in enumerate(names):
@@ -150,7 +151,8 @@ def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> l
             extra = "/".join([*added, path.name[len(stem) :]])
             scales = _scales_in(extra)
             if not scales or scale in scales:
-                ranked[place].append(((bool(_NOT_A_RESULT.search(extra)), not scales), number))
+                rank = bool(_NOT_A_RESULT.search(extra)), not scales  # The lowest is the best.
+                ranked[place].append((rank, number))
     return [[number for rank, number in found if rank == min(found)[0]] for found in ranked]
 
 
@@ -181,7 +183,7 @@ def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
 
 
 def hr_alone(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
-    """Return the HR images of a list of pairs, each once, with a warning. Else ``found``."""
+    """For a list of pairs, return each HR image once, with a warning. Return others unchanged."""
     if not found.partners:
         return found
     hr_sources: dict[str, Source] = {}
@@ -195,18 +197,23 @@ def hr_alone(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
 
 
 def _by_size(first: Source, second: Source, decoder: Decoder) -> int:
-    """Return 1 if the first is HR, -1 if the second is, and 0 if that is not plain."""
-    with suppress(BadSource):  # The build names it.
+    """Return 1 if the first is HR, -1 if the second is, and 0 if their widths do not show it."""
+    try:
         ratio = decoder.header(first).width / decoder.header(second).width
-        return 1 if ratio > 1.5 else -1 if ratio < 1 / 1.5 else 0
-    return 0
+    except BadSource:  # It is reported later, when it is read for use.
+        return 0
+    if ratio > 1.5:
+        return 1
+    return -1 if ratio < 1 / 1.5 else 0
 
 
 def _by_words(first: Source, second: Source) -> int:
+    """Return 1 if the first is HR, -1 if the second is, and 0 if their tags do not show it."""
     # A list of absolute paths keeps the folders only in ``path``.
-    roles = (PathWords.of(source.path.replace("\\", "/")).role for source in (first, second))
-    one, other = (1 if role in TRUTH_TAGS else -1 if role in DERIVED_TAGS else 0 for role in roles)
-    return 0 if one == other else 1 if one > other else -1
+    one, other = (PathWords.of(each.path.replace("\\", "/")).role_rank for each in (first, second))
+    if one == other:
+        return 0
+    return 1 if one < other else -1
 
 
 def cut_to(size: Size, multiple: int) -> Size:
@@ -219,7 +226,11 @@ def is_downscaled(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
 
 
 def is_enlarged(image: Size, hr: Size, scale: int, multiple: int) -> bool:
-    """Whether ``image`` has the size of ``hr`` cut to ``multiple``, less what the scale cuts."""
+    """Whether ``image`` has the size of ``hr`` cut to ``multiple``.
+
+    If ``multiple`` is the scale, ``image`` may have a few more rows and columns, which the scale
+    would cut off too.
+    """
     return cut_to(image, scale) == cut_to(hr, multiple) and (
         multiple == scale or image == cut_to(hr, multiple)
     )
@@ -228,7 +239,10 @@ def is_enlarged(image: Size, hr: Size, scale: int, multiple: int) -> bool:
 def common_multiple(
     pairs: Sequence[tuple[Size, Size]], scale: int, fits: Callable[[Size, Size, int, int], bool]
 ) -> int:
-    """Return the cut that explains the most (image, hr) ``pairs``. In doubt, it is the scale."""
+    """Return the multiple that HR was cut to, judged by which fits most (image, hr) ``pairs``.
+
+    In a tie it is the scale.
+    """
     multiples = [scale, *(m for m in _USUAL_MULTIPLES if m % scale == 0)]
     if all(fits(*pair, scale, scale) for pair in pairs):
         return scale

@@ -26,7 +26,7 @@ def require_readable(found: FoundSources, path: str, decoder: Decoder) -> list[S
 
 
 class Notes:
-    """Gathers what is odd about many sources, to warn once of each thing when the block ends."""
+    """Collects notes on sources. When a ``with`` block ends, it warns once for each new note."""
 
     def __init__(self) -> None:
         self._warned: dict[tuple[str, str], bool] = {}
@@ -39,7 +39,7 @@ class Notes:
         return self
 
     def __exit__(self, *error: object) -> None:
-        """A source that is read again in a later block, at another scale say, is not repeated."""
+        """Skip the notes that an earlier block gave, as when a source is read at each scale."""
         fresh = [item for item, warned in self._warned.items() if not warned]
         self._warned = dict.fromkeys(self._warned, True)
         for message in summarise_notes(fresh):

@@ -42,7 +42,7 @@ class CudaGraph:
                 self._replay(self._graph)
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> None:
-        """Stay one replay ahead of the GPU. A longer queue would overrun ``--minutes``."""
+        """Launch the graph and wait for the previous launch. A long queue overruns --minutes."""
         graph.replay()
         if self._replayed is not None:
             self._replayed.synchronize()
@@ -50,7 +50,7 @@ class CudaGraph:
 
 
 def _warm_up(work: Callable[[], None], stream: torch.cuda.Stream) -> None:
-    """Let cuDNN set itself up on the stream of the capture. This work counts: it is not undone."""
+    """Run ``work`` once for real, so that cuDNN sets itself up on the stream of the capture."""
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         work()
@@ -63,7 +63,7 @@ def _capture(
     """Record ``work`` without doing it."""
     graph, (options,) = torch.cuda.CUDAGraph(), optimizer.param_groups
     gc.collect()  # Collecting an older graph during a capture would spoil it.
-    # Fused Adam computes the same either way. It requires this in a capture, and warns outside one.
+    # Adam needs this flag in a capture, and warns of it outside one. It changes no number.
     options["capturable"] = True
     try:
         # In the default mode, a CUDA call on any other thread would end the capture.

@@ -37,7 +37,8 @@ def open_training_set(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
         dataset = _opened(given, seed, keys, value_range)
-    if message := mixed_ranges(reader_of(dataset)):  # No one range could go in the checkpoint.
+    # A dataset only warns of mixed ranges. Here they are an error: a checkpoint records one range.
+    if message := mixed_ranges(reader_of(dataset)):
         raise SRDataError(message)
     return dataset
 
@@ -63,20 +64,20 @@ def _opened(
 
 
 def axes_of_volumes(reader: Reader) -> str | None:
-    """Return any ``--axes`` that was given for NIfTI files, and so holds for others of them."""
+    """Return the ``--axes`` of a file built from NIfTI volumes, to read test volumes with too."""
     recipe = recipe_of(reader)
     if recipe is None or recipe.reading.axes is None:
         return None
-    names = (run.name.lower() for run in reader.runs() or ())
-    return (
-        recipe.reading.axes if any(name.endswith((".nii", ".nii.gz")) for name in names) else None
-    )
+    if any(run.name.lower().endswith((".nii", ".nii.gz")) for run in reader.runs() or ()):
+        return recipe.reading.axes
+    return None
 
 
 def recipe_of(reader: Reader) -> Recipe | None:
-    """Return the recipe to record. Files that differ in theirs still say how images are read.
+    """Return the recipe to record in a checkpoint.
 
-    It is then the first file's, less any way of reading that they do not share.
+    Joined files may have different recipes. The result is then the first file's, with only the
+    reading options that all of them share, or None if those say nothing about the values.
     """
     recipes = [member.recipe for member in reader.members() if member.recipe]
     if reader.recipe or len(recipes) < len(reader.members()):
@@ -98,9 +99,10 @@ def as_eval_set(eval_file: object) -> "GivenSet | None":
 
 
 def hold_out(dataset: H5PatchDataset, fraction: float) -> tuple[H5PatchDataset, H5PatchDataset]:
-    """Return the half to train on, and the half to score.
+    """Return the part to train on, and the part to score.
 
-    The run's seed has no say, so that runs which differ in it are scored on the same images.
+    The split ignores the run's seed, so that runs with different seeds are scored on the same
+    images.
     """
     if not 1e-9 <= fraction <= 1 - 1e-9:
         raise OptionError(f"--holdout must lie between 0 and 1, as in 0.1, not {fraction:g}.")
@@ -111,7 +113,10 @@ def hold_out(dataset: H5PatchDataset, fraction: float) -> tuple[H5PatchDataset, 
 
 
 def data_id(dataset: H5PatchDataset, seed: int) -> str:
-    """Return what must be the same for a run to resume. A transform cannot be part of it."""
+    """Return an ID of the pairs that ``dataset`` serves, which must match for a run to resume.
+
+    A transform cannot be hashed, so a change in it goes unnoticed.
+    """
     pairs = pairs_of(dataset)
     reader, request = pairs.reader, pairs.handle.request
     changes = {
@@ -122,7 +127,7 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
         "random_crop": pairs.random_crop != reader.built_to_crop(),
         "seed": pairs.random and pairs.seed != seed and [pairs.seed],
     }
-    if not any(changes.values()):  # It serves what its path would, and so has the file's own ID.
+    if not any(changes.values()):  # The same pairs as when train is given the file's path.
         return reader.content_id()
     return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
 
@@ -145,9 +150,12 @@ def _is_clean(eval_set: GivenSet) -> bool:
 def warn_of_shared_sources(
     dataset: H5PatchDataset, eval_set: GivenSet, request: SetRequest
 ) -> None:
-    """Only files with the same bytes count. A name proves nothing, and ``audit`` finds the rest."""
+    """Warn of test images whose files have the same bytes as a training image's.
+
+    Equal names prove nothing. ``audit`` finds the copies that were resized or saved again.
+    """
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SRDataWarning)  # The scorer has given them.
+        warnings.simplefilter("ignore", SRDataWarning)  # The scorer gave these already.
         sets = open_set(eval_set, request)
     tested = dict.fromkeys((entry.name, entry.sha256()) for each in sets for entry in each.entries)
     trained = pairs_of(dataset).sources()
@@ -183,7 +191,10 @@ def make_validator(
     network: torch.nn.Module,
     units: Units | None,
 ) -> Validator:
-    """``units`` are those of the training data."""
+    """Return a function that scores a network as ``evaluate`` will score its checkpoint.
+
+    ``units`` are those of the training data.
+    """
     scorer = Scorer([eval_set], request, Protocol(chosen=True))
     scorer.require_inputs()
 

@@ -20,7 +20,7 @@ def under_torchrun() -> bool:
 
 
 def on_any_rank(stop: bool, device: torch.device) -> bool:
-    """Ranks have their own clocks, and one that stopped alone would hang the rest."""
+    """Return whether ``stop`` is true on any rank. One that stopped alone would hang the rest."""
     if not is_distributed():
         return stop
     flag = torch.tensor([int(stop)], device=device)
@@ -47,6 +47,7 @@ def decide_on_main_rank(decide: Callable[[], bool]) -> bool:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
+    """Under ``torchrun``, start a process group for the block, unless the caller has one."""
     ours = under_torchrun() and not dist.is_initialized()
     if ours:
         if device.type == "cuda" and device.index is not None:

@@ -136,7 +136,7 @@ def draw(curves: Sequence[Curve], x_axis: str = "steps", kind: str = "png") -> b
 def _draw_column(
     axes: Any, curves: Sequence[Curve], x_axis: str, column: str, label: str
 ) -> list[tuple[Any, str]]:
-    """Return each curve's line and name."""
+    """Plot one ``column`` of each curve's log, and return each curve's line and name."""
     entries = []
     for place, curve in enumerate(curves):
         rows = [row for row in curve.log if getattr(row, column) is not None]
@@ -157,16 +157,16 @@ def _draw_column(
 
 
 def _draw_baselines(axes: Any, curves: Sequence[Curve]) -> list[tuple[Any, str]]:
-    """Runs that were scored on the same images share a line. Any others show by having two."""
-    users: dict[tuple[str, float], dict[int, str]] = defaultdict(dict)
+    """Draw a line for each different baseline score. If there are several, name their runs."""
+    runs_by_baseline: dict[tuple[str, float], dict[int, str]] = defaultdict(dict)
     for place, curve in enumerate(curves):
         for row in curve.log:
             if row.bicubic_psnr is not None:
-                users[row.baseline, round(row.bicubic_psnr, 2)][place] = curve.name
+                runs_by_baseline[row.baseline, round(row.bicubic_psnr, 2)][place] = curve.name
     entries = []
-    for (baseline, psnr), names in users.items():
+    for (baseline, psnr), names in runs_by_baseline.items():
         colour, label = "grey", f"{baseline}, {psnr:.2f} dB"
-        if len(users) > 1:
+        if len(runs_by_baseline) > 1:
             colour = f"C{min(names) % _COLOURS}"
             label += f" ({few(list(names.values()), 2)})"
         entries.append((axes.axhline(psnr, color=colour, linestyle="--", linewidth=1), label))
@@ -174,7 +174,7 @@ def _draw_baselines(axes: Any, curves: Sequence[Curve]) -> list[tuple[Any, str]]
 
 
 def _add_legend(figure: Any, entries: list[tuple[Any, str]]) -> None:
-    """It lies beside the panels, and the file grows to hold it, so long names hide nothing."""
+    """Put the legend beside the panels, where long names cannot hide the curves."""
     lines, labels = zip(*entries, strict=True)
     # matplotlib drops a label that starts with "_", so the real ones go in afterwards.
     legend = figure.legend(

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,7 +17,9 @@ from srdata.base.windows import InUseError, is_open, remove_file, require_closed
 from srdata.errors import SRDataError
 from srdata.inspection.figures import can_draw, is_replaceable
 
-RMSE_COLUMNS = ["rmse", "bicubic_rmse"]  #: The columns that only a run on measurements has.
+LOG_COLUMNS = ["epoch", "steps", "seconds", "loss", "psnr", "bicubic_psnr"]
+#: The further columns of a run on data with physical units.
+RMSE_COLUMNS = ["rmse", "bicubic_rmse"]
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,20 @@ class Epoch:
     loss: float
     psnr: float | None
     bicubic_psnr: float | None
-    images: int | None = field(default=None, compare=False)  #: Scored just now. It is not logged.
+    #: How many images were scored. log.csv does not hold it.
+    images: int | None = field(default=None, compare=False)
     baseline: str = field(default="bicubic", compare=False)
     rmse: float | None = None
     bicubic_rmse: float | None = None
 
 
-LOG_COLUMNS = [
-    each.name for each in fields(Epoch) if each.compare and each.name not in RMSE_COLUMNS
-]
-
-
 def as_csv(log: Sequence[Epoch], baseline: str) -> str:
     text = io.StringIO()
-    columns = LOG_COLUMNS + RMSE_COLUMNS * any(row.rmse is not None for row in log)
-    columns += ["baseline"] * (baseline != "bicubic")
+    columns = list(LOG_COLUMNS)
+    if any(row.rmse is not None for row in log):
+        columns += RMSE_COLUMNS
+    if baseline != "bicubic":
+        columns.append("baseline")
     csv.writer(text).writerows([columns, *map(attrgetter(*columns), log)])
     return text.getvalue()
 
@@ -82,13 +83,17 @@ def _parsed(row: dict[str, str]) -> Epoch:
 
 
 class RunFolder:
-    """last.pt is always written first, since the other files can be made again from it."""
+    """Writes last.pt, best.pt, log.csv and curve.png, and never mixes the files of two runs.
+
+    last.pt is always written first, since the other files can be made again from it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.last, self.best, self.csv = path / "last.pt", path / "best.pt", path / "log.csv"
         self.picture, self._can_draw = path / "curve.png", can_draw()
-        self.holds_other_run = False  #: One that goes when this run first saves.
+        #: Whether an earlier run is here, whose files are removed when this run first saves.
+        self.holds_other_run = False
         self._found_open: set[Path] = set()
         self._first_saved: os.stat_result | None = None
 
@@ -138,12 +143,13 @@ class RunFolder:
         self._refresh(self.csv, text.encode())
 
     def save_curve(self, draw: Callable[[], bytes]) -> None:
-        """No picture is worth stopping a run for, so a fault is a warning, and is given once."""
+        """Save the PNG from ``draw``. A failure gives one warning, and does not stop the run."""
         if self._can_draw and (fault := self._try_to_draw(draw)):
             self._can_draw = False
             warn(f"{fault} `srdata plot` can draw the curve later, from the run's folder.")
 
     def _try_to_draw(self, draw: Callable[[], bytes]) -> str | None:
+        """Return why the picture could not be saved, or None if it was."""
         try:
             picture = draw()
             if not is_replaceable(self.picture):
@@ -165,7 +171,7 @@ class RunFolder:
 
     @contextmanager
     def _unless_open(self, path: Path) -> Iterator[None]:
-        """A look at the log in a spreadsheet, which keeps it open, must not end the run."""
+        """Warn, and go on, if Windows refuses a write because a program has ``path`` open."""
         try:
             yield
         except InUseError:
@@ -176,7 +182,8 @@ class RunFolder:
             )
 
     def after_interruption(self) -> str:
-        # It may have come just after the first last.pt took its place.
+        """Return what to tell the user after Ctrl-C."""
+        # Ctrl-C may come after this run's first last.pt is in place, but before save_last returns.
         saved = self._first_saved
         placed = saved and self.last.exists() and os.path.samestat(saved, self.last.stat())
         if self.holds_other_run and not placed:

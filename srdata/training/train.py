@@ -38,12 +38,17 @@ SECONDS_BETWEEN_SAVES = 60
 SECONDS_BETWEEN_PICTURES = 60  # Drawing one can take longer than a short epoch.
 _DEFAULT_EPOCHS = 10
 _NO_LIMIT = 2**62
-_CHECKED_FROM_DISK = 16  # Checking every pair of a set beyond memory would take an epoch.
+# How many pairs are checked in a set that is larger than memory. All would take an epoch.
+_CHECKED_FROM_DISK = 16
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """``epochs`` and ``steps`` count from the start of the run, and ``seconds`` from this call."""
+    """When a run stops, and how often it is scored.
+
+    ``epochs`` and ``steps`` count from the start of the run, and ``seconds`` from this call of
+    ``train``.
+    """
 
     epochs: int
     steps: int
@@ -67,7 +72,7 @@ class Schedule:
         return min(self.steps, self.epochs * steps_in_epoch)
 
     def row_steps(self, done: int, steps_in_epoch: int) -> range:
-        """Return the steps, counted from 0, of the log's row that is open after ``done`` steps."""
+        """Return the steps, from 0, that the log's next row covers once ``done`` steps have run."""
         every = self.eval_every or steps_in_epoch
         start = done // every * every
         return range(start, min(start + every, self.last_step(steps_in_epoch)))
@@ -84,7 +89,8 @@ class Trained:
 
     def __repr__(self) -> str:
         words = [self.arch]
-        for row in self.log[-1:]:
+        if self.log:
+            row = self.log[-1]
             words += [count(row.steps, "step"), f"loss {row.loss:.6f}"]
             if row.psnr is not None:
                 words.append(f"PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})")
@@ -239,12 +245,14 @@ def _checkpoint_metadata(
 ) -> dict[str, Any]:
     recorded = recipe.to_dict() if recipe else None
     metadata = {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recorded}
-    return metadata | ({"width": width} if width > 1 else {})
+    if width > 1:
+        metadata["width"] = width
+    return metadata
 
 
 @contextmanager
 def _holding(folder: RunFolder, resume: bool, force: bool) -> Iterator[bool]:
-    """Hold the folder on rank 0, which alone writes, and yield whether the run resumes."""
+    """Lock the folder on rank 0, which alone writes, and yield whether the run resumes."""
 
     def claim() -> bool:
         stack.enter_context(holding(folder.path, resume=resume))
@@ -320,6 +328,7 @@ def _batches(
 def _choose_scales(
     reader: Reader, scale: int | None, eval_set: "GivenSet | None"
 ) -> tuple[int, ...]:
+    """Return the scales that the file records, or else that ``scale`` or the shapes give."""
     parts = reader.members()
     recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
     if recorded:
@@ -329,13 +338,14 @@ def _choose_scales(
     if scale is not None:
         return (as_scale(scale),)
     lr, hr = reader.shapes(0)
-    if hr[1] > lr[1] and hr[1] % lr[1] == 0:  # Any other label is upsampled or has lost a border.
+    # The shapes do not show the scale if the input is upsampled, or the label has lost a border.
+    if hr[1] > lr[1] and hr[1] % lr[1] == 0:
         return (hr[1] // lr[1],)
-    known = (
-        () if eval_set is None else tuple(each.scale for each in open_set(eval_set, SetRequest()))
-    )
-    if known and 1 not in known:  # Pairs of one size are as likely to be upsampled as to be x1.
-        return known[:1]
+    if eval_set is not None:
+        known = tuple(each.scale for each in open_set(eval_set, SetRequest()))
+        # A test set whose pairs have one size opens as x1, but may hold upsampled inputs.
+        if known and 1 not in known:
+            return known[:1]
     raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
 
 
@@ -349,7 +359,10 @@ def _choose_arch(reader: Reader) -> str:
 
 
 def _choose_rate(learning_rate: float | None, channels: int) -> float:
-    """Bands are alike, so Adam's steps on their weights add up, and RGB's rate would overshoot."""
+    """Return the given learning rate, or a default that is lower for more than three bands.
+
+    Bands are correlated, so Adam's steps on their weights add up, and RGB's rate would overshoot.
+    """
     if learning_rate is None:
         return 1e-3 * min(1, 3 / channels)
     return real_number("--learning-rate", learning_rate, 1e-12)
@@ -362,7 +375,7 @@ def _check_network(
     reader: Reader,
     window: int | None,
 ) -> None:
-    """Run ``check`` on the network as the loss will see it."""
+    """Run ``check`` on the network, with its output cropped to the label as it is for the loss."""
     lr, hr = reader.shapes(0)
     if network.scale == 1 and len(scales) > 1 and not network.upsampled:
         raise OptionError(
@@ -370,22 +383,23 @@ def _check_network(
             "one. Use --arch srcnn, or a file with one scale."
         )
 
-    def less_its_border(batch: torch.Tensor) -> torch.Tensor:
+    def cropped_network(batch: torch.Tensor) -> torch.Tensor:
         return cropped_to(network(batch), hr)
 
     # Cropping would hide that the network takes the wrong kind of input.
     right_input = network.upsampled == _is_upsampled(reader)
     if network.scale == 1:  # A small input and an upsampled one are then the same.
         right_input = hr[1] <= lr[1]
-    fits = sum(file.size for file in reader.files) <= (window or available_memory())
+    fits_in_memory = sum(file.size for file in reader.files) <= (window or available_memory())
     check(
         dataset,
-        less_its_border if right_input else network,
+        cropped_network if right_input else network,
         tolerance=OVERSHOOT,
-        limit=None if fits else _CHECKED_FROM_DISK,
+        limit=None if fits_in_memory else _CHECKED_FROM_DISK,
     )
-    for file in [] if fits else reader.files:
-        file.release()
+    if not fits_in_memory:
+        for file in reader.files:
+            file.release()
 
 
 def _is_upsampled(reader: Reader) -> bool:

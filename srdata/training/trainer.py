@@ -23,11 +23,12 @@ from srdata.training.runs import LOG_COLUMNS, RMSE_COLUMNS, Epoch, RunFolder, as
 _WARM_UP_STEPS = 200
 _DECAY_STEPS = 20_000
 AVERAGE_EVERY = 8
-#: Up to this step, the average is a copy that is taken at every step.
+#: Up to this step there is too little to average, so the average is a copy of the latest weights.
 COPIED_STEPS = 20 * AVERAGE_EVERY
 
 
 def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Return the centre of ``output`` with the height and width of a label of ``shape``."""
     top, left = ((output.shape[axis] - shape[axis]) // 2 for axis in (-2, -1))
     return output[..., top : top + shape[-2], left : left + shape[-1]]
 
@@ -38,7 +39,7 @@ class AveragedAdam:
     Neither the learning rate nor the average depends on when the run will stop. So a run can be
     stopped or extended anywhere, and still equals one that went straight through.
 
-    Steps are numbered from 1. None reads from the device, so none waits for it.
+    Steps are numbered from 1. A step reads nothing back from the device, so it never waits for it.
     """
 
     def __init__(self, network: torch.nn.Module, learning_rate: float) -> None:
@@ -47,12 +48,15 @@ class AveragedAdam:
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())
         self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
-        self.losses = torch.zeros((), device=self._weights[0].device)  #: Summed since the last row.
+        #: The sum of the losses since the last row of the log.
+        self.losses = torch.zeros((), device=self._weights[0].device)
         self._learning_rate = learning_rate
-        shared = is_distributed()
-        self._forward = torch.nn.parallel.DistributedDataParallel(network) if shared else network
+        self._forward = network
+        if is_distributed():
+            self._forward = torch.nn.parallel.DistributedDataParallel(network)
 
     def rate_at(self, step: int) -> float:
+        """Return the learning rate: a linear warm-up, and then an inverse square root."""
         schedule = min(1, step / _WARM_UP_STEPS) / math.sqrt(1 + step / _DECAY_STEPS)
         return self._learning_rate * schedule
 
@@ -83,10 +87,11 @@ class AveragedAdam:
 
 
 class GraphedSteps:
-    """Holds batches back until it has a group: the steps from one averaging to the next.
+    """Runs ``AVERAGE_EVERY`` steps and the averaging after them as one CUDA graph.
 
-    What fits no group is taken step by step. That is the first steps of a run, a short batch, and
-    the steps on either side of a ``flush``. The steps and their order are those of a plain run.
+    Batches wait here until they fill such a group. Steps that fit no group run one by one: the
+    first steps of a run, a short batch, and the steps on either side of a ``flush``. The steps and
+    their order are those of a run without a graph.
     """
 
     def __init__(self, adam: AveragedAdam, graph: CudaGraph, batch_size: int) -> None:
@@ -97,9 +102,9 @@ class GraphedSteps:
         self._schedule = adam.losses.new_empty(AVERAGE_EVERY + 1)
 
     def step(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
-        in_turn = (step - 1) % AVERAGE_EVERY == len(self._waiting)
+        continues_group = (step - 1) % AVERAGE_EVERY == len(self._waiting)
         self._waiting.append((step, lr, hr))
-        if not in_turn or step <= COPIED_STEPS or len(lr) != self._batch_size:
+        if not continues_group or step <= COPIED_STEPS or len(lr) != self._batch_size:
             self.flush()
         elif len(self._waiting) == AVERAGE_EVERY:
             self._fill_inputs()
@@ -107,7 +112,7 @@ class GraphedSteps:
             self._waiting.clear()
 
     def flush(self) -> None:
-        """Take the steps that wait, so that the weights have seen every batch that was served."""
+        """Run the waiting steps, so that the weights have seen every batch that was served."""
         for waiting in self._waiting:
             self._adam.step(*waiting)
         self._waiting.clear()
@@ -117,7 +122,7 @@ class GraphedSteps:
         torch.stack(lr, out=self._lr)  # This sizes an empty tensor, and fills any other in place.
         torch.stack(hr, out=self._hr)
         schedule = [*map(self._adam.rate_at, steps), self._adam.average_weight_at(steps[-1])]
-        # CUDA stages pageable memory before it returns, so the source may be dropped at once.
+        # CUDA copies unpinned memory to a buffer before it returns, so the source may be freed.
         self._schedule.copy_(torch.tensor(schedule), non_blocking=True)
 
     def _step_group(self) -> None:
@@ -127,14 +132,18 @@ class GraphedSteps:
         self._adam.update_average(weight)
 
 
-def _logged(row: Epoch) -> dict[str, Any]:
-    return {
-        name: getattr(row, name) for name in LOG_COLUMNS + RMSE_COLUMNS * (row.rmse is not None)
-    }
+def _saved_row(row: Epoch) -> dict[str, Any]:
+    """Return a row of the log as last.pt holds it."""
+    columns = LOG_COLUMNS if row.rmse is None else LOG_COLUMNS + RMSE_COLUMNS
+    return {name: getattr(row, name) for name in columns}
 
 
 class Trainer:
-    """Counts the steps that a ``AveragedAdam`` takes, and saves, logs and resumes them."""
+    """Counts the steps of a run, and saves, logs and resumes it.
+
+    ``metadata`` describes the network in each checkpoint. ``settings`` are the options that must be
+    the same for the run to resume.
+    """
 
     def __init__(
         self,
@@ -156,7 +165,7 @@ class Trainer:
         self._seconds = self._began = 0.0
 
     def begin(self) -> None:
-        """Start the clock, and write what an interruption after last.pt left unwritten."""
+        """Start the clock. Write best.pt and log.csv, in case the last run stopped before them."""
         self._began = time.monotonic() - self._seconds
         if self.is_main_rank and not self._folder.holds_other_run:
             self._save_best_and_log()
@@ -166,7 +175,7 @@ class Trainer:
         (self._graphed or self._adam).step(self.steps, lr, hr)
 
     def _flush_steps(self) -> None:
-        """Bring the weights level with the count of steps, and so with the loader's place."""
+        """Run any steps that wait for a CUDA graph, so that the weights are up to date."""
         if self._graphed:
             self._graphed.flush()
 
@@ -175,6 +184,7 @@ class Trainer:
         return self.steps - (self.log[-1].steps if self.log else 0)
 
     def end_log_row(self, score: Validator | None) -> Epoch:
+        """Score the averaged network, add a row to the log, and save."""
         self._flush_steps()
         loss, average = self._adam.losses.item() / self.unlogged_steps, self._adam.average
         self._require_finite()
@@ -212,7 +222,7 @@ class Trainer:
             "steps": self.steps,
             "losses": self._adam.losses.item(),
             "seconds": time.monotonic() - self._began,
-            "log": [_logged(row) for row in self.log],
+            "log": [_saved_row(row) for row in self.log],
         }
         self._folder.save_last({**self._averaged_checkpoint(), "training": training})
         self._save_best_and_log()
@@ -227,15 +237,15 @@ class Trainer:
             raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
         require_schema(saved.path, saved.fields, {"training": {"settings": dict}})
         training = saved.fields["training"]
-        training["settings"].setdefault("holdout", 0)  # Earlier releases had none.
+        training["settings"].setdefault("holdout", 0)  # The first release did not save it.
         settings = dict.fromkeys(self._settings, str | int | float)
         require_schema(saved.path, saved.fields, {"training": {"settings": settings}})
-        then = {"arch": saved.fields["arch"], **training["settings"]}
+        earlier = {"arch": saved.fields["arch"], **training["settings"]}
         for name, value in {"arch": self._metadata["arch"], **self._settings}.items():
-            if then[name] != value:
+            if earlier[name] != value:
                 raise SRDataError(
-                    f"Cannot resume {saved.path}: its {name} was {then[name]}, and is now {value}. "
-                    "Give the same file and options, or choose another --output-dir."
+                    f"Cannot resume {saved.path}: its {name} was {earlier[name]}, and is now "
+                    f"{value}. Give the same file and options, or choose another --output-dir."
                 )
         require_schema(saved.path, saved.fields, {"training": self._training_schema()})
         self._loader.load_state_dict(training["loader"])
@@ -256,6 +266,7 @@ class Trainer:
         ]
 
     def _training_schema(self) -> dict[str, Any]:
+        """Return what the "training" entry of last.pt must hold, for ``require_schema``."""
         moments = {
             place: {"step": torch.zeros(()), "exp_avg": weight, "exp_avg_sq": weight}
             for place, weight in enumerate(self._adam.network.parameters())
