@@ -5,8 +5,8 @@ from classic_networks import classic_weights
 from helpers import DATA, cli, photo
 from PIL import Image
 
+import srdata
 from srdata import SRDataError, SRDataWarning, models
-from srdata.models.spec import ModelSpec
 
 BATCH = torch.rand(1, 1, 12, 15, generator=torch.Generator().manual_seed(0))
 BLOCKS = ["head", "shrink", "map.0", "map.1", "map.2", "map.3", "expand", "deconv"]
@@ -71,7 +71,7 @@ def test_tensors_beside_the_network_are_left_out_and_named(prefix, other):
     with pytest.warns(SRDataWarning, match=f"Left out 2 other tensors: {other}"):
         network = loaded({"epoch": 1, "state_dict": under(prefix, state) | beside})
     torch.testing.assert_close(network(BATCH), forward(BATCH))
-    assert ModelSpec(None, "a.pth", device="cpu").scales == [4]
+    assert network.scale == 4
 
 
 @pytest.mark.parametrize("prefix", ["", "model."])
@@ -111,7 +111,7 @@ def test_arch_chooses_relu_and_must_fit():
     with pytest.raises(SRDataError, match="it holds fsrcnn"):
         models.load(DATA / "v1/checkpoint.pt", arch="espcn")
     with pytest.raises(SRDataError, match="no --model"):
-        ModelSpec("mine:net", "a.pth", device="cpu", arch="espcn")
+        srdata.evaluate(scale=3, model="mine:net", arch="espcn")
 
 
 def test_the_command_says_what_it_assumes_of_a_bare_espcn():

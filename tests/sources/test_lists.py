@@ -8,7 +8,6 @@ from helpers import photo, put_image
 
 import srdata
 from srdata import SRDataError, SRDataWarning, imresize
-from srdata.sources.find import find_sources
 
 NAMES = ("a 1", "b,2", "c")
 OPTIONS = {"scale": 4, "preset": "fsrcnn"}
@@ -21,6 +20,12 @@ def folders(in_scratch_folder):
         put_image(f"set/two/{name}.png", imresize(photo(64, 80, number), 1 / 4))
 
 
+def names_in(path):
+    """Return the names of the images that a list gives, in its order."""
+    (row,) = srdata.evaluate(path, scale=2, include="*")
+    return [each.image for each in row.per_image]
+
+
 def write_list(line, heading=""):
     lines = [line.format(name, root=os.path.abspath("set")) for name in NAMES]
     Path("set/list.txt").write_text(heading + "\n".join(lines))
@@ -31,17 +36,13 @@ def write_list(line, heading=""):
     "after", [" (64,80,3)", "\t(64, 80, 3)", " (64,80,3) 1", " (64,80)", " 7", ",0"]
 )
 def test_numbers_after_a_path_are_passed_over(after):
-    found = find_sources(write_list("one/{}.png" + after)).sources
-    assert [source.name for source in found] == [f"one/{name}.png" for name in NAMES]
+    assert names_in(write_list("one/{}.png" + after)) == [f"one/{name}.png" for name in NAMES]
 
 
 @pytest.mark.parametrize("after", [" 3 (64,80,3)", " 3 (64,80,3) 00000000", ""])
 def test_a_list_of_clips_gives_their_frames(after):
     Path("set/list.txt").write_text(f"two{after}\none{after}\n")
-    found = find_sources("set/list.txt").sources
-    assert [source.name for source in found] == [
-        f"{d}/{n}.png" for d in ("two", "one") for n in NAMES
-    ]
+    assert names_in("set/list.txt") == [f"{d}/{n}.png" for d in ("two", "one") for n in NAMES]
 
 
 @pytest.mark.parametrize(

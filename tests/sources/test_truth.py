@@ -263,7 +263,7 @@ def test_hundreds_of_named_clips_cost_few_comparisons(monkeypatch):
     decoded, decode = [], Decoder.read
     monkeypatch.setattr(Decoder, "read", lambda *call: decoded.append(call) or decode(*call))
     assert srdata.prepare("set", dry_run=True).sources == 101
-    assert len(decoded) < 30
+    assert 0 < len(decoded) < 30
 
 
 def test_a_zip_is_sorted_out_as_its_folder_is():

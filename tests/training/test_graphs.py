@@ -7,13 +7,21 @@ import pytest
 import torch
 from helpers import NEEDS_CUDA, ON_TRAINING_IMAGES, cli, same
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import srdata
 from srdata import SRDataError
 from srdata.training.trainer import AveragedAdam
 
 STEPS = 101  # In an epoch. The last is short, and the first group begins at step 161.
+
+
+def leaves(value):
+    """Return the values in nested dicts, lists and tuples."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
 
 
 class Recording(TorchDispatchMode):
@@ -38,7 +46,7 @@ class Recording(TorchDispatchMode):
         with torch.no_grad():
             for operation, args, kwargs, result in self.calls:
                 fresh = operation(*args, **kwargs)
-                for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                for old, new in zip(leaves(result), leaves(fresh), strict=True):
                     if old is not new:
                         old.copy_(new)
 
@@ -83,7 +91,7 @@ def state(folder):
     """The average, the weights, and Adam's moments and counts."""
     last = saved(folder)
     training = last["training"]
-    return tree_leaves([last["state_dict"], training["weights"], training["optimizer"]["state"]])
+    return leaves([last["state_dict"], training["weights"], training["optimizer"]["state"]])
 
 
 def stop_at_step(step):

@@ -10,7 +10,6 @@ from helpers import cli
 import srdata
 from srdata.errors import SRDataError, SRDataWarning
 from srdata.models import load
-from srdata.training.runs import read_log
 
 
 def prepared(make, name="p.h5", bands=1, **options):
@@ -37,7 +36,7 @@ def test_the_eval_folder_is_read_with_the_white_level_of_the_training_file(tmp_p
     best = max(run.log, key=lambda row: row.psnr)
     assert logged(best) == true_scores(run.best, images, 0, 4095)
     assert srdata.evaluate("test", weights=run.best)[1].psnr == pytest.approx(best.psnr)
-    assert read_log(tmp_path / "run/log.csv") == run.log
+    assert srdata.plot(tmp_path / "run/log.csv").curves[0].log == run.log
 
 
 def test_a_network_beats_bicubic_in_kelvin():
