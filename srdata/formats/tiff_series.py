@@ -41,7 +41,7 @@ class Series:
 
 
 @dataclass(frozen=True, slots=True)
-class _Listed:
+class _PageEntry:
     """What is kept of each page. Pages that are alike share one ``like``."""
 
     offset: int
@@ -93,7 +93,7 @@ def series_axes(series: Series, options: ReadOptions) -> str:
     return believed
 
 
-def _listed(tiff: TiffPages) -> Iterator[_Listed]:
+def _listed(tiff: TiffPages) -> Iterator[_PageEntry]:
     kinds: dict[tuple[Any, ...], Any] = {}
     for page in tiff.pictures():
         palette = palette_of(page)
@@ -101,7 +101,7 @@ def _listed(tiff: TiffPages) -> Iterator[_Listed]:
             (page.shaped, page.dtype, page.bitspersample, orientation_of_page(page)),
             (page.photometric, page.extrasamples, None if palette is None else palette.shape),
         )
-        yield _Listed(page.offset, kinds.setdefault(kind, page), page.shaped_description)
+        yield _PageEntry(page.offset, kinds.setdefault(kind, page), page.shaped_description)
 
 
 def _described(tiff: TiffPages, pages: int) -> list[Series]:
@@ -151,7 +151,7 @@ def _short_of(pages: int) -> Unreadable:
     )
 
 
-def _shaped(tiff: TiffPages, listed: Sequence[_Listed]) -> list[Series]:
+def _shaped(tiff: TiffPages, listed: Sequence[_PageEntry]) -> list[Series]:
     """Return the arrays that tifffile wrote. Its own search is quadratic in their number."""
     found, at = [], 0
     while at < len(listed):
@@ -185,7 +185,7 @@ def _metadata(description: str | None) -> dict[str, Any]:
         return {}
 
 
-def _unnamed(tiff: TiffPages, listed: Sequence[_Listed]) -> list[Series]:
+def _unnamed(tiff: TiffPages, listed: Sequence[_PageEntry]) -> list[Series]:
     """Return one array if the pages are alike, and otherwise one for each."""
     first = listed[0].like
     if len(listed) > 1 and all(page.like is first for page in listed):
@@ -193,7 +193,7 @@ def _unnamed(tiff: TiffPages, listed: Sequence[_Listed]) -> list[Series]:
     return [Series(p.like.shape, p.like.axes, p.like, _finder(tiff, [p])) for p in listed]
 
 
-def _finder(tiff: TiffPages, run: Sequence[_Listed]) -> Callable[[int], Any]:
+def _finder(tiff: TiffPages, run: Sequence[_PageEntry]) -> Callable[[int], Any]:
     return lambda number: tiff.page_at(run[number].offset)
 
 

@@ -35,7 +35,7 @@ _LARGEST = 2**32 - 1
 
 
 @dataclass(frozen=True)
-class _Run:
+class _PageRun:
     """Pages with the same tags: an array whose last ``page_dims`` axes are a page."""
 
     arrangement: Arrangement
@@ -98,7 +98,7 @@ def _pillow_can_write(frames: Frames) -> bool:
     return len(frames.headers) == 1 and has_mode and is_small and is_plain
 
 
-def _plain_run(frames: Frames) -> _Run:
+def _plain_run(frames: Frames) -> _PageRun:
     """Return a page for each frame, whose samples are its bands."""
     header, arrangement = frames.headers[0], arrangement_for(frames, ".tif")
     counts = arrangement.sizes("Z") if arrangement.count > 1 else ()
@@ -109,10 +109,10 @@ def _plain_run(frames: Frames) -> _Run:
         options["description"] = shaped_description(paged.shape, names, {})
     # tifffile writes single bits only for one sample.
     dtype = np.dtype(np.uint8) if header.dtype.kind == "b" and header.bands > 1 else header.dtype
-    return _Run(paged, dtype, page_dims, frames.pixels, options)
+    return _PageRun(paged, dtype, page_dims, frames.pixels, options)
 
 
-def _runs_like(original: Tiff, frames: Frames) -> list[_Run]:
+def _runs_like(original: Tiff, frames: Frames) -> list[_PageRun]:
     """Return runs with the original's pages, axes and tags."""
     groups: list[list[int]] = []
     for part, group in groupby(range(len(frames.headers)), original.part_of):
@@ -137,7 +137,7 @@ def _runs_like(original: Tiff, frames: Frames) -> list[_Run]:
     return runs
 
 
-def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any) -> _Run:
+def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any) -> _PageRun:
     part, orientation = original.part_of(indices[0]), orientation_of_page(page)
     header, arrangement = original.describe(part, page), original.volumes[part].arrangement
     size = [side * frames.scale for side in arrangement.frame_shape[:2]]
@@ -164,7 +164,7 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
     def frame(number: int) -> Array:
         return turned_back(frames.pixels(indices[number]), orientation)
 
-    return _Run(arrangement, header.dtype, page_dims, frame, options)
+    return _PageRun(arrangement, header.dtype, page_dims, frame, options)
 
 
 def _options(header: Header, samples: int) -> dict[str, Any]:

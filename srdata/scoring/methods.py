@@ -57,7 +57,7 @@ def gather_given(models: Any, weights: Any, folders: Any) -> list[Given]:
     return [*networks, *(Given(results_dir=folder) for folder in folders)]
 
 
-class _Part(NamedTuple):
+class _Provider(NamedTuple):
     """What serves a method at ``scales``, or at any if there are none. ``origin`` labels it."""
 
     origin: tuple[str, ...]
@@ -79,7 +79,7 @@ class Lineup:
     ) -> None:
         parts = [_parts(each, scales, choose) for each in given]
         labels = _labels([each[0].origin for each in parts]) if not names else _named(names, given)
-        self._methods: dict[str, list[_Part]] = {}
+        self._methods: dict[str, list[_Provider]] = {}
         for label, each in zip(labels, parts, strict=True):
             self._methods.setdefault(label, []).extend(each)
         self._parts = [part for each in parts for part in each]
@@ -122,13 +122,13 @@ class Lineup:
                 methods[scale] += [_method(part, label, scale, bands) for part in serving]
         return methods
 
-    def _serves(self, part: _Part, scale: int, scales: Sequence[int]) -> bool:
+    def _serves(self, part: _Provider, scale: int, scales: Sequence[int]) -> bool:
         """A network that is alone, or fits no scale, is tried at each, and says what is wrong."""
         chooses = part.only or (len(self._parts) > 1 and set(part.scales) & set(scales))
         return scale in part.scales or not chooses
 
 
-def _method(part: _Part, label: str, scale: int, bands: Sequence[int]) -> Method:
+def _method(part: _Provider, label: str, scale: int, bands: Sequence[int]) -> Method:
     if part.spec is None:
         return Folder(label, part.folder)
     # Where sets differ in their bands, only a model that takes one at a time serves them all.
@@ -136,11 +136,11 @@ def _method(part: _Part, label: str, scale: int, bands: Sequence[int]) -> Method
     return replace(part.spec.at(scale, channels), name=label)
 
 
-def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:
+def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Provider]:
     place = given.weights if given.results_dir is None else given.results_dir
     if place is None:
         spec = choose(given.model, None)
-        return [_Part((spec.name,), tuple(spec.scales), spec)]
+        return [_Provider((spec.name,), tuple(spec.scales), spec)]
     paths = _by_scale(place, scales)
     shown = place if isinstance(place, (str, os.PathLike)) else next(iter(paths.values()))
     *folders, last = Path(os.path.abspath(os.fspath(shown).replace(_SCALE, "N"))).parts
@@ -148,10 +148,10 @@ def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Part]:
     for scale, path in paths.items():
         tied = () if scale is None else (scale,)
         if given.results_dir is not None:
-            parts.append(_Part((*folders[1:], last), tied, None, path, bool(tied)))
+            parts.append(_Provider((*folders[1:], last), tied, None, path, bool(tied)))
         else:
             spec, origin = choose(given.model, path), (*folders[1:], Path(last).stem)
-            parts.append(_Part(origin, tied or tuple(spec.scales), spec, only=bool(tied)))
+            parts.append(_Provider(origin, tied or tuple(spec.scales), spec, only=bool(tied)))
     return parts
 
 

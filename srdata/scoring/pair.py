@@ -278,7 +278,7 @@ class Pair:
             )
 
 
-class Entry(NamedTuple):
+class TestImage(NamedTuple):
     """An image of a test set, before it is read. ``size`` is that of its HR."""
 
     name: str

@@ -19,7 +19,7 @@ from srdata.pixels.masks import repeated
 from srdata.pixels.resize import bicubic
 from srdata.recipes.planes import NOT_COMPARABLE, Holes, make_planes
 from srdata.recipes.recipe import Recipe
-from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
+from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.store import schema
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, Run
@@ -43,9 +43,9 @@ class StoredPairs:
 
     def whole_images(
         self, scales: tuple[int, ...], only: set[str] | None
-    ) -> dict[int, list[Entry]]:
+    ) -> dict[int, list[TestImage]]:
         """Return an eval file's images by scale. ``only`` holds the hashes of those to keep."""
-        reader, entries = self._reader, {scale: list[Entry]() for scale in scales}
+        reader, entries = self._reader, {scale: list[TestImage]() for scale in scales}
         sources = [number for number, run in enumerate(self._runs) for _ in range(run.pairs)]
         for index, (name, source) in enumerate(zip(reader.names(), sources, strict=True)):
             scale = scales[index % len(scales)]
@@ -56,7 +56,7 @@ class StoredPairs:
                 entries[scale].append(self._entry(name, reader.shapes(index)[1], source, load))
         return entries
 
-    def behind_patches(self, only: set[str]) -> dict[int, list[Entry]]:
+    def behind_patches(self, only: set[str]) -> dict[int, list[TestImage]]:
         """Return, by scale, each source whose hash is in ``only``: whole, and not augmented."""
         planes, recipe = self._reader.planes, self._recipe
         assert planes is not None and recipe is not None
@@ -77,8 +77,8 @@ class StoredPairs:
 
     def _entry(
         self, name: str, shape: tuple[int, ...], source: int, load: Callable[[], Pair]
-    ) -> Entry:
-        return Entry(name, (shape[1], shape[2]), lambda: self._runs[source].sha256, load)
+    ) -> TestImage:
+        return TestImage(name, (shape[1], shape[2]), lambda: self._runs[source].sha256, load)
 
     def _whole_image(self, name: str, scale: int, source: int, index: int) -> Pair:
         lr, hr, spoilt = _filled_pair(self._reader, index)

@@ -60,7 +60,7 @@ def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
     lines: defaultdict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
     for names, row, score in _lines(rows, per_image):
         lines[tuple(names)][row.scale] = _cells(_printed(score, metrics))
-    header = ["Dataset", "Method"] + ["Image"] * per_image
+    header = ["Dataset", "Method", "Image"] if per_image else ["Dataset", "Method"]
     header += _headings([f"x{scale}" for scale in scales], metrics)
     body = [
         [*map(markup.escape, names), *_across(cells, scales, len(metrics))]
@@ -112,7 +112,8 @@ def coverage(rows: Sequence[Row]) -> str:
 
 
 def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:
-    header = ["dataset", "method"] + ["image"] * per_image + ["scale", "psnr", "ssim", "protocol"]
+    labels = ["dataset", "method", "image"] if per_image else ["dataset", "method"]
+    header = [*labels, "scale", "psnr", "ssim", "protocol"]
     metrics = _metrics(rows)
     lines: list[list[object]] = [[*header, "images", *map(_inert, metrics)]]
     for names, row, score in _lines(rows, per_image):
@@ -145,7 +146,7 @@ def _lines(
         names = [row.dataset, row.method]
         for each in row.per_image if per_image else ():
             yield [*names, each.image], row, each
-        yield names + ["(mean)"] * per_image, row, row
+        yield [*names, "(mean)"] if per_image else names, row, row
 
 
 def _metrics(rows: Sequence[Row]) -> list[str]:

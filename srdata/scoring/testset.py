@@ -28,7 +28,7 @@ from srdata.pixels.levels import Array, to_255
 from srdata.pixels.masks import pooled
 from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import make_recipe
-from srdata.scoring.pair import LEVELS, Entry, Pair, reached_by
+from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
 from srdata.sources.filters import Filter
 from srdata.sources.find import find_sources, short_name
@@ -52,7 +52,7 @@ class TestSet:
 
     name: str
     scale: int
-    entries: list[Entry]
+    entries: list[TestImage]
     decoder: Decoder  #: Reads another tool's results as the ground truth was read.
     band_counts: set[int]  #: Empty unless its bands are kept.
     missing_inputs: str | None = None  #: Why it has no LR images, if it has none.
@@ -138,9 +138,9 @@ def _from_folder(path: str, request: SetRequest) -> list[TestSet]:
     def load(source: Source, scale: int) -> Pair:
         return Pair.of(source, scale, decoder.read(source), decoder.options)
 
-    def entry(source: Source, scale: int) -> Entry:
+    def entry(source: Source, scale: int) -> TestImage:
         size = headers[source].size
-        return Entry(
+        return TestImage(
             source.name, size, lambda: decoder.hashed(source)[0], partial(load, source, scale)
         )
 
@@ -175,10 +175,12 @@ def _from_pairs(path: str, lr_dir: str, request: SetRequest) -> list[TestSet]:
     truth = list(dict.fromkeys(job.source for each in found.values() for job in each.jobs))
     decoder, sets = _with_found_range(Decoder(request.reading), truth, request), []
 
-    def entry(job: BuildJob, plan: Plan) -> Entry:
+    def entry(job: BuildJob, plan: Plan) -> TestImage:
         assert job.header is not None
         load = partial(_given_pair, job, plan.builder)
-        return Entry(job.source.name, job.header.size, lambda: decoder.hashed(job.source)[0], load)
+        return TestImage(
+            job.source.name, job.header.size, lambda: decoder.hashed(job.source)[0], load
+        )
 
     for scale, gathered in found.items():
         plan = _plan(path, lr_dir, scale, gathered, decoder.options)

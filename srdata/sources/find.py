@@ -45,10 +45,8 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
             )
         elif not os.path.isfile(root):
             raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
-        elif is_picture(single := _on_disk(os.path.basename(root), root)) or has_array_suffix(
-            single.name
-        ):
-            yield single
+        elif has_array_suffix(root) or has_unread_suffix(root) or is_picture(Source(root, root)):
+            yield _on_disk(os.path.basename(root), root)
         elif mistaken := lookalike_at(root):
             raise SRDataError(f"{root} {mistaken}")
         elif root.lower().endswith(".zip") or zipfile.is_zipfile(root):

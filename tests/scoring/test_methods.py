@@ -233,7 +233,7 @@ def test_saved_outputs_score_the_same_again_and_replace_only_their_like(protocol
     again = srdata.evaluate("set", results_dir="kept/A_B", **options)
     assert [row.psnr for row in again] == [row.psnr for row in first]
     put_image("kept/A_B/set/b_x2.png", photo(9, 9))
-    with pytest.raises(SRDataError, match="not an earlier output"):
+    with pytest.raises(SRDataError, match="may not be an earlier output"):
         srdata.evaluate("set", weights="x2/last.pt", name="A/B", save_dir="kept")
     assert np.asarray(Image.open("kept/A_B/set/b_x2.png")).shape == (9, 9, 3)
 
