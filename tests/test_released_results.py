@@ -9,11 +9,11 @@ RELEASED = json.loads((DATA / "released" / "results.json").read_text())
 
 def nearly(value, slack):
     """The recorded scores and floats have nine digits. A sum of levels may be out by ``slack``."""
-    if isinstance(value, list):
-        return [nearly(each, slack) for each in value]
-    if not isinstance(value, float):
-        return value
-    return pytest.approx(value, rel=1e-6, abs=slack if value.is_integer() else 1e-12)
+    if not isinstance(value, list):
+        return value if isinstance(value, str) else pytest.approx(value, rel=1e-6)
+    if len(value) > 4 and all(isinstance(each, int) for each in value):  # Not a shape.
+        return pytest.approx(value, abs=slack)
+    return [nearly(each, slack) for each in value]
 
 
 @pytest.mark.parametrize("kind", KINDS)
