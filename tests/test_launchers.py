@@ -70,6 +70,7 @@ def clone(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_arguments_the_folder_and_the_status_pass_through(clone):
     done = launch(clone / "scripts/run.py", *WORDS)
     assert (done.returncode, done.stderr) == (7, "")
@@ -85,6 +86,7 @@ def test_a_change_installs_again_and_keeps_the_development_tools(clone):
     assert launch(clone / "scripts/test.py").stderr == ""
 
 
+@pytest.mark.slow
 def test_a_failed_install_is_tried_again(clone):
     launch(clone / "scripts/test.py")
     (clone / "constraints-dev.txt").write_text("not a == = requirement")

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 def test_the_example_script_beats_bicubic():
     line = [sys.executable, ROOT / "scripts/train_srcnn.py", "--epochs", "1"]
     ours, bicubic = re.findall(r"([\d.]+) dB", subprocess.check_output(line, text=True))

@@ -47,6 +47,7 @@ def test_compat_keeps_the_typo_and_says_where_it_misreads():
         assert (result.exit_code, note in result.stderr) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["srcnn", "fsrcnn", "espcn", "vdsr", "edsr"])
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 def test_compact_to_classic_gives_the_same_tensors(preset, dtype):
@@ -68,6 +69,7 @@ def test_a_dark_classic_file_of_ours_is_not_taken_for_zero_to_one():
     assert H5PatchDataset("a.h5")[0][1].max() == np.float32(1 / 255)
 
 
+@pytest.mark.slow
 def test_a_classic_file_can_record_thousands_of_sources():
     os.mkdir("in")
     for number in range(700):

@@ -46,6 +46,7 @@ def served(path, epochs=3, **options):
     return joined(batch for _ in range(epochs) for batch in loader)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("random_crop", [False, True])
 @pytest.mark.parametrize(
     "options",

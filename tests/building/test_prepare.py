@@ -35,6 +35,7 @@ def test_presets_have_their_shapes_and_a_dry_run_foresees_the_file(options, lr, 
     assert dry.size == pytest.approx(os.path.getsize("out.h5"), rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["compact", "classic"])
 def test_bytes_depend_on_neither_threads_nor_the_clock(images, layout):
     options = {"layout": layout, "eval": True, "noise": "1:9", "jpeg": "40:90"}

@@ -50,6 +50,7 @@ def frozen_build(folder):
     return process
 
 
+@pytest.mark.slow
 @NEEDS_SIGNALS
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
 def test_a_signal_keeps_the_previous_file_and_the_build_resumes(many, previous, name, status):
@@ -91,6 +92,7 @@ def test_a_killed_run_needs_no_cleaning_up(images, patch_file, resume):
     assert os.listdir() == ["out.h5"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--resume"]])
 def test_a_second_run_at_one_path_is_refused_and_the_first_finishes(images, patch_file, flags):
     process = waiting_build(images)

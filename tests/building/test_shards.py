@@ -27,6 +27,7 @@ def shards(folder, total, **options):
     return [srdata.prepare(folder, shard=(i, total), **options).path for i in range(total)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Skipped")
 @pytest.mark.parametrize("total", [1, 3, 9])
 def test_merged_and_unmerged_shards_equal_one_build(images, total):
@@ -71,6 +72,7 @@ def test_a_missing_repeated_or_foreign_shard_is_refused(images, patch_file):
         srdata.merge([a, b, c], "merged.h5")
 
 
+@pytest.mark.slow
 def test_any_executor_gives_the_same_bytes_and_carries_no_pixels(images):
     class Watched(ThreadPoolExecutor):
         def submit(self, *arguments):
@@ -104,6 +106,7 @@ def test_finished_parts_survive_a_failed_cluster(images):
     assert resumed.content_id == srdata.prepare(images).content_id
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")  # Dask reports the lost worker in many ways.
 def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
     def die_on_one_source(mark):
@@ -131,6 +134,7 @@ def test_dask_gives_the_same_bytes_though_a_worker_is_killed():
     assert Path("dask.h5").read_bytes() == Path("whole.h5").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_cluster_that_loses_every_worker_stops_and_keeps_its_work(images, monkeypatch):
     def stall_on_one_source():

@@ -77,6 +77,7 @@ def test_wildcards_and_single_quotes_work_as_in_the_docs(images):
     assert json.loads(run("merge", "*.part-*.h5", "-o", "a.h5", "--json"))["sources"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["cp1252", "cp437", "cp932", "ascii"])
 def test_a_legacy_code_page_loses_no_name(page):
     put_image(f"{NAME}/{NAME}.png", photo(60, 60))

@@ -109,6 +109,7 @@ def test_a_mistake_is_refused_with_its_line_and_the_choices(step, message):
         load(f"# Mine.\n- round: {{}}\n{step}\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text, message",
     [
@@ -177,6 +178,7 @@ def test_a_mistake_in_an_options_file_names_its_key():
         load(options_file(blur_prob=0))
 
 
+@pytest.mark.slow
 def test_the_built_in_chain_draws_with_the_papers_probabilities():
     chain, seen, total = Degradation.load("realesrgan"), Counter(), 10_000
     for index in range(total):

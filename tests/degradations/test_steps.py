@@ -87,6 +87,7 @@ def test_a_resize_is_torchs_without_antialiasing(degrade, method):
     np.testing.assert_allclose(lr, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["matlab", "area", "bilinear", "bicubic"])
 @pytest.mark.parametrize("scale", [1, 3, 4])
 def test_resizes_by_any_factor_leave_lr_within_a_tenth_of_a_pixel(degrade, method, scale):
@@ -182,6 +183,7 @@ def test_an_image_gets_the_same_draws_whatever_follows_it_in_the_batch(degrade):
     np.testing.assert_allclose(many * 255, (many * 255).round(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_chain_has_the_percentiles_of_the_authors_code(degrade, reference):
     images = [np.asarray(Image.open(p).convert("RGB")) for p in sorted(reference.glob("Set14/*"))]
     images = [image[:256, :256] for image in images if min(image.shape[:2]) >= 256]
@@ -238,6 +240,7 @@ def bands(channels):
     return np.random.default_rng(channels).uniform(0.3, 0.7, (1, channels, 36, 30))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [2, 4, 13, 200, 512])
 @pytest.mark.parametrize(
     "steps",

@@ -46,6 +46,7 @@ def test_tables_spell_the_name_as_papers_do(by_hand):
     assert [scored("set5"), scored("DIV2K-valid")] == [("Set5", 3), ("DIV2K-valid", 2)]
 
 
+@pytest.mark.slow
 def test_the_other_commands_take_a_name(by_hand):
     shutil.copytree(by_hand / "Set5", "mine")
     leaks = srdata.audit("mine", against="Set5").leaks

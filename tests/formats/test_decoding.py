@@ -420,6 +420,7 @@ def test_a_png_is_turned_wherever_its_orientation_is(body, place, upright):
     close(read("a.png"), upright)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [b"zTXtnote\0\0", b"iTXtnote\0\1\0\0\0", b"iCCPname\0\0"])
 @pytest.mark.parametrize("place", [33, -12])
 def test_a_png_may_hold_megabytes_of_metadata_up_to_a_limit(start, place):

@@ -70,6 +70,7 @@ KINDS += ["TGA", "deep JPEG2000", "float TIFF", "LZW TIFF"]
 CASES = [(kind, method) for kind in KINDS for method in (None, zipfile.ZIP_DEFLATED)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "method"), [*CASES, ("PNG", zipfile.ZIP_BZIP2), ("PNG", zipfile.ZIP_LZMA)]
 )
@@ -98,6 +99,7 @@ def padded_inside(kind):
     return data[:place] + struct.pack(">I4s", PADDING, b"prVt") + bytes(PADDING + 4) + data[place:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, zipfile.ZIP_DEFLATED])
 @pytest.mark.parametrize("kind", ["PNG before", "PNG after", "JPEG segments", "JPEG gap", "AVIF"])
 def test_padding_that_the_decoder_would_hold_is_refused(kind, method):
@@ -116,6 +118,7 @@ def test_a_member_that_understates_its_size_is_not_unpacked():
         Decoder().read(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, zipfile.ZIP_STORED])
 @pytest.mark.parametrize("kind", ["TIFF", "packed TIFF", "PNG"])
 def test_long_stacks_and_animations_give_their_first_frame(kind, method):

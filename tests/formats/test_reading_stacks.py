@@ -286,6 +286,7 @@ def coded(kind, seed):
     return image.quantize(200) if kind == "palette" else image.convert(kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{}, {"all_frames": True}, {"color": "bands"}, {"axes": "ZYX"}])
 @pytest.mark.parametrize("kind", ["palette", "grey palette", "YCbCr", "1"])
 @pytest.mark.parametrize("packing", [None, "tiff_lzw"])

@@ -63,6 +63,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONTAINERS)
 @pytest.mark.parametrize("letters", ["ZYXC", "TZYX"])
 def test_the_result_has_the_inputs_axes_and_type(name, letters):

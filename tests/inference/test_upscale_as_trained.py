@@ -38,6 +38,7 @@ def volumes_after_arrays(axes):
     return brighter_checkpoint("a.npy", range=(0, 1000), all_frames=True, axes=axes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "trained", "own"), [("scan.nii", "ZYX", "YXZ"), ("pages.tif", "YXZ", "ZYX")]
 )
@@ -53,6 +54,7 @@ def test_a_checkpoint_s_axes_do_not_cut_across_a_file_s_own_slices(name, trained
         assert large.shape == tuple(24 if a == "Z" else 48 for a in axes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "axes"), [("scan.nii", "YXZ"), ("pages.tif", "ZYX")])
 def test_a_checkpoint_s_axes_serve_a_file_that_agrees(name, axes):
     assert srdata.evaluate(name, weights=volumes_after_arrays(axes))[0].images == 24

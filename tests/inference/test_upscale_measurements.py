@@ -110,6 +110,7 @@ def test_what_would_be_misread_is_refused(image, options, message):
         srdata.upscale(image, **options)
 
 
+@pytest.mark.slow
 def test_memory_beyond_the_result_is_less_than_a_band_of_floats():
     image = np.dstack(list(bands_of(2, 100, 3000, (900, 900)))).astype("u2")
     tracemalloc.start()

@@ -25,6 +25,7 @@ def disguise(source, target, rng):
     (image if turn is None else image.transpose(turn)).save(target, quality=rng.randint(25, 95))
 
 
+@pytest.mark.slow
 def test_disguised_copies_of_set14_are_found_in_t91_with_no_false_leak(reference):
     os.mkdir("planted")
     rng, planted = random.Random(0), set()
@@ -79,6 +80,7 @@ def test_skies_and_shared_frames_are_not_copies():
     assert (result.leaks, result.near_duplicates) == ([], [])
 
 
+@pytest.mark.slow
 def test_duplicates_are_found_across_a_thousand_images():
     rng = np.random.default_rng(0)
     os.mkdir("in")
@@ -117,6 +119,7 @@ def write_frames(folder, frames):
         Image.fromarray(frame.clip(0, 255).astype(np.uint8)).save(f"{folder}/{number:04d}.bmp")
 
 
+@pytest.mark.slow
 def test_long_clips_are_one_group_each_though_their_frames_are_mixed():
     rng = np.random.default_rng(0)
     scenes = [photo(160, 160, number)[::4, ::4, 1] for number in (0, 1, 2)]
@@ -128,6 +131,7 @@ def test_long_clips_are_one_group_each_though_their_frames_are_mixed():
     ]
 
 
+@pytest.mark.slow
 def test_copies_are_found_among_many_skies_that_share_a_hash_with_progress_to_the_end():
     rng = np.random.default_rng(0)
     clouds = Image.fromarray(rng.uniform(60, 200, (6, 6)).astype(np.float32)).resize((32, 32))

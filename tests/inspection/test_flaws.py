@@ -51,6 +51,7 @@ def findings(images):
     return [keys[name] for name in result.enlarged], [keys[name] for name in result.blocky]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quality", [None, 92])
 def test_cropped_enlargements_are_found_for_any_kernel_and_factor(quality):
     images = {}
@@ -141,6 +142,7 @@ def test_the_reference_sets_draw_few_findings(reference):
     assert {os.path.basename(name)[:-4] for name in result.blocky} == set(blocky.split())
 
 
+@pytest.mark.slow
 def test_flaws_put_into_set5_and_set14_are_found(reference):
     rng, images = random.Random(1), {}
     for path in sorted([*(reference / "Set5").iterdir(), *(reference / "Set14").iterdir()]):

@@ -60,6 +60,7 @@ def test_differing_sizes_pass_where_nothing_stacks_them(eval_file):
         check(DataLoader(dataset, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "model", "advice"),
     [
@@ -90,6 +91,7 @@ def noisy(lr, hr):
     return lr + random.random() + np.random.rand() + torch.rand(()), hr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [

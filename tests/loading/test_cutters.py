@@ -45,6 +45,7 @@ def on_cpu(batches):
     return [side.cpu() for side in joined(batches)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 @pytest.mark.parametrize("random", [False, True])
 @pytest.mark.parametrize("files", [["a.h5"], ["a.h5", "b.h5"]])
@@ -183,6 +184,7 @@ def test_cuda_serves_classic_files_and_pins_cpu_batches(patch_file):
     assert next(iter(PatchLoader(H5PatchDataset(patch_file), pin_memory=True)))[0].is_pinned()
 
 
+@pytest.mark.slow
 @NEEDS_FORK
 def test_a_pass_ends_in_a_forked_child_and_after_the_main_thread(patch_file):
     code = """

@@ -21,6 +21,7 @@ from srdata.store.compact import kernel
 from srdata.store.open import open_reader
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "context",
     [None, "spawn", *(pytest.param(way, marks=NEEDS_FORK) for way in ("fork", "forkserver"))],
@@ -46,6 +47,7 @@ def test_subsets_splits_and_concatenations_batch(patch_file):
         assert same(joined(DataLoader(view, 7)), everything(view))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     data=st.data(),
@@ -233,6 +235,7 @@ def test_random_crops_are_aligned_and_reach_every_place_and_orientation():
     assert len(seen) == 2 * 3 * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_epoch", [True, False])
 def test_crops_are_fresh_each_epoch_and_the_same_for_any_workers(patch_file, set_epoch):
     def epochs(seed=0, **options):
@@ -309,6 +312,7 @@ def test_a_saved_sample_loads_with_torchs_defaults(eval_file, patch_file):
         assert same(torch.load("sample.pt", weights_only=True), sample)
 
 
+@pytest.mark.slow
 def test_a_truncated_numba_cache_is_built_again(patch_file, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", os.path.abspath("cache"))
     code = """

@@ -93,6 +93,7 @@ REPEATING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPEATING)
 def test_each_occurrence_of_a_pair_is_drawn_afresh_whatever_the_batches(path, name):
     loader = PatchLoader(REPEATING[name](path), 64, shuffle=True)
@@ -109,6 +110,7 @@ RESUMABLE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESUMABLE)
 def test_any_view_resumes_with_the_same_crops(path, name):
     unbroken = PatchLoader(RESUMABLE[name](path), 16, shuffle=True)

@@ -80,6 +80,7 @@ def drawn(loader):
     return joined(loader)[1].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transform", [draw, Draw()])
 def test_a_transforms_generator_follows_seed_epoch_and_index(patch_file, transform):
     def make(**options):

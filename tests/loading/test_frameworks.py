@@ -57,6 +57,7 @@ def check_resumes(runs):
         assert steps == runs["0"][int(step) :], f"resumed after step {step}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["epoch end", "set_epoch", "after validation"])
 def test_lightnings_ranks_share_out_each_epoch(folder, lightning, name):
     expected = crops(plain_epochs(folder, flips=True))
@@ -107,6 +108,7 @@ def test_lightning_can_still_be_asked_to_overfit(lightning):
     assert len(lightning[0]["overfit"]) == 3
 
 
+@pytest.mark.slow
 def test_accelerates_ranks_share_out_each_epoch(folder, accelerate):
     for rank, found in enumerate(accelerate):
         assert crops(found["PatchLoader"]["0"]) == crops(plain_epochs(folder))[rank::2]

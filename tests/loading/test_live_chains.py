@@ -131,6 +131,7 @@ def test_a_live_file_serves_what_degrade_gives_without_a_rebuild(images, live):
     assert torch.equal(halves.unique(dim=0), whole.unique(dim=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [
@@ -152,6 +153,7 @@ def test_a_patch_is_a_piece_of_the_whole_degraded_image_right_to_its_border(step
         assert (label - hr[:, y:, x:][:, :32, :32]).abs().max() < 0.6 / 255
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chain, scale", [("realesrgan", 2), ([{"jpeg": {"quality": 15}}], 1)])
 def test_a_patchs_border_is_as_degraded_as_its_middle(chain, scale):
     put_image("in/a.png", photo(512, 512)[:400, :400])
@@ -206,6 +208,7 @@ def on_device(request, monkeypatch):
     return read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", GEOMETRIES)
 @pytest.mark.parametrize("steps", [SMOOTH, SMOOTH[1:]], ids=["sharpened", "plain"])
 def test_a_device_makes_the_pairs_that_the_cpu_makes(images, on_device, options, steps):

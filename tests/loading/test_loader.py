@@ -54,6 +54,7 @@ def test_memory_is_reused_only_once_nothing_refers_to_it(patch_file, monkeypatch
         np.testing.assert_array_equal(view, expected[index, 0])
 
 
+@pytest.mark.slow
 def test_each_pass_is_a_new_shuffle_that_seed_and_epoch_decide():
     loader = PatchLoader(numbers(40_000), 999, shuffle=True, seed=1)
     first, second = served(loader), served(loader)
@@ -92,6 +93,7 @@ def test_a_state_resumes_in_mid_epoch(patch_file, taken):
         loader(batch_size=8).load_state_dict(state)
 
 
+@pytest.mark.slow
 def test_a_huge_shuffle_is_one_to_one_without_a_list():
     length = 2**22 + 12_345
     indices = sampler.permutation(length, 1, 0)(np.arange(length))
@@ -107,6 +109,7 @@ def test_a_device_that_is_not_there_is_named(patch_file):
         PatchLoader(H5PatchDataset(patch_file), device="cuda:99")
 
 
+@pytest.mark.slow
 def test_ranks_get_disjoint_shares_and_equal_steps(patch_file):
     Path("job.py").write_text("""
 import sys, torch, torch.distributed as dist

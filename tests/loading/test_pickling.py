@@ -68,6 +68,7 @@ def test_a_copy_of_test_images_keeps_its_crop_and_index(eval_file, duplicate):
     assert same(joined(DataLoader(duplicate(images), 2)), joined(DataLoader(images, 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["spawn", pytest.param("fork", marks=NEEDS_FORK)])
 def test_a_worker_gets_the_subclass_its_split_and_its_epoch(half, context):
     loader = DataLoader(half, 16, num_workers=1, multiprocessing_context=context)

@@ -72,6 +72,7 @@ def as_ranks(world, function):
             yield function()
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     size=st.integers(13_000, 400_000),
@@ -227,6 +228,7 @@ def test_what_a_window_cannot_do_is_refused(even, eval_file):
             first.load_state_dict(second.state_dict())
 
 
+@pytest.mark.slow
 @NEEDS_PROC
 def test_the_process_holds_little_more_than_its_window():
     folder = write_images("in", [(800, 800)])

@@ -31,6 +31,7 @@ PUBLIC = public_objects()
 TAKE_ARGUMENTS = [name for name in PUBLIC if not name.startswith(("SRData", "srdata."))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_its_example_gives_what_it_shows(name):
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, None)

@@ -14,6 +14,7 @@ TUTORIAL = DOCS / "tutorial.md"
 WITH_EXAMPLES = [page for page in PAGES if page != TUTORIAL and blocks(page)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::Warning:lightning")  # Its advice on workers and folders.
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_the_examples_run(page, no_gpu):
@@ -22,6 +23,7 @@ def test_the_examples_run(page, no_gpu):
         assert set(shown) <= set(printed)
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_an_empty_folder_to_a_table_and_a_figure():
     (summary, printed_summary), (table, printed_table) = follow(TUTORIAL)
     assert summary == printed_summary[1 : len(summary) + 1]

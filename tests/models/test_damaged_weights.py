@@ -10,6 +10,7 @@ from helpers import DATA, same
 from srdata import SRDataError, models
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_is_refused_or_changes_nothing():
     state, _ = classic_weights("srcnn-915")
     torch.save(state, "a.pth")

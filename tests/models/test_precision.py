@@ -56,6 +56,7 @@ def weights():
     return {"weights": "a.pth", "scale": 3}
 
 
+@pytest.mark.slow
 def test_either_of_torchs_ways_to_allow_tf32_is_overruled_and_put_back():
     assert python(CHOICES_IN_TURN).strip() == "done"
 

@@ -22,6 +22,7 @@ def resized(batch, scale):
     return np.array([[slow_resize(plane, scale) for plane in image] for image in batch])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("channels", [2, 4, 13, 70])
 def test_a_network_of_many_bands_starts_as_bicubic_and_loads_again(arch, channels):
@@ -42,6 +43,7 @@ def test_grey_and_rgb_keep_the_papers_widths(arch):
     assert width_for(arch, 1) == width_for(arch, 3) == 1
 
 
+@pytest.mark.slow
 def test_training_on_13_bands_beats_bicubic():
     lr, hr = pairs(13, count=16, side=24)
     with h5py.File("a.h5", "w") as file:

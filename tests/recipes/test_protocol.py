@@ -9,6 +9,7 @@ import srdata
 from srdata import H5EvalDataset, H5PatchDataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "pairs"),
     [
@@ -23,6 +24,7 @@ def test_t91_gives_the_classic_pair_counts(reference, options, pairs):
     assert srdata.prepare(reference / "T91", **options).pairs == pairs
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     height=st.integers(50, 70),

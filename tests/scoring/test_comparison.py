@@ -59,6 +59,7 @@ def test_one_image_takes_its_input_from_a_folder_of_many():
     assert scores[0].psnr == srdata.evaluate("set", scale=2, lr_dir="lr")[0].per_image[0].psnr
 
 
+@pytest.mark.slow
 def test_a_pdf_is_written_and_only_a_figure_is_replaced():
     for _ in range(2):
         assert cli("compare", "set/bird.png", "--scale", 3, "-o", "a.pdf").exit_code == 0

@@ -74,6 +74,7 @@ def test_photographs_have_no_rmse_even_beside_a_white_level(images):
     assert srdata.evaluate(images, scale=2, white_level=4095)[0].metrics == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["srcnn", "espcn", "edsr"])
 @pytest.mark.parametrize(
     ("make", "bands", "options"),
@@ -314,6 +315,7 @@ def test_a_metric_gets_every_band_unrounded():
     assert row.metrics["MAE"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degrade", [None, [{"blur": {"sigma": 2}}]])
 @pytest.mark.filterwarnings("ignore:.*not exact bicubic")
 def test_a_dataset_of_patches_scores_as_the_eval_file_does(degrade):

@@ -29,6 +29,7 @@ def bicubic_network(batch):
     return imresize(batch[0].permute(1, 2, 0).numpy(), 3).transpose(2, 0, 1)[None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BICUBIC)
 @pytest.mark.parametrize("form", ["folder", "vdsr", "fsrcnn", "edsr"])
 def test_bicubic_gives_the_published_rows(reference, name, form):
@@ -238,6 +239,7 @@ def test_every_format_says_how_many_images_a_score_covers(images):
     assert [row["images"] for row in json.loads(table("--json"))] == [4, 4, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [2, 3, 4])
 @pytest.mark.parametrize("preset", ["srcnn", "fsrcnn", "edsr"])
 def test_matlabs_own_lr_files_score_as_bicubic_with_no_warning(reference, scale, preset):
@@ -260,6 +262,7 @@ def test_given_lr_draws_a_warning_unless_it_is_bicubic(kernel):
         evaluate(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("color", "most"), [("y", 20), ("rgb", 28)])
 def test_scoring_takes_few_bytes_for_each_pixel(color, most):
     put_image("set/a.bmp", np.tile(photo(400, 500), (4, 4, 1)))

@@ -79,6 +79,7 @@ def test_only_an_rgb_method_with_no_protocol_draws_the_pointer(images):
         assert not srdata.evaluate("in", rgb_nearest, scale=2, **options).notes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "protocol, rcan, dctlsa",
     [

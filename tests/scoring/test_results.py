@@ -109,6 +109,7 @@ def test_y_saved_in_three_channels_is_scored_as_y(test_set):
         assert evaluate(path, scale=4, results_dir="three")[1].psnr == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gain", [0.9, 1.05, 1.1, 1.2])
 def test_brighter_or_darker_results_are_not_called_swapped(reference, gain):
     for path in (reference / "Set14").iterdir():

@@ -145,6 +145,7 @@ PLAIN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_ground_truth_is_used_alone_and_the_rest_is_named(name):
     layout = PLAIN[name]
@@ -179,6 +180,7 @@ NOT_PLAIN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOT_PLAIN)
 def test_where_the_ground_truth_is_not_plain_it_stops_and_says_how_to_choose(name):
     write(NOT_PLAIN[name])
@@ -233,6 +235,7 @@ ORDINARY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_folders_keep_every_image_in_silence(name):
     write(ORDINARY[name])

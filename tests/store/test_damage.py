@@ -99,6 +99,7 @@ def test_a_newer_format_asks_for_an_upgrade(sound):
         H5PatchDataset("new.h5")
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_outside_the_pixels_is_refused_or_harmless(sound):
     with h5py.File(sound) as file:
         start = file["pixels"].id.get_offset()
@@ -121,6 +122,7 @@ junk = numbers | st.floats() | st.text(max_size=3) | st.none() | st.booleans()
 junk = junk | st.lists(junk, max_size=3) | st.just({})
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(row=st.integers(0, 7), column=st.integers(3, 8), value=numbers)
 def test_any_forged_offset_or_size_is_refused(sound, row, column, value):
@@ -133,6 +135,7 @@ def test_any_forged_offset_or_size_is_refused(sound, row, column, value):
         H5PatchDataset("bad.h5")
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(data=st.data(), name=st.sampled_from(["manifest", "manifest", "sources"]), value=junk)
 def test_forged_metadata_is_refused_harmless_or_fails_verify(sound, data, name, value):

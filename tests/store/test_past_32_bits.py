@@ -71,6 +71,7 @@ def levels(pair):
     return [(patch * 255).round().flatten().tolist() for patch in pair]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numba_off", ["", "1"])
 def test_offsets_past_four_gigabytes_and_counts_past_two_billion(monkeypatch, numba_off):
     monkeypatch.setenv("SRDATA_NO_NUMBA", numba_off)
@@ -99,6 +100,7 @@ def test_files_that_pass_two_billion_only_together():
         assert levels(batch) == [[0, 1, 2, 3] * 2, [4, 5, 6, 7] * 2]
 
 
+@pytest.mark.slow
 def test_planes_of_several_files_lie_end_to_end_on_a_device():
     side = 24_000
     write_sparse("half.h5", side)

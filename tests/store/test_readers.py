@@ -45,6 +45,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 def test_every_patch_reader_keeps_the_contract(images, writer):
     srdata.prepare(images, "compact.h5", label_border=6)
@@ -72,6 +73,7 @@ def test_every_patch_reader_keeps_the_contract(images, writer):
         H5EvalDataset(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["compact", "ours", "theirs", "gzip"])
 def test_every_image_reader_keeps_the_contract(kind):
     rng = np.random.default_rng(0)
@@ -194,6 +196,7 @@ def test_verify_notices_a_file_that_was_never_finished():
     assert "never finished" in problem
 
 
+@pytest.mark.slow
 def test_compressed_images_are_not_kept_once_read():
     image = np.full((500, 500), 200, "f4")
     names = [f"{key}/{number}" for key in ("lr", "hr") for number in range(40)]

@@ -11,6 +11,7 @@ import srdata
 pytestmark = NEEDS_CHANGING_OPEN_FILES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["compact", "classic"])
 def test_copying_over_a_file_between_batches_is_an_error(images, layout):
     srdata.prepare(images, "first.h5", with_aug=True, layout=layout)

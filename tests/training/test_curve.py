@@ -21,6 +21,7 @@ def train(patch_file, monkeypatch):
     return lambda **options: srdata.train(patch_file, **defaults | options)
 
 
+@pytest.mark.slow
 def test_a_run_draws_its_log_as_it_goes_and_shows_it_in_a_notebook(train):
     there = []
     result = train(holdout=0.25, on_epoch=lambda row: there.append(os.path.exists("run/curve.png")))

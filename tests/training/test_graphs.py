@@ -103,6 +103,7 @@ def stop_at_step(step):
     return progress
 
 
+@pytest.mark.slow
 def test_grouped_steps_equal_plain_ones(train, recordings):
     plain, grouped = train("plain"), train("grouped", cuda_graph=True)
     assert [row.steps for row in grouped.log] == [STEPS, 2 * STEPS, 3 * STEPS]
@@ -111,6 +112,7 @@ def test_grouped_steps_equal_plain_ones(train, recordings):
     assert recordings[0].replays == (200 - 168) // 8 + (296 - 208) // 8
 
 
+@pytest.mark.slow
 def test_a_short_batch_at_the_end_of_a_group_is_a_plain_step(train, recordings):
     for folder in ("plain", "grouped"):  # An epoch has 24 steps, and its last has 12 pairs.
         options = {"batch_size": 17, "epochs": 8, "cuda_graph": folder == "grouped"}
@@ -119,6 +121,7 @@ def test_a_short_batch_at_the_end_of_a_group_is_a_plain_step(train, recordings):
     assert same(state("grouped"), state("plain"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resumes_grouped", [False, True])
 def test_a_save_within_a_group_resumes_exactly(train, recordings, monkeypatch, resumes_grouped):
     train("straight")
@@ -139,6 +142,7 @@ def test_running_out_of_time_within_a_group_loses_no_step(train, recordings):
     assert saved("run")["training"]["optimizer"]["state"][0]["step"] == 220
 
 
+@pytest.mark.slow
 def test_rows_and_a_last_step_within_groups_are_those_of_plain_steps(train, recordings):
     options = {"steps": 197, "eval_every": 90}
     plain, grouped = train("plain", **options), train("grouped", cuda_graph=True, **options)

@@ -8,6 +8,7 @@ from srdata import SRDataWarning
 LIVE = {"preset": "realesrgan", "scale": 2, "patch_size": 12, "stride": 12}
 
 
+@pytest.mark.slow
 def test_a_run_on_a_live_chain_resumes_exactly(images):
     srdata.prepare(images, "a.h5", **LIVE)
     whole = srdata.train("a.h5", epochs=2, output_dir="whole", device="cpu")
@@ -17,6 +18,7 @@ def test_a_run_on_a_live_chain_resumes_exactly(images):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @ON_TRAINING_IMAGES
 def test_validating_a_live_chain_on_clean_inputs_draws_a_warning(images):
     srdata.prepare(images, "a.h5", **LIVE)
@@ -33,6 +35,7 @@ def test_a_degraded_eval_file_in_y_is_to_be_built_again_in_colour(images):
         srdata.train("a.h5", epochs=1, eval_file="y.h5")
 
 
+@pytest.mark.slow
 def test_a_run_through_a_window_of_memory_resumes_exactly(images):
     srdata.prepare(images, "a.h5", **LIVE)
     options = {"device": "cpu", "memory": "50kB"}

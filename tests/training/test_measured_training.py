@@ -39,6 +39,7 @@ def test_the_eval_folder_is_read_with_the_white_level_of_the_training_file(tmp_p
     assert srdata.plot(tmp_path / "run/log.csv").curves[0].log == run.log
 
 
+@pytest.mark.slow
 def test_a_network_beats_bicubic_in_kelvin():
     images = prepared(kelvin, range="285:291")
     done = cli(

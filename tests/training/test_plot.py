@@ -63,6 +63,7 @@ def test_names_stay_text(figures):
     assert Path("a.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.png", "a.pdf"])
 def test_only_an_earlier_plot_is_replaced_without_force(name):
     Path(name).write_text("precious")
@@ -94,6 +95,7 @@ def test_a_plot_shows_in_a_notebook():
     assert Image.open(io.BytesIO(result._repr_png_())).format == "PNG"
 
 
+@pytest.mark.slow
 def test_plotting_imports_neither_torch_nor_pyplot():
     code = "import srdata, sys; srdata.plot(sys.argv[1], 'a.png'); print(*sys.modules)"
     assert not {"torch", "matplotlib.pyplot"} & set(python(code, write_run("run")).split())

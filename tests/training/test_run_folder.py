@@ -46,6 +46,7 @@ def weights(path):
     return torch.load(path, weights_only=True)["state_dict"].values()
 
 
+@pytest.mark.slow
 def test_a_live_run_holds_its_folder_and_a_killed_one_does_not(pairs, train):
     Path("ranks.py").write_text(EACH_RANK)
     line = command("train", pairs, "-o", "run", "--minutes", 10, "--device", "cpu")
@@ -94,6 +95,7 @@ def test_force_keeps_the_earlier_run_until_it_saves_and_never_mixes_them(train, 
     assert not os.path.exists("run/best.pt")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("force", [False, True])
 @pytest.mark.parametrize("name", ["last.pt", "best.pt"])
 def test_resume_finishes_a_run_stopped_between_its_first_files(train, monkeypatch, name, force):

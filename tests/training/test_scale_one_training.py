@@ -34,6 +34,7 @@ def test_a_short_run_beats_the_input_and_says_so(input_psnr):
     assert float(log[-1]["psnr"]) > input_psnr + 2
 
 
+@pytest.mark.slow
 @ON_TRAINING_IMAGES
 @pytest.mark.parametrize("preset", ["srcnn", "espcn"])
 @pytest.mark.parametrize("arch", ["srcnn", "fsrcnn", "espcn"])

@@ -22,6 +22,7 @@ def weights(result):
     return saved(result)["state_dict"].values()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "rows"),
     [
@@ -39,6 +40,7 @@ def test_the_first_limit_stops_a_run_and_its_last_step_is_logged(pairs, limits, 
     assert saved(result)["training"]["optimizer"]["state"][0]["step"] == rows[-1]
 
 
+@pytest.mark.slow
 def test_scoring_more_often_changes_neither_the_weights_nor_the_mean_loss(pairs):
     plain = srdata.train(pairs, epochs=2, output_dir="plain")
     test = SAMPLES / "train/camera.png"
@@ -49,6 +51,7 @@ def test_scoring_more_often_changes_neither_the_weights_nor_the_mean_loss(pairs)
     assert len({row.psnr for row in often.log}) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [None, "20kB"])
 def test_a_run_stopped_at_any_step_resumes_exactly(pairs, memory):
     options = {"eval_every": 20, "memory": memory}

@@ -21,6 +21,7 @@ def weights(path):
     return torch.load(path, weights_only=True)["state_dict"].values()
 
 
+@pytest.mark.slow
 def test_a_short_run_learns_and_its_checkpoint_scores_the_same():
     srdata.prepare(None, "a.h5", preset="espcn")
     srdata.prepare(SAMPLES / "eval", "test.h5", eval=True)
@@ -39,6 +40,7 @@ def test_a_short_run_learns_and_its_checkpoint_scores_the_same():
     assert (saved["arch"], saved["scale"], saved["recipe"]["preset"]) == ("espcn", 3, "espcn")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["epoch", "time", "interrupt"])
 def test_a_resumed_run_equals_an_unbroken_one(small, stop, monkeypatch):
     def interrupt(done, total):
@@ -73,6 +75,7 @@ def test_an_earlier_run_is_neither_replaced_nor_resumed_on_other_terms(small):
     assert len(srdata.train(small, epochs=2, force=True).log) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "arch"),
     [
@@ -101,6 +104,7 @@ def test_mistakes_stop_it_before_training(small, patch_file, images):
         srdata.train(small, learning_rate=1e12)
 
 
+@pytest.mark.slow
 def test_it_trains_and_resumes_under_torchrun(small):
     line = ["-m", "srdata", "train", small, "--holdout", 0.25, "-o", "two", "--device", "cpu"]
     assert torchrun(*line, "--minutes", 0.0001).count("The final fsrcnn") == 1
@@ -127,6 +131,7 @@ def test_joined_files_record_every_scale(images):
     assert torch.load(srdata.train(files, epochs=1).last, weights_only=True)["scales"] == [2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "key",
     [
