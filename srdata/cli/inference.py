@@ -8,6 +8,7 @@ from srdata.base.messages import few
 from srdata.cli import options
 from srdata.cli.parsing import Command
 from srdata.cli.printing import print_json, print_note, progress_bar
+from srdata.formats.registry import WRITERS
 from srdata.pixels.levels import Units
 
 
@@ -39,7 +40,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
 @click.option(
     "--format",
     metavar="NAME",
-    help="For a folder: png, jpg, tif, webp, bmp, npy, nii or nii.gz.  "
+    help=f"For a folder, one of {', '.join(suffix[1:] for suffix in WRITERS)}.  "
     "[default: png, or the input's own where PNG would lose something]",
 )
 @click.option("--skip-bad", is_flag=True, help="Go on without the images that cannot be read.")

@@ -14,6 +14,7 @@ from srdata.base.messages import count, few, format_bytes, printable
 from srdata.base.parallel import Progress
 from srdata.base.validation import as_list
 from srdata.degradations.chain import built_in_name
+from srdata.formats.options import is_set
 from srdata.pixels.levels import exactly
 from srdata.recipes.recipe import Recipe
 
@@ -146,12 +147,19 @@ def _recipe_in_words(recipe: Recipe) -> str:
         *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
         recipe.degraded and f"seed {recipe.seed}",
         recipe.min_std and f"min std {recipe.min_std:g}",
-        recipe.reading.white_level and f"white level {recipe.reading.white_level:g}",
-        recipe.reading.nodata is not None and f"no data {exactly(recipe.reading.nodata)}",
-        recipe.reading.all_frames and "all frames",
-        recipe.reading.axes and f"axes {recipe.reading.axes}",
+        *(_option_in_words(*option) for option in recipe.reading.recorded().items()),
     ]
     return "; ".join(word for word in words if isinstance(word, str))
+
+
+def _option_in_words(name: str, value: object) -> str | None:
+    """Describe a reading option that is set. The bands and the range are told elsewhere."""
+    if name in ("bands", "range") or not is_set(value):
+        return None
+    words = "no data" if name == "nodata" else name.replace("_", " ")
+    if value is True:
+        return words
+    return f"{words} {exactly(value) if isinstance(value, float) else value}"
 
 
 def _chain_in_words(recipe: Recipe, layout: str) -> str | None:

@@ -1,4 +1,7 @@
-"""Deciding what a file's stored bands mean: its colours, black and white, alpha and holes."""
+"""Deciding what a file's stored bands mean: its colours, black and white, alpha and holes.
+
+``Image.flattened`` then puts any transparency on white.
+"""
 
 import io
 from dataclasses import replace
@@ -12,7 +15,7 @@ from srdata.formats.nodata import undeclared_holes
 from srdata.formats.options import ReadOptions
 from srdata.pixels.image import CHANNELS, Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, to_depth, white_of
-from srdata.pixels.masks import is_missing, marks_in
+from srdata.pixels.masks import is_missing, nodata_values
 
 DOUBTFUL_ALPHA = "is taken for transparency, but looks like a picture of its own"
 _GIVE_A_RANGE = "Pass --range auto, or --range LOW:HIGH with the values of black and white"
@@ -31,7 +34,8 @@ def normalize(stored: Image, options: ReadOptions) -> Image:
 def interpret(stored: Image, options: ReadOptions) -> Image:
     """Return the bands that ``options`` choose, with their units, holes and alpha.
 
-    No value is changed. One that lies past black or white is refused, unless there is a range.
+    Every command reads through this. A value past black or white is refused, unless there is a
+    range.
     """
     header, image = _header_of(stored), select_bands(stored, options)
     units, notes = _units(image, header, options)
@@ -51,7 +55,7 @@ def select_bands(stored: Image, options: ReadOptions) -> Image:
         stored,
         data=stored.data[chosen[0] : chosen[-1] + 1] if in_order else stored.data[chosen],
         color="bands" if options.keeps_bands else {1: "grey", 3: "rgb"}.get(len(chosen), "bands"),
-        nodata=marks_in(stored.data.dtype, header.nodata, options.nodata),
+        nodata=nodata_values(stored.data.dtype, header.nodata, options.nodata),
         measured=is_measured(header, options),
     )
     if not image.nodata and image.data.dtype.kind != "f":
@@ -144,7 +148,8 @@ def _units(image: Image, header: Header, options: ReadOptions) -> tuple[Units, l
     require_white(header, options)
     if options.range:
         return Units(options.range), undeclared_holes(image, Units(options.range))
-    if options.auto:  # Until the whole set's range is found, its own serves to compare pictures.
+    if options.auto:
+        # The set's range is not known yet. Pairing files compares pictures, and any range will do.
         low, high = image.span()
         return Units(((low, high if high > low else low + max(1, abs(low))),)), []
     if not header.deep:
@@ -231,9 +236,10 @@ def _alpha_looks_like_a_band(image: Image, alpha: Array) -> bool:
     if inside.sum() <= max(0.2 * band.size, 2 * (band >= 0.98 * white).sum()):
         return False
     slopes = np.diff(band.astype(np.float32), axis=1)[inside]
-    gaps = np.cumsum(~inside, axis=1) + np.arange(len(band))[:, None] * band.size
-    rising, stretch = slopes[slopes != 0] > 0, gaps[inside][slopes != 0]
-    turns = np.count_nonzero((rising[1:] != rising[:-1]) & (stretch[1:] == stretch[:-1]))
+    # Number each unbroken run of partly clear pixels, and count where alpha turns within a run.
+    runs = np.cumsum(~inside, axis=1) + np.arange(len(band))[:, None] * band.size
+    rising, run = slopes[slopes != 0] > 0, runs[inside][slopes != 0]
+    turns = np.count_nonzero((rising[1:] != rising[:-1]) & (run[1:] == run[:-1]))
     if turns < max(0.03 * slopes.size, 3 * len(band)):  # A fade or a shadow turns once a row.
         return False
     colour_slopes = np.diff(np.atleast_3d(rows.pixels).astype(np.float32), axis=1)[inside]

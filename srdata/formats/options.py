@@ -60,7 +60,7 @@ class ReadOptions:
     keeps_bands: bool = False
     #: ``--range auto`` was given, and the range has yet to be found from the images.
     auto: bool = field(default=False, compare=False)
-    #: ``axes`` comes from a checkpoint, so it was given for other files than these.
+    #: ``axes`` comes from a checkpoint, so a file whose own slices disagree with it is refused.
     inherited_axes: bool = field(default=False, compare=False)
 
     @classmethod
@@ -91,7 +91,7 @@ class ReadOptions:
 
     @property
     def measuring(self) -> bool:
-        """Whether any option for scientific images is in use."""
+        """Whether any option for scientific images is in use. ``is_measured`` judges one file."""
         return self.auto or self.keeps_bands or any(is_set(getattr(self, n)) for n in MEASURING)
 
     @property

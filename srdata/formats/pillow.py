@@ -216,7 +216,7 @@ def refuse_hdr(curve: int) -> None:
 
 
 def write_picture(kind: str, file: BinaryIO, frames: Frames, **options: Any) -> None:
-    """Write one frame in the format that Pillow calls ``kind``, with a blank mark."""
+    """Write one frame in the format that Pillow calls ``kind``, for ``seal`` to mark as ours."""
     profile = frames.headers[0].profile
     save_image(file, frames.pixels(0), kind, icc_profile=profile, **options, **blank_mark(kind))
 

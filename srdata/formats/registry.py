@@ -32,20 +32,21 @@ class Writer:
     profile: bool = True
     lossless: bool = True
     max_side: int | None = None
-    max_area: int | None = None  #: Of a picture. Measurements that are larger become BigTIFF.
+    #: The most pixels, for a format that counts bytes in 32 bits. It does not limit measurements
+    #: in a TIFF, which become BigTIFF.
+    max_area: int | None = None
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
     suffixes: str  #: With spaces between them. A file with one of these is never passed over.
-    signature: bytes | None  #: A pattern for its first bytes.
+    signature: bytes | None  #: A regular expression for its first bytes.
     open: Callable[[Source, ReadOptions], ImageFile] | None  #: None if it is known, but not read.
     writer: Writer | None = None
     is_array: bool = False  #: Such files often hold labels, so beside pictures they are left out.
 
 
-# BMP and TIFF count bytes in 32 bits, and a pixel takes up to three and four.
 FORMATS = (
     Format(
         "PNG",
@@ -154,8 +155,9 @@ def open_file(source: Source, options: ReadOptions) -> ImageFile:
         if head.lstrip().startswith(b"<"):
             raise Unreadable("not an image: it is a web page. Download it again.")
         named = _by_name(source.name)
-        # Some writers stray from a signature. Pillow tries the formats that have none.
-        row = named if named and (named.is_array or named.open is Netpbm) else _BY_SUFFIX[".tga"]
+        if not (named and (named.is_array or named.open is Netpbm)):
+            return Picture(source, options)  # Pillow tries the formats that have no signature.
+        row = named
     if row.open is None:
         raise Unreadable(
             f"is in the {row.name} format, which srdata does not read. Convert it to PNG."

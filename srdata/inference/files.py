@@ -27,7 +27,7 @@ from srdata.inference.outputs import (
 from srdata.inference.upscaler import Upscaler
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array
-from srdata.pixels.masks import marks_in
+from srdata.pixels.masks import nodata_values
 from srdata.pixels.resize import imresize
 from srdata.sources.find import find_sources
 from srdata.sources.warnings import Notes
@@ -90,7 +90,7 @@ class FileUpscaler:
     skipped: dict[str, str] = field(default_factory=dict)
 
     def plan(self, output: str, format: str | None, compare: bool, force: bool) -> list[UpscaleJob]:
-        """Bad sources are named too, so that they are protected and do not shift other names."""
+        """An unreadable source still counts as an input, and still takes up an output's name."""
         found = find_sources(self.images, arrays=self.upscaler.options.measuring)
         destination = Destination.of(found.sources, self.images, output, format)
         as_numbers = has_array_suffix(f"a{destination.suffix}")
@@ -169,7 +169,7 @@ class FileUpscaler:
         except BadSource as error:
             self.skipped[source.name] = error.args[1]
             return None
-        marks = marks_in(header.dtype, header.nodata, options.nodata)
+        marks = nodata_values(header.dtype, header.nodata, options.nodata)
         header = replace(header, measured=measured, nodata=marks[0] if marks else None)
         return _Input(frames, header, file.suffix, list(file.extras))
 

@@ -116,8 +116,8 @@ class Upscaler:
     def _tiled(self, image: Image) -> Model:
         """Return the model with the overlap that its tiles need.
 
-        That is never less than the network is known to see, and no more unless the user asks or
-        its reach is unknown.
+        If we know how far the network sees, that is the overlap, unless the user asks for more.
+        Otherwise it is the user's, or the default.
         """
         options = self.model.options
         bleeds = image.alpha is not None and not (image.header and image.header.georeferenced)

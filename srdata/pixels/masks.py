@@ -17,7 +17,7 @@ _TILE, _HALO, _BANDS_AT_ONCE = 256, 32, 8
 _VALUES_AT_ONCE = 1 << 22
 
 
-def marks_in(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, ...]:
+def nodata_values(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, ...]:
     """Return the no-data values that an array of ``dtype`` can hold, as it holds them."""
     finite = [mark for mark in marks if mark is not None and np.isfinite(mark)]
     if dtype.kind == "f":
@@ -31,7 +31,7 @@ def marks_in(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, 
 
 
 def is_missing(values: Array, marks: Sequence[float]) -> Array:
-    """Return which ``values`` are NaN, infinite or one of the ``marks_in`` their type."""
+    """Return which ``values`` are NaN, infinite or one of the ``nodata_values`` their type."""
     missing: Array = ~np.isfinite(values)
     for mark in marks:
         missing |= values == np.array(mark, values.dtype)

@@ -234,7 +234,8 @@ def reading_for(
 ) -> ReadOptions:
     """Return the one way in which a table's images are read, given its checkpoints' ``recipes``.
 
-    The first range sets the scale of every row. Each network still sees the data in its own.
+    All rows are scored in the first checkpoint's range. Each network is still given its input in
+    the range that it was trained on.
     """
     if not recipes:
         return reading_like(None, options, color)

@@ -78,7 +78,7 @@ def _rmse(compared: Comparison) -> dict[str, float]:
     return found
 
 
-#: Every table has these. The first two share its main column, and each other adds its own.
+#: Every table has these. PSNR and SSIM share a column, as "30.39 / 0.8682". Others add their own.
 METRICS = (
     Metric("psnr", _psnr, higher_is_better=True),
     Metric("ssim", _ssim, higher_is_better=True),

@@ -17,7 +17,7 @@ from srdata.formats.write import safe_stems, save
 from srdata.models.model import Model
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array, Storable, Units
-from srdata.pixels.masks import marks_in
+from srdata.pixels.masks import nodata_values
 from srdata.scoring.methods import Method
 from srdata.scoring.pair import Pair
 from srdata.scoring.scorer import Output
@@ -95,7 +95,7 @@ def _as_its_source(planes: Array, pair: Pair, decoder: Decoder) -> tuple[Array, 
     values = (pair.units or Units.up_to(1)).from_levels(pair.in_every_band(planes))
     header = decoder.header(pair.source) if pair.source else None
     dtype = header.dtype.newbyteorder("=") if header else np.dtype(np.float32)
-    marks = marks_in(dtype, decoder.options.nodata, header.nodata if header else None)
+    marks = nodata_values(dtype, decoder.options.nodata, header.nodata if header else None)
     if dtype.kind == "b" or (dtype.kind != "f" and pair.hr.mask is not None and not marks):
         dtype = np.dtype(np.float32)
     samples = Storable.of(dtype).nearest(values.astype(np.float64), [float(m) for m in marks])

@@ -281,7 +281,7 @@ def _from_eval_file(path: str, request: SetRequest, only: set[str] | None = None
     if reader.part and reader.part.count > 1:
         raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
     reader.require_intact()
-    decoder, recipe, wanted = _decoder_beside(reader, request), reader.recipe, request.scales
+    decoder, recipe, wanted = _decoder_for_results(reader, request), reader.recipe, request.scales
     has_tables = (1,) not in (wanted, recipe and recipe.scales)
     if has_tables and (request.for_tables or not (recipe and recipe.chain)):
         warn_unless_comparable(reader)
@@ -333,7 +333,7 @@ def _from_patches(reader: Reader, only: set[str], request: SetRequest) -> list[T
     if reader.planes is None or recipe is None:
         raise reader.needs_planes("scoring whole images")
     decoder, stored = (
-        _decoder_beside(reader, request),
+        _decoder_for_results(reader, request),
         StoredPairs(reader, request.reading.keeps_bands),
     )
     by_scale = stored.behind_patches(only)
@@ -359,7 +359,7 @@ def _scales(name: str, offered: Sequence[int], wanted: Sequence[int], way_out: s
     return scales
 
 
-def _decoder_beside(reader: Reader, request: SetRequest) -> Decoder:
+def _decoder_for_results(reader: Reader, request: SetRequest) -> Decoder:
     """Return how results are read for a file. Refuse options that it was not built with."""
     built, ours = reader.recipe.reading if reader.recipe else ReadOptions(), request.reading
     flags = [

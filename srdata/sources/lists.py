@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -39,13 +39,14 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
     for line in filter(_stripped, _lines(path)):
         if found := _find(line, folder) or _without_numbers(line, folder):
             rows.append((found,))
-        elif not line.startswith(("#", "sep=")):  # Excel reads its separator from a line "sep=;".
+        elif not line.startswith(
+            ("#", "```", "sep=")
+        ):  # Excel reads its separator from a line "sep=;".
             columns = _NUMBER.sub("", _INDEX.sub("", line))
             pair = _pair(columns, folder) or _pair(_without_trailing_columns(columns), folder)
             rows.append(pair or (_missing(_SHAPE.sub("", _stripped(line)), folder),))
-    if len(rows) > 1 and len(rows[1]) == 2 and _is_heading(rows[0]):
-        del rows[0]
-    return rows
+    below_headings = list(dropwhile(_is_heading, rows))
+    return below_headings if below_headings and len(below_headings[0]) == 2 else rows
 
 
 def _missing(text: str, folder: str) -> Listed:
@@ -87,7 +88,7 @@ def _without_trailing_columns(line: str) -> str:
 
 
 def _is_heading(row: tuple[Listed, ...]) -> bool:
-    """Whether a first row is column names, such as ``HR,LR``, even if folders have those names."""
+    """Whether a row is a title or names columns, as ``HR,LR`` does, even if those are folders."""
     return not any(has_picture_suffix(entry) or os.path.isfile(path) for entry, path in row)
 
 
