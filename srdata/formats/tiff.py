@@ -74,8 +74,8 @@ def open_tiff(source: Source, options: ReadOptions) -> ImageFile:
 class FirstPage(Picture):
     """The first page, as Pillow reads it."""
 
-    is_whole: bool  #: The file has no other frame, band or metadata that a result should keep.
-    is_plain: bool  #: It is whole, and an ordinary picture of 8 bits with no other page.
+    is_whole: bool  #: The file has no other frame or band, no place on the map and no holes.
+    is_plain: bool  #: It is whole, has up to 8 bits, and has no other page or metadata to keep.
 
     def describe(self, file: IO[bytes]) -> Header:
         image = open_pillow(file)
@@ -90,11 +90,10 @@ class FirstPage(Picture):
             header = replace(header, dtype=np.dtype(f"{'' if signed else 'u'}int{bits}"))
         # Pillow turns the pixels by EXIF or XMP, but its size allows only for EXIF.
         width, height = upright_size(tags[_WIDTH], tags[_HEIGHT], orientation_of(image))
-        self.extras = _extras(tags.get)
         self._has_frames = image.is_animated and _has_further_frames(file)
-        self.is_whole = not (self._has_frames or self.extras or samples > header.bands)
-        is_inverted = tags.get(_PHOTOMETRIC) == 0
-        is_ordinary = bits == 8 and not (signed or is_inverted or image.is_animated)
+        meaning = _meaning(tags.get)
+        self.is_whole = not (self._has_frames or meaning["measured"] or samples > header.bands)
+        is_ordinary = bits <= 8 and not (signed or image.is_animated or _extras(tags.get))
         self.is_plain = self.is_whole and is_ordinary
         return replace(
             header,
@@ -102,9 +101,9 @@ class FirstPage(Picture):
             height=height,
             bands=max(samples, header.bands),
             white=4095 if bits == 12 else None,
-            inverted=is_inverted and bits > 8,  # Pillow inverts up to 8 bits itself.
+            inverted=tags.get(_PHOTOMETRIC) == 0 and bits > 8,  # Pillow inverts the others itself.
             nodata=None if image.mode == "P" else nodata_in(tags.get(NODATA_TAG)),
-            **_meaning(tags.get),
+            **meaning,
         )
 
     def decode(self, file: IO[bytes], header: Header) -> tuple[Array, bool]:

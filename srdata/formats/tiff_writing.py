@@ -144,6 +144,8 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
     if original.palette(part, page) is None:
         arrangement = arrangement.resized(size[0], size[1], len(indices))
         page_dims, options = original.series[part].page_dims, _options(header, page.samplesperpixel)
+        if len(page.extrasamples) == len(options["extrasamples"] or ()) > 0:
+            options["extrasamples"] = page.extrasamples  # Any of them may be alpha.
         if page.samplesperpixel > 1 and page.planarconfig != 1:
             options["planarconfig"] = "separate"
         if page.imagedepth > 1:

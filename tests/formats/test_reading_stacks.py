@@ -316,3 +316,13 @@ def test_pages_that_only_pillow_decodes_give_the_first_or_a_refusal():
     assert np.abs(first.pixels.astype(int) - photo(40, 48, 0)).max() <= 3
     with pytest.raises(SRDataError, match="Save it again as RGB"):
         frames_of("a.tif")
+
+
+@pytest.mark.parametrize("flags", [{}, {"range": (0, 255)}, {"all_frames": True}])
+def test_white_is_zero_and_single_bits_read_as_they_look(flags):
+    grey = photo(24, 24)[..., 0]
+    tifffile.imwrite("inverted.tif", 255 - grey, photometric="miniswhite")
+    Image.fromarray(grey > 100).save("bits.tif")
+    for name, expected in (("inverted", grey / 255), ("bits", grey > 100)):
+        path = srdata.prepare(f"{name}.tif", f"{name}.h5", eval=True, **flags).path
+        np.testing.assert_allclose(srdata.H5EvalDataset(path)[0][1][0], expected, atol=1e-4)

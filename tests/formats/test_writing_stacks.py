@@ -221,6 +221,13 @@ def test_a_tiff_keeps_what_its_samples_mean(shape, options):
         assert getattr(new, name) == getattr(old, name)
 
 
+def test_alpha_stays_marked_among_further_bands():
+    marks = {"photometric": "minisblack", "planarconfig": "contig", "extrasamples": (0, 0, 2)}
+    tifffile.imwrite("a.tif", values(16, 16, 4), **marks)
+    with tifffile.TiffFile(enlarge("a.tif")) as result:
+        assert result.pages.first.extrasamples == (0, 0, 2)
+
+
 def test_a_large_result_is_a_bigtiff(monkeypatch):
     monkeypatch.setattr(tiff_writing, "_CLASSIC_BYTES", 100_000)
     tifffile.imwrite("a.tif", values(100, 100))
