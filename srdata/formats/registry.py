@@ -14,8 +14,6 @@ from srdata.formats.npy import Npy, write_npy
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import Jpeg, Netpbm, Pfm, Picture, Png, write_picture
 from srdata.formats.source import Source, split_name
-from srdata.formats.tiff import open_tiff
-from srdata.formats.tiff_writing import write_tiff
 
 _HEAD = 512
 
@@ -47,6 +45,18 @@ class Format:
     is_array: bool = False  #: Such files often hold labels, so beside pictures they are left out.
 
 
+def _open_tiff(source: Source, options: ReadOptions) -> ImageFile:
+    from srdata.formats.tiff import open_tiff  # Importing it would slow every small build.
+
+    return open_tiff(source, options)
+
+
+def _write_tiff(file: BinaryIO, frames: Frames) -> None:
+    from srdata.formats.tiff_writing import write_tiff
+
+    write_tiff(file, frames)
+
+
 FORMATS = (
     Format(
         "PNG",
@@ -72,8 +82,8 @@ FORMATS = (
         "TIFF",
         ".tif .tiff",
         rb"II[*+]\0|MM\0[*+]",
-        open_tiff,
-        Writer(".tif .tiff", write_tiff, arrays=True, max_area=1_000_000_000),
+        _open_tiff,
+        Writer(".tif .tiff", _write_tiff, arrays=True, max_area=1_000_000_000),
     ),
     Format(
         "WEBP",
