@@ -1,9 +1,10 @@
 """From the paths that the user gave to a job for each HR image, with its LR image if any."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from srdata.base.messages import count, few
 from srdata.base.validation import Paths
@@ -13,15 +14,14 @@ from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import likeness, to_grey_or_rgb
 from srdata.sources.filters import Filter
-from srdata.sources.find import FoundSources, find_sources
+from srdata.sources.find import FoundSources, find_sources, uniquely_named
 from srdata.sources.ground_truth import find_truth, ground_truth
-from srdata.sources.pairing import hr_first, infer_matches, is_for_other_scale, match_names
+from srdata.sources.name_tags import PathWords
+from srdata.sources.pairing import find_partners, hr_first, is_for_other_scale, rank_as_lr
+from srdata.sources.patterns import Link
 
 _LR_TAG = re.compile(r"(\A|[/_\-. ])(lr|lq)([/_\-. x]|\Z)|x\d\.\w+\Z", re.IGNORECASE)
-_UNMATCHED = (
-    "has no LR image of a matching name, such as NAME.png, NAMEx3.png or NAME_LR.png, or it has "
-    "several. Leave out the wrong ones with --exclude."
-)
+_UNMATCHED = "has no LR image of a matching name, such as NAME.png, NAMEx3.png or NAME_LR.png."
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def find_jobs(
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
     arrays = decoder.options.measuring
     everything = hr_first(find_sources(roots, pairs=True, arrays=arrays), where, decoder)
-    found = chosen.applied(everything, where)
+    given = FoundSources() if lr_dir is None else find_sources(lr_dir, arrays=arrays)
+    found = chosen.applied(everything, where, also=given.sources)
     inputs = [*roots, *(s.path for s in (*everything.sources, *everything.partners.values()))]
     if found.partners:
         if lr_dir is not None:
@@ -62,10 +63,9 @@ def find_jobs(
         return FoundJobs(
             list(map(BuildJob, found.sources)), [], inputs, found.passed_over, found.warnings
         )
-    given = find_sources(lr_dir, arrays=arrays)
     inputs += [source.path for source in given.sources]
-    given = Filter(exclude=chosen.exclude).applied(given, "--lr-dir")
-    hr_sources, lr_sources = _separate_hr_and_lr(found, given.sources, decoder, scales[0])
+    kept = Filter(exclude=chosen.exclude).applied(given, "--lr-dir").sources
+    hr_sources, lr_sources = _separate_hr_and_lr(found, kept, decoder, scales[0])
     found = ground_truth(replace(found, sources=hr_sources), where, chosen, decoder, scale)
     jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0])
     if chosen:  # LR images are left over because the patterns left out their HR images.
@@ -109,63 +109,59 @@ def _pair(
     hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: int
 ) -> tuple[list[BuildJob], list[Source], list[str]]:
     """Return the jobs, the LR images left over, and a warning if any pairing was inferred."""
-    named = _partners(match_names, hr_sources, lr_sources, scale)
-    taken = set(named.values())
-    rest = [s for s in hr_sources if s not in named], [s for s in lr_sources if s not in taken]
-    inferred = _partners(infer_matches, *rest, scale) if all(rest) else {}
-    if not _show_same_picture(list(inferred.items()), decoder):
-        inferred = {}
-    partners = named | inferred
-    jobs = [
-        BuildJob(high, lr=partners[high], inferred=high in inferred)
-        if high in partners
-        else BuildJob(high, cause=_UNMATCHED)
-        for high in hr_sources
-    ]
-    taken = set(partners.values())
-    unpaired_lr = [
-        s for s in lr_sources if s not in taken and not is_for_other_scale(s.name, scale)
-    ]
-    notes = []
-    if inferred:
-        high, low = next(iter(inferred.items()))
-        notes.append(
-            "Inferred from their names which LR image goes with "
-            f"{count(len(inferred), 'HR image')}, as {low.name} goes with {high.name}. "
-            "Sizes and pictures are compared to confirm it."
-        )
-    return jobs, unpaired_lr, notes
 
-
-def _partners(
-    match: Callable[[list[str], list[str], int], dict[int, int]],
-    hr_sources: list[Source],
-    lr_sources: list[Source],
-    scale: int,
-) -> dict[Source, Source]:
-    places = match([s.name for s in hr_sources], [s.name for s in lr_sources], scale)
-    return {hr_sources[high]: lr_sources[low] for high, low in sorted(places.items())}
-
-
-def _show_same_picture(pairs: list[tuple[Source, Source]], decoder: Decoder) -> bool:
-    """Whether any of a few ``pairs`` shows one picture. The build later checks them all."""
-    for pair in pairs[:: max(1, len(pairs) // 3)]:
+    def show_the_same(link: Link) -> bool:
         with suppress(BadSource):
+            pair = hr_sources[link.original], lr_sources[link.other]
             hr, lr = (to_grey_or_rgb(decoder.read(source).flattened().pixels) for source in pair)
-            if likeness(hr, lr).same:
-                return True
-    return False
+            return likeness(hr, lr).same
+        return False
+
+    hr_names, lr_names = ([source.name for source in each] for each in (hr_sources, lr_sources))
+    partners = find_partners(hr_names, lr_names, partial(rank_as_lr, scale), show_the_same)
+    jobs, taken = [], set[int]()
+    for hr, found in zip(hr_sources, partners, strict=True):
+        taken.update(found.places)
+        if found.rivals:
+            cause = (
+                f"has several kinds of LR image: {few([lr_names[at] for at in found.places])}. "
+                "Leave out the wrong ones with --exclude."
+            )
+            jobs.append(BuildJob(hr, cause=cause))
+        elif found.places:
+            jobs += [
+                BuildJob(hr, lr=lr_sources[at], inferred=found.inferred) for at in found.places
+            ]
+        else:
+            jobs.append(BuildJob(hr, cause=_UNMATCHED))
+    names = uniquely_named([job.source for job in jobs])  # An HR image may be in several pairs.
+    jobs = [replace(job, source=source) for job, source in zip(jobs, names, strict=True)]
+    unpaired_lr = [
+        source
+        for at, source in enumerate(lr_sources)
+        if at not in taken and not is_for_other_scale(source.name, scale)
+    ]
+    inferred = [(job.source, job.lr) for job in jobs if job.inferred and job.lr]
+    if not inferred:
+        return jobs, unpaired_lr, []
+    note = (
+        f"Inferred {count(len(inferred), 'pair')} from the names, as that {inferred[0][1].name} "
+        f"goes with {inferred[0][0].name}. Sizes and pictures are compared to confirm it."
+    )
+    return jobs, unpaired_lr, [note]
 
 
 def _separate_hr_and_lr(
     found: FoundSources, lr_sources: list[Source], decoder: Decoder, scale: int
 ) -> tuple[list[Source], list[Source]]:
     """Tell HR from LR where one folder lies inside the other, or both are the same."""
-    high, low = ({(s.path, s.member) for s in sources} for sources in (found.sources, lr_sources))
+    high, low = _files(found.sources), _files(lr_sources)
     if high == low:
-        low = {(s.path, s.member) for s in lr_sources if _LR_TAG.search(s.name)}
+        low = _files(s for s in lr_sources if _LR_TAG.search(s.name))
         if not low or low == high:
-            low = {(s.path, s.member) for s in find_truth(lr_sources, decoder, scale).derived}
+            derived = find_truth(lr_sources, decoder, scale).derived  # With HR for other scales.
+            high -= _files(derived)
+            low = _files(s for s in derived if PathWords.of(s.name).role_rank)
         if not low:
             raise SRDataError(
                 "--images-dir and --lr-dir hold the same files, and their names do not tell HR "
@@ -174,7 +170,12 @@ def _separate_hr_and_lr(
             )
     elif high < low:
         low -= high
+    high -= low
     return (
-        [s for s in found.sources if (s.path, s.member) not in low],
+        [s for s in found.sources if (s.path, s.member) in high],
         [s for s in lr_sources if (s.path, s.member) in low],
     )
+
+
+def _files(sources: Iterable[Source]) -> set[tuple[str, int | None]]:
+    return {(source.path, source.member) for source in sources}

@@ -41,7 +41,7 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
         )
     height, width = (side // scale for side in cut_to(hr, multiple))
     own = common_multiple([(lr, hr)], scale, fits)
-    way_out = "Check --scale and the pairing."
+    way_out = "Check --scale, and that neither image has lost a border."
     if fits(lr, hr, scale, own):
         way_out += f" It would fit if cut to a multiple of {own}, which the other pairs are not."
     return (

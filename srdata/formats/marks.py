@@ -12,9 +12,12 @@ from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, PngImagePlugin
 
+from srdata.formats.source import Source, split_name
+
 _NAME = "srdata upscale "
 _BLANK = _NAME + "00000000"
 _MARK = re.compile(_NAME.encode() + rb"([0-9a-f]{8})")
+_FIGURE = re.compile(rb"Software\0srdata (figure|preview)")
 _PIECE = 1 << 20
 
 
@@ -50,6 +53,20 @@ def is_our_result(path: Path) -> bool:
         with open(path, "rb") as file:
             return any(digits == _checksum(file, at) for at, digits in _marks(file))
     except OSError:
+        return False
+
+
+def is_drawn_by_us(source: Source) -> bool:
+    """Whether it is one of our figures, contact sheets or side-by-side comparisons."""
+    is_comparison = split_name(source.name)[0].endswith("_compare")
+    if not (is_comparison or source.name.lower().endswith(".png")):
+        return False
+    if is_comparison and source.on_disk:
+        return is_our_result(Path(source.path))
+    try:
+        with source.open() as file:
+            return _FIGURE.search(file.read(256)) is not None
+    except Exception:  # It is reported later, when it is read for use.
         return False
 
 

@@ -17,7 +17,9 @@ from srdata.pixels.resize import imresize
 _THUMBNAIL = 24
 _WINDOW = 256  # Pixels a side that are compared, in the middle of a picture.
 _THUMBNAIL_CORRELATION = 0.95
+_EDGE_CORRELATION = 0.8
 _SOFTER = 0.9
+_TONES = (np.mean, np.std)  # Brightness and contrast.
 _CLOSE = 4  # 8-bit levels between thumbnails that differ by no more than resampling.
 NOT_THE_SAME = "does not look like the same picture"
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
@@ -36,7 +38,7 @@ class Likeness(NamedTuple):
     larger: bool = False
     softer: bool = False  #: This and the next two are for pictures of one size.
     sharper: bool = False
-    same_tones: bool = False
+    other_tones: bool = False
 
 
 def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -48,9 +50,9 @@ def likeness(picture: Array, other: Array) -> Likeness:
     """Compare two upright pictures, (H, W) or (H, W, C). A blank one matches no picture."""
     ratio = picture.shape[1] / other.shape[1]
     small, large = map(grey_of, (picture, other) if ratio <= 1 else (other, picture))
-    small, large = max(_alignments(small, large), key=lambda pair: correlation(*_thumbnails(*pair)))
+    small, large = max(_alignments(small, large), key=lambda pair: _agreement(*_thumbnails(*pair)))
     thumbnails = _thumbnails(small, large)
-    if not correlation(*thumbnails) >= _THUMBNAIL_CORRELATION:  # Holes make it NaN.
+    if not _agreement(*thumbnails) >= 0:  # Holes make it NaN.
         return Likeness(False)
     if small.shape != large.shape:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
@@ -59,8 +61,20 @@ def likeness(picture: Array, other: Array) -> Likeness:
         True,
         softer=ours < _SOFTER * theirs,
         sharper=theirs < _SOFTER * ours,
-        same_tones=distance(*thumbnails) < _CLOSE,
+        other_tones=any(abs(of(thumbnails[0]) - of(thumbnails[1])) >= _CLOSE for of in _TONES),
     )
+
+
+def _agreement(thumbnail: Array, other: Array) -> float:
+    """Return how far two thumbnails agree beyond what chance gives. Below 0, they do not.
+
+    Haze and uneven light change the tones, and leave the edges where they were.
+    """
+    by_tones = correlation(thumbnail, other) - _THUMBNAIL_CORRELATION
+    if len(thumbnail) < _THUMBNAIL // 2:
+        return by_tones
+    edges = [correlation(np.diff(thumbnail, axis=a), np.diff(other, axis=a)) for a in (0, 1)]
+    return max(by_tones, (min(edges) - _EDGE_CORRELATION) / 4)
 
 
 def block_means(pixels: Array, blocks: int) -> Array:
@@ -159,6 +173,9 @@ def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
     fits = [correlation(*_overlap(given, ours, shift)) for shift in tries]
     best = 1 if fits[1] > fits[0] + 0.002 else 0
     if fits[best] < _LEAST_CORRELATION:
+        thumbnails = _thumbnails(given.astype(np.float32), ours.astype(np.float32))
+        if _agreement(*thumbnails) >= 0:  # Under haze, no shift can be measured.
+            return None
         return f"{NOT_THE_SAME} (correlation {fits[best]:.2f})."
     rest, error = _small_shift(*_overlap(given, ours, tries[best]))
     down, right = offset = (np.array(tries[best]) + rest) * scale
@@ -214,13 +231,18 @@ def _overlap(moved: Array, fixed: Array, shift: tuple[int, int]) -> tuple[Array,
 
 
 def _small_shift(moved: Array, fixed: Array) -> tuple[Array, Array]:
-    """Return the (down, right) shift and its standard error, allowing for gain and blur."""
+    """Return the (down, right) shift and its standard error.
+
+    It allows for blur, and for a gain and an offset that change across the picture, as haze does.
+    """
     centre = fixed[1:-1, 1:-1]
     above, below = fixed[:-2, 1:-1], fixed[2:, 1:-1]
     before, after = fixed[1:-1, :-2], fixed[1:-1, 2:]
     slopes = [(above - below) / 2, (before - after) / 2]
     bends = [above + below - 2 * centre, before + after - 2 * centre]
-    design = np.stack([*slopes, centre, *bends, np.ones_like(centre)], axis=-1).reshape(-1, 6)
+    ramps = np.meshgrid(*(np.linspace(-1, 1, side) for side in centre.shape), indexing="ij")
+    tones = [centre, np.ones_like(centre), *ramps, *(centre * ramp for ramp in ramps)]
+    design = np.stack([*slopes, *tones, *bends], axis=-1).reshape(centre.size, -1)
     target = moved[1:-1, 1:-1].reshape(-1)
     inverse = np.linalg.pinv(design.T @ design)
     fit = inverse @ (design.T @ target)

@@ -285,6 +285,7 @@ class TestImage(NamedTuple):
     size: Size
     sha256: Callable[[], str]  #: Of its source file.
     load: Callable[[], Pair]
+    lr_name: str | None = None  #: That of its input, if that was a file of its own.
 
 
 def reached_by(spoilt: Array, size: Size) -> Array:

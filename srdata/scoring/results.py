@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from srdata.base.messages import bullets, count, few, warn
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
-from srdata.formats.registry import has_array_suffix
+from srdata.formats.registry import has_array_suffix, stem_of
 from srdata.formats.source import Source, file_and_frame
 from srdata.formats.write import safe_stems
 from srdata.pixels.alignment import (
@@ -35,10 +36,12 @@ from srdata.sources.pairing import (
     Size,
     common_multiple,
     cut_to,
+    find_partners,
     is_enlarged,
     is_for_other_scale,
-    match_results,
+    rank_as_result,
 )
+from srdata.sources.patterns import Link, own_words
 from srdata.sources.warnings import Notes
 
 _FAR_OFF = 25  # Levels of mean error, from which a result is compared as a picture.
@@ -52,7 +55,7 @@ class Results:
     def __init__(self, name: str, folder: str, test_set: TestSet) -> None:
         dataset, scale, decoder = test_set.name, test_set.scale, test_set.decoder
         sizes = [(entry.name, entry.size) for entry in test_set.entries]
-        self.sources = _find_results(folder, dataset, [image for image, _ in sizes], scale, decoder)
+        self.sources = _find_results(folder, test_set)
         self.name, self.folder, self._notes = name, folder, Notes()
         self._decoders = [
             _fitting_decoder(source, decoder, size)
@@ -201,36 +204,58 @@ class NoResults(SRDataError):
     """A folder has nothing at all for one set at one scale."""
 
 
-def _matches(
-    names: list[str], sources: list[Source], scale: int, decoder: Decoder
+def _matches(test_set: TestSet, sources: list[Source]) -> list[list[Source]]:
+    """Return the results for each image: a file of its own, or the same frame of a stack."""
+    entries, decoder = test_set.entries, test_set.decoder
+    matches: list[list[Source]] = [[] for _ in entries]
+    own, inputs = [each.name for each in entries], [each.lr_name or each.name for each in entries]
+    for names in dict.fromkeys(map(tuple, (inputs, own))):
+        found = _files_for(names, range(len(names)), sources, test_set)
+        matches = [
+            old if len(old) == 1 else new or old for old, new in zip(matches, found, strict=True)
+        ]
+        if decoder.options.all_frames and not all(matches):
+            places = list(map(file_and_frame, names))
+            files = {file: at for at, (file, _) in enumerate(places)}
+            found = _files_for(list(files), list(files.values()), sources, test_set)
+            stacks = {
+                file: [frame for stack in each for frame in decoder.frames(stack)]
+                for file, each in zip(files, found, strict=True)
+            }
+            matches = [
+                old or [each for each in stacks[file] if each.frame == frame]
+                for old, (file, frame) in zip(matches, places, strict=True)
+            ]
+    return matches
+
+
+def _files_for(
+    names: Sequence[str], entries: Sequence[int], sources: list[Source], test_set: TestSet
 ) -> list[list[Source]]:
-    """A frame's result is a file of its own, or the same frame of a stack."""
+    """Return the likeliest files for ``names``, which stand for those ``entries`` of the set."""
+    scale, stems = test_set.scale, list(safe_stems(map(stem_of, names)))
+    usable = [s for s in sources if not stem_of(s.name).endswith("_compare")] or sources
+    for ending in (f"_x{scale}", ""):  # As --save-dir names them, and as upscale does.
+        ours = {stem_of(s.name): s for s in usable if stem_of(s.name).endswith(ending)}
+        is_ours = ours.keys() == {stem + ending for stem in stems} and len(ours) == len(stems)
+        if is_ours and (ending or len(ours) == len(usable)):
+            return [[ours[stem + ending]] for stem in stems]
 
-    def named(wanted: list[str]) -> list[list[Source]]:
-        ours, theirs = (
-            [name.removesuffix(".gz") for name in each]
-            for each in (wanted, [source.name for source in sources])
-        )
-        return [[sources[n] for n in found] for found in match_results(ours, theirs, scale)]
+    def show_the_same(link: Link) -> bool:
+        with suppress(BadSource):
+            result = test_set.decoder.read(sources[link.other]).flattened()
+            truth = test_set.entries[entries[link.original]].load().hr
+            return likeness(*(to_grey_or_rgb(each.pixels) for each in (result, truth))).same
+        return False
 
-    matches = named(names)
-    if not decoder.options.all_frames:
-        return matches
-    places = list(map(file_and_frame, names))
-    files = list(dict.fromkeys(file for file, _ in places))
-    stacks = {
-        file: [decoder.frames(source) for source in found]
-        for file, found in zip(files, named(files), strict=True)
-    }
-    return [
-        found or [each for frames in stacks[file] for each in frames if each.frame == frame]
-        for found, (file, frame) in zip(matches, places, strict=True)
-    ]
+    others = [source.name for source in sources]
+    partners = find_partners(names, others, partial(rank_as_result, scale), show_the_same)
+    return [[sources[at] for at in found.places] for found in partners]
 
 
-def _find_results(
-    folder: str, dataset: str, names: list[str], scale: int, decoder: Decoder
-) -> list[Source]:
+def _find_results(folder: str, test_set: TestSet) -> list[Source]:
+    dataset, scale, decoder = test_set.name, test_set.scale, test_set.decoder
+    names = [entry.name for entry in test_set.entries]
     own = [os.path.join(folder, name) for name in safe_stems([dataset])]  # As --save-dir has it.
     if os.path.basename(dataset) == dataset:
         own.append(os.path.join(folder, dataset))
@@ -238,7 +263,7 @@ def _find_results(
     sources = find_sources(
         next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
     ).sources
-    matches = _matches(names, sources, scale, decoder)
+    matches = _matches(test_set, sources)
     if unclear := [
         f"{name}: {few([source.name for source in found]) or 'none'}"
         for name, found in zip(names, matches, strict=True)
@@ -254,7 +279,11 @@ def _find_results(
         )
     found = [source for (source,) in matches]
     last = os.path.basename(os.path.abspath(folder))
-    if scale > 1 and all(is_for_other_scale(f"{last}/{source.name}", scale) for source in found):
+    added = (  # A scale in the image's own name says nothing of its result.
+        " ".join(own_words(f"{last}/{source.name}", name))
+        for source, name in zip(found, names, strict=True)
+    )
+    if scale > 1 and all(is_for_other_scale(words, scale) for words in added):
         raise NoResults(
             f"By its name, {folder} holds results for another scale than x{scale}. Give that "
             "--scale, or rename the folder."

@@ -31,9 +31,8 @@ from srdata.recipes.presets import make_recipe
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
 from srdata.sources.filters import Filter
-from srdata.sources.find import find_sources, short_name
+from srdata.sources.find import FoundSources, find_sources, short_name
 from srdata.sources.ground_truth import ground_truth
-from srdata.sources.pairing import hr_alone
 from srdata.sources.warnings import Notes, require_readable, summarise_notes
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -117,13 +116,18 @@ def open_set(given: GivenSet, request: SetRequest, lr_dir: str | None = None) ->
         return _from_dataset(given, request)
     if not is_folder:
         return _from_eval_file(given, request)
-    return _from_folder(given, request) if lr_dir is None else _from_pairs(given, lr_dir, request)
+    if lr_dir is not None:
+        own = os.path.join(lr_dir, short_name(given))  # It may hold a folder for each set.
+        return _from_pairs(given, own if os.path.isdir(own) else lr_dir, request)
+    found = find_sources(given, pairs=True, arrays=request.reading.measuring)
+    return (
+        _from_pairs(given, None, request) if found.partners else _from_folder(given, found, request)
+    )
 
 
-def _from_folder(path: str, request: SetRequest) -> list[TestSet]:
+def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[TestSet]:
     decoder = Decoder(request.reading)
-    found = find_sources(path, pairs=True, arrays=request.reading.measuring)
-    found = request.files.applied(hr_alone(found, path, decoder), path)
+    found = request.files.applied(found, path)
     by_scale = {}
     for scale in request.scales:
         truth = ground_truth(found, path, request.files, decoder, scale)
@@ -167,29 +171,28 @@ def _with_found_range(decoder: Decoder, sources: list[Source], request: SetReque
     return decoder
 
 
-def _from_pairs(path: str, lr_dir: str, request: SetRequest) -> list[TestSet]:
-    """The LR images are matched and checked as ``prepare`` does."""
-    own = os.path.join(lr_dir, short_name(path))  # One folder may hold a folder for each set.
-    lr_dir = own if os.path.isdir(own) else lr_dir
+def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[TestSet]:
+    """Match and check the LR images as ``prepare`` does. With no ``lr_dir``, ``path`` has them."""
     found = {scale: _gather(path, lr_dir, scale, request) for scale in request.scales}
     truth = list(dict.fromkeys(job.source for each in found.values() for job in each.jobs))
     decoder, sets = _with_found_range(Decoder(request.reading), truth, request), []
 
     def entry(job: BuildJob, plan: Plan) -> TestImage:
         assert job.header is not None
-        load = partial(_given_pair, job, plan.builder)
+        assert job.lr is not None
+        source, load = job.source, partial(_given_pair, job, plan.builder)
         return TestImage(
-            job.source.name, job.header.size, lambda: decoder.hashed(job.source)[0], load
+            source.name, job.header.size, lambda: decoder.hashed(source)[0], load, job.lr.name
         )
 
     for scale, gathered in found.items():
-        plan = _plan(path, lr_dir, scale, gathered, decoder.options)
+        plan = _plan(path, lr_dir or path, scale, gathered, decoder.options)
         bands = {plan.builder.recipe.band_count} if request.reading.keeps_bands else set()
         sets.append(TestSet(path, scale, [entry(job, plan) for job in plan.jobs], decoder, bands))
     return sets
 
 
-def _gather(path: str, lr_dir: str, scale: int, request: SetRequest) -> FoundJobs:
+def _gather(path: str, lr_dir: str | None, scale: int, request: SetRequest) -> FoundJobs:
     decoder = Decoder(request.reading)
     gathered = find_jobs([path], lr_dir, request.files, decoder, (scale,))
     if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TypeAlias
 
 from srdata.base.validation import as_list
@@ -33,12 +34,15 @@ class Filter:
     def takes_everything(self) -> bool:
         return any(not pattern.strip("*/") for pattern in self.include)
 
-    def applied(self, found: FoundSources, where: str) -> FoundSources:
+    def applied(self, found: FoundSources, where: str, also: Sequence[Source] = ()) -> FoundSources:
+        """Return the chosen sources. An ``exclude`` may be meant for those ``also`` given."""
         if not self:
             return found
         hits = {p: set(matching(p, found.sources)) for p in self.include + self.exclude}
         wanted = set().union(*(hits[p] for p in self.include)) if self.include else None
         unwanted = set().union(*(hits[p] for p in self.exclude))
+        dropped = {lr for p in self.exclude for lr in matching(p, list(found.partners.values()))}
+        unwanted |= {hr for hr, lr in found.partners.items() if lr in dropped}
         sources = [
             s for s in found.sources if s not in unwanted and (wanted is None or s in wanted)
         ]
@@ -48,6 +52,11 @@ class Filter:
                 f"paths inside it, such as {found.sources[0].name}."
             )
         unmatched = [f"{p!r} matches no image of {where}." for p in self.include if not hits[p]]
+        unmatched += [
+            f"--exclude {p!r} matches no image of {where}, so it leaves nothing out."
+            for p in self.exclude
+            if not (hits[p] or matching(p, [*also, *found.partners.values()]))
+        ]
         return replace(found, sources=sources, warnings=found.warnings + unmatched)
 
     def of_files(self) -> "Filter":
@@ -79,7 +88,11 @@ def _patterns(flag: str, given: Patterns | None) -> tuple[str, ...]:
 
 
 def matching(pattern: str, sources: Sequence[Source]) -> list[Source]:
+    return list(compress(sources, matches(pattern, [source.name for source in sources])))
+
+
+def matches(pattern: str, names: Sequence[str]) -> list[bool]:
     plain = unicodedata.normalize("NFC", pattern).replace("\\", "/").replace("**/", "*")
     plain = plain.removeprefix("./").strip("/")
     regex = re.compile(fnmatch.translate(f"*/{plain}/*"), re.IGNORECASE)
-    return [s for s in sources if regex.match(f"/{unicodedata.normalize('NFC', s.name)}/")]
+    return [bool(regex.match(f"/{unicodedata.normalize('NFC', name)}/")) for name in names]

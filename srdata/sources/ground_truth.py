@@ -1,21 +1,21 @@
 """Telling ground truth from the LR images and results that benchmark folders keep beside it.
 
-Images with similar names form a family, whose members are ranked by how much their names suggest
-ground truth. Each member is paired with its likely original, and the pairs are grouped by how the
-two names differ. Comparing the pixels of a few pairs then decides for the whole group, so that
-different pictures with similar names are all kept.
+Each likely set of originals is tried in turn: names that others extend, names with a word such as
+HR, and names with any common word. The other names are related to it, and a few pictures of each
+pattern decide whether that pattern holds other versions. A word must then say which is the truth.
 """
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from srdata.base.messages import count, few
+from srdata.base.messages import bullets, count, few
 from srdata.errors import SRDataError
+from srdata.formats.marks import is_drawn_by_us
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import Likeness, could_be_same, likeness, to_grey_or_rgb
@@ -28,20 +28,20 @@ from srdata.sources.name_tags import (
     LR_TAGS,
     TRUTH_TAGS,
     PathWords,
-    common_length,
-    group_families,
     is_method,
     is_scale,
     is_tag,
     paths_with_folders,
-    untagged,
 )
+from srdata.sources.patterns import Link, all_words, option_for, own_words, relate, stem_words
 
 _TAKE_ALL = "--include '*' takes everything"
-_SAMPLES = 3  # How many pairs are compared for each difference between names.
+_SAMPLES = 3  # How many pairs are compared for each pattern.
 # Clips and classes repeat their file names in thousands of folders, so the search gives up after
-# this many differences in a row turn out to be between unrelated pictures.
+# this many patterns in a row turn out to be of unrelated pictures.
 _MOST_MISSES = 12
+_MOST_WORDS = 8  # How many of the commonest words are tried as the mark of the originals.
+_WHOLE_NUMBER = re.compile(r"(?<![^\W_])0*(\d+)(?![^\W_])")
 
 
 def ground_truth(
@@ -50,31 +50,28 @@ def ground_truth(
     """Return ``found`` less its LR images and results, unless ``--include`` has named them."""
     if chosen.takes_everything:
         return found
-    verdict = TruthVerdict()
-    for sources in found.by_root():
-        each = find_truth(sources, decoder, scale)
-        verdict.derived |= each.derived
-        verdict.ambiguous += each.ambiguous
-    derived = [source.name for source in found.sources if source in verdict.derived]
+    found = _without_figures(found, where)
+    verdicts = [find_truth(sources, decoder, scale) for sources in found.by_root()]
+    left_out = {source for verdict in verdicts for source in verdict.derived}
+    derived = [source.name for source in found.sources if source in left_out]
+    versions = next((verdict.versions for verdict in verdicts if verdict.versions), [])
     if chosen.include:
-        if not (copies := derived + [rival.name for _, rival in verdict.ambiguous]):
+        if not (copies := derived + [each[0].name for each in versions[1:]]):
             return found
         note = (
             f"--include takes images of {where} that look made from others that it takes, such as "
             f"{few(copies, 3)}. They count as ground truth."
         )
         return replace(found, warnings=[*found.warnings, note])
-    if verdict.ambiguous:
-        first, second = (source.name for source in verdict.ambiguous[0])
+    if versions:
         raise SRDataError(
-            f"{where} holds several versions of its pictures, such as {first} and {second}, and "
-            "it is not plain which is the ground truth. Give the folder that holds it alone, or "
-            f"choose in prepare or evaluate, as in --include '{_pattern_for(first, second)}'. "
-            f"{_TAKE_ALL}."
+            f"{where} holds several versions of its pictures, and it is not plain which is the "
+            f"ground truth. Give the folder that holds it alone, or in prepare and evaluate choose "
+            f"one of these. {_TAKE_ALL}.{bullets(_choices(versions))}"
         )
     if not derived:
         return found
-    kept = [source for source in found.sources if source not in verdict.derived]
+    kept = [source for source in found.sources if source not in left_out]
     note = (
         f"Used only the ground truth in {where}: {count(len(kept), 'image')}, such as "
         f"{kept[0].name}. Left out {count(len(derived), 'LR image')} or other versions: "
@@ -84,51 +81,53 @@ def ground_truth(
     return replace(found, sources=kept, warnings=[*found.warnings, note])
 
 
-def _pattern_for(name: str, other: str) -> str:
-    """Return a pattern that is likely to take the images like ``name`` and none like ``other``."""
-    (*folders, file), (*other_folders, other_file) = name.split("/"), other.split("/")
-    if own := [folder for folder in folders if folder not in other_folders]:
-        return f"{own[0]}/*"
-    pieces, other_pieces = (re.split(r"(?=[_\-. ])", name) for name in (file, other_file))
-    shared = common_length([pieces, other_pieces])
-    return "*" + "".join(pieces[shared:]) if shared else file
+def _without_figures(found: FoundSources, where: str) -> FoundSources:
+    figures = dict.fromkeys(filter(is_drawn_by_us, found.sources))
+    if len(figures) in (0, len(found.sources)):
+        return found
+    note = f"Left out what srdata itself drew in {where}: {few([each.name for each in figures])}."
+    kept = [source for source in found.sources if source not in figures]
+    return replace(found, sources=kept, warnings=[*found.warnings, note])
+
+
+def _choices(versions: list[list[Source]]) -> list[str]:
+    names = [[source.name for source in each] for each in versions]
+    return [
+        f"{option_for(own, [name for each in names if each is not own for name in each])} for "
+        f"{count(len(own), 'image')} such as {own[0]}"
+        for own in names
+    ]
 
 
 @dataclass
 class TruthVerdict:
-    """What was found out about a set of images.
+    """What was found out about a set of images."""
 
-    ``derived`` are LR images or results, made from other images of the set. Each ``ambiguous`` pair
-    is two versions of a picture that could both be the ground truth, the likelier one first.
-    """
-
-    derived: set[Source] = field(default_factory=set)
-    ambiguous: list[tuple[Source, Source]] = field(default_factory=list)
+    derived: set[Source] = field(default_factory=set)  #: LR images and results.
+    #: Patterns that show the same pictures, of which any could be the truth.
+    versions: list[list[Source]] = field(default_factory=list)
 
 
-class _Member(NamedTuple):
-    """An image in a family of similar names."""
+def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> TruthVerdict:
+    """Find the derived images. Of ground truth stored for each scale, prefer that for ``scale``."""
+    search = _Search(sources, decoder)
+    search.among_extensions()
+    for tag in sorted(TRUTH_TAGS & {each.role for each in search.words}):
+        search.beside([at for at in search.left() if search.words[at].role == tag])
+    search.keep_to_scale(scale)
+    search.among_extensions()
+    for word in search.common_words():
+        if not search.versions():
+            search.beside([at for at in search.left() if word in search.words[at].all])
+    versions = [[sources[at] for at in each] for each in search.versions()]
+    return TruthVerdict({sources[at] for at in search.derived}, versions)
 
-    source: Source
-    words: PathWords
-    #: (role, is for another scale, length of name). The lowest is the likeliest ground truth.
-    rank: tuple[int, bool, int]
 
-    @property
-    def for_other_scale(self) -> bool:
-        return self.rank[1]
+class _Difference(NamedTuple):
+    """How an image's name differs from that of its likely original. Numbers do not count."""
 
-
-class _NameDifference(NamedTuple):
-    """How an image's name differs from that of its likely original.
-
-    ``own`` are the words that only the image has, and ``originals`` those that only the original
-    has. ``tied`` means that the two have the same rank.
-    """
-
-    own: frozenset[str]
-    originals: frozenset[str]
-    tied: bool
+    own: frozenset[str]  #: The words that only the image has.
+    originals: frozenset[str]  #: Those that only the original has.
 
     @property
     def tagged(self) -> bool:
@@ -144,167 +143,174 @@ class _NameDifference(NamedTuple):
         return any(word in DERIVED_TAGS or is_scale(word) or is_method(word) for word in words)
 
 
-_Pair: TypeAlias = tuple[_Member, _Member]  #: An image, and the one that it may be made from.
+class _Search:
+    """The state of one search. Images are known by their places in ``sources``."""
 
-
-def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> TruthVerdict:
-    """Find the derived images. Of ground truth stored for each scale, prefer that for ``scale``."""
-    paths = paths_with_folders(sources)
-    words = list(map(PathWords.of, paths))
-    families = group_families(paths, words)
-    differences: defaultdict[_NameDifference, list[_Pair]] = defaultdict(list)
-    for family in (places for places in families if len(places) > 1):
-        members = [_ranked(sources[place], words[place], scale) for place in family]
-        for pair in _with_originals(members):
-            differences[_name_difference(*pair)].append(pair)
-    verdict, check = TruthVerdict(), _PixelCheck(decoder)
-    # Beside a folder that is called HR, one that is called LR needs no comparison.
-    has_hr_folder = any(HR_TAGS.intersection(each.folders) for each in words)
-    derived_folders = set(LR_TAGS) if has_hr_folder else set()
-    for group in _worth_comparing(differences, len(families)):
-        for difference, ambiguous in check.findings(group, differences):
-            if ambiguous:
-                verdict.ambiguous.append(ambiguous)
-            else:
-                verdict.derived.update(member.source for member, _ in differences[difference])
-                derived_folders |= difference.own & DERIVED_TAGS
-    verdict.derived.update(
-        source
-        for source, each in zip(sources, words, strict=True)
-        if derived_folders.intersection(each.folders) and each.role in DERIVED_TAGS
-    )
-    verdict.ambiguous = [
-        pair for pair in verdict.ambiguous if not verdict.derived.intersection(pair)
-    ]
-    return verdict
-
-
-def _worth_comparing(
-    differences: Mapping[_NameDifference, list[_Pair]], families: int
-) -> list[list[_NameDifference]]:
-    """Return two lists, the commonest first: differences that suggest a derived image, and others.
-
-    A rare difference without any tag is left out.
-    """
-    suspect, others = [], []
-    for difference in sorted(differences, key=lambda difference: -len(differences[difference])):
-        if difference.named_as_derived or difference.own & LR_TAGS:
-            suspect.append(difference)
-        elif difference.tagged or len(differences[difference]) >= min(3, families / 2):
-            others.append(difference)
-    return [suspect, others]
-
-
-def _ranked(source: Source, words: PathWords, scale: int | None) -> _Member:
-    other_scale = bool(words.scales) and scale not in words.scales
-    length = len(words.stem) + sum(map(is_scale, words.folders))
-    return _Member(source, words, (words.role_rank, other_scale, length))
-
-
-def _with_originals(family: list[_Member]) -> Iterator[tuple[_Member, _Member]]:
-    """Pair each member with the best-ranked one whose folders are most like its own."""
-    top = min(member.rank for member in family)
-    best: dict[tuple[str, ...], _Member] = {}
-    for member in family:
-        if member.rank == top:
-            for key in _folder_keys(member):
-                best.setdefault(key, member)
-    for member in family:
-        near = (best.get(key) for key in _folder_keys(member))
-        if others := [each for each in near if each and each is not member]:
-            own = set(member.words.folders)
-            yield member, max(others, key=lambda each: len(own.intersection(each.words.folders)))
-
-
-def _folder_keys(member: _Member) -> list[tuple[str, ...]]:
-    """Return every prefix and suffix of the folders' untagged words, the longest first.
-
-    Both are needed, since a set may be laid out as clip/method or as method/clip.
-    """
-    folders = untagged(member.words.folders)
-    lengths = range(len(folders), 0, -1)
-    return [*(part for n in lengths for part in (folders[:n], folders[-n:])), ()]
-
-
-def _name_difference(member: _Member, original: _Member) -> _NameDifference:
-    own, theirs = set(member.words.all), set(original.words.all)
-    only_own, only_theirs = (
-        frozenset(word for word in words if not word.isdigit())
-        for words in (own - theirs, theirs - own)
-    )
-    return _NameDifference(only_own, only_theirs, member.rank == original.rank)
-
-
-class _PixelCheck:
-    """Compares the pixels of a few pairs, to learn what a difference between names means."""
-
-    def __init__(self, decoder: Decoder) -> None:
-        self._decoder = decoder
+    def __init__(self, sources: Sequence[Source], decoder: Decoder) -> None:
+        self._sources, self._decoder = sources, decoder
+        self._names = paths_with_folders(sources)
+        self.words = list(map(PathWords.of, self._names))
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
+        self._rivals: list[tuple[list[int], list[int]]] = []
+        self._compared: set[frozenset[int]] = set()
+        self._misses, self._extended_among = 0, 0
+        self._scales = [each.scales for each in self.words]  # Its own, and those of its LR images.
+        self.derived: set[int] = set()
+        if any(HR_TAGS.intersection(each.folders) for each in self.words):
+            self._derive_folders(LR_TAGS)  # Beside a folder called HR, these need no comparison.
+
+    def left(self) -> list[int]:
+        return [at for at in range(len(self.words)) if at not in self.derived]
+
+    def versions(self) -> list[list[int]]:
+        """Return the patterns that rival each other, and that nothing else has accounted for."""
+        live = [both for both in self._rivals if not self.derived.intersection(both[0] + both[1])]
+        patterns: list[list[int]] = []
+        for pattern in (each for both in live for each in both):
+            if not any(set(pattern) & set(earlier) for earlier in patterns):
+                patterns.append(sorted(set(pattern)))
+        return patterns
+
+    def among_extensions(self) -> None:
+        """Look at the names that have all the words of another, and more."""
+        places = self.left()
+        if len(places) != self._extended_among:
+            self._extended_among, names = len(places), [self._names[at] for at in places]
+            self._judge(relate(names, names, [all_words]), places, places)
+
+    def beside(self, originals: list[int]) -> None:
+        """Look at the names that share a key with one of the ``originals``."""
+        others = sorted(set(self.left()) - set(originals))
+        if originals and others:
+            ours, theirs = ([self._names[at] for at in each] for each in (originals, others))
+            self._judge(relate(ours, theirs, [all_words, stem_words]), originals, others)
+
+    def common_words(self) -> list[str]:
+        """Return the words that many names have and others lack. A number must stand by itself."""
+        places, times = self.left(), Counter[str]()
+        for at in places:
+            whole = _WHOLE_NUMBER.findall(self._names[at])
+            times.update(w for w in set(self.words[at].all) if not w.isdigit() or w in whole)
+        common = [w for w, n in times.items() if len(places) / 20 <= n < len(places)]
+        common = [w for w in common if times[w] > 1 or len(places) == 2 or is_tag(w)]
+        return sorted(common, key=lambda w: (not is_tag(w), -times[w], w))[:_MOST_WORDS]
+
+    def keep_to_scale(self, scale: int | None) -> None:
+        """Where a set has its ground truth once for each scale, leave out that for the others."""
+        kinds = defaultdict(list)
+        for at in self.left():
+            if self.words[at].role in TRUTH_TAGS and self._scales[at]:
+                words = (word for word in self.words[at].all if not is_scale(word))
+                kinds[tuple(word for word in words if not word.isdigit())].append(at)
+        for places in kinds.values():
+            if any(scale in self._scales[at] for at in places):
+                self.derived.update(at for at in places if scale not in self._scales[at])
+
+    def _judge(self, patterns: list[list[Link]], originals: list[int], others: list[int]) -> None:
+        """Compare a few pictures of each pattern, those with a tag first."""
+        enough = min(3, len(originals) / 2)  # A rarer pattern without any tag is a coincidence.
+        each = [[self._oriented(originals[a], others[b]) for a, b in links] for links in patterns]
+        tagged, rest = list[list[Link]](), list[list[Link]]()
+        for links in each:
+            if self._difference(links[0]).tagged:
+                tagged.append(links)
+            elif len(links) >= enough:
+                rest.append(links)
+        tagged.sort(key=lambda links: not self._difference(links[0]).own & DERIVED_TAGS)
+        for links in tagged + rest:
+            if frozenset(links[0]) in self._compared:
+                continue
+            if self._misses >= _MOST_MISSES and not self._difference(links[0]).named_as_derived:
+                continue
+            self._compared.add(frozenset(links[0]))
+            self._record(links, *self._by_majority(links))
+
+    def _record(self, links: list[Link], finding: str | None, like: Likeness) -> None:
+        originals, others = [link.original for link in links], [link.other for link in links]
+        difference = self._difference(links[0])
+        if finding == "derived":
+            self.derived.update(others)
+            self._derive_folders(difference.own & DERIVED_TAGS)
+            for original, other in links:
+                if self.words[other].role in DERIVED_TAGS and not self.words[original].scales:
+                    self._scales[original] = self._scales[original] | self.words[other].scales
+        elif finding:
+            # Sharpness says nothing of which is the truth, since noise and rain add to it.
+            rivals = sorted([originals, others], key=lambda places: self._names[places[0]])
+            if like.larger or any(map(is_method, difference.originals)):
+                rivals = [others, originals]
+            elif like.smaller or difference.tagged:
+                rivals = [originals, others]
+            self._rivals.append((rivals[0], rivals[1]))
+
+    def _derive_folders(self, tags: frozenset[str]) -> None:
+        """Leave out all of the folders with these tags, since some images may have no original."""
+        for at, each in enumerate(self.words if tags else ()):
+            if tags.intersection(each.folders) and each.role in DERIVED_TAGS:
+                self.derived.add(at)
+
+    def _oriented(self, first: int, second: int) -> Link:
+        """Put the likelier original first: by its tag, or as the name that the other extends."""
+        difference = self._difference(Link(first, second))
+        ours = self.words[first].role_rank, bool(difference.originals)
+        theirs = self.words[second].role_rank, bool(difference.own)
+        return Link(first, second) if ours <= theirs else Link(second, first)
+
+    def _difference(self, link: Link) -> _Difference:
+        original, other = (self._names[at] for at in link)
+        own, originals = (
+            frozenset(word for word in words if not word.isdigit())
+            for words in (own_words(other, original), own_words(original, other))
+        )
+        return _Difference(own, originals)
+
+    def _by_majority(self, links: list[Link]) -> tuple[str | None, Likeness]:
+        """Return the commonest ``_finding`` of a few links, and the likeness of one such."""
+        findings, likes, decoded = [], {}, False
+        for link in links[:: math.ceil(len(links) / _SAMPLES)]:
+            like = self._compare(link)
+            decoded |= like is not None
+            findings.append(like and self._finding(link, like))
+            likes[findings[-1]] = like or Likeness(False)
+            if findings.count(findings[-1]) > _SAMPLES // 2:
+                break
+        usual = max(findings, key=findings.count)
+        self._misses = 0 if usual else self._misses + decoded
+        return usual, likes[usual]
+
+    def _compare(self, link: Link) -> Likeness | None:
+        """Return None where the headers show that the pictures need not be decoded."""
+        original, other = (self._sources[at] for at in link)
+        try:
+            size, its_size = (self._decoder.header(source).size for source in (original, other))
+            # Names that differ only in numbers or endings, at one size, are frames or formats.
+            same_words = not any(self._difference(link))
+            if not could_be_same(size, its_size) or (size == its_size and same_words):
+                return None
+            return likeness(self._pixels(other), self._pixels(original))
+        except BadSource:  # It is reported later, when it is read for use.
+            return None
 
     def _decode(self, source: Source) -> Array:
         return to_grey_or_rgb(self._decoder.read(source).flattened().pixels)
 
-    def findings(
-        self, order: list[_NameDifference], differences: Mapping[_NameDifference, list[_Pair]]
-    ) -> Iterator[tuple[_NameDifference, tuple[Source, Source] | None]]:
-        """Yield (difference, None) for derived images, and (difference, a pair) if ambiguous."""
-        misses = 0
-        for difference in order:
-            finding, example = self._by_majority(difference, differences[difference])
-            misses = 0 if finding else misses + 1
-            if finding:
-                yield difference, example if finding == "ambiguous" else None
-            elif misses == _MOST_MISSES:
-                return
-
-    def _by_majority(
-        self, difference: _NameDifference, pairs: list[_Pair]
-    ) -> tuple[str | None, tuple[Source, Source]]:
-        """Return the commonest ``_finding`` of a few pairs, and an example, likely truth first."""
-        findings, examples = [], {}
-        step = math.ceil(len(pairs) / _SAMPLES)
-        for member, original in pairs[::step]:
-            like = self._compare(difference, member.source, original.source)
-            findings.append(_finding(difference, member, original, like))
-            both = original.source, member.source
-            reverse = like.larger or like.sharper or any(map(is_method, difference.originals))
-            examples[findings[-1]] = (both[1], both[0]) if reverse else both
-            if findings.count(findings[-1]) > _SAMPLES // 2:
-                break
-        usual = max(findings, key=findings.count)
-        return usual, examples[usual]
-
-    def _compare(self, difference: _NameDifference, source: Source, original: Source) -> Likeness:
-        try:
-            headers = self._decoder.header(source), self._decoder.header(original)
-            size, other = ((header.height, header.width) for header in headers)
-            # Names that differ only in numbers or endings, at one size, are frames or formats.
-            same_words = not (difference.own or difference.originals)
-            if not could_be_same(size, other) or (size == other and same_words):
-                return Likeness(False)
-            return likeness(self._pixels(source), self._pixels(original))
-        except BadSource:  # It is reported later, when it is read for use.
-            return Likeness(False)
-
-
-def _finding(
-    difference: _NameDifference, member: _Member, original: _Member, like: Likeness
-) -> str | None:
-    """Return "derived", "ambiguous", or None for a picture of its own, a copy or an edit."""
-    if not like.same:
-        return None
-    resized = like.smaller or like.larger
-    if difference.tied:
-        refocused = like.same_tones and (like.softer or like.sharper)
-        return "ambiguous" if difference.tagged or resized or refocused else None
-    if original.words.role in TRUTH_TAGS:
-        if like.larger and not member.for_other_scale:
-            return "ambiguous"
-        return "derived" if difference.tagged or like.smaller or like.softer else None
-    if not (resized or like.softer or difference.named_as_derived):
-        return None
-    original_is_derived = original.words.role in DERIVED_TAGS or any(
-        map(is_scale, difference.originals)
-    )
-    return "ambiguous" if like.larger or original_is_derived else "derived"
+    def _finding(self, link: Link, like: Likeness) -> str | None:
+        """Return "derived", "ambiguous", or None for a picture of its own, a copy or an edit."""
+        if not like.same:
+            return None
+        (original, other), difference = (self.words[at] for at in link), self._difference(link)
+        resized = like.smaller or like.larger
+        extends = bool(difference.own) and not difference.originals
+        if original.role_rank == other.role_rank and not extends:
+            differs = resized or like.softer or like.sharper or like.other_tones
+            return "ambiguous" if difference.tagged or differs else None
+        if original.role in TRUTH_TAGS:
+            if like.larger:
+                return "ambiguous"
+            return "derived" if difference.tagged or like.smaller or like.softer else None
+        if not (resized or like.softer or difference.named_as_derived):
+            return "ambiguous" if not extends and (like.other_tones or like.sharper) else None
+        original_is_derived = original.role in DERIVED_TAGS or any(
+            map(is_scale, difference.originals)
+        )
+        return "ambiguous" if like.larger or original_is_derived else "derived"

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from srdata.errors import SRDataError
-from srdata.formats.registry import has_picture_suffix
+from srdata.formats.registry import has_array_suffix, has_picture_suffix
+from srdata.sources.name_tags import PathWords
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
 _INVISIBLE = "\ufeff\x1a\u200b\u202a"
 _SHAPE = re.compile(r"(?<!\s)\s*[(\[]\d+(, ?\d+){1,2}[)\]](\s+\d+)*\Z")  # " (480,640,3) 1"
 _NUMBER = re.compile(r"[\s,;]\d+\Z")  # A last column of numbers.
-_INDEX = re.compile(r"\A\d+[,;\t]")  # A first column of row numbers.
 _BETWEEN = re.compile(r"[\s,;|]+")
 _BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")  # The third slash of file:///C:/
 _MOST_SPLITS = 64
@@ -39,12 +39,8 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
     for line in filter(_stripped, _lines(path)):
         if found := _find(line, folder) or _without_numbers(line, folder):
             rows.append((found,))
-        elif not line.startswith(
-            ("#", "```", "sep=")
-        ):  # Excel reads its separator from a line "sep=;".
-            columns = _NUMBER.sub("", _INDEX.sub("", line))
-            pair = _pair(columns, folder) or _pair(_without_trailing_columns(columns), folder)
-            rows.append(pair or (_missing(_SHAPE.sub("", _stripped(line)), folder),))
+        elif not line.startswith(("#", "```", "sep=")):  # Excel reads a separator from "sep=;".
+            rows.append(_pair(line, folder) or (_missing(_SHAPE.sub("", _stripped(line)), folder),))
     below_headings = list(dropwhile(_is_heading, rows))
     return below_headings if below_headings and len(below_headings[0]) == 2 else rows
 
@@ -65,26 +61,31 @@ def _without_numbers(line: str, folder: str) -> Listed | None:
 
 
 def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
-    """Split a line into two paths. A path may hold a space or a comma, so each split is tried."""
-    half_missing = None
-    for mark in islice(_BETWEEN.finditer(line), _MOST_SPLITS):
-        sides = _SHAPE.sub("", line[: mark.start()]), _SHAPE.sub("", line[mark.end() :])
-        if not all(map(_stripped, sides)):
-            continue
-        first, second = (_find(side, folder) for side in sides)
+    """Return the two paths on a line, which may have further columns."""
+    marks = list(islice(_BETWEEN.finditer(line), _MOST_SPLITS))
+    images = list(_images_among(line, marks, folder))
+    if len(images) > 2:  # Beside a mask or a depth map, tags may tell the pair.
+        tagged = [each for each in images if PathWords.of(each.entry.replace("\\", "/")).role]
+        images = tagged if len(tagged) == 2 else images
+    if len(images) > 1:
+        return images[0], images[1]
+    for mark in marks:  # Their names may have no ending.
+        first, second = (_find(side, folder) for side in (line[: mark.start()], line[mark.end() :]))
         if first and second:
             return first, second
-        if all(has_picture_suffix(_stripped(side)) for side in sides):
-            half_missing = first or _missing(sides[0], folder), second or _missing(sides[1], folder)
-    return half_missing
+    return None
 
 
-def _without_trailing_columns(line: str) -> str:
-    """Drop the columns after the last one that names an image."""
-    columns = re.split(r"(?=[,;\t])", line, maxsplit=_MOST_SPLITS)
-    while columns and not has_picture_suffix(_stripped(columns[-1])):
-        columns.pop()
-    return "".join(columns)
+def _images_among(line: str, marks: list[re.Match[str]], folder: str) -> Iterator[Listed]:
+    """Yield each image that a line names. A path with a space or a comma spans several marks."""
+    starts = [0]
+    for end, following in [*(mark.span() for mark in marks), (len(line), len(line))]:
+        texts = [line[start:end] for start in starts]
+        if has_picture_suffix(_stripped(texts[-1])) or has_array_suffix(_stripped(texts[-1])):
+            found = filter(None, (_find(text, folder) for text in texts))
+            yield next(found, None) or _missing(texts[0], folder)
+            starts = []
+        starts.append(following)
 
 
 def _is_heading(row: tuple[Listed, ...]) -> bool:

@@ -1,10 +1,9 @@
-"""Tags in an image's path, such as HR, bicubic and x4, and grouping images by their names."""
+"""The words of an image's path, and the few that are tags, such as HR, bicubic and x4."""
 
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,14 +13,14 @@ from srdata.formats.source import Source, split_name
 HR_TAGS = frozenset({"hr", "gt", "hq", "gtmod"})
 TRUTH_TAGS = HR_TAGS | frozenset(
     {"truth", "groundtruth", "high", "highres", "hires"}
-    | {"original", "originals", "orig", "target", "label", "sharp", "clean"}
+    | {"original", "orig", "target", "label", "sharp", "clean", "mean"}
 )
 # Tags for a picture that was made from another.
 LR_TAGS = frozenset({"lr", "lq", "lrbi", "lrbd", "lrdn", "lrbic", "lrblur", "lowres"})
 DERIVED_TAGS = LR_TAGS | frozenset(
     {"sr", "low", "bicubic", "bic", "bi", "bd", "bilinear", "nearest", "blur", "blurred", "noisy"}
-    | {"input", "inputs", "output", "outputs", "out", "result", "results", "pred", "degraded"}
-    | {"downsampled", "downscaled", "upscaled", "small", "thumb", "thumbs", "thumbnails"}
+    | {"input", "output", "out", "result", "pred", "degraded"}
+    | {"downsampled", "downscaled", "upscaled", "small", "thumb", "thumbnail"}
 )
 _ROLES = TRUTH_TAGS | DERIVED_TAGS
 
@@ -36,16 +35,20 @@ _REWRITES = (
     (re.compile(rf"(?i)(?<![a-z])(?:srf|scale|sf)[_\- ]?x?{_SCALE}(?!\d)"), r" x\1 "),
     (re.compile(rf"(?i)(?<![a-z\d]){_SCALE}x(?![a-z\d])"), r" x\1 "),
 )
-_WORD = re.compile(r"x(?:[2-9]|1[0-6])(?!\d|[_\-]?y\d)|\d+|[^\W\d_]+?(?=x\d|[\W\d_]|\Z)")
+# A hash, a scale, a number, or letters.
+_WORD = re.compile(
+    r"(?<![a-z\d])(?=\d*[a-f]+\d+[a-f])[\da-f]{8,}|x(?:[2-9]|1[0-6])(?!\d|[_\-]?y\d)"
+    r"|\d+|[^\W\d_]+?(?=x\d|[\W\d_]|\Z)"
+)
 _SCALE_WORDS = frozenset(f"x{scale}" for scale in range(2, 17))
 _METHOD = re.compile(r".*(gan|cnn|sr)|net|swin|swinir|rcan|rdn|espcn|ours")
 
-_MOST_VERSIONS = 12  # If more names share a prefix, they are a series, not versions of a picture.
-_ENDING = re.compile(r"(.+)[_\-. ]([^_\-. ]+)")
-
 
 class PathWords(NamedTuple):
-    """The words of a path's folders and of its stem, in lower case. A scale is spelt ``x4``."""
+    """The words of a path's folders and of its stem, in lower case.
+
+    A scale is spelt ``x4``, a number has no leading zeros, and a tag is in the singular.
+    """
 
     folders: tuple[str, ...]
     stem: tuple[str, ...]
@@ -58,6 +61,10 @@ class PathWords(NamedTuple):
     @property
     def all(self) -> tuple[str, ...]:
         return self.folders + self.stem
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(filter(is_tag, self.all))
 
     @property
     def role(self) -> str | None:
@@ -94,19 +101,17 @@ def untagged(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(word for word in words if not is_tag(word))
 
 
-@lru_cache(maxsize=1024)  # Thousands of images share a folder, or a name.
+@lru_cache(maxsize=1 << 14)  # Names are split several times, and thousands share a folder.
 def _split(text: str) -> tuple[str, ...]:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    return tuple(_WORD.findall(unicodedata.normalize("NFC", text).casefold()))
+    return tuple(map(_plain, _WORD.findall(unicodedata.normalize("NFC", text).casefold())))
 
 
-def common_length(lists: list[list[str]]) -> int:
-    """Return how many items at the start are the same in all the ``lists``."""
-    for place, items in enumerate(zip(*lists, strict=False)):
-        if len(set(items)) > 1:
-            return place
-    return min(map(len, lists))
+def _plain(word: str) -> str:
+    if word.isdigit():
+        return word.lstrip("0") or "0"
+    return word[:-1] if word.endswith("s") and word[:-1] in _ROLES else word
 
 
 def paths_with_folders(sources: Sequence[Source]) -> list[str]:
@@ -118,53 +123,5 @@ def paths_with_folders(sources: Sequence[Source]) -> list[str]:
     if len(folders) < 2 or any("/" in source.name for source in sources):
         return [source.name for source in sources]
     paths = [source.path.split(os.sep) for source in sources]
-    shared = common_length(paths)
+    shared = len(os.path.commonprefix(paths))  # noqa: RUF071 - These are lists of whole folders.
     return ["/".join(path[shared:]) for path in paths]
-
-
-def group_families(paths: list[str], words: list[PathWords]) -> list[list[int]]:
-    """Return the indices of images that may be versions of one picture, in groups.
-
-    Two images are grouped if their stems, without tags, are equal, or one extends the other.
-    """
-    folders = [path.rpartition("/")[0] for path in paths]
-    # An image that is called just HR.png goes by its folder.
-    untagged_stems = [
-        untagged(each.stem) or (f"{at}/",) for each, at in zip(words, folders, strict=True)
-    ]
-    known, beginnings = set(untagged_stems), _shared_prefixes(paths)
-    families = defaultdict(list)
-    for place, (core, folder) in enumerate(zip(untagged_stems, folders, strict=True)):
-        tagged = any(map(is_tag, words[place].all))
-        parts = (
-            part
-            for part in [(f"{folder}/",), *_prefixes_and_suffixes(core, tagged)]
-            if part in known
-        )
-        # A stem with tags is grouped by its untagged words, so it needs no shared prefix.
-        beginning = beginnings.get(place) if core == words[place].stem else None
-        families[next(parts, beginning or core)].append(place)
-    return list(families.values())
-
-
-def _prefixes_and_suffixes(core: tuple[str, ...], tagged: bool) -> Iterator[tuple[str, ...]]:
-    """Yield the shorter stems that ``core`` may be an extension of."""
-    for length in range(1, len(core)):
-        for part, rest in ((core[:length], core[length:]), (core[-length:], core[:-length])):
-            if tagged or not all(map(str.isdigit, rest)):  # cat_2 is just another cat.
-                yield part
-
-
-def _shared_prefixes(paths: list[str]) -> dict[int, tuple[str, ...]]:
-    """Map the index of each name like cat_big to the words of cat, if cat_small is there too."""
-    stems = (split_name(path.rpartition("/")[2])[0] for path in paths)
-    parts = {
-        n: found.groups() for n, stem in enumerate(stems) if (found := _ENDING.fullmatch(stem))
-    }
-    different = set(parts.values())
-    versions, uses = Counter(b for b, _ in different), Counter(e for _, e in different)
-    return {
-        place: untagged(PathWords.of(f"{beginning}.").stem)
-        for place, (beginning, ending) in parts.items()
-        if 1 < versions[beginning] <= _MOST_VERSIONS and uses[ending] > 1
-    }

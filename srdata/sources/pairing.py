@@ -1,55 +1,33 @@
 """Pairing HR images with the LR images or results that were made of them, by name and size."""
 
-import operator
-import re
-import unicodedata
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
-from pathlib import PurePosixPath
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from srdata.base.messages import few
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.sources.find import FoundSources, uniquely_named
-from srdata.sources.name_tags import PathWords, untagged
+from srdata.sources.name_tags import PathWords, is_scale, untagged
+from srdata.sources.patterns import Link, own_words, relate, stem_pieces, stem_words
 
-_TAG = re.compile(r"([_\-. ]?x\d+[mdw]?|[_\-. ](lr|hr|gt|lq|hq|bicubic))\Z")
-_NOT_A_RESULT = re.compile(r"(?<![a-z])(lr|hr|gt|lq|hq|bicubic|input|compare)(?![a-z])")
+_NOT_A_RESULT = frozenset({"lr", "hr", "gt", "lq", "hq", "bicubic", "input", "compare"})
+_SAMPLES = 3  # How many pairs of a pattern may be compared.
+_MOST_MISSES = 12  # After so many patterns of unrelated pictures, no more are compared.
 
 Size: TypeAlias = tuple[int, int]  #: Height and width.
 # Sets are often cut to 12, which serves x2, x3 and x4 at once, or to suit a network.
 _USUAL_MULTIPLES = (12, 8, 16, 24, 32, 48, 60, 64)
 
 
-def _path(name: str) -> PurePosixPath:
-    return PurePosixPath(unicodedata.normalize("NFC", name).casefold())
+class Rank(NamedTuple):
+    """How likely a name is to be the partner that is sought. The lowest is the best."""
 
-
-def _untagged(name: str) -> str:
-    stem = _path(name).stem
-    while (shorter := _TAG.sub("", stem)) not in (stem, ""):
-        stem = shorter
-    return stem
-
-
-# Two names match if one of these gives both the same key. The strictest is tried first.
-_KEYS: tuple[Callable[[str], object], ...] = (
-    lambda name: name,
-    lambda name: (_path(name).parent, _path(name).stem),
-    lambda name: (_path(name).parent, _TAG.sub("", _path(name).stem)),
-    lambda name: (_path(name).parent, _untagged(name)),
-    lambda name: (_path(name).parent.name, _untagged(name)),
-    lambda name: _path(name).stem,
-    _untagged,
-)
-
-
-def _scales_in(text: str) -> list[int]:
-    return [int(tag) for tag in re.findall(r"x([2-9]|1[0-6])[mdw]?(?=\Z|[/_\-.])", text)]
+    last_resort: bool
+    inferred: bool
+    lost: int  #: How many of the original's words it lacks, such as those of its folder.
+    rest: tuple[int, ...]
 
 
 def is_for_other_scale(name: str, scale: int) -> bool:
@@ -58,102 +36,76 @@ def is_for_other_scale(name: str, scale: int) -> bool:
     return bool(scales) and scale not in scales
 
 
-def match_names(names: Sequence[str], others: Sequence[str], scale: int) -> dict[int, int]:
-    """Return {place in ``names``: place in ``others``} for each name with one clear partner.
+class Partners(NamedTuple):
+    """What was found for one original: the best of the names that hold its key, by their places."""
 
-    Partners may differ in folder, case, ending and tags such as ``x3``, ``_LR`` and ``_HR``.
+    places: list[int]
+    inferred: bool  #: More than known tags tell the names apart, so the pictures must agree.
+    rivals: bool  #: They are of several patterns, which are equally likely.
+
+
+def find_partners(
+    names: Sequence[str],
+    others: Sequence[str],
+    rank: Callable[[str, str], Rank | None],
+    show_the_same: Callable[[Link], bool],
+) -> list[Partners]:
+    """Return, for each of ``names``, those of ``others`` that were made of it.
+
+    ``rank(name, other)`` is lowest for the likeliest, or None to rule one out. A pattern that is
+    inferred counts only if a few of its links ``show_the_same`` picture.
     """
-    matches: dict[int, int] = {}
-    for key in _KEYS:
-        groups: defaultdict[object, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        taken = set(matches.values())
-        for place, name in enumerate(names):
-            if place not in matches:
-                groups[key(name)][0].append(place)
-        for place, name in enumerate(others):
-            if place not in taken:
-                groups[key(name)][1].append(place)
-        for own, theirs in groups.values():
-            if len(theirs) > 1:
-                theirs = [place for place in theirs if not is_for_other_scale(others[place], scale)]
-            if len(own) == len(theirs) == 1:
-                matches[own[0]] = theirs[0]
-        if len(matches) == len(names):
-            break
-    return matches
+    found: list[list[tuple[Rank, int, int]]] = [[] for _ in names]
+    misses = 0
+    for number, pattern in enumerate(relate(names, others)):
+        ranked = {link: r for link in pattern if (r := rank(names[link[0]], others[link[1]]))}
+        doubtful = [
+            link
+            for link, r in ranked.items()
+            if r.inferred and all(r <= each[0] for each in found[link.original])
+        ]
+        samples = doubtful[:: max(1, len(doubtful) // _SAMPLES)]
+        if doubtful and not (misses < _MOST_MISSES and any(map(show_the_same, samples))):
+            misses += 1
+            ranked = {link: r for link, r in ranked.items() if not r.inferred}
+        for link, r in ranked.items():
+            found[link.original].append((r, number, link.other))
+    partners = []
+    for candidates in found:
+        best = [each for each in candidates if each[0] == min(candidates)[0]]
+        inferred = len(best) > 1 or any(r.inferred for r, _, _ in best)
+        rivals = len({number for _, number, _ in best}) > 1
+        partners.append(Partners([place for _, _, place in best], inferred, rivals))
+    return partners
 
 
-def infer_matches(names: Sequence[str], others: Sequence[str], scale: int) -> dict[int, int]:
-    """Match as ``match_names`` does, where the tags are not ones that srdata knows.
+def rank_as_lr(scale: int, name: str, other: str) -> Rank:
+    """An LR image is named as its HR image is, but for tags and for DIV2K's m, d and w."""
+    if other == name:
+        return Rank(False, False, 0, (0,))
+    ours, theirs = stem_words(name), stem_words(other)
+    is_plain = ours == theirs or theirs in [(*ours, letter) for letter in "mdw"]
+    inferred = not (is_plain or stem_pieces(name) == stem_pieces(other))
+    added = 1 + max(0, len(theirs) - len(ours))
+    return Rank(is_for_other_scale(other, scale), inferred, _lost(name, other), (added,))
 
-    Any word that all the names on one side share is taken for a tag. A name in ``others`` may also
-    end in words that vary, as ``0001_128x128`` does.
+
+def rank_as_result(scale: int, name: str, other: str) -> Rank | None:
+    """A result's name starts as its image's does, and should name the scale.
+
+    Tools often save the bicubic, LR or HR image beside their own, so those come last.
     """
-    usable = [place for place, name in enumerate(others) if not is_for_other_scale(name, scale)]
-    usable = usable or list(range(len(others)))
-    ours, theirs = (
-        _distinctive_words(names),
-        _distinctive_words([others[place] for place in usable]),
-    )
-    times = Counter(ours)
-    owners = {words: place for place, words in enumerate(ours) if times[words] == 1}
-    partners = defaultdict(list)
-    for place, words in zip(usable, theirs, strict=True):
-        starts = (words[:length] for length in range(len(words), -1, -1))
-        start = next((start for start in starts if start in times), None)
-        if start is not None and start in owners:
-            partners[owners[start]].append((len(words), place))
-    matches = {}
-    for owner, found in partners.items():
-        shortest = min(found)[0]
-        closest = [place for length, place in found if length == shortest]
-        if len(closest) == 1:
-            matches[owner] = closest[0]
-    return matches
+    own = own_words(other, name)
+    scales = {word for word in own if is_scale(word)}
+    if scales and f"x{scale}" not in scales:
+        return None
+    ours, theirs = stem_pieces(name), stem_pieces(other)
+    inferred = not ours or theirs[: len(ours)] != ours
+    return Rank(bool(_NOT_A_RESULT & set(own)), inferred, _lost(name, other), (not scales,))
 
 
-def _distinctive_words(names: Sequence[str]) -> list[tuple[str, ...]]:
-    """Return each name's words, less the tags and those that every name has. 007 counts as 7."""
-    each = [untagged(PathWords.of(name).all) for name in names]
-    shared = reduce(operator.and_, map(Counter, each)) if each else Counter()
-    own = []
-    for name in each:
-        words = list(reversed(name))  # Tags mostly come last, so remove them from the end.
-        for word in shared.elements():
-            words.remove(word)
-        own.append(tuple(word.lstrip("0") for word in reversed(words)))
-    return own
-
-
-def match_results(names: Sequence[str], results: Sequence[str], scale: int) -> list[list[int]]:
-    """Return, for each name, the indices of the likeliest ``results`` that begin with its stem.
-
-    Tools often save the bicubic, LR or HR image beside their own, so those are chosen last.
-    """
-    owners: defaultdict[str, set[int]] = defaultdict(set)
-    for place, name in enumerate(names):
-        owners[_path(name).stem].add(place)
-    whole = set(owners)
-    for place, name in enumerate(names):
-        if _untagged(name) not in whole:
-            owners[_untagged(name)].add(place)
-    ranked: list[list[tuple[tuple[bool, bool], int]]] = [[] for _ in names]
-    for number, path in enumerate(map(_path, results)):
-        cuts = [path.stem[: mark.start()] for mark in re.finditer(r"[_\-. (]|x\d|\Z", path.stem)]
-        stem = next((cut for cut in reversed(cuts) if cut in owners), None)
-        if stem is None:
-            continue
-        for place in owners[stem]:
-            folders = _path(names[place]).parent.parts
-            if len(owners[stem]) > 1 and not set(folders) <= set(path.parent.parts):
-                continue
-            added = [part for part in path.parent.parts if part not in folders]
-            extra = "/".join([*added, path.name[len(stem) :]])
-            scales = _scales_in(extra)
-            if not scales or scale in scales:
-                rank = bool(_NOT_A_RESULT.search(extra)), not scales  # The lowest is the best.
-                ranked[place].append((rank, number))
-    return [[number for rank, number in found if rank == min(found)[0]] for found in ranked]
+def _lost(name: str, other: str) -> int:
+    return len(untagged(tuple(own_words(name, other).elements())))
 
 
 def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
@@ -164,7 +116,7 @@ def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
         raise SRDataError(f"{where} mixes a list of pairs with other images. Give them apart.")
     pairs = list(found.partners.items())
     orders = [_by_size(*pair, decoder) or _by_words(*pair) for pair in pairs]
-    known = set(orders) - {0}
+    known = set(orders) - {0} or _by_repeats(pairs)
     if 0 in orders and len(known) != 1:
         unclear = few([source.name for source in pairs[orders.index(0)]])
         raise SRDataError(
@@ -180,20 +132,6 @@ def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
         sources=hr_sources,
         partners=dict(zip(hr_sources, (low for _, low in pairs), strict=True)),
     )
-
-
-def hr_alone(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
-    """For a list of pairs, return each HR image once, with a warning. Return others unchanged."""
-    if not found.partners:
-        return found
-    hr_sources: dict[str, Source] = {}
-    for source in hr_first(found, where, decoder).sources:
-        hr_sources.setdefault(source.path, source)
-    note = (
-        f"{where} lists pairs, and only its HR images are used. To score against its LR images, "
-        f"build a file with `srdata prepare --eval --images-dir {where}`."
-    )
-    return FoundSources(list(hr_sources.values()), found.passed_over, [*found.warnings, note])
 
 
 def _by_size(first: Source, second: Source, decoder: Decoder) -> int:
@@ -214,6 +152,14 @@ def _by_words(first: Source, second: Source) -> int:
     if one == other:
         return 0
     return 1 if one < other else -1
+
+
+def _by_repeats(pairs: list[tuple[Source, Source]]) -> set[int]:
+    """One HR image may have several inputs, so the column that repeats its files is HR."""
+    first, second = (len({each.path for each in column}) for column in zip(*pairs, strict=True))
+    if first == second:
+        return set()
+    return {1 if first < second else -1}
 
 
 def cut_to(size: Size, multiple: int) -> Size:

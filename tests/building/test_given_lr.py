@@ -158,19 +158,29 @@ def check_pairs(path, count=4):
     [
         ("hr/im{n}_HR_x4.png", "lr/im{n}_LRBI_x4.png"),
         ("hr/Canon_{n:03}_HR.png", "lr/Canon_{n:03}_LR4.png"),
-        ("hr/{n:04}.png", "lr/{n:04}x4w1.png"),
         ("hr/{n}.png", "lr/{n}_bicLRx4.png"),
         ("hr/{n:03}H.png", "lr/{n:03}L.png"),
-        ("hr/big-{n}.png", "lr/thumb {n:05}.bmp"),
-        ("hr/{n}.png", "lr/{n}_noise{odd}.png"),
         ("hr/{odd}_hr/{n:03}_hr.png", "lr/{odd}_lr/{n:03}_lr4.png"),
         ("hr/{n}_sharp/001.png", "lr/X4/{n}_small/001.png"),
+    ],
+)
+def test_names_that_differ_only_by_tags_are_paired_in_silence(high, low):
+    write_pairs(high, low)
+    check_pairs(srdata.prepare("hr", lr_dir="lr", scale=4, preset="edsr", eval=True).path)
+
+
+@pytest.mark.parametrize(
+    ("high", "low"),
+    [
+        ("hr/{n:04}.png", "lr/{n:04}x4w1.png"),
+        ("hr/big-{n}.png", "lr/thumb {n:05}.bmp"),
+        ("hr/{n}.png", "lr/{n}_noise{odd}.png"),
         ("hr/清晰{n}.png", "lr/模糊{n}.png"),
     ],
 )
 def test_tags_that_nobody_listed_are_inferred_and_said(high, low):
     write_pairs(high, low)
-    with pytest.warns(SRDataWarning, match="Inferred.* 4 HR images, as .* goes with"):
+    with pytest.warns(SRDataWarning, match="Inferred 4 pairs .* goes with"):
         check_pairs(srdata.prepare("hr", lr_dir="lr", scale=4, preset="edsr", eval=True).path)
 
 
@@ -202,13 +212,19 @@ def test_an_inference_that_the_pictures_deny_is_refused():
         srdata.prepare("hr", lr_dir="lr", scale=4)
 
 
-def test_of_several_lr_images_none_is_picked_until_the_rest_are_excluded():
+def test_an_hr_image_is_paired_with_each_of_its_numbered_inputs():
     write_pairs("hr/{n}.png", "lr/{n}x4w1.png"), write_pairs("hr/{n}.png", "lr/{n}x4w2.png")
     options = {"lr_dir": "lr", "scale": 4, "preset": "edsr", "eval": True}
-    with pytest.raises(SRDataError, match=r"several.*--exclude"):
-        srdata.prepare("hr", **options)
+    with pytest.warns(SRDataWarning, match="Inferred 8 pairs"):
+        check_pairs(srdata.prepare("hr", **options).path, 8)
     with pytest.warns(SRDataWarning, match="Inferred"):
         check_pairs(srdata.prepare("hr", exclude=["*w2.png", "11.png"], **options).path, 3)
+
+
+def test_of_two_kinds_of_lr_image_none_is_picked():
+    write_pairs("hr/{n}.png", "lr/{n}_soft.png"), write_pairs("hr/{n}.png", "lr/{n}_hard.png")
+    with pytest.raises(SRDataError, match=r"several kinds.*--exclude"):
+        srdata.prepare("hr", lr_dir="lr", scale=4)
 
 
 @pytest.mark.parametrize("enlarged", [False, True])

@@ -7,7 +7,7 @@ import pytest
 from helpers import photo, put_image
 
 import srdata
-from srdata import SRDataError, SRDataWarning, imresize
+from srdata import SRDataError, imresize
 
 NAMES = ("a 1", "b,2", "c")
 OPTIONS = {"scale": 4, "preset": "fsrcnn"}
@@ -57,6 +57,9 @@ def test_a_list_of_clips_gives_their_frames(after):
         ('"one/{0}.png";"two/{0}.png"', "one;two\n"),
         ("{root}/two/{0}.png,{root}/one/{0}.png,", "# LR, HR\n"),
         ('one/{0}.png,two/{0}.png,"sharp, mostly",ok', "hr,lr,remarks,state\n"),
+        ("one/{0}.png two/{0}.png 0.8 indoor", ""),
+        ("id7,train,one/{0}.png,64,80,two/{0}.png,0.5", "id,split,hr,h,w,lr,beta\n"),
+        ("one/{0}.png\ttwo/{0}.png\tmasks/{0}.png", ""),
         ("one/{0}.png;two/{0}.png", "sep=;\nhr;lr\n"),
         ("one\\{0}.png | two\\{0}.png", ""),
     ],
@@ -65,11 +68,8 @@ def test_a_list_of_pairs_in_either_order_builds_those_pairs(line, heading):
     expected = srdata.prepare("set/one", lr_dir="set/two", **OPTIONS)
     built = srdata.prepare(write_list(line, heading), **OPTIONS)
     assert (built.content_id, built.recipe["paired"]) == (expected.content_id, True)
-    with pytest.warns(SRDataWarning, match="only its HR images"):
-        assert (
-            srdata.evaluate("set/list.txt", scale=4)[0].psnr
-            == srdata.evaluate("set/one", scale=4)[0].psnr
-        )
+    scores = srdata.evaluate("set/list.txt", scale=4)
+    assert scores[0].psnr == srdata.evaluate("set/one", lr_dir="set/two", scale=4)[0].psnr
 
 
 def test_pairs_of_one_size_go_by_their_names_or_are_refused():
@@ -87,6 +87,21 @@ def test_pairs_of_one_size_go_by_their_names_or_are_refused():
 def test_an_hr_image_may_have_several_lr_images():
     Path("set/list.txt").write_text("two/c.png one/c.png\n" * 2)
     assert srdata.prepare("set/list.txt", eval=True, **OPTIONS).pairs == 2
+
+
+def test_evaluate_takes_its_inputs_from_the_list():
+    for name in NAMES:
+        put_image(f"set/two/{name}.png", imresize(photo(64, 80, NAMES.index(name)), 1 / 4) // 2)
+    (listed,) = srdata.evaluate(write_list("one/{0}.png,two/{0}.png"), scale=4)
+    assert listed.psnr < srdata.evaluate("set/one", scale=4)[0].psnr - 5
+
+
+def test_of_pairs_of_one_size_the_column_that_repeats_is_hr():
+    for number in (1, 2):
+        put_image(f"set/two/{number}.png", photo(64, 80, 2) // 2 + 50 * number)
+    Path("set/list.txt").write_text("two/1.png one/c.png\ntwo/2.png one/c.png\n")
+    (row,) = srdata.evaluate("set/list.txt", scale=1)
+    assert [each.image for each in row.per_image] == ["one/c.png", "one/c~2.png"]
 
 
 def test_faults_in_a_list_are_named():

@@ -188,7 +188,7 @@ def test_where_the_ground_truth_is_not_plain_it_stops_and_says_how_to_choose(nam
         stopped = cli(*line.split())
         assert (stopped.exit_code, "not plain which" in stopped.stderr) == (1, True)
     assert os.listdir() == ["set"]
-    advice = shlex.split(re.search(r"as in (--include '.*?')", stopped.stderr)[1])
+    advice = shlex.split(re.search(r"\n  (--include '.*?')", stopped.stderr)[1])
     likelier = next(iter(NOT_PLAIN[name]))
     assert scored("set", include=advice[1]) == [likelier.format(name=each) for each in NAMES]
 
