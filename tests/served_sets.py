@@ -56,19 +56,35 @@ def put_by_hand(folder, name):
 class _Handler(BaseHTTPRequestHandler):
     """Serves ``/ANY/<set>/<file>``. Each request uses up one of that file's ``faults``."""
 
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_GET(self):
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.asked.append(self.path)
+        self.server.starts.append(start)
+        self.server.clients.add(self.client_address)
         path = self.path.split("/", 2)[2]
         content, faults = self.server.files.get(path), self.server.faults[path]
         fault = faults.pop(0) if faults else None
         if content is None or isinstance(fault, int):
             self.send_error(fault or 404)
-            return
-        content = {"wrong": content[::-1], "long": content + b"more"}.get(fault, content)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(content)))
+        elif isinstance(fault, tuple):
+            self._answer(fault[0], {"Retry-After": fault[1]}, b"")
+        else:
+            content = {"wrong": content[::-1], "long": content + b"more"}.get(fault, content)
+            start = 0 if fault == "no ranges, cut" else start
+            span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+            status, headers = (206, span) if start else (200, {})
+            self._answer(status, headers, content[start:], cut="cut" in (fault or ""))
+
+    def _answer(self, status, headers, content, cut=False):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(content)}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
+        self.wfile.write(content[: len(content) // 2] if cut else content)
+        self.close_connection = cut
 
     def log_message(self, *arguments):
         pass
@@ -78,6 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 def serving():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files, server.asked, server.faults = dict(FILES), [], defaultdict(list)
+        server.starts, server.clients = [], set()
         server.address = f"http://127.0.0.1:{server.server_port}"
         server.handle_error = lambda *request: None  # A client may hang up.
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

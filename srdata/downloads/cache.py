@@ -20,7 +20,6 @@ def home() -> Path:
 
 
 def _user_cache() -> str:
-    # pooch.os_cache gives these too, but a set that is here must work without that extra.
     if sys.platform == "win32":
         return os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     if sys.platform == "darwin":
@@ -74,7 +73,7 @@ class Copy:
         if not path.is_file() or path.stat().st_size != file.size:
             return False
         stamp = self._stamp(file)
-        if stamp not in self._passed and _sha256(path) != file.sha256:
+        if stamp not in self._passed and sha256_of(path) != file.sha256:
             return False
         self._passed.add(stamp)
         return True
@@ -90,7 +89,7 @@ class Copy:
             return set()
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while piece := file.read(1 << 20):

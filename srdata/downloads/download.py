@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from srdata.base.atomic import Stage, staged
@@ -100,10 +101,9 @@ def _complete(copy: Copy, mirror: str | None, progress: Progress | None) -> int:
     if not copy.lacking():
         copy.write_receipt()
         return 0
-    fetch.require_pooch()
-    with _wait_for_lock(copy) as stage:
+    with fetch.new_session() as session, _wait_for_lock(copy) as stage:
         lacking = copy.lacking()  # The run before this one may have fetched them.
-        _fetch_all(copy, lacking, mirror, stage, progress)
+        _fetch_all(copy, lacking, mirror, session, stage, progress)
         copy.write_receipt()
     return len(lacking)
 
@@ -121,7 +121,7 @@ def _wait_for_lock(copy: Copy) -> Iterator[Stage]:
     with ExitStack() as stack:
         for look in itertools.count():
             try:
-                stage = stack.enter_context(staged(copy.folder))
+                stage = stack.enter_context(staged(copy.folder, resume=True))
                 break
             except SRDataError as error:
                 if not _is_held(error):
@@ -139,25 +139,35 @@ def _is_held(error: SRDataError) -> bool:
 
 
 def _fetch_all(
-    copy: Copy, lacking: list[File], mirror: str | None, stage: Stage, progress: Progress | None
+    copy: Copy,
+    lacking: list[File],
+    mirror: str | None,
+    session: Any,
+    stage: Stage,
+    progress: Progress | None,
 ) -> None:
     done, total = 0, sum(file.size for file in lacking)
-    stage.require_space(total)
+    parts = [stage.folder / file.sha256 for file in lacking]
+    stage.keep = any(map(fetch.size_of, parts))
+    stage.require_space(total - sum(map(fetch.size_of, parts)))
 
     def arrived(size: int) -> None:
         if progress:
             progress(done + size, total)
 
-    for place, file in enumerate(lacking):
+    for place, (file, part) in enumerate(zip(lacking, parts, strict=True)):
         url = f"{mirror.rstrip('/')}/{quote(copy.name)}/{quote(file.name)}" if mirror else file.url
         try:
-            fetched = fetch.fetch(file, url, stage.folder, arrived)
+            fetch.fetch(file, url, part, session, arrived)
         except fetch.Failed as error:
             raise _not_fetched(copy, lacking[place:], url, error) from error
+        finally:
+            stage.keep = fetch.size_of(part) > 0  # The next run goes on from there.
         target = copy.folder / file.name
         if os.path.lexists(target):
             _set_aside(target)
-        Stage(target, stage.folder).publish(fetched)
+        Stage(target, stage.folder).publish(part)
+        stage.keep = False
         copy.vouch_for(file)
         done += file.size
 
@@ -176,7 +186,7 @@ def _not_fetched(copy: Copy, lacking: list[File], url: str, cause: Exception) ->
     names = few([file.name for file in lacking], 3)
     return SRDataError(
         f"Cannot download {copy.name} from {without_password}: {cause}.\n"
-        "Run the command again, which keeps finished files, or name another server with --mirror.\n"
+        "Run the command again, which keeps what has arrived, or name a server with --mirror.\n"
         f"Or put {count(len(lacking), 'file')} ({names}) in {copy.folder} by hand.\n"
         f"Each file's name and address are in {catalogue.FILE_LIST}."
     )

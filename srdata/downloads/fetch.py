@@ -1,16 +1,18 @@
-"""Fetching one file with pooch, which checks its hash and tries again. Nothing else goes online."""
+"""Fetching one file, and going on from where a cut left it. Nothing else goes online."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from srdata.base.extras import import_extra
+from srdata.base.messages import warn
+from srdata.downloads.cache import sha256_of
 from srdata.downloads.catalogue import File
 
-RETRIES = 3
+_PAUSES = (1, 2, 3)  # Seconds before each further try. A try that gets further starts them again.
+_LONGEST_WAIT = 600  # Seconds that a server may ask for.
 _TIMEOUT = 30  # Seconds of silence.
 _PIECE = 1 << 16
 _WORTH_RETRYING = (408, 429, *range(500, 600))
@@ -21,69 +23,83 @@ class Failed(Exception):
     """The file did not arrive. The message is the cause."""
 
 
-class _Retryable(Failed, ValueError):
-    """A failure that may be temporary. pooch tries again after a ``ValueError``."""
+class _Retryable(Failed):
+    """A failure that may be temporary. ``wait`` is the seconds that the server asked for."""
+
+    def __init__(self, cause: str, wait: float = 0) -> None:
+        super().__init__(cause)
+        self.wait = wait
 
 
-def require_pooch() -> Any:
-    return import_extra("pooch", "download", "srdata download")
+def new_session() -> Any:
+    """Return a ``requests.Session``, which keeps its connections open from file to file."""
+    session = _imported("requests").Session()
+    session.headers["Accept-Encoding"] = "identity"  # A range counts the bytes as they are sent.
+    return session
 
 
-def fetch(file: File, url: str, folder: Path, arrived: Callable[[int], None]) -> Path:
-    """Save ``file`` in ``folder``. ``arrived`` is called with the bytes received so far."""
-    pooch = require_pooch()
-    fetcher = pooch.Pooch(
-        folder,
-        base_url="",
-        registry={file.name: f"sha256:{file.sha256}"},
-        urls={file.name: url},
-        retry_if_failed=RETRIES,
-    )
-    try:
-        with _silenced(pooch.get_logger()):
-            return Path(fetcher.fetch(file.name, downloader=partial(_attempt, file.size, arrived)))
-    except Failed:
-        raise
-    except ValueError as error:
-        if "hash" not in str(error):
-            raise
-        raise Failed(_WRONG_BYTES) from error
+def _imported(module: str) -> Any:
+    return import_extra(module, "download", "srdata download")
 
 
-class _Meter:
-    """Wraps a file to report progress, and to stop a server that sends over ``size`` bytes."""
-
-    def __init__(self, output: BinaryIO, size: int, arrived: Callable[[int], None]) -> None:
-        self._output, self._size, self._arrived = output, size, arrived
-        self.flush = output.flush
-
-    def write(self, piece: bytes) -> None:
-        if self._output.tell() + len(piece) > self._size:
-            raise _Retryable(_WRONG_BYTES)
-        self._output.write(piece)
-        self._arrived(self._output.tell())
-
-
-def _attempt(size: int, arrived: Callable[[int], None], url: str, path: str, _: object) -> None:
-    pooch, requests = require_pooch(), import_extra("requests", "download", "srdata download")
-    os.unlink(path)  # pooch's temporary file is private, but a folder of sets may be shared.
-    with open(path, "wb") as output, ExitStack() as responses:
-        downloader = pooch.HTTPDownloader(
-            chunk_size=_PIECE,
-            timeout=_TIMEOUT,
-            hooks={"response": lambda response, **_: responses.enter_context(response)},
-        )
+def fetch(file: File, url: str, part: Path, session: Any, arrived: Callable[[int], None]) -> None:
+    """Complete ``part``, which may hold the start of ``file``. ``arrived`` is told its size."""
+    furthest, pauses = size_of(part), list(_PAUSES)
+    while True:
         try:
-            downloader(url, _Meter(output, size, arrived), None)
+            return _attempt(file, url, part, session, arrived)
+        except _Retryable as failure:
+            if size_of(part) > furthest:
+                furthest, pauses = size_of(part), list(_PAUSES)
+            if failure.wait > _LONGEST_WAIT:
+                raise Failed(f"{failure}, and asks to wait {failure.wait:,.0f} seconds") from None
+            if not pauses:
+                raise
+            if failure.wait > _TIMEOUT:
+                warn(f"Waiting {failure.wait:.0f} seconds for {file.name}, as the server asks.")
+            time.sleep(max(pauses.pop(0), failure.wait))
+
+
+def size_of(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
+def _attempt(
+    file: File, url: str, part: Path, session: Any, arrived: Callable[[int], None]
+) -> None:
+    requests = _imported("requests")
+    if (start := size_of(part)) < file.size:
+        headers = {"Range": f"bytes={start}-"} if start else {}
+        try:
+            with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
+                _receive(response, part, file.size, arrived)
         except requests.RequestException as error:
             raise _explained(error, requests.exceptions) from error
+    if size_of(part) != file.size or sha256_of(part) != file.sha256:
+        part.unlink(missing_ok=True)
+        raise _Retryable(_WRONG_BYTES)
+
+
+def _receive(response: Any, part: Path, size: int, arrived: Callable[[int], None]) -> None:
+    """A server that knows no ranges sends the whole file, which then replaces the part."""
+    if response.status_code == 416:  # Its file is shorter than the part.
+        return
+    response.raise_for_status()
+    with open(part, "ab" if response.status_code == 206 else "wb") as output:
+        for piece in response.iter_content(_PIECE):
+            output.write(piece)
+            if output.tell() > size:
+                return
+            arrived(output.tell())
 
 
 def _explained(error: Any, kinds: Any) -> Failed:
     if isinstance(error, kinds.HTTPError):
-        status = error.response.status_code
-        kind = _Retryable if status in _WORTH_RETRYING else Failed
-        return kind(f"the server answered {status} {error.response.reason}")
+        response = error.response
+        cause = f"the server answered {response.status_code} {response.reason}"
+        if response.status_code in _WORTH_RETRYING:
+            return _Retryable(cause, _asked_wait(response))
+        return Failed(cause)
     for kind, cause in (
         (kinds.ChunkedEncodingError, "the connection was cut"),
         (kinds.ProxyError, "the proxy that the environment names cannot be used"),
@@ -96,15 +112,9 @@ def _explained(error: Any, kinds: Any) -> Failed:
     return Failed(f"the request failed ({type(error).__name__})")
 
 
-@contextmanager
-def _silenced(logger: Any) -> Iterator[None]:
-    """Filter out pooch's line for each file. Its logger caches its level, so setLevel fails."""
-
-    def refuse(record: object) -> bool:
-        return False
-
-    logger.addFilter(refuse)
-    try:
-        yield
-    finally:
-        logger.removeFilter(refuse)
+def _asked_wait(response: Any) -> float:
+    """Return the seconds in a Retry-After header, which may give them as a date."""
+    urllib3 = _imported("urllib3")
+    with suppress(urllib3.exceptions.InvalidHeader):
+        return float(urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0")))
+    return 0

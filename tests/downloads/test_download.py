@@ -5,8 +5,10 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,14 +18,17 @@ from served_sets import FILES, put_by_hand, serving
 
 import srdata
 from srdata import SRDataError, SRDataWarning
-from srdata.downloads import cache
+from srdata.downloads import cache, fetch
 
 SET5 = {path: content for path, content in FILES.items() if path.startswith("Set5/")}
 
 
 @pytest.fixture(autouse=True)
-def no_pause_between_attempts(monkeypatch):
-    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
+def pauses(monkeypatch):
+    """The seconds that were to be slept between attempts."""
+    slept = []
+    monkeypatch.setattr(fetch, "time", SimpleNamespace(sleep=slept.append))
+    return slept
 
 
 def kept(home):
@@ -32,8 +37,8 @@ def kept(home):
     return {path.relative_to(home).as_posix(): path.read_bytes() for path in paths}
 
 
-def test_the_list_gives_size_citation_and_terms_without_pooch(sets_home, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pooch", None)
+def test_the_list_gives_size_citation_and_terms_without_the_extra(sets_home, monkeypatch):
+    monkeypatch.setitem(sys.modules, "requests", None)
     printed = cli("download").stdout
     assert "Set5 (1.7 MB, 5 images for testing)\n  cite   Bevilacqua" in printed
     assert "DIV2K-train (3.5 GB, 800 images" in printed
@@ -118,16 +123,17 @@ def test_a_passing_fault_is_tried_again(set_server, sets_home):
     [
         (["wrong"] * 4, "SHA-256 differs"),
         (["long"] * 4, "SHA-256 differs"),
-        (["cut"] * 4, "the connection was cut"),
+        (["no ranges, cut"] * 4, "the connection was cut"),
+        ([(429, "3600")], "asks to wait 3,600 seconds"),
         ([404], "404 Not Found"),
     ],
 )
-def test_a_failure_keeps_only_finished_files(set_server, sets_home, faults, cause):
+def test_after_a_failure_the_set_has_only_finished_files(set_server, sets_home, faults, cause):
     set_server.faults["Set5/b.bmp"] = list(faults)
     result = cli("download", "Set5")
     assert result.exit_code == 1
     assert "/public/Set5/b.bmp: " in result.stderr and cause in result.stderr
-    assert list(kept(sets_home)) == ["Set5/a.bmp"]
+    assert os.listdir(sets_home / "Set5") == ["a.bmp"]
     assert len(set_server.asked) == 1 + len(faults)
     assert srdata.download("Set5")[0].fetched == 2
     assert kept(sets_home) == SET5
@@ -140,7 +146,7 @@ def test_offline_the_error_says_where_files_go_by_hand(set_server, sets_home, mo
         message = cli("download", "Set5", "--mirror", mirror).stderr
     assert "cannot be reached" in message and "secret" not in message
     assert f"put 3 files (a.bmp, b.bmp, c.bmp) in {sets_home / 'Set5'} by hand" in message
-    monkeypatch.setitem(sys.modules, "pooch", None)
+    monkeypatch.setitem(sys.modules, "requests", None)
     for path, content in SET5.items():
         (sets_home / path).write_bytes(content)
     assert srdata.download("Set5")[0].path == str(sets_home / "Set5")
@@ -153,8 +159,39 @@ def test_ctrl_c_leaves_no_part_of_a_file(set_server, sets_home):
 
     with pytest.raises(KeyboardInterrupt):
         srdata.download("Set5", progress=interrupt)
-    assert list(kept(sets_home)) == ["Set5/a.bmp"]
+    assert os.listdir(sets_home / "Set5") == ["a.bmp"]
     assert srdata.download("Set5")[0].fetched == 2
+    assert set_server.starts == [0, 0, 65536, 0]
+
+
+def test_a_file_that_is_cut_again_and_again_goes_on_from_each_cut(
+    set_server, sets_home, monkeypatch
+):
+    monkeypatch.setattr(fetch, "_PIECE", 1000)
+    set_server.faults["Set5/b.bmp"] = ["cut"] * 6
+    srdata.download("Set5")
+    assert kept(sets_home) == SET5
+    starts = set_server.starts[1:-1]
+    assert len(starts) == 7 and starts == sorted(set(starts))
+
+
+def test_a_part_with_wrong_bytes_is_fetched_again_whole(set_server, sets_home):
+    set_server.faults["Set5/b.bmp"] = ["cut", "wrong"]
+    srdata.download("Set5")
+    assert kept(sets_home) == SET5
+    assert [start > 0 for start in set_server.starts[1:-1]] == [False, True, False]
+
+
+def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(set_server, pauses):
+    soon = formatdate(time.time() + 25, usegmt=True)
+    set_server.faults["Set5/b.bmp"] = [(429, "7"), (503, soon), (503, "later")]
+    srdata.download("Set5")
+    assert pauses[0] == 7 and 10 < pauses[1] <= 25 and pauses[2] == 3
+
+
+def test_the_files_of_a_set_come_over_one_connection(set_server):
+    srdata.download("Set5")
+    assert (len(set_server.asked), len(set_server.clients)) == (3, 1)
 
 
 def test_what_a_killed_run_left_is_cleared(set_server, sets_home):
@@ -196,7 +233,7 @@ def test_a_different_file_is_set_aside_not_overwritten(set_server, sets_home):
 def test_a_downloaded_set_is_not_hashed_again(set_server, sets_home, monkeypatch):
     put_by_hand(sets_home, "T91")
     srdata.download(["Set5", "T91"])
-    monkeypatch.setattr(cache, "_sha256", lambda path: pytest.fail(f"{path} was hashed"))
+    monkeypatch.setattr(cache, "sha256_of", lambda path: pytest.fail(f"{path} was hashed"))
     assert all(each.path for each in srdata.download(["Set5", "T91"]))
 
 
@@ -221,7 +258,7 @@ def test_what_stops_a_download_from_starting_is_named(set_server, sets_home, mon
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.raises(SRDataError, match="Not enough disk space"):
         srdata.download("Set5")
-    monkeypatch.setitem(sys.modules, "pooch", None)
+    monkeypatch.setitem(sys.modules, "requests", None)
     with pytest.raises(SRDataError, match="needs the `download` extra"):
         srdata.download("Set5")
     assert set_server.asked == []

@@ -1,4 +1,4 @@
-"""A set's name in the place of a folder. The sets are put there by hand, and pooch is absent."""
+"""A set's name in the place of a folder. The sets are put there by hand, without the extra."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from srdata import SRDataError
 
 @pytest.fixture
 def by_hand(set_server, sets_home, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pooch", None)
+    monkeypatch.setitem(sys.modules, "requests", None)
     for name in ("Set5", "T91", "DIV2K-valid"):
         put_by_hand(sets_home, name)
     yield sets_home
