@@ -4,8 +4,9 @@ import math
 import mmap
 import os
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from types import ModuleType
 from typing import NamedTuple
@@ -24,7 +25,7 @@ _NO_BITS = np.zeros(0, np.int64)
 # The sizes of batch, in bytes, whose memory is reused. malloc may hand a block this large back to
 # the system, and faulting it in again for each batch costs more than cutting the batch does.
 _SMALLEST, _LARGEST = 1 << 17, 1 << 27
-_KEPT_BYTES = 1 << 27
+_KEPT_BYTES, _FEWEST_KEPT = 1 << 28, 4
 
 
 class Gatherer:
@@ -34,7 +35,7 @@ class Gatherer:
         self.pixels, self.index, self.channels = pixels, index, channels
         self.lr_shape = (channels, index.grid.patch, index.grid.patch)
         self.hr_shape = (channels, index.grid.label, index.grid.label)
-        self._inputs, self._labels = Recycler(self.lr_shape), Recycler(self.hr_shape)
+        self._pool = BufferPool.shared()
         self._kernel: ModuleType | None = None
         grid = index.grid
         geometry = np.array(
@@ -68,7 +69,7 @@ class Gatherer:
             convert = to_unit if white == 1 else to_255
             lr, hr = (convert(self._cut(*side)) for side in self._sides(indices, jitter))
             return lr, hr
-        lr, hr = self._inputs.empty(len(indices)), self._labels.empty(len(indices))
+        lr, hr = (self._pool.empty((len(indices), *s)) for s in (self.lr_shape, self.hr_shape))
         self._kernel.gather(self.pixels, self._find(self._kernel, indices, jitter), lr, hr)
         return lr, hr
 
@@ -135,30 +136,51 @@ class Lines(NamedTuple):
         return patches
 
 
-class Recycler:
-    """Makes empty float32 batches of one patch ``shape``, reusing the memory of freed ones."""
+class BufferPool:
+    """Makes empty float32 batches, reusing the memory of freed ones. Threads may share it.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape, self._bytes = shape, 4 * math.prod(shape)
-        self._free: defaultdict[int, deque[mmap.mmap]] = defaultdict(deque)
+    It looks for freed batches when it needs one. A finalizer could tell it sooner, but Python
+    drops a Ctrl-C that arrives inside a finalizer.
+    """
 
-    def empty(self, count: int) -> Array:
-        size = count * self._bytes
+    _in_use: Callable[[], "BufferPool | None"] = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        #: Each block, with a weak reference to the batch that was last made in it.
+        self._blocks: deque[tuple[mmap.mmap, weakref.ref[Array]]] = deque()
+
+    @classmethod
+    def shared(cls) -> "BufferPool":
+        """Return the one pool of all open files, which is freed with the last of them."""
+        pool = cls._in_use() or cls()
+        cls._in_use = weakref.ref(pool)
+        return pool
+
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        size = 4 * math.prod(shape)
         if not _SMALLEST <= size <= _LARGEST:
-            return np.empty((count, *self._shape), np.float32)
+            return np.empty(shape, np.float32)
         length = 1 << (size - 1).bit_length()  # Pages that are never written take no memory.
-        free = self._free[length]
-        try:
-            block = free.pop()
-        except IndexError:
-            block = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # Private, also after a fork.
-        batch: Array = np.ndarray((count, *self._shape), np.float32, block)
-        # Every view and tensor of `batch` keeps it alive, so this runs only when all are gone.
-        weakref.finalize(batch, _keep, free, block).atexit = False
+        block = self._freed(length) or self._new(length)
+        batch: Array = np.ndarray(shape, np.float32, block)
+        # Every view and tensor of `batch` keeps it alive, so the reference dies with the last.
+        self._blocks.append((block, weakref.ref(batch)))
         return batch
 
+    def _freed(self, length: int) -> mmap.mmap | None:
+        """Take out a free block. Each is popped to be looked at, so no two threads get one."""
+        with suppress(IndexError):
+            for _ in range(len(self._blocks)):
+                block, batch = entry = self._blocks.popleft()
+                if len(block) == length and batch() is None:
+                    return block
+                self._blocks.append(entry)
+        return None
 
-def _keep(free: deque[mmap.mmap], block: mmap.mmap) -> None:
-    """Keep a freed block for reuse, up to a limit. Threads that work ahead need several."""
-    if len(free) < max(2, _KEPT_BYTES // len(block)):
-        free.append(block)
+    def _new(self, length: int) -> mmap.mmap:
+        """Forget old blocks to make room. One that is in use lives on with its batch."""
+        kept = sum(len(block) for block, _ in self._blocks.copy())
+        with suppress(IndexError):
+            while kept + length > _KEPT_BYTES and len(self._blocks) >= _FEWEST_KEPT:
+                kept -= len(self._blocks.popleft()[0])
+        return mmap.mmap(-1, length, access=mmap.ACCESS_COPY)  # Private, also after a fork.
