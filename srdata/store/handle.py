@@ -9,6 +9,7 @@ from srdata.base.messages import count, few, warn
 from srdata.degradations.chain import Degradation
 from srdata.errors import SRDataError
 from srdata.store.compact.live import with_chain
+from srdata.store.compact.reader import CompactReader
 from srdata.store.concat import JoinedReader
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -71,6 +72,8 @@ class Handle:
             )
         elif not len(reader):
             raise SRDataError(f"No patch fits on the images of {reader.path}. Lower patch_size.")
+        if request.patch_size is not None:
+            _warn_of_small_images(reader, request.patch_size)
         reader.accelerate()
         absolute = replace(request, paths=[os.path.abspath(path) for path in request.paths])
         return cls(absolute, reader.identity, reader)
@@ -94,3 +97,17 @@ class Handle:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_reader": None}
+
+
+def _warn_of_small_images(reader: Reader, patch_size: int) -> None:
+    """Name the images that gave patches at the file's own size, and give none at this one."""
+    for part in reader.members():
+        if part.planes is None:
+            continue
+        built = CompactReader(part.planes, part.planes.recipe, part.planes.kept)
+        known = set(built.details()["too_small"])  # `prepare` has reported these.
+        if lost := [name for name in part.details()["too_small"] if name not in known]:
+            warn(
+                f"patch_size={patch_size} leaves out {count(len(lost), 'image')} of {part.path} "
+                f"smaller than a patch: {few(lost)}. To use them all, lower it."
+            )

@@ -329,3 +329,9 @@ print(len(kernel.gather.signatures), sum(kernel.gather.stats.cache_hits.values()
             os.truncate(path, path.stat().st_size // 2)
         assert python(code, patch_file) == "1 0\n"
     assert python(code, patch_file) == "1 1\n"
+
+
+def test_images_that_a_larger_patch_leaves_out_are_named(images):
+    path = srdata.prepare(images).path
+    with pytest.warns(srdata.SRDataWarning, match=r"2 images of .*: img01\.png, img02\.png"):
+        H5PatchDataset(path, patch_size=66)
