@@ -255,8 +255,9 @@ class H5PatchDataset(_PairDataset):
     def set_epoch(self, epoch: int) -> None:
         """Fix the random crops, flips and degradations to those of ``epoch``, in every worker.
 
-        Until this is first called, each pair is drawn afresh every time it is read. It also makes
-        ``epoch`` the next pass of any ``PatchLoader`` over this dataset.
+        Until this is first called, each pair is drawn afresh every time it is read. After it, a
+        pair that a loader repeats within a pass is still fresh each time. It also makes ``epoch``
+        the next pass of any ``PatchLoader`` over this dataset.
 
         Args:
             epoch: A whole number, from 0.

@@ -5,9 +5,11 @@ it passes the epoch on through ``serving``, since ``__getitem__`` takes only an 
 
 A ``DataLoader`` knows nothing of epochs, so a dataset keeps its own in ``Epochs``. That is the one
 given to ``set_epoch``. Until then, a pair's epoch is the number of times that it has been read, so
-that someone who never calls ``set_epoch`` still gets fresh crops.
+that someone who never calls ``set_epoch`` still gets fresh crops. After it, ``Repeats`` keeps the
+crops fresh if the sampler repeats its indices.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,11 +24,14 @@ from torch.utils.data import get_worker_info
 from srdata.base.messages import few, warn
 from srdata.base.randomness import Draws
 from srdata.base.validation import whole_number
+from srdata.loading.callers import data_loader_read
 from srdata.loading.sampler import rank_and_world
 from srdata.pixels.levels import Array
 
 _MOST_COUNTERS = 1 << 22  # 8 MB: containers often allow little shared memory.
 _NO_DRAWS = Draws(0)
+_MOST_REPEATS = 2**16 - 1  # A repeat's number fits in a counter.
+_BETWEEN_RANKS = 40_501  # That over the golden ratio, which keeps the ranks' numbers far apart.
 
 T = TypeVar("T")
 # A trainer may go through a short loader several times in one of its epochs. Each further pass adds
@@ -77,8 +82,41 @@ def stop_serving() -> None:
     _serving.set(None)
 
 
+class Repeats:
+    """Numbers the reads that one process makes in one pass of a ``DataLoader``.
+
+    Every read is number 0 until some pair comes twice, so a pass that serves each pair once draws
+    the same in any order and in any worker. From then on the sampler is known to repeat, and each
+    read gets a number of its own, which other workers and ranks do not use.
+    """
+
+    def __init__(self, epoch: int, pairs: int, rank: int) -> None:
+        self.epoch, worker = epoch, get_worker_info()
+        self._seen: Array | None = np.zeros(pairs, bool)
+        self._step = worker.num_workers if worker else 1
+        self._next = rank * _BETWEEN_RANKS + (worker.id if worker else 0)
+        self._last: tuple[list[int], int | Array] = [], 0
+
+    def of(self, in_file: Array, through_own_code: bool) -> int | Array:
+        """A wrapper may read a sample twice, for its input and its label. That is one read."""
+        indices = in_file.tolist()
+        if not (through_own_code and indices == self._last[0]):
+            self._last = indices, self._numbers(in_file, len(set(indices)) < len(indices))
+        return self._last[1]
+
+    def _numbers(self, in_file: Array, has_repeats: bool) -> int | Array:
+        if self._seen is not None and not (has_repeats or self._seen[in_file].any()):
+            self._seen[in_file] = True
+            return 0
+        first, self._seen = self._next, None
+        self._next += self._step * len(in_file)
+        return np.arange(first, self._next, self._step, dtype=np.int64) % _MOST_REPEATS + 1
+
+
 class Epochs:
     """A dataset's epoch, and how often each pair has been read, shared with its workers.
+
+    Once the epoch is set, a pair's counter holds the repeat with which it was last read instead.
 
     It takes no shared memory until ``track`` is called, for a dataset that draws at random.
     """
@@ -90,6 +128,7 @@ class Epochs:
         self._pairs = self._parents_rank = 0
         self._served_epoch: int | None = None
         self._served_repeats: Array | None = None
+        self._passes = weakref.WeakKeyDictionary[object, Repeats]()
 
     @property
     def random(self) -> bool:
@@ -120,7 +159,7 @@ class Epochs:
     def set(self, epoch: int) -> None:
         self.choice, self._served_epoch = EpochChoice(epoch), None
         if self.random:
-            self._epoch[0] = epoch
+            self._epoch[0], self._reads[:] = epoch, 0
 
     def draw(self, in_file: Array) -> Draws:
         """Return the draws for a read of these pairs, and count the read if no epoch is set."""
@@ -134,10 +173,10 @@ class Epochs:
             draws = Draws(batch.epoch, np.array([queue.popleft() if queue else 0 for queue in due]))
             self.note(in_file, batch.epoch, draws.repeat)
             return draws
-        self._served_epoch = None
-        if self._epoch[0] >= 0:
-            return Draws(int(self._epoch[0]))
-        counters = in_file % len(self._reads)
+        self._served_epoch, counters = None, in_file % len(self._reads)
+        if (epoch := int(self._epoch[0])) >= 0:
+            self._reads[counters] = repeats = 0 if batch else self._repeats(in_file, epoch)
+            return Draws(epoch, repeats)
         reads = self._reads[counters]
         if batch:
             # A loader is reading through a user's wrapper. If it was resumed, the counts started
@@ -145,6 +184,14 @@ class Epochs:
             reads = np.maximum(reads, np.uint16(batch.epoch % 2**16))
         self._reads[counters] = reads + 1
         return Draws(reads, self._rank())
+
+    def _repeats(self, in_file: Array, epoch: int) -> int | Array:
+        if (read := data_loader_read()) is None:
+            return 0
+        repeats = self._passes.get(read.fetcher)
+        if repeats is None or repeats.epoch != epoch:
+            repeats = self._passes[read.fetcher] = Repeats(epoch, self._pairs, self._rank())
+        return repeats.of(in_file, read.through_own_code)
 
     def note(self, in_file: Array, epoch: int, repeats: int | Array) -> None:
         """Remember the draws that a loader has just served, so that ``latest`` can give them."""
@@ -161,9 +208,10 @@ class Epochs:
         if self._served_epoch is not None:
             repeats = 0 if self._served_repeats is None else self._served_repeats[in_file]
             return Draws(self._served_epoch, repeats)
+        counters = self._reads[in_file % len(self._reads)]
         if self._epoch[0] >= 0:
-            return Draws(int(self._epoch[0]))
-        return Draws(np.maximum(self._reads[in_file % len(self._reads)], 1) - 1, self._rank())
+            return Draws(int(self._epoch[0]), counters)
+        return Draws(np.maximum(counters, 1) - 1, self._rank())
 
     def _rank(self) -> int:
         """Return the rank, to mix into the draws. Ranks count reads alike, and would crop alike."""

@@ -3,13 +3,14 @@
 import pickle
 from itertools import islice
 
+import numpy as np
 import pytest
-from helpers import SAMPLES, hashes
+from helpers import SAMPLES, hashes, joined
 from seeded_runs import Inverted, Wrapper, swap
-from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 
 import srdata
-from srdata import H5PatchDataset, PatchLoader, SRDataWarning
+from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataWarning
 
 
 @pytest.fixture(scope="module")
@@ -138,3 +139,66 @@ def test_ranks_that_never_set_an_epoch_draw_fresh_crops(path, monkeypatch):
         for epoch in range(8):  # Each pair goes to another rank in each epoch.
             seen += one_pass(DataLoader(dataset, 4, sampler=range((rank + epoch) % 8, 54, 8)))
     assert len(set(seen)) == len(seen) == 8 * 54
+
+
+def in_epoch_3(path, kind=H5PatchDataset, **options):
+    dataset = crops(path, kind, **options)
+    dataset.set_epoch(3)
+    return dataset
+
+
+def enlarged(pairs=8, times=100):
+    """As BasicSR's sampler gives them."""
+    return (np.random.default_rng(0).permutation(pairs * times) % pairs).tolist()
+
+
+@pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+)
+def test_a_sampler_that_repeats_gets_fresh_crops_and_the_same_in_each_pass(path, workers):
+    loader = DataLoader(in_epoch_3(path), 16, sampler=enlarged(), **workers)
+    first = one_pass(loader)
+    assert len(set(first)) == 800
+    assert one_pass(loader) == first
+
+
+def test_ranks_that_repeat_the_same_pairs_get_different_crops(path, monkeypatch):
+    seen = set()
+    for rank in "012":
+        monkeypatch.setenv("RANK", rank), monkeypatch.setenv("WORLD_SIZE", "3")
+        seen.update(one_pass(DataLoader(in_epoch_3(path), 16, sampler=enlarged(times=20))))
+    assert len(seen) == 3 * 160
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_pass_with_no_repeats_serves_what_indexing_does(path, workers):
+    dataset, order = in_epoch_3(path), enlarged(54, 1)
+    expected = hashes(dataset[index][1] for index in order)
+    one_pass(DataLoader(dataset, 16, sampler=enlarged()))
+    assert one_pass(DataLoader(dataset, 5, sampler=order, num_workers=workers)) == expected
+    assert hashes(dataset[index][1] for index in order) == expected
+
+
+class ReadsTwice(Dataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __getitem__(self, index):
+        return self.dataset[index][1], self.dataset[index][1]
+
+
+def test_repeats_are_fresh_through_any_wrapper_which_may_read_a_sample_twice(path):
+    both = ConcatDataset([in_epoch_3(path)])
+    assert len(set(one_pass(DataLoader(both, 4, sampler=[0] * 50)))) == 50
+    assert len(set(one_pass(DataLoader(in_epoch_3(path, Longer), 50)))) >= 20 * 54 - 2
+    first, second = joined(DataLoader(ReadsTwice(in_epoch_3(path)), 4, sampler=[0, 1] * 25))
+    assert first.equal(second) and len(set(hashes(first))) == 50
+
+
+def test_locate_follows_a_repeat_in_a_worker(path):
+    dataset = H5PatchDataset(path, random_crop=True)
+    dataset.set_epoch(3)
+    whole = H5EvalDataset(srdata.prepare(SAMPLES / "train/coffee.png", eval=True).path)[0][1]
+    ((_, hr),) = DataLoader(dataset, 3, sampler=[0, 0, 0], num_workers=1)
+    place = dataset.locate(0)
+    assert hr[-1].equal(whole[:, place.y :, place.x :][:, :33, :33])
