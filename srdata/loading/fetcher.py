@@ -34,6 +34,7 @@ class Fetcher:
         dataset: Any,
         tree: DatasetTree,
         device: torch.device,
+        resident: bool | None,
         pin_memory: bool,
         jobs: int | None,
         window: ShuffleWindow | None,
@@ -41,7 +42,7 @@ class Fetcher:
         self._dataset, self._tree, self._device, self._jobs = dataset, tree, device, jobs
         self._pin = device.type == "cuda" or (pin_memory and torch.cuda.is_available())
         self._moves = self._pin or device.type != "cpu"
-        self._window, self._has_shuffled = window, False
+        self._window, self._resident, self._has_shuffled = window, resident, False
         self._prefetchers: dict[bool, Prefetcher] = {}
 
     def read_ahead(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
@@ -146,7 +147,10 @@ class Fetcher:
             return CpuChainCutter(pairs, self._jobs)
         if not (on_device and stored_planes(pairs.reader)):
             return CpuCutter(pairs, self._jobs, self._window.size if self._window else None)
-        resident = None if self._window else ResidentCutter.load(pairs, self._device)
+        if self._resident:
+            return ResidentCutter.forced(pairs, self._device)
+        may_stay = self._resident is None and not self._window
+        resident = ResidentCutter.if_small(pairs, self._device) if may_stay else None
         return resident or StreamedCutter(pairs, self._device, self._jobs)
 
     def __getstate__(self) -> dict[str, Any]:

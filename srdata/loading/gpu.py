@@ -1,20 +1,21 @@
 """The cutters that make batches on a GPU, or on any other torch device.
 
-A file's planes are kept on the device if they fit, and are otherwise streamed to it. A live chain
-runs there too.
+A file's planes are kept on the device if they are small, and are otherwise streamed to it. A live
+chain runs there too.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from srdata.base.messages import format_bytes
 from srdata.base.parallel import PIXELS_IN_FLIGHT
 from srdata.degradations.torch import make_pairs, upload
-from srdata.errors import OptionError
+from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Sample
 from srdata.loading.pairs import Pairs
 from srdata.loading.prefetch import Cutter, Pace, in_whole_batches, threads_for_cutting
@@ -34,18 +35,43 @@ _PAIRS_IN_A_CHAIN_CUT, _LABEL_VALUES_IN_A_CHAIN_CUT = 512, 1 << 25
 
 
 def usable_device(name: str | torch.device) -> torch.device:
+    if cause := why_unusable(name):
+        raise OptionError(f"The device {name!r} cannot be used ({cause}). Try 'cpu'.")
+    return torch.device(name)
+
+
+def why_unusable(name: str | torch.device) -> str | None:
+    """Run one real operation, since torch also lists a GPU that it was not built for."""
     try:
-        device = torch.device(name)
-        torch.empty(0, device=device)
+        doubled = torch.ones(1, device=name) * 2
+        if not doubled.is_meta:
+            doubled.item()  # A GPU reports an error only when it is waited for.
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        cause = str(error).splitlines()[0].rstrip(".")
-        raise OptionError(f"The device {name!r} cannot be used ({cause}). Try 'cpu'.") from error
-    return device
+        return str(error).splitlines()[0].rstrip(".")
+    return None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error of its own for it. cuDNN and cuBLAS say ALLOC_FAILED."""
+    signs = ("out of memory", "allocate memory", "not enough memory", "alloc_failed")
+    said = isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    return said or isinstance(error, (MemoryError, torch.OutOfMemoryError))
+
+
+@contextmanager
+def explaining_memory(device: torch.device, way_out: str) -> Iterator[None]:
+    """If ``device`` runs out of memory in the block, raise an error that gives the ``way_out``."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise SRDataError(f"The device {device} ran out of memory. {way_out}") from error
 
 
 def room_on(device: torch.device) -> int:
-    """Return the bytes that planes may take: half of what is free, leaving some for the model."""
-    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else 0
+    """Return the bytes that planes may take. The network has not run yet, and needs the rest."""
+    return torch.cuda.mem_get_info(device)[0] // 10 if device.type == "cuda" else 0
 
 
 def stored_planes(reader: Reader) -> list[StoredPlanes]:
@@ -76,15 +102,22 @@ class ResidentCutter(Cutter[Sample]):
         self._steps = torch.arange(max(map(max, self._shapes)), device=device)
 
     @classmethod
-    def load(cls, pairs: Pairs, device: torch.device) -> "ResidentCutter | None":
-        """Upload the planes, or return None if there are none or they do not fit."""
+    def if_small(cls, pairs: Pairs, device: torch.device) -> "ResidentCutter | None":
+        """Upload the planes, or return None if they would crowd out the network."""
         parts = stored_planes(pairs.reader)
-        if not 0 < sum(part.pixels.nbytes for part in parts) <= room_on(device):
+        if sum(part.pixels.nbytes for part in parts) > room_on(device):
             return None
         try:
             return cls(pairs, parts, device)
-        except torch.cuda.OutOfMemoryError:
+        except torch.OutOfMemoryError:
             return None
+
+    @classmethod
+    def forced(cls, pairs: Pairs, device: torch.device) -> "ResidentCutter":
+        parts = stored_planes(pairs.reader)
+        size = format_bytes(sum(part.pixels.nbytes for part in parts))
+        with explaining_memory(device, f"The planes take {size}. Leave out --resident."):
+            return cls(pairs, parts, device)
 
     def pace(self, batch_size: int) -> Pace:
         values = sum(map(math.prod, self._shapes))

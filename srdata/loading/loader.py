@@ -2,7 +2,6 @@
 
 import copy
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +12,10 @@ import torch
 from torch.utils.data import Dataset, SequentialSampler
 
 from srdata.base.memory import as_bytes
-from srdata.base.messages import count, warn
+from srdata.base.messages import count
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError, SRDataError
+from srdata.loading.callers import is_lightning_scoring
 from srdata.loading.collate import Sample
 from srdata.loading.epochs import Place, serving, stop_serving
 from srdata.loading.fetcher import Fetcher
@@ -37,14 +37,6 @@ class EpochSampler(SequentialSampler):
 
     def set_epoch(self, epoch: int) -> None:
         self._place.follow_trainer(epoch)
-        sampler = self._sampler()
-        under_lightning = "lightning" in sys.modules or "pytorch_lightning" in sys.modules
-        if under_lightning and sampler.rank == 0 and not sampler.shares_are_equal:
-            warn(
-                f"{sampler.world} ranks get unequal shares of the test images, for which "
-                "Lightning's self.log(sync_dist=True) gives too high a mean. Give the PatchLoader "
-                "distributed=False, or log a torchmetrics.MeanMetric."
-            )
 
     def __len__(self) -> int:
         return self._sampler().samples
@@ -90,7 +82,7 @@ class PatchLoader:
 
     Each pass is a new epoch, and no batch is ever written to again. Ranks get disjoint shares of
     equal length, which leaves out up to ``world_size - 1`` pairs an epoch. Of an ``H5EvalDataset``
-    they get every image, once.
+    they get every image once, or under Lightning equally often.
 
     Args:
         dataset: An ``H5PatchDataset``, or a split or ``Subset`` of one. Any other map-style dataset
@@ -99,7 +91,9 @@ class PatchLoader:
         shuffle: Take the pairs in a new random order in each epoch.
         drop_last: Leave out a last batch that is not full.
         seed: With the epoch, decides the order. Every rank must give the same.
-        device: Where batches arrive. On CUDA the planes are kept there if they fit.
+        device: Where batches arrive.
+        resident: Whether to keep the file's planes on a CUDA device, which is quicker than sending
+            each patch. By default they are kept if they take under a tenth of its free memory.
         pin_memory: Put CPU batches in page-locked memory, where there is a CUDA device.
         num_samples: The pairs in an epoch, over all ranks. By default, the dataset's length.
         weights: Each file's share of those pairs, for a dataset that joins several.
@@ -125,6 +119,7 @@ class PatchLoader:
         drop_last: bool = False,
         seed: int = 0,
         device: str | torch.device | None = None,
+        resident: bool | None = None,
         pin_memory: bool = False,
         num_samples: int | None = None,
         weights: Sequence[float] | None = None,
@@ -156,11 +151,15 @@ class PatchLoader:
         jobs = None if jobs is None else whole_number("jobs", jobs, 1, 1024)
         self._distributed = bool(distributed)
         self._place = Place([ours.epochs for ours in tree.own_leaves().values()])
-        self._fetcher = Fetcher(dataset, tree, target, pin_memory, jobs, window)
+        self._fetcher = Fetcher(dataset, tree, target, resident, pin_memory, jobs, window)
 
     def _sampler(self) -> Sampler:
         rank, world = rank_and_world() if self._distributed else (0, 1)
-        return replace(self._order, batch_size=self.batch_size, rank=rank, world=world)
+        sampler = replace(self._order, batch_size=self.batch_size, rank=rank, world=world)
+        # Lightning's sync_dist rounds the ranks' mean count down, so unequal shares inflate a mean.
+        if not sampler.shares_are_equal and is_lightning_scoring():
+            return sampler.with_equal_shares()
+        return sampler
 
     def __len__(self) -> int:
         return len(self._sampler())

@@ -5,9 +5,10 @@ shares them among the ranks, and ``Mixture`` says which index of the dataset fil
 epoch that is longer than the dataset goes round it several times, and each round is a *lap*.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -169,6 +170,12 @@ class Sampler:
     @property
     def shares_are_equal(self) -> bool:
         return not self.serves_all or len(self.mixture) % self.world == 0
+
+    def with_equal_shares(self) -> "Sampler":
+        """Repeat the epoch as few times as make the ranks' shares equal. No mean is changed."""
+        laps = self.world // math.gcd(len(self.mixture), self.world)
+        quotas = [quota * laps for quota in self.mixture.quotas]
+        return replace(self, mixture=Mixture(self.mixture.groups, quotas), window=None)
 
     def settings(self) -> dict[str, Any]:
         """Return the settings that a saved state must share with the loader that resumes it."""

@@ -1,6 +1,7 @@
 """Every way to make a batch gives the same bits, and leaves earlier batches alone."""
 
 import pickle
+import sys
 import threading
 import time
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, python, same
 from systems import NEEDS_FORK
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Subset
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
@@ -208,3 +209,34 @@ threading.Thread(target=late).start()
         python(code, patch_file).split()
         == [str(len(PatchLoader(H5PatchDataset(patch_file), 4)))] * 2
     )
+
+
+@pytest.mark.parametrize(
+    ("resident", "free", "kept"),
+    [(None, 11, True), (None, 9, False), (False, 99, False), (True, 2, True)],
+)
+def test_planes_stay_on_a_gpu_only_if_they_leave_the_network_room(
+    patch_file, monkeypatch, resident, free, kept
+):
+    size, room_on = patch_file.stat().st_size, gpu.room_on
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free * size, 0))
+    monkeypatch.setattr(gpu, "room_on", lambda _: room_on(torch.device("cuda")))
+    monkeypatch.setattr(fetcher, "CUTTING_DEVICES", ("cpu",))
+    monkeypatch.setattr(gpu.StreamedCutter if kept else gpu.ResidentCutter, "batches", None)
+    dataset = H5PatchDataset(patch_file)
+    assert same(joined(PatchLoader(dataset, 64, resident=resident)), everything(dataset))
+
+
+def test_all_files_share_the_memory_of_freed_batches(patch_file):
+    datasets = [H5PatchDataset(patch_file) for _ in range(30)]
+    batches = (next(iter(PatchLoader(each, 64, jobs=1))) for each in datasets)
+    addresses = {side.data_ptr() for batch in batches for side in batch}
+    assert len(addresses) <= 8
+
+
+def test_freeing_a_batch_runs_no_python_that_could_swallow_ctrl_c(patch_file):
+    batch, calls = list(next(iter(DataLoader(H5PatchDataset(patch_file), 64)))), []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    batch.clear()
+    sys.setprofile(None)
+    assert calls == []

@@ -98,10 +98,13 @@ def test_a_dataloader_with_no_set_epoch_is_fresh_under_lightning(lightning, cont
     assert len(set(seen)) == len(seen) == 3 * 54
 
 
-def test_lightning_scores_each_image_once(lightning):
-    assert sorted(chain(*(found["scored"] for found in lightning))) == [0, 1, 2, 3, 4]
-    assert lightning[0]["mean index"] == pytest.approx(2)
-    assert [found["warned"] for found in lightning] in ([False], [True, False])
+def test_the_mean_that_lightning_logs_over_five_images_is_right_on_any_ranks(lightning):
+    for found in lightning:
+        assert found["scores"] == pytest.approx({"index": 2, "synced": 2})
+
+
+def test_lightning_predicts_each_image_once(lightning):
+    assert sorted(chain(*(found["predicted"] for found in lightning))) == [0, 1, 2, 3, 4]
 
 
 def test_lightning_can_still_be_asked_to_overfit(lightning):

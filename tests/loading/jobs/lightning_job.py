@@ -6,7 +6,6 @@ Arguments: the patch file, the eval file, and the number of devices.
 import hashlib
 import json
 import sys
-import warnings
 from pathlib import Path
 
 import lightning
@@ -26,7 +25,7 @@ class Recording(lightning.LightningModule):
         self.layer = torch.nn.Conv2d(1, 1, 1)
         self.dataset = H5PatchDataset(PATCHES, random_crop=True, flips=True)
         self.mean = MeanMetric()
-        self.steps, self.scored = [], []
+        self.steps = []
 
     def training_step(self, batch):
         names = [hashlib.sha256(hr.numpy().tobytes()).hexdigest()[:16] for hr in batch[1]]
@@ -34,12 +33,15 @@ class Recording(lightning.LightningModule):
         return torch.nn.functional.mse_loss(self.layer(batch[0]), batch[1])
 
     def validation_step(self, batch):
-        self.scored += batch[2].tolist()
         self.mean.update(batch[2])
         self.log("index", self.mean, batch_size=1)
 
     def test_step(self, batch):
         self.validation_step(batch)
+        self.log("synced", batch[2].float().mean(), batch_size=1, sync_dist=True)
+
+    def predict_step(self, batch):
+        return batch[2].item()
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
@@ -145,11 +147,9 @@ def main():
             ),
         )
     model, tester = Recording(), trainer()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        (scores,) = tester.test(model, PatchLoader(H5EvalDataset(IMAGES, with_index=True)))
-    found["warned"] = any("unequal shares" in str(warning.message) for warning in caught)
-    found["scored"], found["mean index"] = model.scored, scores["index"]
+    images = PatchLoader(H5EvalDataset(IMAGES, with_index=True))
+    (found["scores"],) = tester.test(model, images)
+    found["predicted"] = tester.predict(model, images)
     Path(f"{DEVICES}-{tester.global_rank}.json").write_text(json.dumps(found))
 
 
