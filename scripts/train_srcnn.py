@@ -11,12 +11,11 @@ import srdata
 
 
 def score(model: nn.Module, images: srdata.H5EvalDataset, scale: int) -> float:
-    """Mean PSNR as the papers compute it: rounded to 8 bits, less a border of `scale` pixels."""
+    """Mean PSNR, as `srdata evaluate` prints it. For an RGB network, use protocol="basicsr"."""
     scores = []
     with torch.no_grad():
         for lr, hr in DataLoader(images):
-            output = (model(lr).clamp(0, 1) * 255).round() / 255
-            scores.append(srdata.psnr(output, hr, shave=scale))
+            scores.append(srdata.psnr(model(lr), hr, protocol="srcnn", scale=scale))
     return sum(scores) / len(scores)
 
 

@@ -147,7 +147,7 @@ def _built(options):
 
 
 def _scored(images, network, **options):
-    rows = srdata.evaluate(images, network, scale=2, **options)
+    rows = srdata.evaluate(images, network, scale=2, **{"protocol": "srcnn", **options})
     return [[row.psnr, row.ssim, *row.metrics.values()] for row in rows]
 
 

@@ -145,6 +145,34 @@ def replacing(output: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         stage.publish(stage.folder / "new")
 
 
+@contextmanager
+def updating_folder(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder. If the block ends well, its files all appear in ``folder`` at once."""
+    with staged(folder) as stage:
+        new, old = stage.folder / "new", stage.folder / "old"
+        new.mkdir()
+        yield new
+        try:
+            if stage.output.exists():
+                shutil.copytree(
+                    stage.output, new, symlinks=True, copy_function=_keep, dirs_exist_ok=True
+                )
+                patiently(lambda: stage.output.rename(old))
+            patiently(lambda: new.rename(stage.output))
+        finally:
+            if old.exists() and not stage.output.exists():
+                old.rename(stage.output)
+
+
+def _keep(old: str, new: str) -> None:
+    """Carry a file over, unless it has been replaced."""
+    if not os.path.lexists(new):
+        try:
+            os.link(old, new)
+        except OSError:  # Not every file system has hard links.
+            shutil.copy2(old, new)
+
+
 def require_plain_file(output: Path) -> None:
     require_allowed(output)
     if os.path.exists(output) and not os.path.isfile(output):

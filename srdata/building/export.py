@@ -11,7 +11,7 @@ from srdata.base.atomic import require_not_input, staged
 from srdata.base.messages import count, format_bytes, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, one_of
-from srdata.building.output import require_replaceable, write_classic
+from srdata.building.output import Earlier, require_replaceable, write_classic
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.pillow import save_image
 from srdata.formats.registry import stem_of
@@ -27,12 +27,16 @@ TARGETS = ("classic", "caffe", "images")
 
 @dataclass(frozen=True)
 class Exported:
-    """``pairs`` counts what was written: patches, or pairs of PNG files. ``size`` is in bytes."""
+    """``pairs`` counts what was written: patches, or pairs of PNG files. ``size`` is in bytes.
+
+    ``replaced`` describes the file that was there, if it had another recipe or other images.
+    """
 
     path: str
     to: str
     pairs: int
     size: int
+    replaced: str | None = None
 
     def __repr__(self) -> str:
         size = format_bytes(self.size)
@@ -60,7 +64,7 @@ def export(
             their own patches.
         seed: Decides the one draw of a live chain. By default, the seed that the file was built
             with.
-        force: Replace an output that is not a dataset, or is write-protected.
+        force: Replace an output that srdata did not build, or is write-protected.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
         progress: Called as ``progress(done, total)``, in pairs.
@@ -87,15 +91,22 @@ def export(
         return _write_images(reader, output, progress)
     require_not_input([output], [reader.path])
     require_replaceable(output, force)
+    earlier = Earlier.at(output)
     with staged(output) as stage:
         stage.publish(write_classic(reader, to, stage, progress))
-    return Exported(str(output), to, len(reader), output.stat().st_size)
+    replaced = earlier.replaced_by(output) if earlier else None
+    return Exported(str(output), to, len(reader), output.stat().st_size, replaced)
 
 
 def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Exported:
     if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
         raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
     _require_fit_for_png(reader)
+    if reader.recipe and reader.recipe.denoising:
+        warn(
+            f"PNG clips and rounds the noise of {reader.path}, so scores on these images differ "
+            "from the papers'. --to classic keeps it as it is."
+        )
     keeps_size = reader.recipe is not None and reader.recipe.scales == (1,)
     if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1] and not keeps_size:
         warn(

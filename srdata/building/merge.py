@@ -22,7 +22,7 @@ def merge(
     Args:
         shards: The paths of all the shards, in any order.
         output_path: The file to write.
-        force: Replace an output that is not a dataset, or is write-protected.
+        force: Replace an output that srdata did not build, or is write-protected.
         progress: Called as ``progress(done, total)``, in images.
 
     Returns:

@@ -3,14 +3,16 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from srdata.base.atomic import Stage, require_plain_file, require_unprotected, reserve
+from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, as_paths, one_of
 from srdata.errors import OptionError, SRDataError
 from srdata.recipes.recipe import Recipe
 from srdata.store.classic.writer import ClassicWriter
-from srdata.store.open import holds_pairs, open_reader
+from srdata.store.open import is_ours, open_reader
 from srdata.store.reader import Reader
 from srdata.store.schema import Part
 
@@ -18,14 +20,14 @@ LAYOUTS = ("compact", "classic")
 
 
 def require_replaceable(output: Path, force: bool, part: Part | None = None) -> None:
-    """Without ``force``, refuse to replace a file that is no dataset, or is a sibling shard."""
+    """Without ``force``, refuse to replace a file that is not ours, or is a sibling shard."""
     require_plain_file(output)
     require_unprotected(output, force)
     if force or not os.path.exists(output) or os.path.getsize(output) == 0:
         return
-    if not holds_pairs(output):
+    if not is_ours(output):
         raise SRDataError(
-            f"{output} exists and does not open as a dataset of pairs. "
+            f"{output} exists, and is not a dataset that srdata built and could build again. "
             "Choose another path, or pass --force to replace it."
         )
     if part is None:
@@ -41,17 +43,35 @@ def require_replaceable(output: Path, force: bool, part: Part | None = None) -> 
         )
 
 
-def other_recipe_in(output: Path, recipe: Recipe) -> str | None:
-    """Describe the dataset at ``output``, if there is one and ``recipe`` did not build it."""
-    if not os.path.isfile(output) or not holds_pairs(output):
-        return None
-    earlier = None
-    with suppress(SRDataError):
-        earlier = open_reader(output).recipe
-    if earlier is None:
-        return "a dataset that another tool or release wrote"
-    differences = earlier.differences(recipe)
-    return f"a dataset of a different recipe: {differences} now" if differences else None
+class Earlier(NamedTuple):
+    """What the dataset at an output's path was, before it is replaced."""
+
+    recipe: Recipe | None
+    sources: dict[str, str]  #: The name of each source, by the hash of its file.
+
+    @classmethod
+    def at(cls, output: Path) -> "Earlier | None":
+        if not os.path.isfile(output):
+            return None
+        with suppress(SRDataError):
+            reader = open_reader(output)
+            return cls(reader.recipe, {run.sha256: run.name for run in reader.runs() or ()})
+        return cls(None, {}) if is_ours(output) else None
+
+    def against(self, recipe: Recipe | None, gone: list[str]) -> str | None:
+        """Describe it, unless it had ``recipe`` and none of its sources is ``gone``."""
+        if self.recipe is None:
+            return "a dataset that another tool or release wrote"
+        words = [f"other images, such as {few(gone, 3)}"] if gone else []
+        if differences := recipe and self.recipe.differences(recipe):
+            words.append(f"a different recipe: {differences} now")
+        return f"a dataset of {'; and of '.join(words)}" if words else None
+
+    def replaced_by(self, output: Path) -> str | None:
+        """Describe it, unless the dataset that is now at ``output`` has its recipe and images."""
+        now = Earlier.at(output) or Earlier(None, {})
+        gone = [name for digest, name in self.sources.items() if digest not in now.sources]
+        return self.against(now.recipe, gone)
 
 
 def write_classic(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:

@@ -17,9 +17,9 @@ from srdata.building.assemble import Assembly
 from srdata.building.cluster import choose_workers
 from srdata.building.jobs import find_jobs, frame_by_frame
 from srdata.building.output import (
+    Earlier,
     choose_layout,
     choose_path,
-    other_recipe_in,
     require_replaceable,
     write_classic,
 )
@@ -45,7 +45,7 @@ class Prepared(Info):
 
     ``passed_over`` counts hidden files and non-images, and ``resumed`` the sources that an earlier
     run had finished. After a dry run, ``size`` is an estimate and ``content_id`` is None.
-    ``replaced`` describes the file that was there, if it had another recipe.
+    ``replaced`` describes the file that was there, if it had another recipe or other images.
     """
 
     passed_over: int = 0
@@ -98,7 +98,7 @@ def prepare(
         exclude: Leave out the images that match these patterns.
         layout: "compact", the default, or "classic", which stores every patch for a plain reader.
         skip_bad: Go on without the files that cannot be used, and record them.
-        force: Replace an output that is not a dataset, or is write-protected.
+        force: Replace an output that srdata did not build, or is write-protected.
         dry_run: Report the pairs and the size from the images' headers, and write nothing.
         resume: Go on from an interrupted build.
         shard: Build only part I of N, given as "I/N" or (I, N) and counting from 0.
@@ -124,6 +124,7 @@ def prepare(
         blur: The sigma of a Gaussian blur in HR pixels, or (low, high) to draw one for each image.
         noise: The sigma of Gaussian noise in 8-bit levels, or (low, high).
         jpeg: A JPEG quality from 1 to 100, or (low, high).
+        clip_noise: At scale 1, clip and round Gaussian noise as an image file would, and keep Y.
         seed: Decides what the degradations draw.
         compat: Reproduce the classic scripts bit for bit, faults included.
         white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
@@ -165,7 +166,7 @@ def prepare(
         found_jobs, builder, which, threads, may_use_uint16=may_use_uint16, progress=progress
     )
     require_replaceable(output, force, plan.part)
-    replaced = other_recipe_in(output, plan.builder.recipe)
+    earlier = Earlier.at(output)
     if not skip_bad:
         plan.require_usable(threads, look_ahead=not (dry_run or recipe.paired))
     expected = estimate(plan.jobs, plan.builder.recipe)
@@ -187,6 +188,13 @@ def prepare(
             require_replaceable(output, force, plan.part)
             stage.publish(finished)
     result = _report(summary, plan, assembly, warnings)
+    replaced = None
+    if earlier and dry_run:  # No image has been read, so only names can be compared.
+        names = {job.source.name for job in plan.jobs}
+        gone = [name for name in earlier.sources.values() if name not in names]
+        replaced = earlier.against(plan.builder.recipe, gone)
+    elif earlier:
+        replaced = earlier.replaced_by(output)
     return replace(result, path=str(output), dry_run=dry_run, replaced=replaced)
 
 

@@ -101,7 +101,9 @@ class Builder:
             images.append(image)
         notes += about_hr
         hr, lr = images[0].pixels, images[1].pixels if job.lr else None
-        record.update(height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2)
+        record.update(
+            height=hr.shape[0], width=hr.shape[1], grey=hr.ndim == 2 or self.recipe.makes_grey
+        )
         if job.lr and lr is not None:
             cause, hr, pair_notes = self._check_pair(job, job.lr.name, lr, hr)
             if cause:

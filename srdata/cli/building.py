@@ -91,6 +91,11 @@ _HEADINGS = {
 @click.option("--blur", metavar="SIGMA", help="Gaussian blur before shrinking, in HR pixels.")
 @click.option("--noise", metavar="SIGMA", help="Gaussian noise on LR, in 8-bit levels.")
 @click.option("--jpeg", metavar="QUALITY", help="JPEG compression of LR, from 1 to 100.")
+@click.option(
+    "--clip-noise",
+    is_flag=True,
+    help="At scale 1, clip Gaussian noise and use Y. The papers do not, and use grey.",
+)
 @click.option("--seed", type=int, help="Decides the draws.  [default: 0]")
 @click.option(
     "--lr-dir", multiple=True, metavar="PATH", help="LR images that you have, matched by name."
@@ -177,6 +182,8 @@ def export_command(as_json: bool, **flags: Any) -> None:
         click.echo(
             f"Wrote {printable(result.path)} ({result.to}): {what}, {format_bytes(result.size)}."
         )
+        if result.replaced:
+            click.echo(f"It replaced {printable(result.replaced)}.")
 
 
 @click.command("merge")

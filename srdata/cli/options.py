@@ -40,7 +40,9 @@ def _range(ctx: click.Context, option: click.Parameter, text: str | None) -> obj
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 force = click.option(
-    "--force", is_flag=True, help="Replace an output that is not a dataset, or is write-protected."
+    "--force",
+    is_flag=True,
+    help="Replace an output that srdata did not build, or is write-protected.",
 )
 jobs = click.option("--jobs", "-j", type=int, help="Threads.  [default: all usable cores]")
 keys = click.option(
@@ -149,4 +151,10 @@ running = group(
         help="Average the results for the eight flips and turns, as in the papers' EDSR+.",
     ),
     click.option("--half", is_flag=True, help="Compute in 16 bits, which is meant for a GPU."),
+    click.option(
+        "--model-range",
+        type=int,
+        metavar="1|255",
+        help="The network's value of white.  [default: what does better on a small picture]",
+    ),
 )

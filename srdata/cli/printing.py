@@ -132,9 +132,10 @@ def print_loading(info: "Info") -> None:
 
 
 def _recipe_in_words(recipe: Recipe) -> str:
+    color = "grey" if recipe.makes_grey else recipe.color.upper()
     words = [
         f"{recipe.preset} x{few(recipe.scales, 99)}",
-        count(recipe.channels, "band") if recipe.color == "bands" else recipe.color.upper(),
+        count(recipe.channels, "band") if recipe.color == "bands" else color,
         recipe.reading.bands and f"from bands {few(recipe.reading.bands, 20)}",
         "classic protocol" if recipe.compat else "paper protocol",
         not recipe.eval and f"stride {recipe.stride}",
@@ -145,6 +146,7 @@ def _recipe_in_words(recipe: Recipe) -> str:
         recipe.random_crop and "random crops",
         recipe.paired and "given LR images",
         *(f"{name} {low:g}:{high:g}" for name, (low, high) in recipe.spans.items()),
+        recipe.denoising and "unclipped",
         recipe.degraded and f"seed {recipe.seed}",
         recipe.min_std and f"min std {recipe.min_std:g}",
         *(_option_in_words(*option) for option in recipe.reading.recorded().items()),

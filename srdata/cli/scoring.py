@@ -10,10 +10,10 @@ from srdata.cli import options
 from srdata.cli.parsing import Command, options_and_words
 from srdata.cli.printing import print_json, print_note, print_table, progress_bar
 from srdata.formats.options import COLORS
+from srdata.pixels.metrics import PROTOCOLS
 from srdata.scoring.compare import compare
 from srdata.scoring.evaluate import evaluate
 from srdata.scoring.methods import Given
-from srdata.scoring.protocols import PROTOCOLS
 from srdata.scoring.tables import FORMATS, Evaluation, require_one_layout
 
 _HEADINGS = {
@@ -46,8 +46,8 @@ _method_options = options.group(
     click.option("--name", multiple=True, help="A label for each method, in the order given."),
     click.option(
         "--protocol",
-        type=click.Choice(PROTOCOLS),
-        help="basicsr scores as papers since EDSR do.  [default: srcnn]",
+        type=click.Choice(list(PROTOCOLS)),
+        help="Whose papers to score as.  [default: basicsr with an RGB method, or else srcnn]",
     ),
     click.option(
         "--color",

@@ -53,6 +53,11 @@ if TYPE_CHECKING:
 )
 @options.device
 @click.option(
+    "--resident/--no-resident",
+    default=None,
+    help="Keep the file's pixels on the GPU.  [default: if they take under a tenth of it]",
+)
+@click.option(
     "--cuda-graph", is_flag=True, help="Launch several steps at once, on one GPU. Experimental."
 )
 @click.option("--memory", metavar="SIZE", help="For a set too large to cache: a window, as in 4GB.")

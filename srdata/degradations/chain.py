@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -72,6 +73,8 @@ class Degradation:
 
     def __call__(self, hr: Images, scale: int, seed: int = 0) -> Images:
         """Return the LR of ``hr``, a tensor on any device or an array.
+
+        It lies in [0, 1], except that at scale 1 Gaussian noise alone is not clipped.
 
         Args:
             hr: Floats in [0, 1], as (N, C, H, W) or (C, H, W), with up to 512 channels. A chain
@@ -154,12 +157,13 @@ class Degradation:
     def _run(self, hr: Any, scale: int, seed: int, label: bool) -> Any:
         batch = _as_batch(hr, scale)
         require_channels(self, batch.shape[1])
+        clips = not (scale == 1 and is_gaussian_noise(self))
         size, programs = (batch.shape[2], batch.shape[3]), []
         for index in range(len(batch)):
             steps = self._draw(seed, index)
             steps = [step for step in steps if step.type.changes_label] if label else steps
             ended = with_ending(steps, upsampled=False)
-            programs.append(make_program(ended, size, scale, shift_blocks=False))
+            programs.append(make_program(ended, size, scale, shift_blocks=False, clips=clips))
         shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
         lr: Any
         if is_tensor(batch) and not batch.is_cpu:
@@ -211,7 +215,7 @@ def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
 
 def require_channels(chain: Degradation, channels: int) -> None:
     """Refuse a chain that might draw a step which cannot take so many channels."""
-    for name in _possible_steps(chain._steps):
+    for name in (step.name for step in _possible_steps(chain._steps)):
         allowed = STEPS[name].channels
         if allowed and channels not in allowed:
             raise OptionError(
@@ -221,11 +225,21 @@ def require_channels(chain: Degradation, channels: int) -> None:
             )
 
 
-def _possible_steps(steps: Sequence[Step]) -> Iterator[str]:
-    """Yield the name of each step that has any chance of running, in groups too."""
+def is_gaussian_noise(chain: Degradation) -> bool:
+    """Whether, at scale 1, the chain adds Gaussian noise and does nothing else but blur first."""
+    names = (
+        step.name
+        for step in _possible_steps(chain._steps)
+        if step.name != "resize" or set(dict(step.options)["factor"]) != {1}
+    )
+    return set(dropwhile(lambda name: name == "blur", names)) == {"noise"}
+
+
+def _possible_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield each step that has any chance of running, in groups too."""
     for step in steps:
         if step.p:
-            yield from _possible_steps(step.members) if step.name in GROUPS else [step.name]
+            yield from _possible_steps(step.members) if step.name in GROUPS else [step]
 
 
 def built_in_name(chain: Degradation) -> str | None:

@@ -59,9 +59,10 @@ class SourceDraw:
         sigma = self.drawn.get("blur")
         return blur(hr, sigma, white) if sigma else hr
 
-    def after_shrinking(self, lr: Array, white: int) -> Array:
+    def after_shrinking(self, lr: Array, white: int, clips: bool) -> Array:
         if sigma := self.drawn.get("noise"):
-            lr = (lr + self._random.normal(0, sigma * white / 255, lr.shape)).clip(0, white)
+            lr = lr + self._random.normal(0, sigma * white / 255, lr.shape)
+            lr = lr.clip(0, white) if clips else lr
         if quality := self.drawn.get("jpeg"):
             require_jpeg_channels(len(lr))
             pixels = np.moveaxis(to_depth(lr, white, np.uint8), 0, 2)

@@ -19,7 +19,7 @@ from srdata.degradations.kernels import (
     random_words,
     taps_for,
 )
-from srdata.degradations.steps import Drawn, Program
+from srdata.degradations.steps import Drawn, Program, is_clipped
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resize import resize_to
@@ -48,7 +48,7 @@ def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
         picture = np.atleast_3d(runner(picture, step))
         if step.type.changes_label:
             label = picture.transpose(2, 0, 1).copy()
-    return _clipped(picture).transpose(2, 0, 1), label
+    return (_clipped(picture) if is_clipped(program) else picture).transpose(2, 0, 1), label
 
 
 def _merged(planes: list[Array]) -> Array:
@@ -145,9 +145,9 @@ def _enlarge_by_area(picture: Array, size: tuple[int, int]) -> Array:
 
 def gaussian_noise(picture: Array, step: Drawn) -> Array:
     shape = (*picture.shape[:2], 1) if step.values["grey"] else picture.shape
-    return _add_noise(
-        picture, gaussian_table(), random_words(step.seed, shape), step.values["sigma"]
-    )
+    words = random_words(step.seed, shape)
+    noisy = _add_noise(picture, gaussian_table(), words, step.values["sigma"])
+    return _clipped(noisy) if step.clips else noisy
 
 
 def poisson_noise(picture: Array, step: Drawn) -> Array:
@@ -159,14 +159,14 @@ def poisson_noise(picture: Array, step: Drawn) -> Array:
     levels = _bytes(light)
     words = random_words(step.seed, levels.shape) >> 8
     words |= np.left_shift(levels, 8, dtype=np.uint16)
-    return _add_noise(picture, poisson_table(), words, step.values["strength"])
+    return _clipped(_add_noise(picture, poisson_table(), words, step.values["strength"]))
 
 
 def _add_noise(picture: Array, table: Array, words: Array, strength: float) -> Array:
     cv2, noise = opencv(), table.take(words, mode="wrap")  # No index wraps, but this is quickest.
     if noise.shape != picture.shape:
         noise = _merged([noise] * picture.shape[2])
-    return _clipped(cv2.scaleAdd(_rows(noise), strength, _rows(picture)).reshape(picture.shape))
+    return np.reshape(cv2.scaleAdd(_rows(noise), strength, _rows(picture)), picture.shape)
 
 
 def jpeg(picture: Array, step: Drawn) -> Array:

@@ -212,7 +212,7 @@ class Drawn(NamedTuple):
 
     ``seed`` decides what else is random, such as the noise itself. ``make_program`` fills in the
     rest: the ``size`` that a resizing step gives, and the ``offset`` of the picture's top left
-    corner within the step's first block.
+    corner within the step's first block. Without ``clips``, noise may go past black and white.
     """
 
     name: str
@@ -220,6 +220,7 @@ class Drawn(NamedTuple):
     seed: int = 0
     size: Size = (0, 0)
     offset: tuple[int, int] = (0, 0)
+    clips: bool = True
 
     @property
     def type(self) -> StepType:
@@ -247,7 +248,9 @@ def with_ending(drawn: Sequence[Drawn], upsampled: bool) -> list[Drawn]:
     return [*drawn, _TO_LR, _TO_HR] if upsampled else [*drawn, _TO_LR]
 
 
-def make_program(steps: Sequence[Drawn], hr: Size, scale: int, *, shift_blocks: bool) -> Program:
+def make_program(
+    steps: Sequence[Drawn], hr: Size, scale: int, *, shift_blocks: bool, clips: bool
+) -> Program:
     """Fit ``steps`` to a picture of size ``hr``, leaving out any resize that changes nothing.
 
     Every resize maps edge to edge, so LR stays aligned however a size is rounded. With
@@ -264,5 +267,10 @@ def make_program(steps: Sequence[Drawn], hr: Size, scale: int, *, shift_blocks: 
             if size == before:
                 continue
             step = step._replace(size=size)
-        program.append(step)
+        program.append(step if clips else step._replace(clips=False))
     return program
+
+
+def is_clipped(*programs: Program) -> bool:
+    """Whether the programs' results are to be clipped, and rounded as they are stored."""
+    return all(step.clips for program in programs for step in program)

@@ -23,7 +23,7 @@ from srdata.degradations.kernels import (
     poisson_table,
     taps_for,
 )
-from srdata.degradations.steps import Drawn, Program
+from srdata.degradations.steps import Drawn, Program, is_clipped
 from srdata.degradations.window import Window
 from srdata.pixels.grid import WALKS, PatchGrid
 from srdata.pixels.levels import Array, white_of
@@ -100,11 +100,12 @@ def make_pairs(
 def _one_load(
     windows: Sequence[Window], grid: PatchGrid, device: torch.device
 ) -> list[torch.Tensor]:
-    lr, hr = run(_canvas(windows, device), [window.program for window in windows])
+    programs, dtype = [window.program for window in windows], windows[0].pixels.dtype
+    lr, hr = run(_canvas(windows, device), programs)
     turns = np.array([window.orientation for window in windows])
     lr = _cut(lr, np.array([window.input_at for window in windows]), grid.patch, turns)
     hr = _cut(hr, np.array([window.label_at for window in windows]), grid.label, turns)
-    return [_to_unit(side, windows[0].pixels.dtype) for side in (lr, hr)]
+    return [_to_unit(lr, dtype if is_clipped(*programs) else np.dtype("f4")), _to_unit(hr, dtype)]
 
 
 def _canvas(windows: Sequence[Window], device: torch.device) -> Canvas:
@@ -185,7 +186,8 @@ def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Te
         if steps[0].type.changes_label:
             labels = labels.clone()
             _corner(labels, after.shape[2:]).index_copy_(0, chosen, after)
-    return _corner(values, sizes.max(axis=0)).clamp_(0, 255), labels
+    inputs = _corner(values, sizes.max(axis=0))
+    return inputs.clamp_(0, 255) if is_clipped(*programs) else inputs, labels
 
 
 def _corner(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
@@ -246,7 +248,7 @@ def resize(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
 
 def gaussian_noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
     noise = _table(gaussian_table, canvas.values.device)[_random(canvas, steps, 1 << 16)]
-    return _add_noise(canvas, noise, [step.values["sigma"] for step in steps])
+    return _add_noise(canvas, noise, steps, "sigma")
 
 
 def poisson_noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
@@ -258,7 +260,7 @@ def poisson_noise(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
         light = torch.where(_greys(steps, light.device), light.mean(dim=1, keepdim=True), light)
     words = light.clamp(0, 255).round_().int() * 256 + _random(canvas, steps, 256)
     noise = _table(poisson_table, light.device)[words]
-    return _add_noise(canvas, noise, [step.values["strength"] for step in steps])
+    return _add_noise(canvas, noise, steps, "strength")
 
 
 def _brightness() -> Array:
@@ -279,13 +281,16 @@ def _random(canvas: Canvas, steps: Sequence[Drawn], below: int) -> torch.Tensor:
     words = torch.zeros_like(canvas.values, dtype=torch.int32)
     generator = torch.Generator(words.device)
     for row, (step, (height, width)) in enumerate(zip(steps, canvas.sizes.tolist(), strict=True)):
-        words[row, :, :height, :width].random_(below, generator=generator.manual_seed(step.seed))
+        # On MPS, torch has left a strided view unfilled, so fill a new tensor and copy that.
+        drawn = words.new_empty((words.shape[1], height, width))
+        drawn.random_(below, generator=generator.manual_seed(step.seed))
+        words[row, :, :height, :width] = drawn
     return torch.where(_greys(steps, words.device), words[:, :1], words)
 
 
-def _add_noise(canvas: Canvas, noise: torch.Tensor, strengths: Sequence[float]) -> Canvas:
-    values = noise.mul_(each(strengths, noise.device)).add_(canvas.values)
-    return canvas._replace(values=values.clamp_(0, 255))
+def _add_noise(canvas: Canvas, noise: torch.Tensor, steps: Sequence[Drawn], by: str) -> Canvas:
+    values = noise.mul_(each([step.values[by] for step in steps], noise.device)).add_(canvas.values)
+    return canvas._replace(values=values.clamp_(0, 255) if steps[0].clips else values)
 
 
 def round_to_bits(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:

@@ -10,7 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.degradations import opencv
-from srdata.degradations.steps import Drawn, Footprint, Program, make_program, with_ending
+from srdata.degradations.steps import (
+    Drawn,
+    Footprint,
+    Program,
+    is_clipped,
+    make_program,
+    with_ending,
+)
 from srdata.pixels.grid import PatchGrid, orient
 from srdata.pixels.levels import Array, to_depth
 
@@ -64,6 +71,7 @@ class Window(NamedTuple):
         scale: int,
         drawn: Sequence[Drawn],
         clearance: Callable[[int, int, int, int], int] | None = None,
+        clips: bool = True,
     ) -> "Window":
         """Return the window of the patch at ``place``: its top and left on ``grid``, and its turn.
 
@@ -85,16 +93,17 @@ class Window(NamedTuple):
             y, x = min(y, room), min(x, room)
         return cls(
             _square(hr, y - top, x - left, side),
-            make_program(steps, (side, side), scale, shift_blocks=True),
+            make_program(steps, (side, side), scale, shift_blocks=True, clips=clips),
             (top // grid.ratio, left // grid.ratio),
             (top + grid.border, left + grid.border),
             orientation,
         )
 
     def pair(self, grid: PatchGrid) -> tuple[Array, Array]:
-        """Return the input and the label, in the plane's own type."""
+        """Return the input and the label, in the plane's own type. An unclipped input is float."""
         lr, label = opencv.run(self.pixels, self.program)
-        lr = to_depth(_cut(lr, self.input_at, grid.patch), 255, self.pixels.dtype)
+        lr = _cut(lr, self.input_at, grid.patch)
+        lr = to_depth(lr, 255, self.pixels.dtype) if is_clipped(self.program) else lr
         hr = _cut(self.pixels if label is None else label, self.label_at, grid.label)
         hr = hr if label is None else to_depth(hr, 255, self.pixels.dtype)
         return orient(lr, self.orientation), orient(hr, self.orientation)

@@ -29,7 +29,12 @@ BLEED = 4
 
 
 def predict(
-    image: Image, model: Model, *, upsampled: bool = False, dtype: DTypeLike | None = None
+    image: Image,
+    model: Model,
+    *,
+    upsampled: bool = False,
+    dtype: DTypeLike | None = None,
+    noisy: bool = False,
 ) -> Image:
     """Return ``image`` enlarged by ``model``, in the same units, without its alpha.
 
@@ -42,6 +47,7 @@ def predict(
         model: What enlarges it. Its ``options`` say in which tiles.
         upsampled: ``image`` has been enlarged by bicubic already, for a model that takes that.
         dtype: The type of the result, if it is not that of ``image``.
+        noisy: Values past black and white are unclipped noise, which the network must see.
     """
     bands, height, width = image.data.shape
     ratio, storable = 1 if upsampled else model.scale, _storable(image, dtype)
@@ -52,7 +58,7 @@ def predict(
         for group in _groups(image, model):
             part = _window(image, group, tile)
             missing = _missing(part)
-            large = _enlarge(part, missing, model, ratio, network)[tile.inner(ratio)]
+            large = _enlarge(part, missing, model, ratio, network, noisy)[tile.inner(ratio)]
             place = out[group][tile.place(ratio)]
             place[...] = storable.nearest(large, image.nodata)
             for band, holes in enumerate(missing[tile.inner(1)]):
@@ -116,7 +122,12 @@ def _missing(image: Image) -> Array:
 
 
 def _enlarge(
-    image: Image, missing: Array, model: Model, ratio: int, network: Callable[[Array], Array]
+    image: Image,
+    missing: Array,
+    model: Model,
+    ratio: int,
+    network: Callable[[Array], Array],
+    noisy: bool,
 ) -> Array:
     """Return one window enlarged, as float64 in its own units, with no holes."""
     values, incomplete = _filled(image.data, missing), np.asarray(missing.any(axis=0))
@@ -127,14 +138,14 @@ def _enlarge(
 
     def enlarged(given: Array) -> Array:
         """A network sees values from black to white only, as it did in training."""
-        seen = given.clip(0, 255)
+        seen = given if noisy else given.clip(0, 255)
         large = network(seen)
         if image.measured and (excess := given - seen).any():  # So that extremes survive.
             large += excess if model.upsampled else bicubic(excess, model.scale)
         return large
 
     levels = image.units.to_levels(values)
-    if not image.measured:
+    if not (image.measured or noisy):
         levels.clip(0, 255, out=levels)
     takes_luma = len(levels) > model.channels
     plain = bicubic(levels, ratio) if ratio > 1 and (model.upsampled or takes_luma) else levels

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 import torch
 
-from srdata.base.messages import few
+from srdata.base.messages import few, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, whole_number
 from srdata.errors import OptionError
@@ -76,6 +76,7 @@ def upscale(  # type: ignore[misc]
     tile_overlap: int | None = None,
     self_ensemble: bool = False,
     half: bool = False,
+    model_range: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,
     **options: "Unpack[ReadKeywords]",
@@ -107,6 +108,7 @@ def upscale(  # type: ignore[misc]
         tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
         self_ensemble: Average the results for the eight flips and quarter turns.
         half: Compute in 16 bits, which is meant for a GPU.
+        model_range: The network's value of white, 1 or 255. By default a trial finds it.
         device: Where a network that srdata loads runs. By default a GPU, if there is one.
         progress: For files, called as ``progress(done, total)``, in images or frames.
         **options: How images are read, with the keywords of ``prepare`` from ``white_level`` on,
@@ -123,7 +125,9 @@ def upscale(  # type: ignore[misc]
         (40, 60, 3)
     """
     _require_destination(images, output_path, format is not None or compare)
-    run_options = RunOptions(pad_to, self_ensemble=self_ensemble, half=half)
+    run_options = RunOptions(
+        pad_to, self_ensemble=self_ensemble, half=half, model_range=model_range
+    )
     require_keywords(options, ReadKeywords, "upscale")
     stated = ReadOptions.parse(options)
     spec = _choose_spec(model, weights, arch, device, run_options)
@@ -139,6 +143,8 @@ def upscale(  # type: ignore[misc]
     reading = reading_like(recipe, options, "bands" if for_bands else None)
     upscaler = Upscaler(_with_tiles(network, tile, tile_overlap), reading, for_bands)
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
+        if spec and spec.range_note:  # An array has no record to carry it.
+            warn(spec.range_note)
         large: Array | torch.Tensor = enlarge_array(images, upscaler, stated.white_level)
         return large
     files = FileUpscaler(os.fspath(images), upscaler, skip_bad)
@@ -189,7 +195,8 @@ def _channels_to_try(images: Any, every_band: ReadOptions) -> Iterator[int]:
 
 def _with_tiles(model: Model, tile: int | None, overlap: int | None) -> Model:
     """Return ``model`` set to run in these tiles, whose side by default is one that fits it."""
-    if tile is None:  # An upsampled tile's memory grows with the square of the scale.
+    if tile is None and model.takes_tiles:
+        # An upsampled tile's memory grows with the square of the scale.
         large = model.upsampled or model.run is None
         tile = max(384 // model.scale, min(32, 1024 // model.scale)) if large else 256
     return replace(model, options=replace(model.options, tile=tile, tile_overlap=overlap))

@@ -17,6 +17,7 @@ from srdata.pixels.resize import BICUBIC_REACH, imresize
 
 _MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
 _MARGIN = 0.1  # Of the range. Bicubic shrinking overshoots a sharp edge by less.
+_LARGEST_UNTILED = 1 << 21  # Pixels: a little over 1920x1080.
 _ANY_VALUES = Units(((0, 1),))  # Bicubic needs no range, and these units set no limits.
 
 
@@ -61,6 +62,7 @@ class Upscaler:
                 "where the result is no better than bicubic. If its units differ, give its own "
                 "--range."
             )
+        self._require_tiles_if_large(image)
         bands, channels = len(image.data), self.model.channels
         if channels not in (1, bands) and ((bands, channels) != (1, 3) or self.for_bands):
             raise Unreadable(
@@ -103,6 +105,7 @@ class Upscaler:
 
     def enlarge_picture(self, image: Image) -> Image:
         """Enlarge the colours by the network, and any alpha by bicubic."""
+        self._require_tiles_if_large(image)
         large = predict(image, self._tiled(image))
         if image.alpha is None:
             return large
@@ -112,6 +115,19 @@ class Upscaler:
     def with_bicubic(self) -> "Upscaler":
         """Return the upscaler for the plain half of a comparison."""
         return replace(self, model=self.model.as_bicubic())
+
+    def _require_tiles_if_large(self, image: Image) -> None:
+        model = self.model
+        if (
+            not model.takes_tiles
+            and model.options.tile is None
+            and image.data[0].size > _LARGEST_UNTILED
+        ):
+            raise Unreadable(
+                f"has over {_LARGEST_UNTILED:,} pixels, and {model.name} is not meant for tiles. "
+                "Give --tile 0 to run it whole, which takes much memory, or --tile 256, which may "
+                "show seams."
+            )
 
     def _tiled(self, image: Image) -> Model:
         """Return the model with the overlap that its tiles need.

@@ -22,7 +22,7 @@ from srdata.models.networks import ARCHITECTURES
 from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata-checkpoint"
-VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
+VERSION = 3  #: The newest that is read. A file gets the oldest that can describe it.
 _WRAPPERS = ("state_dict", "model_state_dict", "params_ema", "params", "model")
 
 State: TypeAlias = dict[str, torch.Tensor]
@@ -145,8 +145,11 @@ def _version_for(fields: dict[str, Any]) -> int:
     """Return the oldest version of the format that can describe a checkpoint.
 
     A reader of version 1 would take scale 1 or wide layers for damage, and would ignore a range.
+    One of version 2 would take a recipe for denoising for damage.
     """
     recipe = fields.get("recipe")
+    if isinstance(recipe, Mapping) and recipe.get("denoising"):
+        return 3
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))
     )

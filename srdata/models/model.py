@@ -13,6 +13,7 @@ from srdata.pixels.levels import Array, Units
 #: A function of tensors, or the name of a class as "path/net.py:Net" or "module:factory".
 ModelLike: TypeAlias = Callable[[Any], Any] | str
 OVERLAP = 16
+MODEL_RANGES = (1, 255)
 _MOST_PADDING = 4096
 
 
@@ -24,6 +25,7 @@ class RunOptions:
     ``tile`` is the side of a tile in LR pixels, or 0 for none. The network also sees
     ``tile_overlap`` pixels on each side of it, whose output is dropped. ``self_ensemble`` averages
     the results for the eight flips and quarter turns, and ``half`` computes in 16 bits.
+    ``model_range`` is the value of white for the network. Without it, a trial finds that.
     """
 
     pad_to: int | None = None
@@ -31,6 +33,7 @@ class RunOptions:
     tile_overlap: int | None = None
     self_ensemble: bool = False
     half: bool = False
+    model_range: int | None = None
 
     def __post_init__(self) -> None:
         if self.pad_to is not None:
@@ -41,6 +44,8 @@ class RunOptions:
             whole_number("--tile-overlap", self.tile_overlap, 0)
             if not self.tile:
                 raise OptionError("--tile-overlap needs tiles. Give their side, as in --tile 256.")
+        if self.model_range is not None and self.model_range not in MODEL_RANGES:
+            raise OptionError(f"--model-range must be 1 or 255, not {self.model_range!r}.")
         for flag, value in (("--self-ensemble", self.self_ensemble), ("--half", self.half)):
             if not isinstance(value, (bool, np.bool_)):
                 raise OptionError(f"{flag} must be True or False, not {value!r}.")
@@ -60,6 +65,7 @@ class RunOptions:
             "no tiles": self.tile == 0,
             "self-ensemble": self.self_ensemble,
             "half precision": self.half,
+            f"values from 0 to {self.model_range}": self.model_range is not None,
         }
         return [phrase for phrase, chosen in phrases.items() if chosen]
 
@@ -76,7 +82,13 @@ class Model:
     upsampled: bool = False  #: Its input is already enlarged by bicubic.
     halo: int = 0  #: How many LR pixels around an output pixel affect it, or 0 if that is unknown.
     options: RunOptions = RunOptions()
+    takes_tiles: bool = True  #: False if it needs the whole picture, and tiles would show.
     units: Units | None = None  #: What 0 and 1 stood for in training, if that is recorded.
+    weights: str | None = None  #: The file that they were read from, if any.
+
+    @property
+    def is_rgb(self) -> bool:
+        return self.channels == 3
 
     @classmethod
     def bicubic(cls, scale: int) -> "Model":

@@ -25,7 +25,7 @@ class Needs:
 
     ``upsampled`` means that the input is already enlarged. ``reach`` is how many input pixels on
     each side of an output pixel affect it. ``half`` is the 16-bit type that it can compute in, or
-    None if there is none.
+    None if there is none. Without ``tiles``, it draws on the whole picture.
     """
 
     channels: int | None = None
@@ -33,6 +33,8 @@ class Needs:
     upsampled: bool | None = None
     reach: int = 0
     half: str | None = "float16"
+    tiles: bool = True
+    white: int | None = None  #: 1, for a network that is known to work from 0 to 1.
 
 
 def needs_of(model: object) -> Needs:

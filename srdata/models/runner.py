@@ -12,7 +12,7 @@ import torch
 
 from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
-from srdata.loading.gpu import usable_device
+from srdata.loading.gpu import is_out_of_memory, usable_device, why_unusable
 from srdata.models.model import Model, RunOptions
 from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array
@@ -20,6 +20,7 @@ from srdata.pixels.levels import Array, to_unit
 
 _TRIAL_SIDE = 48
 _PADDING_ADVICE = "If its input's sides must divide by N, give --pad-to N."
+NO_ROOM = "Close other programs that use its memory, or choose another --device."
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
 _EXACT = ("ieee", "none")
 
@@ -33,19 +34,35 @@ class _NetworkError(SRDataError):
         return f"{name} fails on a tensor {shape}: {type(error).__name__}: {error}"
 
     def __str__(self) -> str:
-        if "memory" in repr(self.args[2]).lower():  # On the CPU, torch raises a RuntimeError.
-            return f"{self.summary}\nUse smaller tiles, as in --tile 128."
+        if is_out_of_memory(self.args[2]):
+            return (
+                f"{self.args[0]} ran out of memory on a tensor {self.args[1]}. "
+                "Use tiles or smaller ones, as in --tile 128."
+            )
         return f"{self.summary}\n{_PADDING_ADVICE}"
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    return fastest_device() if name == "auto" else usable_device(name)
+    if name != "auto":
+        return usable_device(name)
+    device = fastest_device()
+    if int(os.environ.get("WORLD_SIZE") or 1) > 1:  # Ranks cannot be on different kinds of device.
+        return usable_device(str(device))
+    if cause := why_unusable(device):
+        warn(f"Running on the CPU, since torch cannot use {device} ({cause}).")
+        return torch.device("cpu")
+    return device
 
 
 def fastest_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def trial_side(options: RunOptions) -> int:
+    multiple = options.pad_to or 1
+    return math.ceil(_TRIAL_SIDE / multiple) * multiple
 
 
 def as_model(
@@ -64,17 +81,16 @@ def as_model(
     half = _half_type(name, needs.half) if options.half else None
 
     def run(planes: Array) -> Array:
-        batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
         halved = half_precision(like.device, half) if half else nullcontext()
         try:
+            batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
             with torch.no_grad(), full_precision(), halved, _evaluating(model):
                 output = as_array(model(batch))
         except Exception as error:
-            raise _NetworkError(name, tuple(batch.shape), error) from error
+            raise _NetworkError(name, (1, *planes.shape), error) from error
         return output[0] if output.ndim == 4 else output
 
-    multiple = options.pad_to or 1
-    side = math.ceil(_TRIAL_SIDE / multiple) * multiple
+    side = trial_side(options)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
     tried: list[int] = []
     for bands in [needs.channels] if needs.channels else channels:
@@ -84,11 +100,13 @@ def as_model(
         try:
             shape = run(np.full((bands, side, side), 0.5, np.float32)).shape
         except _NetworkError as failure:
+            if is_out_of_memory(failure.args[2]):
+                raise SRDataError(f"{name} does not fit on {like.device}. {NO_ROOM}") from failure
             failures.append(failure.summary)
             continue
         for ratio in (1, scale):
             if shape == (bands, side * ratio, side * ratio):
-                return Model(name, run, scale, bands, ratio == 1, halo, options)
+                return Model(name, run, scale, bands, ratio == 1, halo, options, needs.tiles)
         failures.append(f"{name} turns {(bands, side, side)} into {shape}.")
     larger = f" or to {scale} times that" if scale > 1 else ""
     kinds = "Y or RGB" if set(tried) <= {1, 3} else f"with C = {few(tried)}"

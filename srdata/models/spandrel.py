@@ -32,7 +32,8 @@ class PublishedNetwork(Network):
             ("bfloat16", self._descriptor.supports_bfloat16),
         )
         half = next((name for name, works in allowed if works), None)
-        return Needs(self.channels, self.scale, upsampled=False, half=half)
+        tiles = self._descriptor.tiling.name == "SUPPORTED"
+        return Needs(self.channels, self.scale, upsampled=False, half=half, tiles=tiles, white=1)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         output: torch.Tensor = self._descriptor(image)

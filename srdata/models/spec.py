@@ -11,6 +11,7 @@ import torch
 from srdata.base.messages import warn
 from srdata.base.validation import PathLike
 from srdata.errors import OptionError
+from srdata.loading.gpu import explaining_memory
 from srdata.models.checkpoint import read_weights
 from srdata.models.custom import from_factory
 from srdata.models.detect import recognise
@@ -23,7 +24,8 @@ from srdata.models.networks import (
     start_as_bicubic,
     width_for,
 )
-from srdata.models.runner import as_model, choose_device
+from srdata.models.ranges import from_0_to_255, gain_at_255
+from srdata.models.runner import NO_ROOM, as_model, choose_device
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 
@@ -66,6 +68,8 @@ class ModelSpec:
         self._weights = None if weights is None else read_weights(weights)
         self._recognised = recognise(self._weights, arch) if self._weights and not model else None
         self._warned = False
+        #: Says that a trial found the network to work from 0 to 255, once one has.
+        self.range_note: str | None = None
 
     @property
     def name(self) -> str:
@@ -91,7 +95,8 @@ class ModelSpec:
     @property
     def note(self) -> str | None:
         """An assumption about the weights that is too likely to be right to deserve a warning."""
-        return (self._recognised.note or None) if self._recognised else None
+        notes = (self._recognised.note if self._recognised else None, self.range_note)
+        return " ".join(filter(None, notes)) or None
 
     def for_training(self, scale: int, channels: int, seed: int) -> Network:
         """Return the network as training begins, leaving the caller's random state alone."""
@@ -106,10 +111,26 @@ class ModelSpec:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         network = self._model if callable(self._model) else self._build(scale)
         model, recipe = as_model(network, self.name, scale, self._options, channels), self.recipe
+        if not (recipe or needs_of(network).white) and self._works_to_255(model):
+            model = from_0_to_255(model)
         assert model.run is not None
         return replace(
-            model, run=self._with_range_warning(model.run), units=recipe.units if recipe else None
+            model,
+            run=self._with_range_warning(model.run),
+            units=recipe.units if recipe else None,
+            weights=self._weights.path if self._weights else None,
         )
+
+    def _works_to_255(self, model: Model) -> bool:
+        if self._options.model_range is not None:
+            return self._options.model_range == 255
+        if self._warned or not (gain := gain_at_255(model)):  # Random weights show nothing.
+            return False
+        self.range_note = (
+            f"{self.name} is given values from 0 to 255, with which it did {gain:.1f} dB better on "
+            "a small picture. --model-range 1 overrides this."
+        )
+        return True
 
     def _build(self, scale: int) -> Any:
         """Build the network from its weights or its factory, on the chosen device."""
@@ -120,7 +141,9 @@ class ModelSpec:
             if untrained:
                 self._warn_once("has random weights, so its results mean nothing. Give --weights.")
         if isinstance(built, torch.nn.Module):
-            built = built.to(choose_device(self._device))
+            device = choose_device(self._device)
+            with explaining_memory(device, NO_ROOM):
+                built = built.to(device)
         return built
 
     def _with_range_warning(self, run: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -134,8 +157,8 @@ class ModelSpec:
             ):
                 self._warn_once(
                     f"gave values from {out.min():.3g} to {out.max():.3g}, which are clipped to "
-                    "0 and 1. If it works from 0 to 255 or from -1 to 1, wrap it so that it "
-                    "takes and returns values from 0 to 1."
+                    "0 and 1. If it works from 0 to 255, give --model-range 255. For any other "
+                    "range, wrap it so that it takes and returns values from 0 to 1."
                 )
             return out
 

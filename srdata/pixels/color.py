@@ -62,6 +62,14 @@ def _integer_luma(rgb: Array) -> Array:
     return y
 
 
+def rgb_to_grey(rgb: Array) -> Array:
+    """Return the full-range grey of ``rgb`` (H, W, 3), in its own type, as Pillow converts it."""
+    weights = np.array([19595, 38470, 7471])  # BT.601, in parts of 65,536.
+    if rgb.dtype.kind == "f":
+        return np.asarray(rgb @ (weights / 65536), rgb.dtype)
+    return np.asarray((rgb @ weights.astype(np.uint32) + 32768) >> 16, rgb.dtype)
+
+
 def to_channels(pixels: Array, color: str) -> Array:
     """Return a picture (H, W) or (H, W, C) as (C, H, W). Grey pixels are their own Y."""
     if pixels.ndim == 2:

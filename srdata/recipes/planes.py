@@ -13,7 +13,7 @@ from srdata.degradations.fixed import SourceDraw, digest_of
 from srdata.degradations.steps import JPEG_REACH, Drawn, make_program, with_ending
 from srdata.degradations.window import full_reach
 from srdata.pixels.arrays import contiguous_if_small
-from srdata.pixels.color import to_channels
+from srdata.pixels.color import rgb_to_grey, to_channels
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
 from srdata.pixels.resize import gaussian_radius, resize
@@ -107,6 +107,8 @@ def make_planes(
 
     Float ``pixels`` go into HR as they are, even past black and white. They are clipped to make LR.
     """
+    if recipe.makes_grey and pixels.ndim == 3:
+        pixels = rgb_to_grey(pixels)
     whole = to_channels(pixels, recipe.color)
     exact = whole.dtype.kind == "f"
     image = whole.clip(0, 255) if exact else whole
@@ -180,7 +182,10 @@ class _InputMaker(NamedTuple):
 
     def finished(self, lr: Array) -> Array:
         """Degrade ``lr``, enlarge it if the recipe wants that, and return it as it is stored."""
-        lr, dtype = self.degradation.after_shrinking(lr, self.white), self.recipe.dtype
+        clips, dtype = not self.recipe.denoising, self.recipe.dtype
+        lr = self.degradation.after_shrinking(lr, self.white, clips)
+        if not clips:
+            return (lr * (255 / self.white)).astype(np.float32)
         if self.recipe.upsampled and lr.shape[1:] == self.small:  # A given LR may be enlarged.
             return resize(lr, self.scale, self.size, self.white, dtype, round_passes=self.rounded)
         return to_depth(lr, self.white, dtype)
@@ -194,14 +199,17 @@ def _frozen_draws(hr: Array, recipe: Recipe) -> list[Drawn]:
 def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, list[Any]]:
     """Run the recipe's chain once on a whole plane, with draws that its pixels and the seed fix.
 
-    Returns LR in the recipe's type, HR in its own, and the draws.
+    Returns LR in the recipe's type, or as floats for denoising, HR in its own, and the draws.
     """
     steps = _frozen_draws(hr, recipe)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
-    lr, label = opencv.run(hr, make_program(ended, size, scale, shift_blocks=False))
-    lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As MATLAB rounds.
+    program = make_program(ended, size, scale, shift_blocks=False, clips=not recipe.denoising)
+    lr, label = opencv.run(hr, program)
+    if not recipe.denoising:
+        lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As in MATLAB.
+        lr = to_depth(lr, white_of(lr.dtype), recipe.dtype)
     return (
-        to_depth(lr, white_of(lr.dtype), recipe.dtype),
+        np.ascontiguousarray(lr),
         hr if label is None else to_depth(label, 255, hr.dtype),
         [step.plain() for step in steps],
     )

@@ -38,6 +38,7 @@ class RecipeOptions(ReadKeywords, total=False):
     blur: SpanLike | None
     noise: SpanLike | None
     jpeg: SpanLike | None
+    clip_noise: bool
     seed: int | None
     min_std: float | None
     compat: bool
@@ -130,6 +131,15 @@ def make_recipe(
         random_crop=base.random_crop and not whole_images,
         reading=reading,
     )
+    if recipe.can_be_denoising and not given.get("clip_noise"):
+        dtype = recipe.dtype if recipe.live else given.get("dtype", "float32")
+        if recipe.live or dtype == "float32":
+            recipe = replace(recipe, denoising=True, dtype=dtype)
+        else:
+            warnings.append(
+                f"--dtype {dtype} cannot hold the papers' unclipped noise, so the file is built as "
+                "with --clip-noise."
+            )
     # A seed that decides nothing must not change the content_id.
     return (recipe if recipe.degraded else replace(recipe, seed=0)), warnings
 

@@ -13,7 +13,7 @@ from srdata.base.validation import (
     real_number,
     whole_number,
 )
-from srdata.degradations.chain import Degradation
+from srdata.degradations.chain import Degradation, is_gaussian_noise
 from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import (
@@ -108,6 +108,9 @@ class Recipe:
     compat: bool = False
     chain: Degradation | None = None
     random_crop: bool = False
+    #: The papers' task of Gaussian denoising: inputs are neither clipped nor rounded, and one
+    #: channel is full-range grey, not Y.
+    denoising: bool = False
     band_count: int = 1
     reading: ReadOptions = field(default_factory=ReadOptions)
 
@@ -154,6 +157,17 @@ class Recipe:
     @property
     def degraded(self) -> bool:
         return bool(self.spans or self.chain)
+
+    @property
+    def can_be_denoising(self) -> bool:
+        """Whether the size stays, and the only damage is Gaussian noise and perhaps a blur."""
+        if self.scales != (1,) or self.paired or self.compat:
+            return False
+        return is_gaussian_noise(self.chain) if self.chain else bool(self.noise and not self.jpeg)
+
+    @property
+    def makes_grey(self) -> bool:
+        return self.denoising and self.color == "y"
 
     @property
     def live(self) -> bool:

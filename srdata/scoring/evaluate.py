@@ -14,6 +14,7 @@ from srdata.formats.options import (
     require_keywords,
 )
 from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.scoring.footnotes import below_baseline
 from srdata.scoring.methods import Method, Weights, choose_lineup, gather_given, reading_for
 from srdata.scoring.metrics import Metrics, own_metrics
 from srdata.scoring.protocols import Protocol
@@ -52,6 +53,7 @@ def evaluate(
     tile_overlap: int | None = None,
     self_ensemble: bool = False,
     half: bool = False,
+    model_range: int | None = None,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
     progress: Progress | None = None,
@@ -66,9 +68,8 @@ def evaluate(
 
     Data of more than 8 bits is scored unrounded, with an "RMSE" in its own units among each row's
     ``metrics``. It is read as a checkpoint's training data was, unless ``white_level``, ``range``,
-    ``bands`` or the
-    other ``options`` say otherwise. A ``range`` sets only PSNR's peak: a network that records a
-    range sees the data in that one.
+    ``bands`` or the other ``options`` say otherwise. A ``range`` sets only PSNR's peak: a network
+    that records a range sees the data in that one.
 
     Args:
         sets: A folder of images, a downloaded set's name, an eval file or a dataset, or a list of
@@ -85,7 +86,8 @@ def evaluate(
         arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
         results_dir: A folder of images that another tool enlarged.
         name: A label for each method.
-        protocol: "srcnn", the default, or "basicsr" for comparing with papers since EDSR.
+        protocol: "srcnn", "basicsr" as in papers since EDSR, or "pyiqa" as in those on diffusion.
+            By default "basicsr" if any method is RGB, and otherwise "srcnn".
         color: "y", "rgb" or "bands". By default Y, or the bands of a network or file that has them.
         shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
         metric: Further scores: functions of (output, truth), two RGB tensors (1, 3, H, W) in [0,
@@ -98,6 +100,7 @@ def evaluate(
         tile_overlap: LR pixels that the network also sees on each side of a tile; 16 by default.
         self_ensemble: Average the results for the eight flips and quarter turns.
         half: Compute in 16 bits, which is meant for a GPU.
+        model_range: The networks' value of white, 1 or 255. By default a trial finds each one's.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
         progress: Called as ``progress(done, total)``, in images, which count once at each scale.
@@ -117,8 +120,8 @@ def evaluate(
     """
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
     stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))
-    rules = Protocol(protocol or "srcnn", color, shave, chosen=protocol is not None)
-    run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half)
+    rules = Protocol(protocol, color, shave)
+    run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half, model_range)
     given = gather_given(model, weights, results_dir)
     lineup = choose_lineup(given, name, stated, device, arch, run_options)
     if save_dir is not None and not lineup.has_networks:
@@ -144,15 +147,19 @@ def evaluate(
     methods = lineup.at(scorer.scales, scorer.band_counts)
     if stated_reading.white_level:
         methods = {s: list(map(_without_white_level, each)) for s, each in methods.items()}
-    if save_dir is not None:
+    if save_dir is None:
+        result = scorer.score(methods, progress, _keep)
+    else:
         inputs = [path for path in (*paths, *lr_dirs) if isinstance(path, str)]
-        _keep = Saver(as_paths([save_dir], "--save-dir")[0], scorer.sets, methods, inputs)
-    result = scorer.score(methods, progress, _keep)
+        saver = Saver(as_paths([save_dir], "--save-dir")[0], scorer.sets, methods, inputs)
+        with saver.saving() as save:
+            result = scorer.score(methods, progress, save)
     how = f" Networks ran with {', '.join(run_options.in_words())}." if run_options else ""
     notes = (
         lineup.notes
         + _about_borrowed_units(methods, stated_reading.ranged or bool(stated_reading.white_level))
         + result.notes
+        + below_baseline(result.rows)
     )
     return replace(result, protocol=result.protocol + how, notes=notes)
 

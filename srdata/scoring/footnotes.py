@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from srdata.base.messages import count, few
 from srdata.pixels.levels import Units, exactly
 from srdata.scoring.pair import Pair
-from srdata.scoring.protocols import POINTER, Protocol
-from srdata.scoring.tables import RMSE, Row
+from srdata.scoring.protocols import Protocol
+from srdata.scoring.tables import RMSE, Row, baseline_name
 from srdata.scoring.testset import TestSet
+
+_NOTICEABLE = 0.05  # In dB. Another tool's bicubic differs from ours by less.
 
 
 class Footnotes:
@@ -20,10 +22,9 @@ class Footnotes:
         self._values: dict[str, None] = {}
         self._units: defaultdict[TestSet, dict[Units | None, None]] = defaultdict(dict)
         self._left_out: defaultdict[tuple[TestSet, str], list[str]] = defaultdict(list)
-        self._hides_colour = self._points = self._has_holes = self._measured = False
+        self._hides_colour = self._has_raw_noise = self._has_holes = self._measured = False
 
-    def scored(self, test_set: TestSet, pair: Pair, has_rgb: bool) -> None:
-        """``has_rgb`` says whether any method gave three channels."""
+    def scored(self, test_set: TestSet, pair: Pair) -> None:
         protocol = self._protocol
         self._values[protocol.values_in_words(protocol.posed(pair) if pair.deep else pair)] = None
         self._units[test_set][pair.units] = None
@@ -31,7 +32,7 @@ class Footnotes:
         self._measured |= pair.deep or pair.hr.color == "bands"
         if protocol.color_of(pair) == "y":  # Colour denoising is scored on RGB by custom.
             self._hides_colour |= pair.scale == 1 and pair.hr.color != "y" and not pair.grey
-            self._points |= has_rgb and pair.scale > 1 and not (pair.deep or protocol.chosen)
+        self._has_raw_noise |= pair.denoising
 
     def leave_out(self, test_set: TestSet, pair: Pair, cause: str) -> None:
         self._left_out[test_set, cause].append(pair.name)
@@ -55,12 +56,14 @@ class Footnotes:
                     f"{row.method} is exact on {few(perfect)} of {row.dataset} at x{row.scale}, so "
                     "its mean PSNR is infinite."
                 )
-        return [*notes, POINTER] if self._points else notes
+        return notes
 
     def in_words(self, scales: Sequence[int], rows: Sequence[Row]) -> list[str]:
         words = [self._protocol.in_words(scales, " or ".join(self._values))]
         if self._hides_colour:
             words.append("Y leaves out errors of colour; to count them, score with --color rgb.")
+        if self._has_raw_noise:
+            words.append("The input is neither clipped nor rounded.")
         ranges = {
             f"{few([_limits(each) for each in units if each])} in {test_set.name}": None
             for test_set, units in self._units.items()
@@ -78,6 +81,20 @@ class Footnotes:
         values = "the same scale, clipped to black and white" if self._measured else "8-bit RGB"
         holes = ", with the truth in place of what is left out" if self._has_holes else ""
         return f"on {values}, less the same border{holes}"
+
+
+def below_baseline(rows: Sequence[Row]) -> list[str]:
+    """Return a remark on each method that has a lower PSNR than its baseline."""
+    to_beat = {(r.dataset, r.scale): r.psnr for r in rows if r.method == baseline_name(r.scale)}
+    places = defaultdict(list)
+    for row in rows:
+        if row.psnr < to_beat.get((row.dataset, row.scale), -math.inf) - _NOTICEABLE:
+            places[row.method, baseline_name(row.scale)].append(f"{row.dataset} at x{row.scale}")
+    return [
+        f"{method} scores below the {baseline} row on {few(where)}. Unless it trades PSNR for "
+        "looks, check its weights, its range of values and the order of its colours."
+        for (method, baseline), where in places.items()
+    ]
 
 
 def _limits(units: Units) -> str:

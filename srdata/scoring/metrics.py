@@ -14,7 +14,7 @@ from srdata.pixels.arrays import as_array
 from srdata.pixels.color import RGB_PER_Y
 from srdata.pixels.levels import Array
 from srdata.pixels.masks import widened
-from srdata.pixels.metrics import band_errors, mean_ssim
+from srdata.pixels.metrics import Rules, band_errors, mean_ssim
 from srdata.scoring.pair import Pair
 from srdata.scoring.tables import RMSE
 
@@ -37,6 +37,7 @@ class Comparison:
     truth: Array
     #: Returns the two as planes (C, H, W) of RGB or bands, with the truth in place of any hole.
     in_colour: Callable[[], tuple[Array, Array]]
+    rules: Rules
 
     @cached_property
     def errors(self) -> Array:
@@ -59,7 +60,10 @@ def _psnr(compared: Comparison) -> dict[str, float]:
 
 
 def _ssim(compared: Comparison) -> dict[str, float]:
-    return {"ssim": mean_ssim(compared.result, compared.truth, 255)}
+    result, truth, clipped = compared.result, compared.truth, compared.rules.clipped_ssim
+    if clipped and not compared.pair.deep:
+        result, truth = np.rint(result), np.rint(truth)
+    return {"ssim": mean_ssim(result, truth, 255, clipped)}
 
 
 def _rmse(compared: Comparison) -> dict[str, float]:

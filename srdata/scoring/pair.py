@@ -7,6 +7,7 @@ go through the same steps unrounded.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +19,13 @@ from srdata.formats.source import Source
 from srdata.inference.predict import predict
 from srdata.models.model import Model
 from srdata.pixels import masks
-from srdata.pixels.color import RGB_PER_Y, luma, rgb_to_y, with_luma
+from srdata.pixels.color import RGB_PER_Y, luma, rgb_to_grey, rgb_to_y, with_luma
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255, to_depth
 from srdata.pixels.resize import bicubic
-from srdata.recipes.planes import make_planes
+from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.presets import make_recipe
+from srdata.recipes.recipe import Recipe
 from srdata.sources.pairing import Size, cut_to
 
 #: All planes here have black at 0 and white at 255. Only data with a range can lie past those.
@@ -43,6 +45,7 @@ class Pair:
     deep: bool = False  #: The source has more than 8 bits, so no result is rounded.
     units: Units | None = None  #: What black and white stood for. An 8-bit photograph has none.
     lr_is_bicubic: bool = False  #: ``lr`` is only our bicubic of ``hr``, so it can be made again.
+    denoising: bool = False  #: ``lr`` has Gaussian noise that is neither clipped nor rounded.
     band_numbers: tuple[int, ...] | None = None  #: As in ``--bands``.
     source: Source | None = None
 
@@ -72,6 +75,24 @@ class Pair:
             source=source,
         )
 
+    def degraded(self, image: Image, recipe: Recipe) -> "Pair":
+        """Return the pair that ``prepare --eval`` would make of ``image`` with ``recipe``."""
+        whole = replace(recipe, eval=True, dtype="float32", scales=(self.scale,), factors=(1,))
+        image = image.flattened(exact=recipe.reading.ranged)
+        holes = Holes.of([image.pixels], [image.mask])
+        ((_, _, lr, hr, spoilt),), _ = make_planes(image.pixels, whole, holes=holes)
+        grey, color = self.grey or recipe.makes_grey, recipe.color
+        if self.hr.measured and grey and color == "y":
+            color = "grey"
+        mask = None if spoilt is None else reached_by(spoilt, self.hr.size)
+        return replace(
+            self,
+            hr=replace(self.hr, data=hr, color=color, mask=mask),
+            lr=Image(lr, color, LEVELS),
+            grey=grey,
+            denoising=recipe.denoising,
+        )
+
     @property
     def is_photograph(self) -> bool:
         return not self.deep and self.units is None and self.hr.mask is None
@@ -98,10 +119,20 @@ class Pair:
             return replace(self, hr=replace(self.hr, data=planes, color=color), grey=False)
         lr, hr = self.planes("rgb", self.only_upsampled, "uint8")
         if not self.hr.measured:
-            lr, hr = to_depth(lr, 255, np.uint8), to_depth(hr, 255, np.uint8)
+            hr = to_depth(hr, 255, np.uint8)
+            lr = lr if self.denoising else to_depth(lr, 255, np.uint8)
         color = "bands" if self.hr.color == "bands" else "rgb"
         truth = replace(self.hr, data=hr, color=color)
         return replace(self, hr=truth, lr=Image(lr, color, LEVELS), grey=False, lr_is_bicubic=False)
+
+    def as_grey(self) -> "Pair":
+        """Return the grey task of a pair for colour denoising, with one channel's noise."""
+        assert self.lr is not None
+        levels = self.hr.data if self.deep else to_depth(self.hr.data, 255, np.uint8)
+        hr = to_255(rgb_to_grey(np.moveaxis(levels, 0, 2))[None])
+        lr, color = hr + (self.lr.data[0] - self.hr.data[0]), "grey" if self.hr.measured else "y"
+        truth = replace(self.hr, data=hr, color=color)
+        return replace(self, hr=truth, lr=Image(lr, color, LEVELS), grey=True)
 
     def planes(self, color: str, upsampled: bool, dtype: str = "float32") -> tuple[Array, Array]:
         """Return LR and HR (C, H, W) in ``color``. An 8-bit picture's new planes are ``dtype``."""
@@ -120,7 +151,8 @@ class Pair:
             return self._papers_planes(color, upsampled, dtype)
         if upsampled and not is_upsampled:
             lr = bicubic(lr, self.scale)
-        lr = lr.astype(np.float32, copy=False).clip(0, 255)
+        lr = lr.astype(np.float32, copy=False)
+        lr = lr if self.denoising else lr.clip(0, 255)
         if color == self.hr.color:
             return lr, hr
         return self._luma(lr), to_255(self.recoloured(to_depth(hr, 255, np.uint8), "y"))
@@ -150,7 +182,8 @@ class Pair:
     def baseline(self, color: str) -> tuple[Array, Array]:
         """Return LR enlarged by bicubic, which at scale 1 is LR itself, and HR, as scored."""
         lr, hr = self.planes(color, upsampled=True, dtype="uint8")
-        return self.finished(lr), hr if self.hr.measured else to_depth(hr, 255, np.uint8)
+        lr = lr if self.denoising else self.finished(lr)
+        return lr, hr if self.hr.measured else to_depth(hr, 255, np.uint8)
 
     def enlarged(self, model: Model, color: str) -> Array:
         """Return what ``model`` makes of LR, to be scored as ``color``."""
@@ -162,12 +195,15 @@ class Pair:
             raise SRDataError(
                 f"{model.name} takes {model.channels} bands. Keep them all with --color bands."
             )
+        run = partial(predict, model=model, upsampled=model.upsampled, noisy=self.denoising)
+        if self.denoising and (model.channels, color) == (1, "rgb"):  # Each channel has its noise.
+            return run(Image(self.planes("rgb", True)[0], "bands", LEVELS), dtype=np.uint8).data
         taken = "rgb" if model.channels == 3 else "y"
         lr = Image(self.planes(taken, model.upsampled)[0], taken, LEVELS)
         if taken == color or taken == "rgb" or self.grey:
-            return predict(lr, model, upsampled=model.upsampled, dtype=np.uint8).data
+            return run(lr, dtype=np.uint8).data
         # The papers shrink the Y of HR, which is not quite the Y of the shrunk RGB.
-        large = predict(lr, model, upsampled=model.upsampled, dtype=np.float64).data
+        large = run(lr, dtype=np.float64).data
         return self.finished(
             with_luma(self.planes("rgb", True)[0], self.planes("y", True)[0], large)
         )
@@ -194,10 +230,11 @@ class Pair:
             )
         if model.upsampled and not self.only_upsampled:
             lr = bicubic(lr, self.scale)
-        given = Image(
-            lr, "rgb" if len(lr) == 3 and color != "bands" else "bands", LEVELS, measured=True
-        )
-        large = predict(given, model, upsampled=model.upsampled, dtype=np.float64).data
+        as_rgb = len(lr) == 3 and color != "bands" and not self.denoising
+        given = Image(lr, "rgb" if as_rgb else "bands", LEVELS, measured=True)
+        large = predict(
+            given, model, upsampled=model.upsampled, dtype=np.float64, noisy=self.denoising
+        ).data
         large = _rescaled(large, theirs, ours, is_luma)
         return self.finished(large.mean(axis=0, keepdims=True) if self.grey else large)
 

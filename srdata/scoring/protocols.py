@@ -1,43 +1,49 @@
-"""The two ways in which papers score, and all that differs between them."""
+"""The way in which a table is scored: its protocol, its colour and its border."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from srdata.base.validation import one_of, whole_number
 from srdata.errors import SRDataError
 from srdata.formats.options import COLORS
-from srdata.pixels.color import rgb_to_y
 from srdata.pixels.levels import Array
+from srdata.pixels.metrics import PROTOCOLS, Rules, unrounded_y
 from srdata.scoring.pair import Pair
-
-PROTOCOLS = ("srcnn", "basicsr")
-
-POINTER = (
-    "Papers since EDSR score RGB methods on unrounded Y, which reads a little higher. "
-    "To compare with them, give --protocol basicsr."
-)
+from srdata.scoring.testset import TestSet
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """``srcnn`` rounds Y to 8 bits. ``basicsr`` rounds RGB, and takes grey as three channels.
+    """What the caller asked for. No protocol rounds deep data.
 
-    Neither rounds deep data. Without a ``color``, that of each pair is scored.
+    Without a ``name``, ``for_methods`` chooses one. Without a ``color``, each pair's is scored.
     """
 
-    name: str = "srcnn"
+    name: str | None = None
     color: str | None = None
     shave: int | None = None
-    chosen: bool = False  #: By the caller, who then needs no pointer to the other.
+    grey_methods: bool = False  #: Every method has one channel.
 
     def __post_init__(self) -> None:
-        one_of("--protocol", self.name, PROTOCOLS)
+        if self.name is not None:
+            one_of("--protocol", self.name, PROTOCOLS)
         if self.color is not None:
             one_of("--color", self.color, COLORS)
         if self.shave is not None:
             whole_number("--shave", self.shave, 0)
+
+    @property
+    def rules(self) -> Rules:
+        return PROTOCOLS[self.name or "srcnn"]
+
+    def for_methods(self, are_rgb: Sequence[bool], sets: Sequence[TestSet]) -> "Protocol":
+        """Papers on RGB methods use ``basicsr``, which is for 8-bit pictures that have colours."""
+        name = self.name or "srcnn"
+        if self.name is None and any(are_rgb):
+            firsts = (entry.load().hr for each in sets for entry in each.entries[:1])
+            if not any(image.measured or image.color == "y" for image in firsts):
+                name = "basicsr"
+        return replace(self, name=name, grey_methods=bool(are_rgb) and not any(are_rgb))
 
     def color_of(self, pair: Pair) -> str:
         """Y, unless it would mix bands or ranges that are meant to be kept apart."""
@@ -50,23 +56,29 @@ class Protocol:
             return self.color
         if pair.hr.color == "bands":
             return "bands"
+        if pair.denoising and pair.hr.color == "rgb":  # Y would average the channels' noise away.
+            return "rgb"
         return "rgb" if pair.units and len(pair.units.limits) > 1 else "y"
+
+    def task(self, pair: Pair) -> Pair:
+        """Return the pair that is scored. Grey denoisers get the grey task of a colour file."""
+        is_colour_noise = pair.denoising and pair.hr.color == "rgb"
+        return pair.as_grey() if is_colour_noise and self.grey_methods and not self.color else pair
 
     def output_color(self, pair: Pair) -> str:
         """Return the colour model in which a method's output is taken."""
         color = self.color_of(pair)
-        return "rgb" if self.name == "basicsr" and color == "y" else color
+        return "rgb" if self.rules.rgb_first and color == "y" else color
 
     def posed(self, pair: Pair) -> Pair:
         """Return the pair from which methods take their inputs."""
-        return pair.as_rgb() if self.name == "basicsr" and self.color_of(pair) != "bands" else pair
+        return pair.as_rgb() if self.rules.rgb_first and self.color_of(pair) != "bands" else pair
 
     def scored(self, planes: Array, pair: Pair) -> Array:
         """Return what is compared, from 0 to 255, of an output or the truth."""
         color = self.color_of(pair)
-        if (self.name, color) == ("basicsr", "y"):
-            rgb = np.moveaxis(pair.recoloured(planes, "rgb"), 0, 2)
-            return rgb_to_y(rgb.astype(np.float32), data_range=255)[None]
+        if self.rules.rgb_first and color == "y":
+            return unrounded_y(pair.recoloured(planes, "rgb"))
         return pair.recoloured(planes, color)
 
     def values_in_words(self, pair: Pair) -> str:
@@ -74,24 +86,26 @@ class Protocol:
         what = {"y": "Y (BT.601)", "rgb": "RGB", "bands": "all bands"}[color]
         if pair.deep:
             return f"{'the values' if pair.grey else what}, unrounded"
-        if (self.name, color) == ("basicsr", "y"):
-            return f"{what} of 8-bit RGB, unrounded"
+        if self.rules.rgb_first and color == "y":
+            return f"{what} of 8-bit RGB, unrounded{' for PSNR' if self.rules.clipped_ssim else ''}"
+        if pair.denoising and pair.grey and color == "y":
+            what = "grey"
         return f"{what}, rounded to 8 bits"
 
     def border(self, scale: int) -> int:
-        usual = 0 if scale == 1 else scale  # Papers on denoising leave out no border.
-        return usual if self.shave is None else self.shave
+        return self.rules.border(scale) if self.shave is None else self.shave
 
     def in_words(self, scales: Collection[int], values: str) -> str:
         if self.shave is not None:
             border = f"less {self.shave} pixels on each side"
-        elif set(scales) == {1}:
+        elif not any(map(self.border, scales)):
             border = "with no border left out"
         else:
             border = "less as many pixels as the scale on each side"
             if 1 in scales:
                 border += " (none at x1)"
+        clipped = ", structure clipped at zero" if self.rules.clipped_ssim else ""
         return (
             f"PSNR (dB) / SSIM on {values}, {border}, averaged over images. "
-            f"SSIM: 11x11 Gaussian window, sigma 1.5. Protocol: {self.name}."
+            f"SSIM: 11x11 Gaussian window, sigma 1.5{clipped}. Protocol: {self.name}."
         )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -76,6 +76,16 @@ class Results:
                 "little from tables that use the whole images."
             )
 
+    @cached_property
+    def is_rgb(self) -> bool:
+        """Whether any result has colours. Grey and Y are often saved as three equal channels."""
+        images = (
+            decoder.read(source).flattened().data
+            for decoder, source in zip(self._decoders, self.sources, strict=True)
+            if decoder.header(source).color != "grey"
+        )
+        return any(len(planes) == 3 and (planes != planes[0]).any() for planes in images)
+
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Warn, when the block ends, of what was odd about the results that it read."""
@@ -88,8 +98,11 @@ class Results:
                 f"{', and are in its units' if self._has_units else ''}."
             )
 
-    def read(self, place: int, pair: Pair, truth: Array, shave: int) -> Array:
-        """Return a result as planes of the size of ``truth``: RGB, Y, grey or bands."""
+    def read(self, place: int, pair: Pair, truth: Array, shave: int, as_y: bool) -> Array:
+        """Return a result as planes of the size of ``truth``: RGB, Y, grey or bands.
+
+        ``as_y`` says that only Y will be scored, even if ``truth`` is still RGB.
+        """
         source, decoder = self.sources[place], self._decoders[place]
         if not pair.hr.measured:  # Any of 256 levels may be a result, even --nodata's.
             decoder = Decoder(replace(decoder.options, nodata=None))
@@ -105,7 +118,8 @@ class Results:
         _require_no_new_holes(source, *inner)
         if pair.hr.measured:
             return self._measured(source, _result_levels(source, image, pair, truth), pair, truth)
-        return self._photograph(source, image.pixels, bool(image.notes), pair, truth)
+        planes = self._photograph(source, image, pair, truth, as_y)
+        return pair.in_every_band(planes) if len(truth) == 3 else planes
 
     def _measured(self, source: Source, planes: Array, pair: Pair, truth: Array) -> Array:
         ours = pair.recoloured(planes, "y") if len(truth) == 1 else planes
@@ -118,32 +132,33 @@ class Results:
         return planes
 
     def _photograph(
-        self, source: Source, pixels: Array, explained: bool, pair: Pair, truth: Array
+        self, source: Source, image: Image, pair: Pair, truth: Array, as_y: bool
     ) -> Array:
-        pixels = to_depth(pixels, white_of(pixels.dtype), np.uint8)
+        pixels = to_depth(image.pixels, white_of(image.data.dtype), np.uint8)
         luma = pair.recoloured(truth, "y")[0]
         if self.multiple != pair.scale:  # A border that was shaved off can give the same sizes.
             _require_aligned(source, pixels, luma, pair.scale)
-        if not explained and _is_another_picture(pixels, luma):
+        if not image.notes and _is_another_picture(pixels, luma):
             self._strangers.append(source.name)
         if has_red_and_blue_swapped(pixels, luma):
             warn(f"Results in {self.folder} have {SWAPPED}, and so score too low.")
         if not pair.grey and _is_y_three_times(pixels, luma):
-            how = "are scored as Y" if len(truth) == 1 else "score too low as RGB"
+            how = "are scored as Y" if as_y else "score too low as RGB"
             warn(f"Results in {self.folder} hold Y in three equal channels, and {how}.")
-            pixels = pixels[..., 0] if len(truth) == 1 else pixels
+            pixels = pixels[..., 0] if as_y else pixels
         elif pixels.ndim == 2 and not pair.grey:
-            pixels = self._grey_for_colour(source, pixels, luma, truth)
+            pixels = self._grey_for_colour(source, pixels, luma, truth, as_y)
         return np.moveaxis(np.atleast_3d(pixels), 2, 0)
 
-    def _grey_for_colour(self, source: Source, grey: Array, luma: Array, truth: Array) -> Array:
+    def _grey_for_colour(
+        self, source: Source, grey: Array, luma: Array, truth: Array, as_y: bool
+    ) -> Array:
         """One channel is taken as Y, unless it is plainly a grey picture."""
-        if len(truth) == 3 and not (truth == truth[0]).all():
+        if not as_y and not (truth == truth[0]).all():
             raise SRDataError(
-                f"{source.name} is grey, so it cannot be scored with --color rgb or --protocol "
-                "basicsr. Leave those out."
+                f"{source.name} is grey, so it cannot be scored with --color rgb. Leave that out."
             )
-        if len(truth) == 1 and not is_full_range(grey, luma):
+        if as_y and not is_full_range(grey, luma):
             return grey
         warn(
             f"Results in {self.folder} are grey, from 0 to 255, but their ground truth is stored "

@@ -1,12 +1,16 @@
 """Keeping the networks' outputs, as ``DIR/method/set/image_xSCALE.png`` or, in units, ``.tif``."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
+from srdata.base.atomic import updating_folder
+from srdata.base.messages import few, warn
 from srdata.base.windows import require_allowed, require_closed
+from srdata.downloads.cache import sha256_of
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.image_file import Frames
 from srdata.formats.marks import is_our_result
@@ -23,9 +27,15 @@ from srdata.scoring.pair import Pair
 from srdata.scoring.scorer import Output
 from srdata.scoring.testset import TestSet
 
+_ORIGINS = ".weights.json"  # In a method's folder: the SHA-256 of its weights at each scale.
+
 
 class Saver:
-    """``--results-dir DIR/method`` scores the files again. Only our own results are replaced."""
+    """``--results-dir DIR/method`` scores the files again. Only our own results are replaced.
+
+    Outputs wait in a hidden folder until the last is made, so that a method's folder never holds a
+    part of one run beside the rest of another.
+    """
 
     def __init__(
         self,
@@ -41,18 +51,46 @@ class Saver:
                     f"--save-dir {folder} lies in {given}, where its images would be taken for "
                     "inputs. Choose a folder outside it."
                 )
-        runs = [
-            (t, each.name) for t in sets for each in methods[t.scale] if isinstance(each, Model)
-        ]
-        of_method, of_set = _file_names(name for _, name in runs), _file_names(t.name for t in sets)
+        runs = [(t, each) for t in sets for each in methods[t.scale] if isinstance(each, Model)]
+        of_method = _file_names(model.name for _, model in runs)
+        of_set = _file_names(test_set.name for test_set in sets)
+        self._folders = {name: Path(folder, file) for name, file in of_method.items()}
         self._paths = {
-            (test_set, name): _free_paths(
-                Path(folder, of_method[name], of_set[test_set.name]), test_set
-            )
-            for test_set, name in runs
+            (t, model.name): _free_paths(self._folders[model.name] / of_set[t.name], t)
+            for t, model in runs
         }
+        self._origins = {name: _origins_in(path) for name, path in self._folders.items()}
+        for model in {(model.name, model.scale): model for _, model in runs}.values():
+            self._claim(model)
+        self._waiting: dict[str, Path] = {}
 
-    def __call__(self, output: Output) -> None:
+    def _claim(self, model: Model) -> None:
+        """Refuse to leave the outputs of other weights beside those of ``model``."""
+        folder, origins = self._folders[model.name], self._origins[model.name]
+        ours = sha256_of(Path(model.weights)) if model.weights else None
+        theirs, origins[str(model.scale)] = origins.get(str(model.scale), ours), ours
+        if theirs == ours:
+            return
+        replaced = {p.with_suffix("") for paths in self._paths.values() for p in paths}
+        earlier = sorted(folder.glob(f"*/*_x{model.scale}.*"))
+        if left := [path for path in earlier if path.with_suffix("") not in replaced]:
+            raise SRDataError(
+                f"{folder} holds outputs of other weights, such as {few(left, 2)}. Give this "
+                "method a --name of its own, or delete that folder."
+            )
+        if earlier:
+            warn(f"{folder} held the outputs of other weights. To keep both, give each a --name.")
+
+    @contextmanager
+    def saving(self) -> Iterator[Callable[[Output], None]]:
+        """Yield a function that takes each output. The folders change when the block ends well."""
+        with ExitStack() as stages:
+            for name, folder in self._folders.items():
+                self._waiting[name] = stages.enter_context(updating_folder(folder))
+                (self._waiting[name] / _ORIGINS).write_text(json.dumps(self._origins[name]))
+            yield self._save
+
+    def _save(self, output: Output) -> None:
         paths, pair = self._paths.get((output.test_set, output.method)), output.pair
         if not paths:
             return
@@ -63,11 +101,18 @@ class Saver:
             if _holds(path, planes):
                 return
             _require_free(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = self._waiting[output.method] / path.parent.name / path.name
+        path.parent.mkdir(exist_ok=True)
         bands, height, width = planes.shape
         color = "rgb" if bands == 3 else "grey"
         header = Header(width, height, bands, planes.dtype, color, nodata=nodata)
         save(path, Frames.of(Image.as_stored(planes, header)))
+
+
+def _origins_in(folder: Path) -> dict[str, str | None]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / _ORIGINS).read_bytes()))
+    return {}
 
 
 def _holds(path: Path, planes: Array) -> bool:

@@ -57,7 +57,8 @@ class Scorer:
         protocol: Protocol,
         own_metrics: Sequence[Metric] = (),
     ) -> None:
-        self._request, self._protocol, self._own_metrics = request, protocol, own_metrics
+        self._request, self._own_metrics = request, own_metrics
+        self.protocol = protocol  #: The first call of ``score`` fills in its defaults.
         self._columns: dict[str, Metric] = {}  #: The metric that gave each further column.
         self.sets = open_sets(sets, request)
 
@@ -82,9 +83,11 @@ class Scorer:
         keep: Callable[[Output], None] | None = None,
     ) -> Evaluation:
         """Score the baseline and each scale's methods. ``keep`` is shown every output."""
-        rows, footnotes = [], Footnotes(self._protocol)
         total, done = sum(len(test_set.entries) for test_set in self.sets), 0
         by_set, gaps = self._with_results(by_scale)
+        are_rgb = [method.is_rgb for methods in by_set for method in methods]
+        self.protocol = self.protocol.for_methods(are_rgb, self.sets)
+        rows, footnotes = [], Footnotes(self.protocol)
         for test_set, methods in zip(self.sets, by_set, strict=True):
             scores: defaultdict[str, list[ImageScore]] = defaultdict(list)
             with ExitStack() as notes:
@@ -156,7 +159,7 @@ class Scorer:
         keep: Callable[[Output], None] | None,
     ) -> Iterator[tuple[Output, Array]]:
         """Yield the baseline's output and each method's, with the truth to compare it to."""
-        protocol = self._protocol
+        protocol, given = self.protocol, self.protocol.task(given)
         pair, color = protocol.posed(given), protocol.output_color(given)
         baseline, truth = pair.baseline(color)
         if cause := nothing_to_score(pair, baseline, truth, protocol.border(pair.scale)):
@@ -168,18 +171,17 @@ class Scorer:
         if not test_set.missing_inputs:
             yield Output(test_set, place, pair, baseline_name(pair.scale), baseline), truth
         del baseline
-        has_rgb = False
         for method in methods:
             if isinstance(method, Results):
-                planes = method.read(place, given, truth, protocol.border(pair.scale))
+                as_y = protocol.color_of(given) == "y"
+                planes = method.read(place, given, truth, protocol.border(pair.scale), as_y)
             else:
                 try:
                     planes = pair.enlarged(method, color)
                 except SRDataError as error:
                     raise SRDataError(f"{pair.name} of {test_set.name}: {error}") from error
-            has_rgb |= len(planes) == 3
             yield Output(test_set, place, pair, method.name, planes), truth
-        footnotes.scored(test_set, given, has_rgb and color == "y")
+        footnotes.scored(test_set, given)
 
     def _image_score(self, output: Output, truth: Array) -> ImageScore:
         compared = self._comparison(output, truth)
@@ -194,7 +196,7 @@ class Scorer:
         )
 
     def _comparison(self, output: Output, truth: Array) -> Comparison:
-        protocol, pair = self._protocol, output.pair
+        protocol, pair = self.protocol, output.pair
         shave, (height, width) = protocol.border(pair.scale), truth.shape[1:]
         if min(height, width) - 2 * shave < SSIM_WINDOW:
             flag = "--scale or --shave" if protocol.shave is None else "--shave"
@@ -207,7 +209,8 @@ class Scorer:
         if pair.hr.mask is not None:
             truth = np.where(pair.hr.mask, np.float32("nan"), truth)
         result, truth = (np.moveaxis(less_border(each, shave), 0, 2) for each in (result, truth))
-        return Comparison(pair, result, truth, cache(partial(_in_colour, output, shave)))
+        in_colour = cache(partial(_in_colour, output, shave))
+        return Comparison(pair, result, truth, in_colour, protocol.rules)
 
     def _row(self, test_set: TestSet, method: str, scores: list[ImageScore], one_unit: bool) -> Row:
         """Errors in different units have no mean, and nor has a band that some images lack."""

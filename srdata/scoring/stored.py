@@ -1,8 +1,9 @@
 """The test pairs in an HDF5 file: an eval file, or the whole images behind training patches."""
 
+import math
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,11 +22,11 @@ from srdata.recipes.planes import NOT_COMPARABLE, Holes, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.store import schema
-from srdata.store.open import open_reader
 from srdata.store.reader import Reader, Run
 
 # In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.
 _ROUNDING = 0.55
+_SAMPLES = 12
 _EIGHT_BITS = Units.up_to(255)
 
 
@@ -131,6 +132,7 @@ class StoredPairs:
             deep=deep,
             units=units if has_units else None,
             lr_is_bicubic=self._lr_is_bicubic,
+            denoising=self._recipe is not None and self._recipe.denoising,
             band_numbers=self._reading.bands,
         )
 
@@ -205,17 +207,23 @@ def warn_unless_comparable(reader: Reader) -> None:
     if recipe is None or recipe.compat:
         origin = "was built with --compat" if recipe else "looks like a classic script's file"
         warn(f"{path} {origin}. {NOT_COMPARABLE} Evaluate on the images instead.")
-    elif recipe.degraded or not _has_bicubic_lr(reader, recipe):
+    elif recipe.degraded or not _is_exact_bicubic(reader, recipe):
         warn(f"{path} has LR that is not exact bicubic, so bicubic tables do not apply to it.")
 
 
-def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
-    """Given LR images count if they are within rounding of ours, as MATLAB's own files are."""
-    if not recipe.paired:  # Only a small Y input loses anything by being stored in 8 bits.
-        return recipe.dtype != "uint8" or recipe.upsampled or recipe.color != "y"
+def _is_exact_bicubic(reader: Reader, recipe: Recipe) -> bool:
+    if recipe.paired:
+        return given_lr_is_bicubic(reader, recipe)
+    # Only a small Y input loses anything by being stored in 8 bits.
+    return recipe.dtype != "uint8" or recipe.upsampled or recipe.color != "y"
+
+
+def given_lr_is_bicubic(reader: Reader, recipe: Recipe) -> bool:
+    """Whether given LR images are within rounding of ours, as MATLAB's own files are."""
     scale, distances = recipe.scales[0], []
-    for index in range(len(reader)):
-        lr, hr, _ = _filled_pair(reader, index)
+    for lr, hr in _some_whole_pairs(reader):
+        if hr.shape[1] != lr.shape[1] * recipe.grid.ratio:  # A patch whose label lost a border.
+            return False
         ours = bicubic(hr, 1 / scale).clip(0, 255)
         ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
         edge = min(4 * scale if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
@@ -224,16 +232,19 @@ def _has_bicubic_lr(reader: Reader, recipe: Recipe) -> bool:
     return sum(distances) <= _ROUNDING * len(distances)
 
 
+def _some_whole_pairs(reader: Reader) -> Iterator[tuple[Array, Array]]:
+    """Yield every pair of an eval file, or a few from all over a training file, from 0 to 255."""
+    if reader.whole_images:
+        yield from (_filled_pair(reader, index)[:2] for index in range(len(reader)))
+        return
+    total = len(reader) if reader.planes is None else len(reader.planes)
+    for at in range(0, total, math.ceil(total / _SAMPLES) or 1):
+        lr, hr = reader.pair(at, 255) if reader.planes is None else reader.whole_pair(at)
+        yield to_255(lr), to_255(hr)
+
+
 def is_prepared(path: str) -> bool:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         return file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5")
-
-
-def has_clean_inputs(path: str) -> bool:
-    """Whether the inputs of a test set are known to be plain bicubic."""
-    if not is_prepared(path):
-        return True
-    recipe = open_reader(path).recipe
-    return recipe is not None and not (recipe.degraded or recipe.paired)

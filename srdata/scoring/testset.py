@@ -28,6 +28,7 @@ from srdata.pixels.levels import Array, to_255
 from srdata.pixels.masks import pooled
 from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import make_recipe
+from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
 from srdata.sources.filters import Filter
@@ -80,6 +81,8 @@ class SetRequest:
     value_range: ValueRange | None = None
     scale_stated: bool = True  #: False if the scales come from a model or a training file.
     for_tables: bool = True  #: False in training, where degraded inputs deserve no warning.
+    #: How a folder's images are degraded, or why they cannot be. None stands for plain bicubic.
+    damage: Recipe | str | None = None
 
     @property
     def files(self) -> Filter:
@@ -140,7 +143,9 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
     bands = {each.bands for each in headers.values()} if request.reading.keeps_bands else set()
 
     def load(source: Source, scale: int) -> Pair:
-        return Pair.of(source, scale, decoder.read(source), decoder.options)
+        image = decoder.read(source)
+        pair = Pair.of(source, scale, image, decoder.options)
+        return pair.degraded(image, request.damage) if isinstance(request.damage, Recipe) else pair
 
     def entry(source: Source, scale: int) -> TestImage:
         size = headers[source].size
@@ -155,7 +160,9 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
     )
     notes, sets = Notes(), []
     for scale, sources in by_scale.items():
-        entries, missing = [entry(s, scale) for s in sources], no_inputs if scale == 1 else None
+        entries, missing = [entry(s, scale) for s in sources], None
+        if not isinstance(request.damage, Recipe):
+            missing = request.damage or (no_inputs if scale == 1 else None)
         sets.append(TestSet(path, scale, entries, decoder, bands, missing, notes))
     return sets
 

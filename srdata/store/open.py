@@ -58,8 +58,8 @@ def _refuse_matlab(file: MappedFile, root: Any) -> None:
         )
 
 
-def holds_pairs(path: str | os.PathLike[str]) -> bool:
-    """Whether ``path`` is a dataset of pairs, even one of an unclear range or a newer version."""
+def is_ours(path: str | os.PathLike[str]) -> bool:
+    """Whether srdata wrote ``path``, even in a newer version, and nobody has added to it."""
     try:
         file = MappedFile(os.fspath(path))
         with file.parsing(), file.open_hdf5() as root:
@@ -67,6 +67,6 @@ def holds_pairs(path: str | os.PathLike[str]) -> bool:
                 return True
             if not any(set(keys) == set(root) for keys in KNOWN_KEYS):
                 return False
-            return len(ClassicReader(file, root, None, 1)) > 0
+            return ClassicReader(file, root, None, 1).is_ours
     except SRDataError:
         return False

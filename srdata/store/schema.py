@@ -13,7 +13,7 @@ from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 
 FORMAT = "srdata"
-VERSION = 2  #: The newest that is read. A file gets the oldest that can describe it.
+VERSION = 3  #: The newest that is read. A file gets the oldest that can describe it.
 
 #: The datasets that ``metadata_sha256`` covers, in order.
 METADATA = ("planes", "kept", "sources", "manifest")
@@ -34,6 +34,8 @@ class Part:
 
 def version_for(recipe: Recipe | None, holes: bool = False) -> int:
     """Return the oldest format version that can describe a file with this recipe."""
+    if recipe and recipe.denoising:
+        return 3
     newer = recipe and (
         1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.reading.measuring
     )

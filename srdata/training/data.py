@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 
@@ -21,11 +21,15 @@ from srdata.pixels.levels import Units
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.scorer import Scorer
-from srdata.scoring.stored import has_clean_inputs
+from srdata.scoring.stored import given_lr_is_bicubic, is_prepared
 from srdata.scoring.tables import RMSE, Evaluation, Row
 from srdata.scoring.testset import GivenSet, SetRequest, as_sets, open_set, set_names
 from srdata.store import schema
+from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
+
+_GIVEN = "given"
+_SAME_BASELINE = 5e-4  # In dB. Another machine's OpenCV may change a chain's last bits.
 
 
 def open_training_set(
@@ -132,19 +136,43 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
     return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
 
 
-def warn_of_clean_inputs(dataset: H5PatchDataset, eval_set: GivenSet) -> None:
-    if reader_of(dataset).live and _is_clean(eval_set):
+def damage_of(reader: Reader) -> Recipe | str | None:
+    """Return the recipe that degrades test images as the training images were, or why none can.
+
+    None stands for plain bicubic. Another tool's file is taken to have that.
+    """
+    kinds = {_damage(member): member.recipe for member in reader.members()}
+    if list(kinds) == [None]:
+        return None
+    if len(kinds) == 1 and _GIVEN not in kinds:
+        return next(iter(kinds.values()))
+    cause = "were given, and are not bicubic" if _GIVEN in kinds else "are degraded in several ways"
+    return (
+        f"The inputs of {reader.path} {cause}, so srdata cannot make their like from a folder, and "
+        "best.pt would be chosen for another task. Use --holdout 0.1, or give --eval-file a list "
+        "of pairs or a file from `srdata prepare --eval` with such inputs."
+    )
+
+
+def _damage(reader: Reader) -> object:
+    recipe = reader.recipe
+    if recipe and recipe.paired and (recipe.degraded or not given_lr_is_bicubic(reader, recipe)):
+        return _GIVEN
+    if recipe and recipe.degraded:
+        return recipe.blur, recipe.noise, recipe.jpeg, recipe.chain, recipe.denoising
+    return None
+
+
+def warn_of_clean_inputs(eval_set: GivenSet) -> None:
+    """A file or a dataset has its own inputs, which are used even if training's are degraded."""
+    if isinstance(eval_set, str) and not is_prepared(eval_set):
+        return
+    reader = open_reader(eval_set) if isinstance(eval_set, str) else reader_of(eval_set)
+    if all(member.recipe and _damage(member) is None for member in reader.members()):
         warn(
             f"Training inputs are degraded, but those of {_label(eval_set)} are clean, so best.pt "
-            "is chosen for another task. Build an eval file with `srdata prepare --eval --degrade`."
+            "is chosen for another task. Give the folder of test images, or use --holdout."
         )
-
-
-def _is_clean(eval_set: GivenSet) -> bool:
-    if isinstance(eval_set, str):
-        return has_clean_inputs(eval_set)
-    recipes = [member.recipe for member in reader_of(eval_set).members()]
-    return all(recipe and not (recipe.degraded or recipe.paired) for recipe in recipes)
 
 
 def warn_of_shared_sources(
@@ -181,31 +209,55 @@ class Scores(NamedTuple):
     bicubic_rmse: float | None = None
 
 
-Validator: TypeAlias = Callable[[torch.nn.Module], Scores]
-
-
-def make_validator(
-    eval_set: GivenSet,
-    request: SetRequest,
-    arch: str,
-    network: torch.nn.Module,
-    units: Units | None,
-) -> Validator:
-    """Return a function that scores a network as ``evaluate`` will score its checkpoint.
+class Validator:
+    """Scores a network as ``evaluate`` will score its checkpoint.
 
     ``units`` are those of the training data.
     """
-    scorer = Scorer([eval_set], request, Protocol(chosen=True))
-    scorer.require_inputs()
 
-    def evaluate(model: torch.nn.Module) -> Evaluation:
-        at_each = (as_model(model, arch, scale, RunOptions()) for scale in scorer.scales)
-        return scorer.score({each.scale: [replace(each, units=units)] for each in at_each})
+    def __init__(
+        self,
+        eval_set: GivenSet,
+        request: SetRequest,
+        arch: str,
+        network: torch.nn.Module,
+        units: Units | None,
+    ) -> None:
+        self._label, self._arch, self._units = _label(eval_set), arch, units
+        self._scorer = Scorer([eval_set], request, Protocol())
+        self._scorer.require_inputs()
+        first = self._evaluate(network)  # A set that does not fit fails now, not after an epoch.
+        self._baseline = self._scores(first).bicubic_psnr
+        for note in first.notes:
+            warn(note)
 
-    def score(model: torch.nn.Module) -> Scores:
-        rows = evaluate(model)
-        ours = [row for row in rows if row.method == arch]
-        baseline = [row for row in rows if row.method != arch]
+    def __call__(self, network: torch.nn.Module) -> Scores:
+        return self._scores(self._evaluate(network))
+
+    def go_on_from(self, logged: float, network: torch.nn.Module, path: str) -> None:
+        """Refuse to add to a log whose baseline, ``logged``, shows another set or other inputs.
+
+        A run that was scored by the ``srcnn`` protocol goes on with it.
+        """
+        now = self._baseline
+        assert now is not None
+        if abs(now - logged) > _SAME_BASELINE:
+            self._scorer.protocol = Protocol("srcnn")
+            if abs((self(network).bicubic_psnr or 0) - logged) > _SAME_BASELINE:
+                raise SRDataError(
+                    f"Cannot resume {path}: it was scored on other pairs than those of "
+                    f"{self._label}, so their PSNRs cannot choose one best.pt. The baseline was "
+                    f"{logged:.3f} dB, and is now {now:.3f}. Give the same --eval-file, or choose "
+                    "another --output-dir."
+                )
+
+    def _evaluate(self, network: torch.nn.Module) -> Evaluation:
+        models = (as_model(network, self._arch, s, RunOptions()) for s in self._scorer.scales)
+        return self._scorer.score({m.scale: [replace(m, units=self._units)] for m in models})
+
+    def _scores(self, rows: Evaluation) -> Scores:
+        ours = [row for row in rows if row.method == self._arch]
+        baseline = [row for row in rows if row.method != self._arch]
         return Scores(
             fmean(row.psnr for row in ours),
             fmean(row.psnr for row in baseline),
@@ -213,10 +265,6 @@ def make_validator(
             _mean_error(ours),
             _mean_error(baseline),
         )
-
-    for note in evaluate(network).notes:  # A set that does not fit fails now, not after an epoch.
-        warn(note)
-    return score
 
 
 def _mean_error(rows: Sequence[Row]) -> float | None:

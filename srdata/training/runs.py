@@ -103,7 +103,13 @@ class RunFolder:
         for file in files:
             require_plain_file(file)
         resumes = resume and self.last.exists()
-        logged = self.csv.exists() and len(self.csv.read_bytes().splitlines()) > 1
+        lines = self.csv.read_bytes().splitlines() if self.csv.exists() else []
+        logged = len(lines) > 1
+        if lines and ",".join(LOG_COLUMNS).encode() not in lines[0] and not force:
+            raise SRDataError(
+                f"{self.csv} is not a log from `srdata train`. Move it away, replace it with "
+                "--force, or choose another --output-dir."
+            )
         self.holds_other_run = not resumes and (logged or self.last.exists() or self.best.exists())
         if self.holds_other_run and not force:
             first = "Go on from its last.pt with --resume, replace it"

@@ -19,6 +19,7 @@ from srdata.base.validation import PathLike, Paths, as_scale, real_number, whole
 from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.loading.check import check
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
+from srdata.loading.gpu import explaining_memory
 from srdata.loading.loader import PatchLoader
 from srdata.models.networks import Network
 from srdata.models.runner import choose_device
@@ -120,6 +121,7 @@ def train(
     batch_size: int = 16,
     learning_rate: float | None = None,
     device: str = "auto",
+    resident: bool | None = None,
     cuda_graph: bool = False,
     memory: str | int | None = None,
     seed: int = 0,
@@ -138,8 +140,8 @@ def train(
 
     Args:
         h5_file: A file of patches, a list of them, a dataset, or a half from its ``split``.
-        eval_file: What to score on: an eval file, a dataset or, above scale 1, a folder. A folder
-            is read as the training images were, with their range, bands, holes and frames.
+        eval_file: What to score on: an eval file, a dataset or a folder. A folder is read and
+            degraded as the training images were.
         holdout: In place of ``eval_file``, keep this fraction of the images out of training, and
             score on them whole.
         output_dir: The folder for last.pt, best.pt, log.csv and curve.png. By default, one in runs.
@@ -153,12 +155,13 @@ def train(
         batch_size: The pairs in a step. Under ``torchrun``, it is for each rank.
         learning_rate: For Adam. It is 0.001 by default, and 0.003 / C for more than three channels.
         device: Where to train, such as "cpu" or "cuda". By default a GPU, if there is one.
+        resident: Whether to keep the file's planes on the GPU. By default, only if they are small.
         cuda_graph: Launch several steps at once, on one NVIDIA GPU. It has not yet run on one.
         memory: For a set too large to cache, the size of a window to read it through, such as
             "4GB".
         seed: Decides the first weights and the order of the pairs.
         resume: Go on from last.pt in ``output_dir``.
-        force: Replace an earlier run, or write-protected files.
+        force: Replace an earlier run, another program's log.csv, or write-protected files.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
         progress: Called as ``progress(done, total)`` after each step. It starts again with each row
@@ -199,14 +202,16 @@ def train(
     _check_network(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
-    request = SetRequest(scales, reading, scale_stated=scale is not None, for_tables=False)
-    units = recipe.units if recipe else None
-    score = (
-        None if eval_set is None else data.make_validator(eval_set, request, arch, network, units)
-    )
-    if eval_set is not None and holdout is None:
-        data.warn_of_clean_inputs(dataset, eval_set)
-        data.warn_of_shared_sources(dataset, eval_set, request)
+    score, units = None, recipe.units if recipe else None
+    if eval_set is not None:
+        damage = data.damage_of(reader) if holdout is None else None
+        stated = scale is not None
+        request = SetRequest(scales, reading, scale_stated=stated, for_tables=False, damage=damage)
+        score = Validator(eval_set, request, arch, network, units)
+        if damage:
+            data.warn_of_clean_inputs(eval_set)
+        if holdout is None:
+            data.warn_of_shared_sources(dataset, eval_set, request)
 
     stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
     folder = RunFolder(Path(output_dir or f"runs/{stem}_{arch}").expanduser())
@@ -216,9 +221,16 @@ def train(
         "data": data.data_id(dataset, seed),
         "learning_rate": rate,
     }
-    with process_group(target):
+    less_memory = "Lower --batch-size, or give --no-resident to keep the pairs off the GPU."
+    with process_group(target), explaining_memory(target, less_memory):
         loader = PatchLoader(
-            dataset, batch_size, shuffle=True, seed=seed, device=target, memory=window
+            dataset,
+            batch_size,
+            shuffle=True,
+            seed=seed,
+            device=target,
+            resident=resident,
+            memory=window,
         )
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
@@ -229,7 +241,7 @@ def train(
             _advising_resume(folder, trainer.is_main_rank),
         ):
             if resumes:
-                trainer.resume()
+                trainer.resume(score)
             if trainer.steps > schedule.steps:
                 warn(
                     f"{folder.last} has had {trainer.steps:,} steps already, which is more than "

@@ -43,7 +43,10 @@ class AveragedAdam:
     """
 
     def __init__(self, network: torch.nn.Module, learning_rate: float) -> None:
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
+        # This layout is quicker, but on MPS torch has had wrong gradients and Adam steps with it.
+        if next(network.parameters()).device.type != "mps":
+            network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
+        self.network = network
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())
@@ -231,7 +234,7 @@ class Trainer:
         if self.is_main_rank and self.log:
             self._folder.save_curve(lambda: draw([Curve(self._metadata["arch"], self.log)]))
 
-    def resume(self) -> None:
+    def resume(self, score: Validator | None) -> None:
         saved = read_weights(self._folder.last)
         if "training" not in saved.fields:
             raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
@@ -264,6 +267,9 @@ class Trainer:
             )
             for row in training["log"]
         ]
+        baselines = [row.bicubic_psnr for row in self.log if row.bicubic_psnr is not None]
+        if score and baselines:
+            score.go_on_from(baselines[-1], self._adam.average, saved.path)
 
     def _training_schema(self) -> dict[str, Any]:
         """Return what the "training" entry of last.pt must hold, for ``require_schema``."""

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from helpers import SAMPLES, cli, command, wait_until, write_images
 from systems import NEEDS_MOUNT, NEEDS_SIGNALS, NEEDS_SYMLINKS, WINDOWS
@@ -260,3 +261,26 @@ def test_a_write_protected_output_needs_force(images, patch_file):
         assert os.stat(line[-1]).st_mode & 0o777 == 0o444
         os.chmod(line[-1], 0o644)
         os.remove(line[-1])
+
+
+@pytest.mark.parametrize("command", ["prepare", "export"])
+def test_another_tools_dataset_is_replaced_only_with_force(images, patch_file, command):
+    def write(**options):
+        given = images if command == "prepare" else patch_file
+        return getattr(srdata, command)(given, "theirs.h5", **options)
+
+    with h5py.File("theirs.h5", "w") as file:
+        file["lr"], file["hr"] = np.random.default_rng(0).random((2, 4, 20, 20), np.float32)
+    before = Path("theirs.h5").read_bytes()
+    with pytest.raises(SRDataError, match=r"not a dataset that srdata built.*--force"):
+        write()
+    assert Path("theirs.h5").read_bytes() == before
+    assert "another tool" in write(force=True).replaced
+    assert write().replaced is None
+
+
+def test_the_summary_says_when_a_file_of_other_images_is_replaced(images):
+    srdata.export(srdata.prepare(images, "a.h5").path, "b.h5")
+    other = write_images("other", [(50, 50)])  # Its image has the name of one of the first.
+    assert "other images, such as img00.png" in srdata.prepare(other, "a.h5").replaced
+    assert "other images, such as img00.png" in cli("export", "a.h5", "-o", "b.h5").stdout

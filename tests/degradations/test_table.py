@@ -30,7 +30,7 @@ def steps(request):
 
 
 def program(steps):
-    return make_program(steps, HR.shape[1:], 1, shift_blocks=False)
+    return make_program(steps, HR.shape[1:], 1, shift_blocks=False, clips=True)
 
 
 def test_both_runners_give_one_result(steps):

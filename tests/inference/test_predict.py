@@ -30,7 +30,7 @@ def test_extremes_survive_though_the_network_never_sees_them(channels, upsampled
     with pytest.warns(srdata.SRDataWarning, match="outside the range"):
         large = srdata.upscale(WIDE, model=network, scale=2, **options)
     np.testing.assert_allclose(large, twice(WIDE), atol=1e-3)
-    inputs = seen[1:]  # The first call is the trial.
+    inputs = seen[2:]  # The first two calls are trials.
     assert (np.min(inputs), np.max(inputs), len(inputs)) == (0, 1, 4 // channels)
 
 

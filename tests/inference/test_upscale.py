@@ -44,7 +44,7 @@ def test_the_model_moves_y_and_leaves_chroma_to_bicubic(identity):
     torch.save(state, "identity.pth")
     rgb = photo(30, 30) // 2 + 40
     Image.fromarray(rgb).save("in.png")
-    srdata.upscale("in.png", "out.png", compare=True, **identity)
+    srdata.upscale("in.png", "out.png", compare=True, model_range=1, **identity)
     assert np.abs(pixels("out.png") - imresize(rgb * 1.0, 3) - 10 * 255 / 219).max() < 0.51
     side_by_side = np.hstack([imresize(rgb, 3), pixels("out.png")])
     np.testing.assert_array_equal(pixels("out_compare.png"), side_by_side)

@@ -56,7 +56,7 @@ def test_running_out_of_memory_points_to_tiles():
     def greedy(batch):
         return nearest(batch) if batch.shape[2] == 48 else torch.empty(2**60, dtype=torch.uint8)
 
-    with pytest.raises(SRDataError, match=r"(?s)img00\.png: greedy fails.*--tile"):
+    with pytest.raises(SRDataError, match=r"(?s)img00\.png: greedy ran out of memory.*--tile"):
         srdata.upscale(write_images("in", [(9, 9)]), "out", model=greedy, scale=2)
 
 

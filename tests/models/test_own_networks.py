@@ -8,6 +8,7 @@ import torch
 from helpers import photo
 from measured_networks import predicted
 
+import srdata
 from srdata import SRDataError, SRDataWarning
 from srdata.models.spec import ModelSpec
 
@@ -143,3 +144,37 @@ def test_overshoot_at_edges_draws_no_warning():
 
     squares = 255.0 * ((np.indices((1, 16, 16)) // 2).sum(0) % 2)
     assert predicted(ModelSpec(bicubic, device="cpu").at(4), squares).max() > 1.2 * 255
+
+
+class Biased(torch.nn.Module):
+    """Bicubic, with biases that are nothing among ``white`` levels of 255."""
+
+    def __init__(self, white=1):
+        super().__init__()
+        self.white = white
+
+    def forward(self, lr):
+        large = torch.nn.functional.interpolate(lr * self.white, scale_factor=4, mode="bicubic")
+        return (large + 0.05 * (-1) ** torch.arange(large.shape[-1])) / self.white
+
+
+def test_a_network_that_works_from_0_to_255_is_found_out_unless_the_range_is_given(images):
+    right = srdata.evaluate(images, Biased(255), scale=4)
+    found, forced, refused = (
+        srdata.evaluate(images, Biased(), scale=4, model_range=white) for white in (None, 255, 1)
+    )
+    assert found[1].psnr == forced[1].psnr == pytest.approx(right[1].psnr, abs=1e-3)
+    assert refused[1].psnr < right[1].psnr - 2
+    said = [any("from 0 to 255" in note for note in each.notes) for each in (right, found, forced)]
+    assert said == [False, True, False]
+    assert "from 0 to 255" in srdata.upscale(images, "out", model=Biased(), scale=4).note
+
+
+def test_a_sharpener_is_not_given_the_range_at_which_it_does_nothing():
+    def sharpener(lr):
+        soft = torch.nn.functional.avg_pool2d(lr, 3, 1, 1, count_include_pad=False)
+        return lr + torch.tanh(2 * (lr - soft))
+
+    picture = torch.rand(1, 20, 20, generator=torch.Generator().manual_seed(0)) / 10 + 0.4
+    sharp = srdata.upscale(picture, model=sharpener, scale=1)
+    torch.testing.assert_close(sharp, sharpener(picture[None])[0])

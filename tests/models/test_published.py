@@ -123,3 +123,16 @@ def test_published_weights_give_what_spandrel_alone_does_and_beat_bicubic(refere
     expected = theirs(torch.from_numpy(lr).permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0)
     np.testing.assert_allclose(large, expected * 255, atol=0.51)
     assert srdata.psnr(large, hr, shave=2) > srdata.psnr(srdata.imresize(lr, 2), hr, shave=2) + 5
+
+
+@pytest.mark.parametrize(("name", "whole"), [("SwinIR", True), ("RealESRGAN Compact", False)])
+def test_upscale_tiles_only_the_networks_that_are_meant_for_it(name, whole):
+    network, widths = small(name), []
+    torch.save(network.state_dict(), "a.pth")
+    loaded = models.load("a.pth")
+    loaded.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[3]))
+    srdata.upscale(photo(16, 300), model=loaded)
+    assert (widths[-1] == 300) == whole
+    if whole:
+        with pytest.raises(SRDataError, match=r"not meant for tiles.*--tile 0"):
+            srdata.upscale(np.zeros((1500, 1500, 3), np.uint8), weights="a.pth")

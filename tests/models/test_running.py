@@ -43,7 +43,7 @@ def test_tiles_that_overlap_by_the_networks_reach_leave_no_seam(ratio, widest):
     network, widths = lopsided(ratio), []
     whole = network(BATCH)
     network.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[3]))
-    torch.testing.assert_close(run(network, tile=5, tile_overlap=3), whole)
+    torch.testing.assert_close(run(network, tile=5, tile_overlap=3, model_range=1), whole)
     assert max(widths[2:]) == widest  # The first two are the trial calls.
     torch.testing.assert_close(run(network, tile=5), whole)
     assert (run(network, tile=5, tile_overlap=0) - whole).abs().max() > 0.01

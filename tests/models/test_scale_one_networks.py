@@ -46,7 +46,7 @@ def test_only_a_checkpoint_for_scale_one_needs_a_newer_reader():
     for scale, version in ((1, 2), (3, 1)):
         save("a.pt", "srcnn", scale)
         assert torch.load("a.pt")["version"] == version
-    torch.save(torch.load("a.pt") | {"version": 3}, "a.pt")
+    torch.save(torch.load("a.pt") | {"version": 4}, "a.pt")
     with pytest.raises(SRDataError, match="Upgrade srdata"):
         models.load("a.pt")
 

@@ -60,7 +60,8 @@ def test_scale_one_needs_inputs_that_differ_from_their_labels(images):
         srdata.prepare(images, "same.h5", scale=1)
     noisy = srdata.prepare(images, "noisy.h5", scale=1, preset="edsr", noise=25)
     assert noisy.lr_shape == noisy.hr_shape == (3, 48, 48)
-    assert noisy.format_version == 2
+    assert noisy.format_version == 3
+    assert srdata.prepare(images, scale=1, noise=25, clip_noise=True).format_version == 2
     assert srdata.prepare(images, "x2.h5", scale=2, noise=25).format_version == 1
 
 

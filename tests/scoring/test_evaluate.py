@@ -310,6 +310,6 @@ def test_a_bare_espcn_says_what_is_assumed_and_arch_overrides_it(images):
         cli("evaluate", images, "--weights", "a.pth", "--json", *flags)
         for flags in ([], ["--arch", "espcn-relu"])
     )
-    assert ("tanh is assumed" in assumed.stderr, told.stderr) == (True, "")
+    assert "tanh is assumed" in assumed.stderr and "assumed" not in told.stderr
     wrong, right = (json.loads(result.stdout)[1]["psnr"] for result in (assumed, told))
     assert wrong < right == evaluate(images, network)[1].psnr

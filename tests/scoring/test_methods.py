@@ -59,7 +59,7 @@ def files(in_scratch_folder):
 
 
 def rows(*flags):
-    result = cli("evaluate", "set", *flags, "--json")
+    result = cli("evaluate", "set", *flags, "--protocol=srcnn", "--json")
     assert result.exit_code == 0, result.output
     return [(row["method"], row["scale"], row["psnr"]) for row in json.loads(result.stdout)]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import cli, photo, put_image
+from helpers import cli, everything, photo, put_image
 from PIL import Image
 
 import srdata
@@ -60,23 +60,78 @@ def test_results_without_colour_are_not_scored_as_rgb_in_silence():
     luma = srdata.rgb_to_y(photo(60, 80))
     put_image("y/a.png", luma)
     put_image("yyy/a.png", np.dstack([luma] * 3))
-    with pytest.raises(SRDataError, match="--protocol basicsr"):
-        srdata.evaluate("in", results_dir="y", **BASICSR)
+    with pytest.raises(SRDataError, match="--color rgb"):
+        srdata.evaluate("in", results_dir="y", color="rgb", scale=2)
     with pytest.warns(SRDataWarning, match="score too low as RGB"):
-        srdata.evaluate("in", results_dir="yyy", **BASICSR)
+        srdata.evaluate("in", results_dir="yyy", color="rgb", scale=2)
 
 
-def test_only_an_rgb_method_with_no_protocol_draws_the_pointer(images):
+def test_the_default_is_basicsr_if_any_method_is_rgb():
     put_image("in/a.png", photo(60, 80))
     put_image("theirs/a.png", photo(60, 80) // 2 * 2)
-    pointed = cli("evaluate", "in", "--scale", 2, "--results-dir", "theirs")
-    assert pointed.stderr.count("\n") == pointed.stderr.count("--protocol basicsr") == 1
-    assert "Protocol: srcnn" in pointed.stdout
-    assert srdata.evaluate("in", rgb_nearest, scale=2).notes
-    assert not srdata.evaluate("in", nearest, scale=2).notes
-    assert not srdata.evaluate("in", scale=2).notes
-    for options in ({"protocol": "srcnn"}, {"protocol": "basicsr"}, {"color": "rgb"}):
-        assert not srdata.evaluate("in", rgb_nearest, scale=2, **options).notes
+    assert "Protocol: basicsr" in cli("evaluate", "in", "--scale=2", "--results-dir=theirs").stdout
+    for models, name in ((None, "srcnn"), (nearest, "srcnn"), ([nearest, rgb_nearest], "basicsr")):
+        named = srdata.evaluate("in", models, scale=2, protocol=name)
+        assert srdata.evaluate("in", models, scale=2) == named
+
+
+def test_the_default_stays_srcnn_for_a_set_that_basicsr_cannot_score():
+    put_image("in/a.png", photo(60, 80))
+    put_image("theirs/a.png", photo(60, 80) // 2 * 2)
+    put_image("deep/a.png", photo(60, 80)[..., 0] * np.uint16(250))
+    only_y = srdata.prepare("in", scale=2, eval=True).path
+    assert "Protocol: srcnn" in srdata.evaluate(only_y, results_dir="theirs").protocol
+    assert "Protocol: srcnn" in srdata.evaluate("deep", rgb_nearest, scale=2).protocol
+
+
+def test_a_y_networks_saved_results_can_join_a_table_of_rgb_methods():
+    put_image("in/a.png", photo(60, 80))
+    srdata.evaluate("in", nearest, scale=2, save_dir="kept")
+    rows = srdata.evaluate("in", [nearest, rgb_nearest], results_dir="kept/nearest", scale=2)
+    assert rows[3].psnr == pytest.approx(rows[1].psnr, abs=0.05)  # Its Y was rounded.
+
+
+def test_a_method_below_its_baseline_draws_a_remark():
+    put_image("in/a.png", photo(60, 80))
+    put_image("good/a.png", photo(60, 80) // 2 * 2)
+    (note,) = srdata.evaluate("in", rgb_nearest, results_dir="good", scale=2).notes
+    assert note.startswith("rgb_nearest scores below the bicubic row on in at x2.")
+
+
+@pytest.mark.parametrize("protocol", ["srcnn", "basicsr", "pyiqa"])
+@pytest.mark.parametrize("color", [None, "rgb"])
+def test_psnr_and_ssim_of_a_batch_equal_evaluate(protocol, color):
+    def overshooting(lr):
+        return rgb_nearest(lr) * 1.21 - 0.1
+
+    for number in range(3):
+        put_image(f"in/{number}.png", photo(60, 80, number))
+    path = srdata.prepare("in", scale=2, preset="edsr", eval=True).path
+    lr, hr = everything(srdata.H5EvalDataset(path))
+    out = torch.cat([overshooting(each[None]) for each in lr])
+    options = {"protocol": protocol, "scale": 2, "color": color}
+    row = srdata.evaluate("in", overshooting, model_range=1, **options)[1]
+    assert srdata.psnr(out, hr, **options) == pytest.approx(row.psnr, abs=1e-9)
+    assert srdata.ssim(out, hr, **options) == pytest.approx(row.ssim, abs=1e-9)
+    arrays = (each[0].permute(1, 2, 0).numpy() * 255.0 for each in (out.double(), hr))
+    assert srdata.psnr(*arrays, **options) == pytest.approx(row.per_image[0].psnr, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"protocol": "srcnn"}, "needs the scale"), ({"scale": 2}, "a protocol"), (BASICSR, "For Y")],
+)
+def test_psnr_does_not_guess_what_a_protocol_lacks(options, message):
+    with pytest.raises(SRDataError, match=message):
+        srdata.psnr(torch.rand(1, 20, 20), torch.rand(1, 20, 20), **options)
+
+
+def test_pyiqa_gives_osediffs_published_scores(reference):
+    folder = reference / "real_pairs/realsr"
+    row = srdata.evaluate(folder / "HR", results_dir=folder / "OSEDiff", scale=4, protocol="pyiqa")[
+        1
+    ]
+    assert (row.psnr, row.ssim) == pytest.approx((23.4328, 0.6334), abs=5e-5)
 
 
 @pytest.mark.slow

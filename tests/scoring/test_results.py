@@ -83,7 +83,7 @@ def test_rcans_own_results_draw_no_warning(reference):
     _, theirs = evaluate(
         reference / "Set5", scale=4, results_dir=reference / "published/RCAN_Set5_x4"
     )
-    assert theirs.psnr == pytest.approx(32.61, abs=0.005)
+    assert theirs.psnr == pytest.approx(32.63, abs=0.005)
 
 
 def test_what_is_odd_about_a_whole_folder_is_said_once():

@@ -94,8 +94,8 @@ def test_a_truncated_file_is_refused_and_not_extended(sound, keep):
 def test_a_newer_format_asks_for_an_upgrade(sound):
     shutil.copy(sound, "new.h5")
     with h5py.File("new.h5", "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(SRDataError, match=r"version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(SRDataError, match=r"version 4.*Upgrade"):
         H5PatchDataset("new.h5")
 
 

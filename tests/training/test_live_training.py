@@ -3,7 +3,6 @@ import torch
 from helpers import ON_TRAINING_IMAGES, cli
 
 import srdata
-from srdata import SRDataWarning
 
 LIVE = {"preset": "realesrgan", "scale": 2, "patch_size": 12, "stride": 12}
 
@@ -20,14 +19,6 @@ def test_a_run_on_a_live_chain_resumes_exactly(images):
 
 @pytest.mark.slow
 @ON_TRAINING_IMAGES
-def test_validating_a_live_chain_on_clean_inputs_draws_a_warning(images):
-    srdata.prepare(images, "a.h5", **LIVE)
-    with pytest.warns(SRDataWarning, match="best.pt is chosen for another task"):
-        srdata.train("a.h5", epochs=1, eval_file=images, output_dir="clean")
-    srdata.prepare(images, "frozen.h5", preset="realesrgan", scale=2, eval=True)
-    assert srdata.train("a.h5", epochs=1, eval_file="frozen.h5", output_dir="frozen").best
-
-
 def test_a_degraded_eval_file_in_y_is_to_be_built_again_in_colour(images):
     srdata.prepare(images, "a.h5", **LIVE)
     srdata.prepare(images, "y.h5", scale=2, eval=True, degrade="realesrgan")

@@ -45,6 +45,7 @@ def test_a_network_beats_bicubic_in_kelvin():
     done = cli(
         "train", "p.h5", "--eval-file", "test", "-o", "run", "--steps", 200, "--eval-every", 200
     )
+    assert done.exit_code == 0, done.output
     network = load("run/best.pt")
     _, ours = mean_scores([errors(by_hand(network, each, 285, 291), each) for each in images], 6)
     _, plain = mean_scores([errors(bicubic(each), each) for each in images], 6)

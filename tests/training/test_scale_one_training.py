@@ -46,7 +46,7 @@ def test_any_network_fits_any_preset(input_psnr, preset, arch):
 
 
 def test_a_folder_is_refused_as_eval_file_before_the_run_starts(input_psnr):
-    with pytest.raises(SRDataError, match="prepare --eval --scale 1"):
+    with pytest.raises(SRDataError, match="were given, and are not bicubic"):
         srdata.train(prepare("a.h5"), eval_file="clean", output_dir="run")
     assert not Path("run").exists()
 

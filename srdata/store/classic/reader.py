@@ -130,6 +130,7 @@ class ClassicReader(Reader):
         self._note = self._read_note(file, root)
         if self._note and not self._note_fits_values():
             self._note, self.recipe = {}, None
+        self.is_ours = bool(self._note)
         self.has_checksums = bool(self._note) and value_range in (None, self._note["white"])
         if value_range is None and self._note:
             value_range = self._note["white"]
@@ -265,6 +266,8 @@ class ClassicReader(Reader):
                 low = np.minimum(*(values.min(axis=(1, 2, 3)) for values in batch)) / white
                 high = np.maximum(*(values.max(axis=(1, 2, 3)) for values in batch)) / white
                 finite = np.isfinite(low) & np.isfinite(high)
+                if self.recipe and self.recipe.denoising:  # Noise may take an input anywhere.
+                    low, high = (end(batch[1], axis=(1, 2, 3)) / white for end in (np.min, np.max))
                 outside = finite & ((low < -OVERSHOOT) | (high > 1 + OVERSHOOT))
                 for found, bad in zip(faults.values(), (~finite, outside), strict=True):
                     found.extend((first + np.flatnonzero(bad)).tolist())

@@ -47,7 +47,8 @@ class LiveReader(CompactReader):
     def _window(self, row: int, place: list[int], drawn: list[Drawn]) -> Window:
         hr, spoilt = self.planes.pair(row)[1], self.planes.spoilt(row)
         clearance = None if spoilt is None else spoilt.clearance
-        return Window.around(hr, place, self.recipe.grid, self._scale(row), drawn, clearance)
+        grid, clips = self.recipe.grid, not self.recipe.denoising
+        return Window.around(hr, place, grid, self._scale(row), drawn, clearance, clips)
 
     def whole_pair(self, row: int) -> Pair:
         self.planes.file.require_same_size()
@@ -83,4 +84,6 @@ def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = Non
         require_channels(chain, built.channels)
     recipe = replace(built, blur=None, noise=None, jpeg=None, paired=False)
     recipe = replace(recipe, chain=chain or built.chain, seed=built.seed if seed is None else seed)
+    if recipe.chain != built.chain:
+        recipe = replace(recipe, denoising=recipe.can_be_denoising)
     return LiveReader(reader.planes, recipe, reader.planes.kept)

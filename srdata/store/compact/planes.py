@@ -181,11 +181,11 @@ class StoredPlanes:
     def _fault_in_floats(self, source: int) -> str | None:
         """Describe any value of a source that is not finite, or is outside 0 to 255.
 
-        The HR of an eval file that has a range is not clipped, so it need only be finite.
+        Inputs for denoising, and the HR of an eval file that has a range, need only be finite.
         """
-        unclipped = self.recipe.eval and self.recipe.reading.range
+        unclipped = self.recipe.denoising, self.recipe.eval and self.recipe.reading.range
         for row in range(*self.first_rows[source : source + 2]):
-            for plane, free in zip(self.pair(row), (False, unclipped), strict=True):
+            for plane, free in zip(self.pair(row), unclipped, strict=True):
                 low, high = (plane.min(), plane.max()) if plane.size else (0, 0)
                 if not (np.isfinite([low, high]).all() if free else 0 <= low <= high <= 255):
                     return f"has NaN or values outside 0-255 ({low} to {high})."
