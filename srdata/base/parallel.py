@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from queue import SimpleQueue
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from srdata.base.validation import whole_number
 
@@ -32,6 +33,10 @@ def usable_cores(jobs: int | None = None) -> int:
     return max(1, min(cores or 1, -(-quota // period)))
 
 
+class _Raised(NamedTuple):
+    error: BaseException
+
+
 class Workers:
     """A pool of threads that falls back on the caller's own thread.
 
@@ -45,10 +50,27 @@ class Workers:
 
     def begin(self, function: Callable[[T], R], item: T) -> Callable[[], R]:
         """Start ``function(item)``, and return a function that waits for its result."""
+        # Future.result waits on a Condition, which a Ctrl-C can leave broken. This queue is in C.
+        outcome: SimpleQueue[R | _Raised] = SimpleQueue()
+
+        def run() -> None:
+            try:
+                outcome.put(function(item))
+            except BaseException as error:
+                outcome.put(_Raised(error))
+
+        def wait() -> R:
+            if not (future and self._has_threads):
+                return function(item)
+            result = outcome.get()
+            if isinstance(result, _Raised):
+                raise result.error
+            return result
+
         future = None
         with suppress(RuntimeError):
-            future = self._pool.submit(function, item) if self._has_threads else None
-        return lambda: future.result() if future and self._has_threads else function(item)
+            future = self._pool.submit(run) if self._has_threads else None
+        return wait
 
     def close(self) -> None:
         if self._has_threads:
