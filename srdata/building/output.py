@@ -55,7 +55,10 @@ class Earlier(NamedTuple):
             return None
         with suppress(SRDataError):
             reader = open_reader(output)
-            return cls(reader.recipe, {run.sha256: run.name for run in reader.runs() or ()})
+            sources = {run.sha256: run.name for run in reader.runs() or ()}
+            if reader.planes is not None and reader.planes.recipe.paired:
+                sources |= {each["lr_sha256"]: each["lr_name"] for each in reader.planes.sources}
+            return cls(reader.recipe, sources)
         return cls(None, {}) if is_ours(output) else None
 
     def against(self, recipe: Recipe | None, gone: list[str]) -> str | None:

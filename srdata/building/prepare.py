@@ -190,7 +190,7 @@ def prepare(
     result = _report(summary, plan, assembly, warnings)
     replaced = None
     if earlier and dry_run:  # No image has been read, so only names can be compared.
-        names = {job.source.name for job in plan.jobs}
+        names = {source.name for job in plan.jobs for source in job.files}
         gone = [name for name in earlier.sources.values() if name not in names]
         replaced = earlier.against(plan.builder.recipe, gone)
     elif earlier:

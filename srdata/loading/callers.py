@@ -3,7 +3,9 @@
 import inspect
 from collections.abc import Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from torch.utils.data import Subset
 
 _TORCH_DATA = "torch.utils.data."
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
@@ -11,17 +13,23 @@ _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
 class DataLoaderRead(NamedTuple):
     fetcher: object  #: A ``DataLoader`` makes a new one for each pass, in each worker.
-    through_own_code: bool  #: A class of the user's stands between it and the dataset.
+    #: Lasts for as long as the outermost wrapper's call, in which it may read a pair several times.
+    memo: dict[Any, Any]
 
 
 def data_loader_read() -> DataLoaderRead | None:
     """Describe the read that a ``DataLoader`` is making, or return None if none is."""
-    through_own_code = False
+    wrapper = None
     for module, frame in _callers():
-        if not module.startswith(("srdata.", _TORCH_DATA)):
-            through_own_code = True
-        elif frame.f_code.co_name == "fetch" and module.startswith(_TORCH_DATA):
-            return DataLoaderRead(frame.f_locals["self"], through_own_code)
+        if module.startswith(_TORCH_DATA) and module.endswith("fetch"):
+            if frame.f_code.co_name == "fetch":
+                # A frame keeps further names that are put in its f_locals, as debuggers need.
+                memo = wrapper.f_locals.setdefault("__srdata_reads__", {}) if wrapper else {}
+                return DataLoaderRead(frame.f_locals["self"], memo)
+        elif module.startswith(_TORCH_DATA):
+            wrapper = wrapper if isinstance(frame.f_locals.get("self"), Subset) else frame
+        elif not module.startswith("srdata."):
+            wrapper = frame
     return None
 
 

@@ -95,16 +95,9 @@ class Repeats:
         self._seen: Array | None = np.zeros(pairs, bool)
         self._step = worker.num_workers if worker else 1
         self._next = rank * _BETWEEN_RANKS + (worker.id if worker else 0)
-        self._last: tuple[list[int], int | Array] = [], 0
 
-    def of(self, in_file: Array, through_own_code: bool) -> int | Array:
-        """A wrapper may read a sample twice, for its input and its label. That is one read."""
-        indices = in_file.tolist()
-        if not (through_own_code and indices == self._last[0]):
-            self._last = indices, self._numbers(in_file, len(set(indices)) < len(indices))
-        return self._last[1]
-
-    def _numbers(self, in_file: Array, has_repeats: bool) -> int | Array:
+    def of(self, in_file: Array) -> int | Array:
+        has_repeats = len(set(in_file.tolist())) < len(in_file)
         if self._seen is not None and not (has_repeats or self._seen[in_file].any()):
             self._seen[in_file] = True
             return 0
@@ -191,7 +184,11 @@ class Epochs:
         repeats = self._passes.get(read.fetcher)
         if repeats is None or repeats.epoch != epoch:
             repeats = self._passes[read.fetcher] = Repeats(epoch, self._pairs, self._rank())
-        return repeats.of(in_file, read.through_own_code)
+        # A wrapper may read a sample twice, for its input and for its label. That is one read.
+        if (key := (self, in_file.tobytes())) not in read.memo:
+            read.memo[key] = repeats.of(in_file)
+        numbers: int | Array = read.memo[key]
+        return numbers
 
     def note(self, in_file: Array, epoch: int, repeats: int | Array) -> None:
         """Remember the draws that a loader has just served, so that ``latest`` can give them."""

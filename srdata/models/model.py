@@ -85,6 +85,7 @@ class Model:
     takes_tiles: bool = True  #: False if it needs the whole picture, and tiles would show.
     units: Units | None = None  #: What 0 and 1 stood for in training, if that is recorded.
     weights: str | None = None  #: The file that they were read from, if any.
+    origin: str = ""  #: What the network is called, whatever ``name`` a table gives it.
 
     @property
     def is_rgb(self) -> bool:

@@ -119,6 +119,7 @@ class ModelSpec:
             run=self._with_range_warning(model.run),
             units=recipe.units if recipe else None,
             weights=self._weights.path if self._weights else None,
+            origin=self.name,
         )
 
     def _works_to_255(self, model: Model) -> bool:

@@ -19,8 +19,7 @@ _WINDOW = 256  # Pixels a side that are compared, in the middle of a picture.
 _THUMBNAIL_CORRELATION = 0.95
 _EDGE_CORRELATION = 0.8
 _SOFTER = 0.9
-_TONES = (np.mean, np.std)  # Brightness and contrast.
-_CLOSE = 4  # 8-bit levels between thumbnails that differ by no more than resampling.
+_SAME_DETAIL, _PALER, _MOST_LABELS = 0.85, 0.85, 8
 NOT_THE_SAME = "does not look like the same picture"
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
 _LEAST_CORRELATION = 0.7
@@ -36,9 +35,11 @@ class Likeness(NamedTuple):
     same: bool
     smaller: bool = False
     larger: bool = False
-    softer: bool = False  #: This and the next two are for pictures of one size.
+    softer: bool = False  #: This and the rest are for pictures of one size.
     sharper: bool = False
-    other_tones: bool = False
+    noisier: bool = False  #: It is sharper through detail that the other has no trace of.
+    paler: bool = False  #: It has less contrast, as under haze or in the dark.
+    stronger: bool = False  #: It has more.
 
 
 def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -56,13 +57,23 @@ def likeness(picture: Array, other: Array) -> Likeness:
         return Likeness(False)
     if small.shape != large.shape:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
-    ours, theirs = map(_detail, (small, large) if ratio <= 1 else (large, small))
+    planes = (small, large) if ratio <= 1 else (large, small)
+    ours, theirs = map(_detail, planes)
+    slopes = (np.diff(_middle(plane).astype(np.float64)) for plane in planes)
+    contrast = (thumbnails[0].std() / thumbnails[1].std()) ** (1 if ratio <= 1 else -1)
     return Likeness(
         True,
         softer=ours < _SOFTER * theirs,
         sharper=theirs < _SOFTER * ours,
-        other_tones=any(abs(of(thumbnails[0]) - of(thumbnails[1])) >= _CLOSE for of in _TONES),
+        noisier=theirs < _SOFTER * ours and correlation(*slopes) < _SAME_DETAIL,
+        paler=contrast < _PALER,
+        stronger=contrast > 1 / _PALER,
     )
+
+
+def is_mask(pixels: Array) -> bool:
+    """Whether it has as few levels as a map of labels."""
+    return len(np.unique(pixels[::2, ::2])) <= _MOST_LABELS
 
 
 def _agreement(thumbnail: Array, other: Array) -> float:

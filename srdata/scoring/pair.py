@@ -309,8 +309,9 @@ class Pair:
             )
         if color != "y" and self.hr.color == "y":
             folder = ", or evaluate on the folder of images" if self.lr_is_bicubic else ""
+            held = "grey" if self.denoising else "Y"
             raise SRDataError(
-                f"{self.name} is stored as Y alone, and RGB is needed. "
+                f"{self.name} is stored as {held} alone, and RGB is needed. "
                 f"Prepare the file with --color rgb{folder}."
             )
 

@@ -63,7 +63,8 @@ class Protocol:
     def task(self, pair: Pair) -> Pair:
         """Return the pair that is scored. Grey denoisers get the grey task of a colour file."""
         is_colour_noise = pair.denoising and pair.hr.color == "rgb"
-        return pair.as_grey() if is_colour_noise and self.grey_methods and not self.color else pair
+        wants_grey = self.grey_methods and not (self.color or self.rules.rgb_first)
+        return pair.as_grey() if is_colour_noise and wants_grey else pair
 
     def output_color(self, pair: Pair) -> str:
         """Return the colour model in which a method's output is taken."""

@@ -27,7 +27,7 @@ from srdata.scoring.pair import Pair
 from srdata.scoring.scorer import Output
 from srdata.scoring.testset import TestSet
 
-_ORIGINS = ".weights.json"  # In a method's folder: the SHA-256 of its weights at each scale.
+_ORIGINS = ".weights.json"  # In a method's folder: its weights' SHA-256, or its name, by scale.
 
 
 class Saver:
@@ -67,7 +67,7 @@ class Saver:
     def _claim(self, model: Model) -> None:
         """Refuse to leave the outputs of other weights beside those of ``model``."""
         folder, origins = self._folders[model.name], self._origins[model.name]
-        ours = sha256_of(Path(model.weights)) if model.weights else None
+        ours = sha256_of(Path(model.weights)) if model.weights else model.origin
         theirs, origins[str(model.scale)] = origins.get(str(model.scale), ours), ours
         if theirs == ours:
             return
@@ -109,7 +109,7 @@ class Saver:
         save(path, Frames.of(Image.as_stored(planes, header)))
 
 
-def _origins_in(folder: Path) -> dict[str, str | None]:
+def _origins_in(folder: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads((folder / _ORIGINS).read_bytes()))
     return {}

@@ -18,7 +18,7 @@ from srdata.errors import SRDataError
 from srdata.formats.marks import is_drawn_by_us
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
-from srdata.pixels.alignment import Likeness, could_be_same, likeness, to_grey_or_rgb
+from srdata.pixels.alignment import Likeness, could_be_same, is_mask, likeness, to_grey_or_rgb
 from srdata.pixels.levels import Array
 from srdata.sources.filters import Filter
 from srdata.sources.find import FoundSources
@@ -252,8 +252,12 @@ class _Search:
     def _oriented(self, first: int, second: int) -> Link:
         """Put the likelier original first: by its tag, or as the name that the other extends."""
         difference = self._difference(Link(first, second))
-        ours = self.words[first].role_rank, bool(difference.originals)
-        theirs = self.words[second].role_rank, bool(difference.own)
+        ours = (
+            self.words[first].role_rank,
+            bool(difference.originals),
+            bool(self.words[first].scales),
+        )
+        theirs = self.words[second].role_rank, bool(difference.own), bool(self.words[second].scales)
         return Link(first, second) if ours <= theirs else Link(second, first)
 
     def _difference(self, link: Link) -> _Difference:
@@ -284,10 +288,14 @@ class _Search:
         try:
             size, its_size = (self._decoder.header(source).size for source in (original, other))
             # Names that differ only in numbers or endings, at one size, are frames or formats.
-            same_words = not any(self._difference(link))
+            first, second = (self.words[at].all for at in link)
+            same_words = not any(self._difference(link)) and len(first) == len(second)
             if not could_be_same(size, its_size) or (size == its_size and same_words):
                 return None
-            return likeness(self._pixels(other), self._pixels(original))
+            ours, theirs = self._pixels(other), self._pixels(original)
+            if size == its_size and is_mask(ours) != is_mask(theirs):
+                return Likeness(False)
+            return likeness(ours, theirs)
         except BadSource:  # It is reported later, when it is read for use.
             return None
 
@@ -301,15 +309,17 @@ class _Search:
         (original, other), difference = (self.words[at] for at in link), self._difference(link)
         resized = like.smaller or like.larger
         extends = bool(difference.own) and not difference.originals
-        if original.role_rank == other.role_rank and not extends:
-            differs = resized or like.softer or like.sharper or like.other_tones
-            return "ambiguous" if difference.tagged or differs else None
+        altered = like.sharper or like.paler or like.stronger
+        adds_scale = bool(other.scales) and not original.scales
+        if original.role_rank == other.role_rank and not (extends or adds_scale):
+            return "ambiguous" if difference.tagged or resized or like.softer or altered else None
         if original.role in TRUTH_TAGS:
             if like.larger:
                 return "ambiguous"
             return "derived" if difference.tagged or like.smaller or like.softer else None
         if not (resized or like.softer or difference.named_as_derived):
-            return "ambiguous" if not extends and (like.other_tones or like.sharper) else None
+            # A name that extends another is often an edit, which is seldom noisier or paler.
+            return "ambiguous" if (like.noisier or like.paler if extends else altered) else None
         original_is_derived = original.role in DERIVED_TAGS or any(
             map(is_scale, difference.originals)
         )

@@ -86,7 +86,8 @@ def rank_as_lr(scale: int, name: str, other: str) -> Rank:
     ours, theirs = stem_words(name), stem_words(other)
     is_plain = ours == theirs or theirs in [(*ours, letter) for letter in "mdw"]
     inferred = not (is_plain or stem_pieces(name) == stem_pieces(other))
-    added = 1 + max(0, len(theirs) - len(ours))
+    # Any numbers count alike, since 0.85 is two words and 1 is one.
+    added = 1 + (len(theirs) > len(ours)) + sum(not w.isdigit() for w in set(theirs) - set(ours))
     return Rank(is_for_other_scale(other, scale), inferred, _lost(name, other), (added,))
 
 

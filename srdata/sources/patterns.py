@@ -24,6 +24,7 @@ Words: TypeAlias = tuple[str, ...]
 Splitter: TypeAlias = Callable[[str], Words]
 
 _KEY, _NUMBER = "*", "#"
+_LEVEL = re.compile(r"[^\W\d]-?(\d+)")
 _OWNER = ""  # In a tree of keys, this leads to the original whose key ends there.
 
 
@@ -146,9 +147,17 @@ def _shape(name: str, words: Words, taken: tuple[int, ...], split: Splitter) -> 
     shape: list[str] = []
     for place, word in enumerate(words):
         word = _KEY if place in taken else _NUMBER if word.isdigit() else word
-        if word != _KEY or shape[-1:] != [_KEY]:
+        if word not in (_KEY, _NUMBER) or shape[-1:] != [word]:
             shape.append(word)
-    return tuple(shape), PathWords.of(name).tags if split not in SPLITTERS[:2] else ()
+    if split in SPLITTERS[:2]:
+        return (tuple(shape),)
+    # A number in a folder's name, as in noisy25, tells kinds apart unless it is part of the key.
+    levels = {str(int(number)) for number in _LEVEL.findall(name.rpartition("/")[0])}
+    return (
+        tuple(shape),
+        PathWords.of(name).tags,
+        tuple(sorted(levels - {words[at] for at in taken})),
+    )
 
 
 def own_words(name: str, other: str) -> Counter[str]:
@@ -175,7 +184,9 @@ def glob_for(names: Sequence[str], others: Sequence[str]) -> str:
     globs = [f"{_literal(part)}/*" for part in folders[0] if all(part in f for f in folders)]
     globs += [f"*{_literal(bare_end)}"] if bare_end else []
     globs += [f"{_literal(shared_start)}*", f"{_literal(start)}*{_literal(end)}"]
-    return next((glob for glob in globs if not any(matches(glob, others))), globs[-1])
+    punctuation = re.sub(r"[^\W_]+", "*", _literal(min(files, key=len)))  # As in *_*.*
+    likely = [*globs, punctuation] if all(matches(punctuation, names)) else globs
+    return next((glob for glob in likely if not any(matches(glob, others))), globs[-1])
 
 
 def _common_start(texts: Sequence[str]) -> str:

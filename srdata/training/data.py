@@ -248,7 +248,8 @@ class Validator:
                     f"Cannot resume {path}: it was scored on other pairs than those of "
                     f"{self._label}, so their PSNRs cannot choose one best.pt. The baseline was "
                     f"{logged:.3f} dB, and is now {now:.3f}. Give the same --eval-file, or choose "
-                    "another --output-dir."
+                    "another --output-dir. If the run scored a folder without degrading it, give a "
+                    "clean file from `srdata prepare --eval`."
                 )
 
     def _evaluate(self, network: torch.nn.Module) -> Evaluation:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import SAMPLES, hashes, joined
 from seeded_runs import Inverted, Wrapper, swap
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, StackDataset, Subset
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataWarning
@@ -184,15 +184,33 @@ class ReadsTwice(Dataset):
         self.dataset = dataset
 
     def __getitem__(self, index):
-        return self.dataset[index][1], self.dataset[index][1]
+        first, _, second = (self.dataset[each][1] for each in (index, 53, index))
+        return first, second
 
 
 def test_repeats_are_fresh_through_any_wrapper_which_may_read_a_sample_twice(path):
     both = ConcatDataset([in_epoch_3(path)])
     assert len(set(one_pass(DataLoader(both, 4, sampler=[0] * 50)))) == 50
     assert len(set(one_pass(DataLoader(in_epoch_3(path, Longer), 50)))) >= 20 * 54 - 2
-    first, second = joined(DataLoader(ReadsTwice(in_epoch_3(path)), 4, sampler=[0, 1] * 25))
+    first, second = joined(DataLoader(ReadsTwice(in_epoch_3(path)), 4, sampler=[0] * 50))
     assert first.equal(second) and len(set(hashes(first))) == 50
+
+
+class Labels(ReadsTwice):
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index][1]
+
+
+def test_the_columns_of_a_stack_get_one_crop(path):
+    dataset = in_epoch_3(path)
+    stack = Subset(StackDataset(Labels(dataset), Labels(dataset)), range(54))
+    first, second = joined(DataLoader(stack, 8))
+    assert hashes(first) == hashes(second) == hashes(dataset[i][1] for i in range(54))
+    first, second = joined(DataLoader(stack, 8, sampler=[*range(8)] * 5))
+    assert first.equal(second) and len(set(hashes(first))) == 40
 
 
 def test_locate_follows_a_repeat_in_a_worker(path):

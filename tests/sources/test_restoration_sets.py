@@ -62,6 +62,8 @@ def scored(*sets, **options):
         ("norain-{n}.png", "rain-{n}.png", rainy),
         ("clear/{n}.png", "hazy/{n}_1_0.6.png", hazy),
         ("Normal/normal{n:05}.png", "Low/low{n:05}.png", dark),
+        ("{n}.png", "{n}_sigma25.png", lambda pixels: noisy(noisy(pixels), 1)),
+        ("{n}.png", "{n}_{n}.png", hazy),
         ("{n}_tripod.png", "{n}_handheld.png", noisy),
     ],
 )
@@ -69,8 +71,11 @@ def test_versions_that_no_word_ranks_are_refused_with_a_pattern_for_each(truth, 
     write(f"set/{truth}"), write(f"set/{degraded}", damage)
     with pytest.raises(SRDataError, match="not plain which") as refusal:
         srdata.evaluate("set", scale=4)
-    choices = re.findall(r"\n  (--include '.*?') for 4 images", str(refusal.value))
-    found = [scored("set", scale=4, include=shlex.split(choice)[1]) for choice in choices]
+    choices = re.findall(r"\n  (--include .*') for 4 images", str(refusal.value))
+    options = (
+        dict(zip(("include", "exclude"), shlex.split(c)[1::2], strict=False)) for c in choices
+    )
+    found = [scored("set", scale=4, **each) for each in options]
     assert sorted(found) == sorted([p.format(n=n) for n in NUMBERS] for p in (truth, degraded))
 
 
@@ -109,6 +114,25 @@ def test_thick_haze_of_several_depths_is_paired_and_not_taken_for_a_shift():
     assert len(dataset) == 12
     lr, hr = ((side * 255).round().permute(1, 2, 0).numpy() for side in dataset[5])
     assert np.array_equal(hr, clean(2)) and np.array_equal(lr, hazy(clean(2), 1.6))
+
+
+def test_numbers_with_and_without_a_decimal_point_are_one_kind_of_input():
+    write("clear/{n:04}.png")
+    for light in ("0.85", "1"):
+        write(f"hazy/{{n:04}}_{light}_0.04.png", hazy)
+    assert len(scored("clear", lr_dir="hazy", scale=1)) == 8
+
+
+def test_folders_of_different_noise_levels_are_not_pooled():
+    write("clean/{n}.png"), write("in/noisy25/{n}.png", noisy), write("in/noisy50/{n}.png", noisy)
+    with pytest.raises(SRDataError, match="several kinds"):
+        srdata.evaluate("clean", lr_dir="in", scale=1)
+
+
+def test_a_map_of_labels_is_not_the_truth_of_its_photograph():
+    write("set/images/{n}.png")
+    write("set/labels/{n}.png", lambda pixels: (pixels.mean(axis=2) > 110) * np.uint8(255))
+    assert "images/1.png" in scored("set", scale=4)
 
 
 def test_inputs_that_lost_a_border_are_refused_for_their_size():
