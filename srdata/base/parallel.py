@@ -62,7 +62,7 @@ class Workers:
         def wait() -> R:
             if not (future and self._has_threads):
                 return function(item)
-            result = outcome.get()
+            outcome.put(result := outcome.get())  # It may be asked for again.
             if isinstance(result, _Raised):
                 raise result.error
             return result
