@@ -17,13 +17,15 @@ def nearly(value, slack):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_pairs_scores_and_enlarged_images_are_as_released(kind):
+def test_pairs_scores_and_enlarged_images_are_as_released(kind, monkeypatch):
+    """Since then, a result keeps to its range's limits, and a PNG to 16 bits of colour."""
+    monkeypatch.setattr("srdata.inference.predict._limits", lambda image: None)
     results = results_for(kind)
     assert list(results) == list(RELEASED[kind])
     for name, released in RELEASED[kind].items():
         if name.startswith("prepare"):
             assert results[name] == released, name
-        else:
+        elif not (kind == "16-bit colour" and name.startswith("upscale") and "array" not in name):
             # The release enlarged in float32, which rounds a pixel on a tie either way.
             slack = 1 if name.startswith("upscale") else 0
             assert results[name] == nearly(released, slack), name

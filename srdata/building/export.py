@@ -102,10 +102,10 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
     if taken := [path for path in (output / "HR", output / "LR") if os.path.lexists(path)]:
         raise SRDataError(f"{taken[0]} exists already. Remove it, or export to another folder.")
     _require_fit_for_png(reader)
-    if reader.recipe and reader.recipe.denoising:
+    if reader.recipe and not reader.recipe.clips_inputs:
         warn(
-            f"PNG clips and rounds the noise of {reader.path}, so scores on these images differ "
-            "from the papers'. --to classic keeps it as it is."
+            f"PNG clips and rounds the inputs of {reader.path}, so scores on these images differ "
+            "from the file's. --to classic keeps them as they are."
         )
     keeps_size = reader.recipe is not None and reader.recipe.scales == (1,)
     if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1] and not keeps_size:

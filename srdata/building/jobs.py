@@ -75,9 +75,7 @@ def find_jobs(
 
 
 def frame_by_frame(found_jobs: FoundJobs, decoder: Decoder) -> FoundJobs:
-    """With ``--all-frames``, replace the job of each stack by a job for each of its frames."""
-    if not decoder.options.all_frames:
-        return found_jobs
+    """Replace the job of each stack whose frames are all wanted by a job for each frame."""
     return replace(
         found_jobs, jobs=[each for job in found_jobs.jobs for each in _frames(job, decoder)]
     )

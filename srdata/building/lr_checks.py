@@ -1,7 +1,14 @@
 """Checking a given LR image against its HR image: first their sizes, and then their pixels."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
+from srdata.formats.geotiff import offset_on_ground
+from srdata.formats.image_file import Unreadable
+from srdata.formats.read import blame
+from srdata.formats.source import Source, Window
 from srdata.pixels.alignment import (
     BLOCKS,
     NOT_THE_SAME,
@@ -12,6 +19,7 @@ from srdata.pixels.alignment import (
     misalignment,
 )
 from srdata.pixels.color import to_channels
+from srdata.pixels.image import Header
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
@@ -22,6 +30,35 @@ _COMPARED = 480  # HR pixels a side in which colours are compared.
 
 def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
     return is_downscaled(lr, hr, scale, multiple) or is_enlarged(lr, hr, scale, multiple)
+
+
+def on_shared_ground(
+    sources: Sequence[Source], headers: Sequence[Header], recipe: Recipe
+) -> tuple[Source, Source]:
+    """Return an HR and an LR source of measurements, cut to the part that both cover.
+
+    Two maps say where they lie. Other data is cut only if LR's last pixel reaches past HR's edge.
+    """
+    (hr, lr), (high, low), scale = sources, headers, recipe.scales[0]
+    with blame(hr):
+        placed = offset_on_ground(hr, lr) if high.georeferenced and low.georeferenced else None
+        if placed is None or placed[0] not in (1, scale):
+            overhang = [
+                scale * small - large for small, large in zip(low.size, high.size, strict=True)
+            ]
+            if not (recipe.reading.measuring and all(abs(each) < scale for each in overhang)):
+                return hr, lr
+            placed = scale, 0, 0
+        ratio, *offsets = placed
+        firsts = [max(0, -(offset // ratio)) for offset in offsets]  # In LR pixels.
+        starts = [offset + first * ratio for offset, first in zip(offsets, firsts, strict=True)]
+        size = [min(low.size[a] - firsts[a], (high.size[a] - starts[a]) // ratio) for a in (0, 1)]
+        if min(size) < 1:
+            raise Unreadable(f"shares no ground with its LR image {lr.name}. Check the pairing.")
+    if not any(offsets) and fits(low.size, high.size, scale, scale):
+        return hr, lr
+    large = Window(starts[0], starts[1], size[0] * ratio, size[1] * ratio)
+    return replace(hr, window=large), replace(lr, window=Window(*firsts, *size))
 
 
 def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> str | None:

@@ -14,20 +14,19 @@ from srdata.base.messages import bullets, count
 from srdata.base.parallel import Progress, map_small, ordered_map
 from srdata.base.validation import whole_number
 from srdata.building.jobs import FoundJobs
-from srdata.building.lr_checks import fits, size_fault
+from srdata.building.lr_checks import fits, on_shared_ground, size_fault
 from srdata.building.worker import Builder, BuildJob
 from srdata.degradations.chain import require_channels
 from srdata.degradations.fixed import require_jpeg_channels
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.autorange import with_range
 from srdata.formats.read import BadSource
-from srdata.formats.source import Source
+from srdata.formats.source import Source, once_for_each_file
 from srdata.inspection.info import Info
 from srdata.pixels.image import Header
 from srdata.recipes.planes import hr_sizes
 from srdata.recipes.recipe import Recipe
 from srdata.sources.pairing import common_multiple, cut_to
-from srdata.sources.warnings import summarise_notes
+from srdata.sources.ranges import settle_ranges
 from srdata.store import schema
 from srdata.store.reader import Shape, common_shape
 from srdata.store.schema import Part
@@ -64,10 +63,10 @@ def make_plan(
     may_use_uint16: bool,
     progress: Progress | None = None,
 ) -> Plan:
-    """Read the headers, and complete the recipe from them. Only ``--range auto`` reads pixels."""
+    """Read the headers, and complete the recipe from them. Only finding a range reads pixels."""
     scale, all_jobs, unpaired_lr = builder.recipe.scales[0], found_jobs.jobs, found_jobs.unpaired_lr
     reading, warnings = builder.recipe.reading, found_jobs.warnings
-    if may_use_uint16 or reading.auto or reading.keeps_bands:  # Shards must agree on the recipe.
+    if may_use_uint16 or reading.ranged or reading.keeps_bands:  # Shards must agree on the recipe.
         jobs = _read_headers(all_jobs, builder, threads)
         jobs, builder, range_warnings = complete_recipe(
             jobs, builder, may_use_uint16, threads, progress
@@ -91,13 +90,25 @@ def make_plan(
 
 def _read_headers(jobs: list[BuildJob], builder: Builder, threads: int) -> list[BuildJob]:
     def read(job: BuildJob) -> tuple[BuildJob, list[Header]]:
+        if job.cause:
+            return job, []
         headers = []
         for source in job.files:
             try:
                 headers.append(builder.decoder.header(source))
             except BadSource as error:
                 return replace(job, cause=job.cause_of(error, source)), []
-        return job if job.cause else replace(job, header=headers[0]), headers
+        if job.lr:
+            try:
+                hr, lr = on_shared_ground(job.files, headers, builder.recipe)
+            except BadSource as error:
+                return replace(job, cause=job.cause_of(error, job.source)), []
+            if (hr, lr) != (job.source, job.lr):
+                job, headers = (
+                    replace(job, source=hr, lr=lr),
+                    list(map(builder.decoder.header, (hr, lr))),
+                )
+        return replace(job, header=headers[0]), headers
 
     read_jobs, recipe = map_small(read, jobs, threads), builder.recipe
     pairs = [(both[1].size, both[0].size) for _, both in read_jobs if len(both) == 2]
@@ -143,12 +154,12 @@ def bad_files_error(
     within = int(np.searchsorted(totals, _LOOK_AHEAD_PIXELS))
     with closing(ordered_map(builder, usable[:within], threads, builder.weight)) as built:
         more = [f"{e.record['name']}: {e.record['cause']}" for e, _ in built if e.skipped]
-    rest = len(usable) - within
+    causes, rest = once_for_each_file(known + more), len(usable) - within
     unchecked = f" The pixels of {count(rest, 'other file')} were not checked." if rest else ""
     return SRDataError(
-        f"{count(len(known + more), 'file')} cannot be used."
+        f"{count(len(causes), 'file')} cannot be used."
         f" Fix or remove them, or pass --skip-bad to build without them.{unchecked}"
-        f"{bullets(known + more)}"
+        f"{bullets(causes)}"
     )
 
 
@@ -159,7 +170,7 @@ def complete_recipe(
     threads: int,
     progress: Progress | None,
 ) -> tuple[list[BuildJob], Builder, list[str]]:
-    """Fill in what the recipe takes from the sources: its type, band count and automatic range.
+    """Fill in what the recipe takes from the sources: its type, band count and ranges.
 
     ``jobs`` must be those of all shards, with their headers, so that every shard gets the same
     recipe. If ``may_use_uint16``, one source of over 8 bits makes the type uint16. Returns the
@@ -175,12 +186,28 @@ def complete_recipe(
         recipe = replace(recipe, band_count=counts.most_common(1)[0][0])
         jobs = [_with_bands(job, recipe.band_count) for job in jobs]
         _require_degradable(builder, recipe.band_count)
-    sources = [job.source for job in jobs if not job.cause]
-    if not sources:
+    usable = [job for job in jobs if not job.cause]
+    if not (usable and recipe.reading.ranged):
         return jobs, Builder(recipe), []
-    decoder, notes = with_range(decoder, sources, recipe.color != "y", threads, progress)
-    recipe = replace(recipe, reading=decoder.options)
-    return jobs, Builder(recipe), summarise_notes(notes)
+    sources, inputs = [job.source for job in usable], [job.lr for job in usable if job.lr]
+    reading, overflows, warnings = settle_ranges(
+        recipe.reading,
+        sources,
+        recipe.color != "y",
+        inputs=inputs,
+        threads=threads,
+        progress=progress,
+    )
+    recipe = replace(recipe, reading=reading)
+    is_noisy = bool(recipe.noise or recipe.chain) and not recipe.denoising
+    if (overflows or is_noisy) and (may_use_uint16 or recipe.dtype == "float32"):
+        needs_floats = overflows or not recipe.live
+        recipe = replace(recipe, unclipped=True, dtype="float32" if needs_floats else recipe.dtype)
+    if inputs and not reading.each:
+        hr, lr = map(decoder.header, usable[0].files)
+        if reading.lr_range or lr.dtype != hr.dtype or lr.storable != hr.storable:
+            recipe = replace(recipe, hr_type=hr.dtype.name)
+    return jobs, Builder(recipe), list(warnings)
 
 
 def _with_bands(job: BuildJob, usual: int) -> BuildJob:

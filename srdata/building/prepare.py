@@ -26,6 +26,7 @@ from srdata.building.output import (
 from srdata.building.plan import Estimate, Plan, estimate, estimated_info, make_plan, parse_shard
 from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
+from srdata.formats.source import once_for_each_file
 from srdata.inspection.info import Info, describe
 from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
@@ -128,7 +129,10 @@ def prepare(
         seed: Decides what the degradations draw.
         compat: Reproduce the classic scripts bit for bit, faults included.
         white_level: The value of white in 16-bit and float images, such as 4095 for 12-bit data.
-        range: The values that become 0 and 1: (low, high), one such pair for each band, or "auto".
+        range: The values that become 0 and 1: (low, high), one such pair for each band, "auto" to
+            find them for the set, or "each" to find them for every file.
+        lr_range: The range of given LR images. By default HR's, unless their units differ.
+        variable: The name of what to read in a NetCDF file, or several, which become bands.
         bands: Use these bands, counting from 1.
         nodata: The value that marks missing pixels. NaN and a GeoTIFF's own tag always do.
         all_frames: Take each page of a TIFF, or slice of a volume, as an image.
@@ -246,7 +250,7 @@ def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[s
     if sum(note == FAR_FROM_BLACK for _, note in notes) != summary.sources:
         notes = [(name, note) for name, note in notes if note != FAR_FROM_BLACK]
     warnings += [note for note in summarise_notes(notes) if note not in warnings]
-    warnings += [f"Skipped {item['name']}: {item['cause']}" for item in summary.skipped]
+    warnings += once_for_each_file(f"Skipped {s['name']}: {s['cause']}" for s in summary.skipped)
     for message in warnings:
         warn(message)
     return Prepared(

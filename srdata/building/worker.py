@@ -20,6 +20,7 @@ from srdata.store.compact.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 
+_HASHES = ("sha256", "lr_sha256")
 _ROUNDED = "has more than 8 bits, which --dtype uint8 rounds away."
 #: Worth a warning only if it is true of every source.
 FAR_FROM_BLACK = (
@@ -88,15 +89,15 @@ class Builder:
         if job.cause:
             return Entry({**record, "cause": job.cause}), []
         images, notes, facts = [], list[str](), Counter[str]()
-        for source, field in zip(job.files, ("sha256", "lr_sha256"), strict=False):
+        for place, (source, field) in enumerate(zip(job.files, _HASHES, strict=False)):
             try:
-                record[field], image = self._read(source)
+                record[field], image = self._read(job, place)
             except BadSource as error:
                 return Entry({**record, "cause": job.cause_of(error, source)}), []
             if source is job.source:
                 units, about_hr = image.units, self._notes(image)
             notes += image.notes
-            facts.update(_counts(image))
+            facts.update(_counts(image, source is job.source or self.recipe.clips_inputs))
             image = image.flattened(exact=self._keeps_extremes)  # Frees the stored values.
             images.append(image)
         notes += about_hr
@@ -113,6 +114,8 @@ class Builder:
         record.update({name: number for name, number in facts.items() if number})
         if units.bounded and (self.recipe.reading.measuring or facts["missing"]):
             record["white"] = units.limits[0][1]
+        if self.recipe.reading.each:
+            record["range"] = [list(limits) for limits in units.limits]
         if self.recipe.compat:
             planes = make_classic_planes(hr, self.recipe)
         else:
@@ -121,17 +124,20 @@ class Builder:
             record.update(drawn)
         return describe_planes(record, planes, self.recipe, notes)
 
-    def _read(self, source: Source) -> tuple[str, Image]:
-        """Return the SHA-256 of the file, and its image."""
-        digest, source = self.decoder.hashed(source)
-        read = self.decoder.read_as_classic if self.recipe.compat else self.decoder.read
-        return digest, read(source)
+    def _read(self, job: BuildJob, place: int) -> tuple[str, Image]:
+        """Return the SHA-256 of one of the job's files, and its image."""
+        digest, source = self.decoder.hashed(job.files[place])
+        if self.recipe.compat:
+            return digest, self.decoder.read_as_classic(source)
+        options = self.decoder.options_for(job.files)[place]
+        return digest, self.decoder.read(source, options)
 
     @property
     def _keeps_extremes(self) -> bool:
-        """Whether HR keeps values outside its range, as in an eval file, for scores to count."""
+        """Whether planes keep values outside their range, for scores to count."""
         recipe = self.recipe
-        return recipe.eval and recipe.dtype == "float32" and recipe.reading.ranged
+        keeps = recipe.eval or recipe.unclipped
+        return keeps and recipe.dtype == "float32" and recipe.reading.ranged
 
     def _notes(self, hr: Image) -> list[str]:
         notes = []
@@ -171,12 +177,13 @@ class Builder:
             hashes = [self.decoder.hashed(source)[0] for source in job.files]
         except BadSource:
             return False
-        return hashes == [record[field] for field in ("sha256", "lr_sha256") if field in record]
+        return hashes == [record[field] for field in _HASHES if field in record]
 
 
-def _counts(image: Image) -> dict[str, int]:
-    """Count the pixels that are missing, and the values that lie outside a ``--range``."""
+def _counts(image: Image, is_clipped: bool) -> dict[str, int]:
+    """Count the pixels that are missing, and the values that a ``--range`` clips."""
+    is_clipped = is_clipped and not image.units.bounded
     return {
         "missing": 0 if image.mask is None else int(np.count_nonzero(image.mask)),
-        "clipped": 0 if image.units.bounded else int(image.count_outside(SLACK).sum()),
+        "clipped": int(image.count_outside(SLACK).sum()) if is_clipped else 0,
     }

@@ -73,6 +73,6 @@ def upscale_command(as_json: bool, **flags: Any) -> None:
     done = f"Enlarged x{result.scale}." if result.scale > 1 else "Restored at the same size."
     click.echo(f"{done} Wrote {few(result.outputs + result.comparisons)}.")
     if result.range:
-        click.echo(f"The range was {Units(result.range)}. The result is in the input's units.")
+        click.echo(f"The result's range is {Units(result.range)}.")
     if result.scale == 1 and result.comparisons:
         click.echo("A comparison has the input on the left.")

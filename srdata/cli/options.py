@@ -86,7 +86,22 @@ reading = group(
         multiple=True,
         metavar="LOW:HIGH",
         callback=lambda ctx, option, given: given or None,
-        help="The values of black and white, or auto. For each band, as in 0:3000,0:6000.",
+        help="The values of black and white, as in 0:3000 or for each band 0:3000,0:6000. auto "
+        "finds them for the set, and each for every file.",
+    ),
+    click.option(
+        "--lr-range",
+        multiple=True,
+        metavar="LOW:HIGH",
+        callback=lambda ctx, option, given: given or None,
+        help="The range of given LR images.  [default: found, if their units are not HR's]",
+    ),
+    click.option(
+        "--variable",
+        multiple=True,
+        metavar="NAME",
+        callback=lambda ctx, option, given: given or None,
+        help="What to read of a NetCDF file. May repeat, to make bands.",
     ),
     click.option(
         "--bands",

@@ -81,6 +81,7 @@ def print_facts(title: str, facts: dict[str, object]) -> None:
 def file_facts(info: "Info") -> dict[str, object]:
     """Return the summary of a file for ``print_facts``. A fact that does not apply is falsy."""
     recipe = Recipe.from_dict(info.recipe) if info.recipe else None
+    reading = recipe.reading if recipe else None
     sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
     skipped = [item["name"] for item in info.skipped]
@@ -98,7 +99,9 @@ def file_facts(info: "Info") -> dict[str, object]:
         "shard": info.part and f"{info.part['index']}/{info.part['count']}",
         "too small": _listed(info.too_small, "smaller than a patch"),
         "skipped": _listed(skipped, "unusable"),
-        "range": recipe and recipe.reading.range and str(recipe.units),
+        "range": reading
+        and ("each file's own" if reading.each else reading.range and str(reading.units)),
+        "LR range": reading and reading.lr_range and str(reading.for_lr().units),
         "clipped": _clipped(info, recipe),
         "missing": info.missing and count(info.missing, "pixel"),
         "dropped": [words for number, words in dropped if number],
@@ -107,13 +110,13 @@ def file_facts(info: "Info") -> dict[str, object]:
 
 def _clipped(info: "Info", recipe: Recipe | None) -> str | None:
     """Say how many values lay outside ``--range``, if there is one and they were counted."""
-    if not (recipe and recipe.reading.range):
+    if not (recipe and recipe.reading.ranged):
         return None
     is_dry_run = not info.content_id
     if is_dry_run or (info.layout != "compact" and not info.clipped):  # Only compact stores it.
         return None
     words = f"{count(info.clipped, 'value')} outside the range"
-    if info.clipped and recipe.eval:
+    if info.clipped and (recipe.eval or recipe.unclipped):
         words += "; scores use them as they are"
     return words
 
@@ -156,11 +159,13 @@ def _recipe_in_words(recipe: Recipe) -> str:
 
 def _option_in_words(name: str, value: object) -> str | None:
     """Describe a reading option that is set. The bands and the range are told elsewhere."""
-    if name in ("bands", "range") or not is_set(value):
+    if name in ("bands", "range", "lr_range") or not is_set(value):
         return None
     words = "no data" if name == "nodata" else name.replace("_", " ")
     if value is True:
         return words
+    if isinstance(value, tuple):
+        value = few(value, 20)
     return f"{words} {exactly(value) if isinstance(value, float) else value}"
 
 

@@ -159,7 +159,8 @@ def poisson_noise(picture: Array, step: Drawn) -> Array:
     levels = _bytes(light)
     words = random_words(step.seed, levels.shape) >> 8
     words |= np.left_shift(levels, 8, dtype=np.uint16)
-    return _clipped(_add_noise(picture, poisson_table(), words, step.values["strength"]))
+    noisy = _add_noise(picture, poisson_table(), words, step.values["strength"])
+    return _clipped(noisy) if step.clips else noisy
 
 
 def _add_noise(picture: Array, table: Array, words: Array, strength: float) -> Array:

@@ -1,131 +1,168 @@
-"""``--range auto``: limits for a whole set, which a few wild values do not move."""
+"""Finding a range from the data: one for a set, one for its given LR images, or one for a file.
+
+A found range holds every value, except for a few isolated pixels that lie far beyond the rest.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from srdata.base.parallel import Progress, ordered_map
-from srdata.errors import SRDataError
 from srdata.formats.nodata import undeclared_holes
-from srdata.formats.normalize import select_bands
-from srdata.formats.read import BadSource, Decoder, blame
-from srdata.formats.source import Source
+from srdata.formats.options import ReadOptions
 from srdata.pixels.image import Image
-from srdata.pixels.levels import Array, Limits
+from srdata.pixels.levels import Array, Limits, Units
 
-_TAIL = 0.001  # The share of values at each end that may lie anywhere.
-_FENCE = 0.25  # How far past the rest those are still taken in, as a share of the rest's spread.
-_SAMPLED_VALUES, _FEWEST_PIXELS = 1 << 23, 16
-_GOLDEN = (math.sqrt(5) - 1) / 2  # Steps of it spread evenly, and fall in with no row's length.
+Range: TypeAlias = tuple[Limits, ...]
+
+_MOST_HOT = 2e-4  # Of an image's pixels, or else one. More than that are a signal, as stars are.
+_FAR = 1.0  # A hot pixel lies past the rest by more than this share of their spread.
+_ISOLATED = 0.1  # Its neighbours go less than this share of that way.
+#: LR is in other units if its mean is off by this share of HR's deviation, or its deviation by
+#: this factor. Shrinking and noise change the deviation too, but less.
+_OTHER_MEAN, _OTHER_DEVIATION = 0.25, 3
 
 
-class _Sample(NamedTuple):
-    """Some ``values`` (C, N) of a source's ``pixels``, and each band's exact extremes."""
+class Survey(NamedTuple):
+    """What one image holds. Each array has a value for each band."""
 
-    values: Array
     pixels: int
-    lows: Array
+    lows: Array  #: These two leave out hot pixels.
     highs: Array
+    means: Array
+    variances: Array
+    has_hot_pixels: bool
     notes: list[str]
 
+    @classmethod
+    def of(cls, image: Image) -> "Survey | None":
+        """Return None if every pixel is missing."""
+        extremes = image.extremes()
+        if extremes is None:
+            return None
+        pixels = image.data[0].size - (0 if image.mask is None else int(image.mask.sum()))
+        lows, highs = _without_hot_pixels(image, pixels)
+        sums, squares = np.zeros((2, len(lows)))
+        for piece in image.present():
+            values = piece.clip(lows[:, None], highs[:, None]) - lows[:, None]
+            sums, squares = sums + values.sum(axis=1), squares + np.square(values).sum(axis=1)
+        means, hot = sums / pixels, not np.array_equal([lows, highs], np.array(extremes, float))
+        variances = (squares / pixels - means**2).clip(0)
+        return cls(pixels, lows, highs, lows + means, variances, hot, undeclared_holes(image, None))
 
-def with_range(
-    decoder: Decoder,
-    sources: Sequence[Source],
-    per_band: bool,
-    threads: int = 1,
-    progress: Progress | None = None,
-) -> tuple[Decoder, list[tuple[str, str]]]:
-    """Return ``decoder`` with its ``auto`` range found from ``sources``, and (name, note)s.
+    @classmethod
+    def joined(cls, surveys: Sequence["Survey"], per_band: bool) -> "Survey":
+        """Return that of several images together. Without ``per_band``, bands count as one."""
+        parts = surveys if per_band else [band for each in surveys for band in each._bands()]
+        weights, means = [part.pixels for part in parts], np.array([part.means for part in parts])
+        mean = np.average(means, 0, weights)
+        variances = np.array([part.variances for part in parts]) + (means - mean) ** 2
+        return cls(
+            sum(weights),
+            np.min([part.lows for part in parts], axis=0),
+            np.max([part.highs for part in parts], axis=0),
+            mean,
+            np.average(variances, 0, weights),
+            any(part.has_hot_pixels for part in parts),
+            [],
+        )
 
-    The result depends on the sources and their order alone, so every shard finds the same. Those
-    that cannot be read are passed over here, and reported when they are used.
+    def _bands(self) -> Iterable["Survey"]:
+        for band in range(len(self.lows)):
+            lows, highs, means, variances = (values[[band]] for values in self[1:5])
+            yield self._replace(lows=lows, highs=highs, means=means, variances=variances)
+
+    @property
+    def range(self) -> Range:
+        return _rounded(self.lows, self.highs)
+
+    def lies_in(self, limits: Range) -> bool:
+        lows, highs = np.array(limits).T
+        return bool((self.lows >= lows).all() and (self.highs <= highs).all())
+
+    def share_of(self, units: Units) -> float:
+        """Return how much of the range its widest band spans."""
+        return float(((self.highs - self.lows) / units.widths.ravel()).max())
+
+
+def pooled(surveys: Sequence[Survey], options: ReadOptions, per_band: bool) -> Survey:
+    """Return the survey of a set, with a value for each range that the set is to have."""
+    counts = [len(survey.lows) for survey in surveys]
+    if options.range:
+        per_band = len(options.range) > 1
+    if options.keeps_bands and per_band:  # Images with other numbers of bands will be refused.
+        usual = max(sorted(set(counts)), key=counts.count)
+        return Survey.joined([each for each in surveys if len(each.lows) == usual], True)
+    return Survey.joined(surveys, per_band and len(set(counts)) == 1)
+
+
+def with_ranges(options: ReadOptions, hr: Survey, lr: Survey | None = None) -> ReadOptions:
+    """Return ``options`` with the ranges that they leave open.
+
+    LR in HR's units shares its range. Otherwise it gets the range that gives it HR's levels.
     """
-    if not decoder.options.auto:
-        return decoder, []
-    budget = _SAMPLED_VALUES // max(1, len(sources))
-
-    def sample(source: Source) -> _Sample | BadSource | None:
-        try:
-            with blame(source):
-                return _sample(select_bands(decoder.stored(source), decoder.options), budget)
-        except BadSource as error:
-            return error
-
-    results = []
-    with closing(ordered_map(sample, sources, threads, lambda s: _weight(decoder, s))) as sampled:
-        for result in sampled:
-            results.append(result)
-            if progress:
-                progress(len(results), len(sources))
-    samples = {s.name: r for s, r in zip(sources, results, strict=True) if isinstance(r, _Sample)}
-    if not samples:
-        cause = next((str(r) for r in results if r), "every pixel is missing. Check --nodata.")
-        raise SRDataError(f"--range auto has no values to go by: {cause}")
-    limits = _limits(list(samples.values()), per_band, decoder.options.keeps_bands)
-    notes = [(name, note) for name, each in samples.items() for note in each.notes]
-    return Decoder(replace(decoder.options, range=limits, auto=False)), notes
+    limits, lr_limits = options.range or hr.range, options.lr_range
+    if lr is not None and lr_limits is None:
+        if len(lr.lows) != len(hr.lows):
+            hr, lr = (Survey.joined([each], False) for each in (hr, lr))
+        if _in_other_units(hr, lr):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                gains = np.nan_to_num(np.sqrt(lr.variances / hr.variances), nan=1, posinf=1)
+            lows, highs = lr.means + (np.array(limits).T - hr.means) * gains
+            lr_limits = _rounded(np.minimum(lows, lr.lows), np.maximum(highs, lr.highs))
+        elif not options.range:
+            limits = Survey.joined([hr, lr], True).range
+    return replace(options, range=limits, lr_range=lr_limits, auto=False, each=False)
 
 
-def range_of(images: Iterable[Image], count: int, per_band: bool) -> tuple[Limits, ...] | None:
-    """Return the limits for ``count`` images in memory, or None if every pixel is missing."""
-    samples = [_sample(image, _SAMPLED_VALUES // count) for image in images]
-    present = [sample for sample in samples if sample]
-    return _limits(present, per_band, False) if present else None
+def _in_other_units(hr: Survey, lr: Survey) -> bool:
+    ours, theirs = np.sqrt(hr.variances), np.sqrt(lr.variances)
+    shifted = np.abs(lr.means - hr.means) > _OTHER_MEAN * ours
+    scaled = np.maximum(ours, theirs) > _OTHER_DEVIATION * np.minimum(ours, theirs)
+    return bool(((shifted | scaled) & (ours > 0)).any())
 
 
-def _weight(decoder: Decoder, source: Source) -> int:
-    try:
-        header = decoder.header(source)
-    except BadSource:
-        return 0
-    return header.width * header.height * max(1, header.bands // 3)
+def _without_hot_pixels(image: Image, pixels: int) -> tuple[Array, Array]:
+    """Return each band's extremes, as float64, less any few pixels that stand alone far off."""
+    few = max(1, int(_MOST_HOT * pixels))
+    ends = np.empty((len(image.data), 0), image.data.dtype)
+    for piece in image.present():  # Keep one more than ``few`` values from each end.
+        ends = np.hstack([ends, piece])
+        if ends.shape[1] > 2 * few + 2:
+            ends = np.partition(ends, [few, -few - 1], axis=1)
+            ends = np.hstack([ends[:, : few + 1], ends[:, -few - 1 :]])
+    ends = np.sort(ends.astype(np.float64), axis=1)
+    lows, highs = ends[:, 0].copy(), ends[:, -1].copy()
+    if pixels > 2 * few + 2:
+        for band, values in enumerate(ends):
+            spread = values[-few - 1] - values[few]
+            lows[band] = _furthest(image, band, values[few::-1], spread)
+            highs[band] = _furthest(image, band, values[-few - 1 :], spread)
+    return lows, highs
 
 
-def _sample(image: Image, budget: int) -> _Sample | None:
-    extremes = image.extremes()
-    if extremes is None:
-        return None
-    bands, height, width = image.data.shape
-    pixels = height * width - (0 if image.mask is None else np.count_nonzero(image.mask))
-    count = min(pixels, max(_FEWEST_PIXELS, budget // bands))
-    places = np.arange(count, dtype=np.int64)
-    if count < pixels:
-        places = np.sort(((places + 0.5) * _GOLDEN % 1 * pixels).astype(np.int64))
-    taken, start = [], 0
-    for piece in image.present():
-        first, last = np.searchsorted(places, [start, start + piece.shape[1]])
-        taken.append(piece[:, places[first:last] - start])
-        start += piece.shape[1]
-    return _Sample(np.hstack(taken), int(pixels), *extremes, undeclared_holes(image, None))
+def _furthest(image: Image, band: int, outwards: Array, spread: float) -> float:
+    """Return the last of the values ``outwards`` that is not a hot pixel's."""
+    rest, plane = outwards[0], image.data[band]
+    near = outwards[np.abs(outwards - rest) <= _FAR * spread][-1]
+    if near == outwards[-1] or not spread:  # On a flat ground, any pixel that differs is signal.
+        return float(outwards[-1])
+    sign = np.sign(outwards[-1] - rest)
+    far = plane > near if sign > 0 else plane < near
+    for y, x in np.argwhere(far if image.mask is None else far & ~image.mask):
+        window = np.s_[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
+        around = plane[window] if image.mask is None else plane[window][~image.mask[window]]
+        excess, own = sign * (around.astype(np.float64) - rest), sign * (float(plane[y, x]) - rest)
+        if np.count_nonzero(excess > _ISOLATED * own) > 1 and own > sign * (near - rest):
+            near = float(plane[y, x])
+    return float(near)
 
 
-def _limits(samples: list[_Sample], per_band: bool, keeps_bands: bool) -> tuple[Limits, ...]:
-    counts = [len(sample.values) for sample in samples]
-    usual = max(sorted(set(counts)), key=counts.count)
-    if keeps_bands:  # The others will be refused.
-        samples = [sample for sample in samples if len(sample.values) == usual]
-    elif not per_band or len(set(counts)) > 1:
-        return (_band_limits(samples, slice(None)),)
-    return tuple(_band_limits(samples, slice(band, band + 1)) for band in range(usual))
-
-
-def _band_limits(samples: list[_Sample], bands: slice) -> Limits:
-    parts = [sample.values[bands].reshape(-1) for sample in samples]
-    values = np.concatenate(parts, dtype=np.float64)
-    shares = [sample.pixels / len(part) for sample, part in zip(samples, parts, strict=True)]
-    order = np.argsort(values, kind="stable")
-    running = np.cumsum(np.repeat(shares, [len(part) for part in parts])[order])
-    low, high = values[order[np.searchsorted(running, running[-1] * np.array([_TAIL, 1 - _TAIL]))]]
-    least = min(float(sample.lows[bands].min()) for sample in samples)
-    most = max(float(sample.highs[bands].max()) for sample in samples)
-    fence = _FENCE * (high - low) if high > low else math.inf  # A sparse signal is all tail.
-    return _rounded_outwards(max(least, float(low - fence)), min(most, float(high + fence)))
+def _rounded(lows: Array, highs: Array) -> Range:
+    return tuple(map(_rounded_outwards, lows.tolist(), highs.tolist()))
 
 
 def _rounded_outwards(low: float, high: float) -> Limits:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.formats.geotiff import PLACED_JPEG_2000, is_placed_jpeg_2000
+from srdata.formats.geotiff import is_placed_jpeg_2000
 from srdata.formats.image_file import Unreadable, upright
 from srdata.formats.pillow import Picture, open_pillow, orientation_of, refuse_hdr
 from srdata.pixels.image import CHANNELS, Header
@@ -86,8 +86,7 @@ class Jpeg2000(Picture):
                 "is a JPEG 2000 with a CMYK profile, which srdata does not read. Convert it to "
                 "RGB in an image editor."
             )
-        if is_placed_jpeg_2000(head):
-            header, self.losses = replace(header, measured=True), [PLACED_JPEG_2000]
+        self.needs_gdal = is_placed_jpeg_2000(head)
         bits, signed = (depth & 0x7F) + 1, bool(depth & 0x80)
         # Pillow cuts deep samples down to 8 bits, and takes grey with many bands for damage.
         if bits > 8 or signed or (header.color == "rgb" and colour == _MARKED_GREY):

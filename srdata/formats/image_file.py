@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from srdata.errors import SRDataError
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array
+
+if TYPE_CHECKING:
+    from srdata.formats.source import Source
 
 
 class Unreadable(Exception):
@@ -26,7 +30,9 @@ class ImageFile(ABC):
     suffix = ".tif"  #: That of the format which can hold all that this file does.
     #: What only a result with that ``suffix`` keeps, such as "its place on the map".
     extras: Sequence[str] = ()
-    losses: Sequence[str] = ()  #: A note on each thing that no result keeps.
+    #: It has a mask, a scale or a place on the map that only GDAL reads rightly.
+    needs_gdal = False
+    pages_are_alike = True  #: In size, type, scale and offset.
     is_volume = False  #: Its frames are slices, so the first alone cannot stand for the file.
     #: Set if only a part of the file can be read. It is raised when the rest is needed.
     incomplete: Exception | None = None
@@ -48,6 +54,9 @@ class Frames:
     pixels: Callable[[int], Array]  #: Returns a frame as (H, W, C).
     original: ImageFile | None = None  #: The file that they enlarge, whose metadata is kept.
     scale: int = 1
+    retyped: bool = False  #: They are not in the original's type and units.
+    placed_like: "Source | None" = None  #: A map whose ground they cover, as GDAL places it.
+    mask: Array | None = None  #: The holes of a single frame, if its values do not mark them.
 
     @classmethod
     def of(cls, image: Image) -> "Frames":
@@ -65,14 +74,21 @@ class Frames:
 
     @classmethod
     def enlarging(
-        cls, original: ImageFile, scale: int, count: int, pixels: Callable[[int], Array]
+        cls,
+        original: ImageFile,
+        scale: int,
+        count: int,
+        pixels: Callable[[int], Array],
+        dtype: np.dtype[Any] | None = None,
     ) -> "Frames":
         """Return the first ``count`` frames of ``original``, ``scale`` times as wide and high."""
         headers = [
             replace(header, width=header.width * scale, height=header.height * scale, measured=True)
             for header in original.headers[:count]
         ]
-        return cls(headers, pixels, original, scale)
+        if dtype is not None:
+            headers = [replace(each, dtype=dtype, white=None, storable=None) for each in headers]
+        return cls(headers, pixels, original, scale, retyped=dtype is not None)
 
     def common_header(self, suffix: str) -> Header:
         """Return the header of all the frames, for a format that holds them as one array."""

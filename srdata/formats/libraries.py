@@ -11,7 +11,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 from srdata.formats.limits import METADATA_BYTES
 
 _LOGGERS = ("PIL.Image", "PIL.PngImagePlugin", "PIL.TiffImagePlugin", "tifffile", "imagecodecs")
-_PILLOW_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
+_THEIR_WARNINGS = ("ignore", None, Warning, re.compile(r"(PIL|rasterio)\b"), 0)
 _SETTINGS = (
     (Image, "MAX_IMAGE_PIXELS", None),  # We have a limit of our own.
     (ImageFile, "LOAD_TRUNCATED_IMAGES", False),
@@ -40,7 +40,7 @@ class _StrictAndQuiet:
                     setattr(module, name, value)
                 # catch_warnings would undo other threads' changes too.
                 self._filters = cast(list[Any], warnings.filters)
-                self._filters.insert(0, _PILLOW_WARNINGS)
+                self._filters.insert(0, _THEIR_WARNINGS)
             self._users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -50,8 +50,8 @@ class _StrictAndQuiet:
             if not self._users:
                 for (module, name, _), value in zip(_SETTINGS, self._saved, strict=True):
                     setattr(module, name, value)
-                if _PILLOW_WARNINGS in self._filters:
-                    self._filters.remove(_PILLOW_WARNINGS)
+                if _THEIR_WARNINGS in self._filters:
+                    self._filters.remove(_THEIR_WARNINGS)
 
 
 strict_and_quiet = _StrictAndQuiet()

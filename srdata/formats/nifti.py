@@ -71,10 +71,20 @@ class Nifti(ArrayFile):
     def write_like(self, file: BinaryIO, frames: Frames) -> None:
         """Write ``frames`` with this file's header, extensions and stored type."""
         arrangement = arrangement_for(frames, self.suffix)
-        head = self._enlarged_header(arrangement, frames.scale).binaryblock
+        header, dtype = self._enlarged_header(arrangement, frames.scale), self._stored
+        if frames.retyped:
+            header.set_data_dtype(frames.headers[0].dtype)
+            header["scl_slope"], header["scl_inter"] = 1, 0
+            header["cal_min"] = header["cal_max"] = 0
+            dtype = header.get_data_dtype()
+
+        def stored(index: int) -> Array:
+            pixels = frames.pixels(index)
+            return pixels if frames.retyped else self._as_stored(pixels)
+
         with _unpacked(self._source) as original:
-            file.write(head + original.read(self._offset)[len(head) :])
-        arrangement.write(file, lambda index: self._as_stored(frames.pixels(index)), self._stored)
+            file.write(header.binaryblock + original.read(self._offset)[len(header.binaryblock) :])
+        arrangement.write(file, stored, dtype)
 
     def _describe(self, height: int, width: int, bands: int) -> Header:
         dtype, storable = self._stored.newbyteorder("="), None

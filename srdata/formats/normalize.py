@@ -5,6 +5,7 @@
 
 import io
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import PIL.Image
@@ -17,7 +18,6 @@ from srdata.pixels.image import CHANNELS, Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, to_depth, white_of
 from srdata.pixels.masks import is_missing, nodata_values
 
-DOUBTFUL_ALPHA = "is taken for transparency, but looks like a picture of its own"
 _GIVE_A_RANGE = "Pass --range auto, or --range LOW:HIGH with the values of black and white"
 _COLOUR_NAMES = {"grey": "grey", "rgb": "red, green and blue", "cmyk": "CMYK"}
 _ROWS = 48  # Enough to judge alpha by, at a cost that does not grow with the height.
@@ -28,7 +28,13 @@ def normalize(stored: Image, options: ReadOptions) -> Image:
     image = interpret(stored, options)
     if options.picks_bands:
         return image
-    return as_displayed(replace(image, notes=(*image.notes, *_band_notes(image))))
+    _require_only_colours(stored, image)
+    if image.alpha is not None and _header_of(image).georeferenced:
+        image = replace(image, alpha=None)  # It has become the mask.
+    if image.alpha is not None and not image.alpha.any():
+        note = "is wholly transparent, so it reads as plain white."
+        image = replace(image, notes=(*image.notes, note))
+    return as_displayed(image)
 
 
 def interpret(stored: Image, options: ReadOptions) -> Image:
@@ -58,12 +64,43 @@ def select_bands(stored: Image, options: ReadOptions) -> Image:
         nodata=nodata_values(stored.data.dtype, header.nodata, options.nodata),
         measured=is_measured(header, options),
     )
-    if not image.nodata and image.data.dtype.kind != "f":
-        return image
+    holes = [_marked(image, options), stored.mask, _off_the_map(stored, options)]
+    found = [mask for mask in holes if mask is not None and mask.any()]
+    return replace(image, mask=reduce(np.logical_or, found) if found else None)
+
+
+def _marked(image: Image, options: ReadOptions) -> Array | None:
+    """Return the pixels at which any band holds NaN or a no-data value."""
+    header, marks = _header_of(image), image.nodata
+    if _has_a_colour_for_nodata(header):
+        marks = nodata_values(image.data.dtype, options.nodata)
+    if not marks and image.data.dtype.kind != "f":
+        return None
     mask = np.empty(image.size, bool)
     for rows, strip in image.strips():
-        mask[rows] = is_missing(strip, image.nodata).any(axis=0)
-    return replace(image, mask=mask) if mask.any() else image
+        mask[rows] = is_missing(strip, marks).any(axis=0)
+    return mask
+
+
+def _has_a_colour_for_nodata(header: Header) -> bool:
+    """In an 8-bit picture one band is often 0 or 255, so a hole needs all of them, as in GDAL."""
+    return header.nodata is not None and header.bands > 1 and not header.deep
+
+
+def _off_the_map(stored: Image, options: ReadOptions) -> Array | None:
+    """Return the holes that a file marks for all its bands at once: by a colour, or by alpha."""
+    header = _header_of(stored)
+    if header.georeferenced and header.has_alpha:
+        alpha = stored.data[CHANNELS[header.color]]
+        clear: Array = alpha == 0
+        # GDAL calls any fourth band alpha, so one that is taken as a band must look like a mask.
+        if not options.picks_bands or np.mean(clear | (alpha == alpha.max())) > 0.9:
+            if _has_a_colour_for_nodata(header):
+                clear |= (stored.data[: CHANNELS[header.color]] == header.nodata).all(axis=0)
+            return clear
+    if _has_a_colour_for_nodata(header):
+        return np.asarray((stored.data == header.nodata).all(axis=0))
+    return None
 
 
 def chosen_bands(header: Header, options: ReadOptions) -> list[int]:
@@ -148,7 +185,7 @@ def _units(image: Image, header: Header, options: ReadOptions) -> tuple[Units, l
     require_white(header, options)
     if options.range:
         return Units(options.range), undeclared_holes(image, Units(options.range))
-    if options.auto:
+    if options.ranged:
         # The set's range is not known yet. Pairing files compares pictures, and any range will do.
         low, high = image.span()
         return Units(((low, high if high > low else low + max(1, abs(low))),)), []
@@ -196,25 +233,24 @@ def _opaque(alpha: Array, header: Header, units: Units) -> float:
     return white if natural < peak or 1 < peak <= white else natural
 
 
-def _band_notes(image: Image) -> list[str]:
-    """Say which bands were left out or doubtfully used. Files of one kind get the same words."""
-    header, alpha, colours, notes = _header_of(image), image.alpha, len(image.data), []
-    if alpha is not None and not alpha.any():
-        notes.append("is wholly transparent, so it reads as plain white.")
+def _require_only_colours(stored: Image, image: Image) -> None:
+    """Refuse to drop a band, or to take one for transparency. Constant padding may go."""
+    header, alpha, colours = _header_of(image), image.alpha, len(image.data)
     used = colours if alpha is None else colours + 1
-    if header.bands > used:
-        verb = "is" if header.bands == used + 1 else "are"
-        notes.append(
-            f"has {header.bands} bands. It is read as {_COLOUR_NAMES[header.color]} from "
-            f"{_span(1, colours)}, and {_span(used + 1, header.bands)} {verb} left out. "
-            "Pass --color bands to keep them all, or --bands to choose."
+    way_out = (
+        "Pass --color bands to keep every band, or choose some with --bands, as in "
+        f"--bands {','.join(map(str, range(1, colours + 1)))}."
+    )
+    if header.bands > len(stored.data) or any(map(np.ptp, stored.data[used:])):
+        raise Unreadable(
+            f"has {header.bands} bands, and only {_span(1, colours)} would be read, as "
+            f"{_COLOUR_NAMES[header.color]}. {way_out}"
         )
-    if alpha is not None and _alpha_looks_like_a_band(image, alpha):
-        notes.append(
-            f"band {used} {DOUBTFUL_ALPHA}, such as near infrared. If it is, the colours come out "
-            f"wrong: pass --color bands to keep it, or --bands to take {_span(1, colours)} alone."
+    if alpha is not None and not header.premultiplied and _alpha_looks_like_a_band(image, alpha):
+        raise Unreadable(
+            f"band {used} is marked as transparency, but looks like a picture of its own, such as "
+            f"near infrared. {way_out}"
         )
-    return notes
 
 
 def _span(first: int, last: int) -> str:

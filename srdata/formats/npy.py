@@ -65,7 +65,9 @@ class Npy(ArrayFile):
 def write_npy(file: BinaryIO, frames: Frames) -> None:
     """Write what ``np.save`` would, a frame at a time."""
     arrangement, original = arrangement_for(frames, ".npy"), frames.original
-    dtype = original.stored_type if isinstance(original, Npy) else frames.headers[0].dtype
+    dtype = frames.headers[0].dtype
+    if isinstance(original, Npy) and not frames.retyped:
+        dtype = original.stored_type
     header = {"descr": dtype.str, "fortran_order": arrangement.fortran, "shape": arrangement.shape}
     np.lib.format.write_array_header_1_0(file, header)
     arrangement.write(file, frames.pixels, dtype)

@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
@@ -23,7 +23,7 @@ COLORS = ("y", "rgb", "bands")
 MAX_PIXELS = 250_000_000
 _VALUES_A_PIXEL = 8
 _SYNONYMS = str.maketrans("HWSN", "YXCZ")
-#: "auto", "LOW:HIGH", a (low, high) pair, or a list with one of the last two for each band.
+#: "auto", "each", "LOW:HIGH", a (low, high) pair, or one of the last two for each band.
 RangeLike: TypeAlias = str | Sequence[float] | Sequence[str | Sequence[float]]
 
 
@@ -32,6 +32,8 @@ class ReadKeywords(TypedDict, total=False):
 
     white_level: float | None
     range: RangeLike | None
+    lr_range: RangeLike | None
+    variable: str | Sequence[str] | None
     bands: int | str | Sequence[int] | None
     nodata: float | None
     all_frames: bool
@@ -51,6 +53,8 @@ class ReadOptions:
 
     white_level: float | None = None
     range: tuple[Limits, ...] | None = None
+    lr_range: tuple[Limits, ...] | None = None  #: That of given LR images, if it is not ``range``.
+    variable: tuple[str, ...] | None = None
     bands: tuple[int, ...] | None = None
     nodata: float | None = None
     all_frames: bool = False
@@ -60,6 +64,8 @@ class ReadOptions:
     keeps_bands: bool = False
     #: ``--range auto`` was given, and the range has yet to be found from the images.
     auto: bool = field(default=False, compare=False)
+    #: ``--range each``: every file has a range of its own.
+    each: bool = False
     #: ``axes`` comes from a checkpoint, so a file whose own slices disagree with it is refused.
     inherited_axes: bool = field(default=False, compare=False)
 
@@ -67,36 +73,42 @@ class ReadOptions:
     def parse(cls, keywords: Mapping[str, Any], color: str | None = None) -> "ReadOptions":
         """Check the ``ReadKeywords`` among ``keywords``.
 
-        Without a ``color``, giving ``bands`` or a range for each band means "bands".
+        Without a ``color``, giving ``bands``, several variables or several ranges means "bands".
         """
         given = {name: keywords[name] for name in _CHECKS if keywords.get(name) is not None}
         words = [word.lower() for word in as_list(given.get("range")) if isinstance(word, str)]
-        auto = words == ["auto"]
-        if auto:
+        auto, each = words == ["auto"], words == ["each"]
+        if auto or each:
             del given["range"]
         checked = {name: _CHECKS[name](value) for name, value in given.items()}
         limits, bands = checked.get("range"), checked.get("bands")
         _require_agreement(limits, bands, color)
-        if "white_level" in checked and (auto or limits):
+        if "white_level" in checked and (auto or each or limits):
             raise OptionError(
                 "--white-level and --range both say what is white. Give only --range."
             )
-        names_bands = bands is not None or len(limits or ()) > 1
+        several = max(len(limits or ()), len(checked.get("variable", ()))) > 1
+        names_bands = bands is not None or several
         keeps_bands = color == "bands" or (color is None and names_bands)
-        return cls(**checked, keeps_bands=keeps_bands, auto=auto)
+        return cls(**checked, keeps_bands=keeps_bands, auto=auto, each=each)
 
     def recorded(self) -> dict[str, Any]:
         """Return the options that decide pixels, as keywords."""
-        return {name: getattr(self, name) for name in RECORDED}
+        keywords = {name: getattr(self, name) for name in RECORDED}
+        return keywords | {"range": "each"} if self.each else keywords
+
+    def for_lr(self) -> "ReadOptions":
+        """Return the options with which a given LR image is read."""
+        return replace(self, range=self.lr_range, lr_range=None) if self.lr_range else self
 
     @property
     def measuring(self) -> bool:
         """Whether any option for scientific images is in use. ``is_measured`` judges one file."""
-        return self.auto or self.keeps_bands or any(is_set(getattr(self, n)) for n in MEASURING)
+        return self.ranged or self.keeps_bands or any(is_set(getattr(self, n)) for n in MEASURING)
 
     @property
     def ranged(self) -> bool:
-        return self.auto or self.range is not None
+        return self.auto or self.each or self.range is not None
 
     @property
     def picks_bands(self) -> bool:
@@ -149,7 +161,7 @@ def _limits(part: Any, given: Any) -> Limits:
     except (TypeError, ValueError):
         shown = ",".join(map(str, given)) if isinstance(given, (list, tuple)) else given
         raise OptionError(
-            f"--range takes auto or LOW:HIGH, as in 270:300.5, or one for each band, as in "
+            f"--range takes auto, each or LOW:HIGH, as in 270:300.5, or one for each band, as in "
             f"0:3000,0:6000. It cannot read {shown!r}."
         ) from None
     if not (math.isfinite(high - low) and low < high):
@@ -165,6 +177,13 @@ def _as_bands(given: Any) -> tuple[int, ...]:
     if not 1 <= len(bands) <= MAX_BANDS:
         raise OptionError(f"--bands takes 1 to {MAX_BANDS} bands, not {len(bands)}.")
     return bands
+
+
+def _as_variables(given: Any) -> tuple[str, ...]:
+    names = tuple(as_list(given))
+    if not (0 < len(set(names)) == len(names) and all(isinstance(n, str) for n in names)):
+        raise OptionError(f"--variable takes one or more different names, not {given!r}.")
+    return names
 
 
 def _as_nodata(given: Any) -> float | None:
@@ -191,6 +210,8 @@ def _as_axes(text: object) -> str:
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "white_level": partial(real_number, "--white-level", low=1e-9),
     "range": _as_range,
+    "lr_range": _as_range,
+    "variable": _as_variables,
     "bands": _as_bands,
     "nodata": _as_nodata,
     "all_frames": bool,

@@ -4,6 +4,7 @@ import io
 import re
 import struct
 import sys
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, Any, BinaryIO
@@ -11,7 +12,6 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import PIL.Image
 
-from srdata.base.extras import import_extra
 from srdata.formats.image_file import Frames, ImageFile, Unreadable, upright, upright_size
 from srdata.formats.limits import OverBudget, open_within_budget
 from srdata.formats.marks import blank_mark
@@ -224,11 +224,32 @@ def write_picture(kind: str, file: BinaryIO, frames: Frames, **options: Any) -> 
 def save_image(file: BinaryIO, pixels: Array, kind: str = "PNG", **options: Any) -> None:
     """Write ``pixels`` (H, W, C). Pillow has no 16-bit colour, so that is always a PNG."""
     if pixels.itemsize == 2 and pixels.shape[2] > 1:
-        codecs = import_extra("imagecodecs", "formats", "Writing 16-bit colour PNG")
-        file.write(codecs.png_encode(pixels.copy()))
-    else:
-        image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        image.save(file, kind, **options)
+        return _save_16_bit_png(file, pixels, options)
+    image = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(file, kind, **options)
+
+
+def _save_16_bit_png(file: BinaryIO, pixels: Array, options: dict[str, Any]) -> None:
+    """Pillow writes a tiny PNG with the metadata, and the pixels take the place of its own."""
+
+    def write_chunk(kind: bytes, data: bytes) -> None:
+        file.write(struct.pack(">I4s", len(data), kind) + data)
+        file.write(struct.pack(">I", zlib.crc32(data, zlib.crc32(kind))))
+
+    (height, width, bands), tiny = pixels.shape, io.BytesIO()
+    PIL.Image.new("L" if bands == 2 else "RGB", (1, 1)).save(tiny, "PNG", **options)
+    model = tiny.getvalue()
+    file.write(model[:8])
+    write_chunk(b"IHDR", struct.pack(">IIBB3x", width, height, 16, {2: 4, 3: 2, 4: 6}[bands]))
+    file.write(model[33 : model.rindex(b"IDAT") - 4])
+    packer, above = zlib.compressobj(3), np.zeros(1, np.uint8)
+    for row in pixels:  # Filter 2 stores each byte's difference from the one above it.
+        line = np.ascontiguousarray(row, ">u2").view(np.uint8)
+        if packed := packer.compress(b"\2" + (line - above).tobytes()):
+            write_chunk(b"IDAT", packed)
+        above = line
+    write_chunk(b"IDAT", packer.flush())
+    write_chunk(b"IEND", b"")
 
 
 def _mode_to_use(image: Any) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -12,13 +12,14 @@ import numpy as np
 
 from srdata.base.messages import format_bytes
 from srdata.errors import MissingExtraError, SRDataError
+from srdata.formats.autorange import Survey, with_ranges
 from srdata.formats.image_file import ImageFile, Unreadable, damaged
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, SMALL_FILE, open_within_budget, require_few_pixels
-from srdata.formats.normalize import chosen_bands, normalize, require_white
+from srdata.formats.normalize import chosen_bands, normalize, require_white, select_bands
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import SEVERAL_FRAMES, open_pillow
-from srdata.formats.registry import open_file
+from srdata.formats.registry import is_always_frames, open_file
 from srdata.formats.source import Source, frames_of
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array, Units, to_depth
@@ -39,7 +40,7 @@ class _Remembered:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._files: OrderedDict[object, tuple[threading.Lock, dict[str, Any]]] = OrderedDict()
+        self._files: OrderedDict[object, tuple[threading.RLock, dict[str, Any]]] = OrderedDict()
 
     def __reduce__(self) -> tuple[type["_Remembered"], tuple[()]]:
         return _Remembered, ()
@@ -50,7 +51,7 @@ class _Remembered:
             return make()
         key = source.path, source.member
         with self._lock:
-            lock, made = self._files.setdefault(key, (threading.Lock(), {}))
+            lock, made = self._files.setdefault(key, (threading.RLock(), {}))
             self._files.move_to_end(key)
             if len(self._files) > _FILES_REMEMBERED:
                 self._files.popitem(last=False)
@@ -84,11 +85,11 @@ class Decoder:
             return file
 
     def frames(self, source: Source) -> list[Source]:
-        """Return a source for each frame under ``all_frames``, or else the one given.
+        """Return a source for each frame that is to be used, or the one given.
 
         A file that cannot be read is returned too, and fails when its header is asked for.
         """
-        if self.options.all_frames:
+        if self.options.all_frames or is_always_frames(source.name):
             with suppress(BadSource), blame(source):
                 return frames_of(source, len(self._file(source).headers))
         return [source]
@@ -96,6 +97,8 @@ class Decoder:
     def header(self, source: Source) -> Header:
         """Return the header, without decoding. With ``keeps_bands``, it counts those to be used."""
         header = self.open(source).headers[source.frame or 0]
+        if source.window:
+            header = replace(header, height=source.window.height, width=source.window.width)
         with blame(source):
             require_white(header, self.options)
             if self.options.keeps_bands:
@@ -120,14 +123,43 @@ class Decoder:
         with blame(source):
             file = self.open(_in_memory(source))
             image = file.read(source.frame or 0)
+        if source.window:
+            top, left, height, width = source.window
+            image = image.cropped(height, width, top, left)
         if source.frame is None and len(file.headers) > 1:
             return replace(image, notes=(*image.notes, SEVERAL_FRAMES))
         return image
 
-    def read(self, source: Source) -> Image:
-        """Return the image with its bands chosen, and its units, holes and alpha known."""
+    def read(self, source: Source, options: ReadOptions | None = None) -> Image:
+        """Return the image with its bands chosen, and its units, holes and alpha known.
+
+        ``options`` are any that ``options_for`` gave for it.
+        """
+        options = options or self.options_for([source])[0]
         with blame(source):
-            return normalize(self.stored(source), self.options)
+            return normalize(self.stored(source), options)
+
+    def options_for(self, sources: Sequence[Source]) -> list[ReadOptions]:
+        """Return the options for an HR source and for any LR one, each with its own range."""
+        options = self.options
+        if options.each:
+            hr, *lr = map(self._survey_of_file, sources)
+            blank = replace(options, range=((0, 1),), each=False)
+            options = with_ranges(options, hr, *lr) if hr else blank
+        return [options, options.for_lr()][: len(sources)]
+
+    def survey(self, source: Source) -> Survey | None:
+        with blame(source):
+            return Survey.of(select_bands(self.stored(source), self.options))
+
+    def _survey_of_file(self, source: Source) -> Survey | None:
+        def of_all_frames() -> Survey | None:
+            count = 1 if source.frame is None else len(self.open(source).headers)
+            frames = [replace(source, frame=n) for n in range(count)] if count > 1 else [source]
+            surveys = list(filter(None, map(self.survey, frames)))
+            return Survey.joined(surveys, self.options.keeps_bands) if surveys else None
+
+        return self._remembered.get(source, "survey", of_all_frames)
 
     def read_as_classic(self, source: Source) -> Image:
         """Decode to 8-bit RGB as the classic scripts do, and note where that is a misreading."""

@@ -8,7 +8,9 @@ from typing import BinaryIO
 
 from srdata.base.messages import lookalike
 from srdata.formats.codecs import Avif, Heic, Jpeg2000
+from srdata.formats.geotiff import Raster, side_files
 from srdata.formats.image_file import Frames, ImageFile, Unreadable
+from srdata.formats.netcdf import NetCdf, write_netcdf
 from srdata.formats.nifti import Nifti, write_nifti
 from srdata.formats.npy import Npy, write_npy
 from srdata.formats.options import ReadOptions
@@ -25,7 +27,8 @@ class Writer:
     suffixes: str  #: Those that a result may have, with spaces between them.
     write: Callable[[BinaryIO, Frames], None]
     arrays: bool = False  #: It holds any type, and any number of bands and frames.
-    deep_grey: bool = False  #: It holds one band of 16 bits.
+    deep: bool = False  #: It holds a picture of 16 bits.
+    own_files_only: bool = False  #: A result takes its header from an input of this format.
     alpha: bool = True
     profile: bool = True
     lossless: bool = True
@@ -43,6 +46,9 @@ class Format:
     open: Callable[[Source, ReadOptions], ImageFile] | None  #: None if it is known, but not read.
     writer: Writer | None = None
     is_array: bool = False  #: Such files often hold labels, so beside pictures they are left out.
+    always_frames: bool = False  #: All its frames are taken, even without --all-frames.
+    side_files: bool = False  #: GDAL looks beside such a file for its place, mask or scale.
+    convert_to: str = "PNG or TIFF"  #: The advice for a format that is not read.
 
 
 def _open_tiff(source: Source, options: ReadOptions) -> ImageFile:
@@ -63,7 +69,8 @@ FORMATS = (
         ".png .apng",
         rb"\x89PNG\r\n",
         Png,
-        Writer(".png", partial(write_picture, "PNG", compress_level=3), deep_grey=True),
+        Writer(".png", partial(write_picture, "PNG", compress_level=3), deep=True),
+        side_files=True,
     ),
     Format(
         "JPEG",
@@ -77,6 +84,7 @@ FORMATS = (
             lossless=False,
             max_side=65_500,
         ),
+        side_files=True,
     ),
     Format(
         "TIFF",
@@ -84,6 +92,7 @@ FORMATS = (
         rb"II[*+]\0|MM\0[*+]",
         _open_tiff,
         Writer(".tif .tiff", _write_tiff, arrays=True, max_area=1_000_000_000),
+        side_files=True,
     ),
     Format(
         "WEBP",
@@ -108,7 +117,13 @@ FORMATS = (
     Format("GIF", ".gif", rb"GIF8[79]a", Picture),
     Format("AVIF", ".avif", rb"....ftyp(avi[fs]|m[is]f1.{0,48}avif)", Avif),
     Format("HEIC", ".heic .heif .hif", rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", Heic),
-    Format("JPEG 2000", ".jp2 .j2k .j2c .jpx", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", Jpeg2000),
+    Format(
+        "JPEG 2000",
+        ".jp2 .j2k .j2c .jpx",
+        rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        Jpeg2000,
+        side_files=True,
+    ),
     Format("Netpbm", ".pbm .pgm .ppm .pnm", rb"P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+\s", Netpbm),
     Format("PFM", ".pfm", rb"P[Ff]\s+\d+\s+\d+\s", Pfm),
     Format("QOI", ".qoi", rb"qoif", Picture),
@@ -120,7 +135,7 @@ FORMATS = (
         ".nii",
         rb".{344}n\+1\0|....n\+2\0",
         Nifti,
-        Writer(".nii", partial(write_nifti, packed=False), arrays=True),
+        Writer(".nii", partial(write_nifti, packed=False), arrays=True, own_files_only=True),
         is_array=True,
     ),
     Format(
@@ -128,8 +143,17 @@ FORMATS = (
         ".nii.gz",
         None,
         Nifti,
-        Writer(".nii.gz", partial(write_nifti, packed=True), arrays=True),
+        Writer(".nii.gz", partial(write_nifti, packed=True), arrays=True, own_files_only=True),
         is_array=True,
+    ),
+    Format(
+        "NetCDF",
+        ".nc .nc4",
+        rb"CDF[\x01\x02\x05]",  # NetCDF-4 starts as any HDF5 file does, so its name tells.
+        NetCdf,
+        Writer(".nc .nc4", write_netcdf, arrays=True, own_files_only=True),
+        is_array=True,
+        always_frames=True,
     ),
     # Camera raw files often pass for a TIFF of their thumbnail, so only their names tell.
     Format("camera raw", ".arw .cr2 .cr3 .crw .dng .nef .nrw .orf .pef .raf .rw2", None, None),
@@ -138,8 +162,8 @@ FORMATS = (
     Format("Photoshop", ".psd", rb"8BPS", None),
     Format("OpenEXR", ".exr", rb"v/1\x01", None),
     Format("Radiance HDR", ".hdr", None, None),
-    Format("DICOM", ".dcm", None, None),
-    Format("FITS", ".fits", None, None),
+    Format("DICOM", ".dcm", None, None, convert_to="NIfTI, as with dcm2niix"),
+    Format("FITS", ".fits", None, None, convert_to="TIFF or .npy"),
     Format("PAM", "", rb"P7\n", None),
 )
 _BY_SUFFIX = {suffix: row for row in FORMATS for suffix in row.suffixes.split()}
@@ -170,9 +194,12 @@ def open_file(source: Source, options: ReadOptions) -> ImageFile:
         row = named
     if row.open is None:
         raise Unreadable(
-            f"is in the {row.name} format, which srdata does not read. Convert it to PNG."
+            f"is in the {row.name} format, which srdata does not read. Convert it to "
+            f"{row.convert_to}."
         )
-    return row.open(source, options)
+    file = row.open(source, options)
+    beside = side_files(source) if row.side_files else []
+    return Raster(file, source, beside, options) if beside or file.needs_gdal else file
 
 
 def is_picture(source: Source) -> bool:
@@ -192,6 +219,17 @@ def has_picture_suffix(name: str) -> bool:
 def has_array_suffix(name: str) -> bool:
     row = _by_name(name)
     return row is not None and row.is_array
+
+
+def is_always_frames(name: str) -> bool:
+    row = _by_name(name)
+    return row is not None and row.always_frames
+
+
+def conversion_for(name: str) -> str:
+    """Return what to convert a file to, whose format srdata does not read."""
+    row = _by_name(name)
+    return row.convert_to if row else Format.convert_to
 
 
 def has_unread_suffix(name: str) -> bool:

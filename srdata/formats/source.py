@@ -5,11 +5,12 @@ import os
 import re
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from srdata.formats.image_file import Unreadable
 
@@ -21,6 +22,7 @@ _METHODS = {1: "Shrink", 6: "Implode", 9: "Deflate64", 12: "bzip2", 14: "LZMA", 
 _METHODS |= {95: "XZ", 96: "WinZip's JPEG method", 98: "PPMd"}
 
 _FRAME = re.compile(r"\[(\d+)\](?=\.[^/\[]*\Z)")
+_FRAME_IN_TEXT = re.compile(r"\[\d+\](?=\.\w)")
 
 
 class _SmallReads(io.BufferedReader):
@@ -60,6 +62,13 @@ def open_member(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
     return cast(IO[bytes], stream)
 
 
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
 @dataclass(frozen=True, slots=True)
 class Source:
     """``name`` is what reports and files call it; ``member`` is its place in the zip ``path``.
@@ -71,6 +80,7 @@ class Source:
     path: str
     member: int | None = None
     frame: int | None = None
+    window: Window | None = None  #: The part of it to use, if that is not all.
     #: The file's bytes, if they are in memory already.
     contents: bytes | None = field(default=None, compare=False, repr=False)
 
@@ -129,6 +139,14 @@ def file_and_frame(name: str) -> tuple[str, int | None]:
     """Return the name of a frame's file and its place there. Any other name has no place."""
     found = _FRAME.search(name)
     return (_FRAME.sub("", name), int(found[1])) if found else (name, None)
+
+
+def once_for_each_file(lines: Iterable[str]) -> list[str]:
+    """Merge the lines that differ only in the numbers of the frames that they name."""
+    alike = defaultdict(list)
+    for line in lines:
+        alike[_FRAME_IN_TEXT.sub("", line)].append(line)
+    return [merged if len(each) > 1 else each[0] for merged, each in alike.items()]
 
 
 def frames_of(source: Source, count: int) -> list[Source]:

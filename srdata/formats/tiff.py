@@ -6,9 +6,8 @@ that rightly.
 
 import bisect
 import math
-import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from srdata.errors import MissingExtraError
 from srdata.formats.axes import Arrangement, ArrayFile, Key, Volume
-from srdata.formats.geotiff import HAS_A_MASK, PLACING_TAGS
+from srdata.formats.geotiff import GDAL_METADATA_TAG, PLACING_TAGS, SCALING
 from srdata.formats.image_file import ImageFile, Unreadable, upright, upright_size
 from srdata.formats.limits import require_small_tiles
 from srdata.formats.options import ReadOptions
@@ -38,6 +37,7 @@ from srdata.formats.tiff_pages import (
     NoDecoder,
     TiffPages,
     color_of,
+    is_from_a_microscope,
     nodata_in,
     orientation_of_page,
     palette_of,
@@ -50,6 +50,7 @@ PROFILE_TAG, RESOLUTION_UNIT_TAG = 34675, 296
 _NEW_SUBFILE_TYPE, _SUBFILE_TYPE, _WIDTH, _HEIGHT, _BITS = 254, 255, 256, 257, 258
 _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _PLANAR = 262, 270, 277, 284
 _TILE_WIDTH, _TILE_HEIGHT, _SAMPLE_FORMAT = 322, 323, 339
+_COMPRESSION, _LERC = 259, 34887
 _REDUCED, _MASK = 1, 4  # Flags in _NEW_SUBFILE_TYPE.
 _CENTIMETRE = 3  # An inch is the default unit, and seldom means anything.
 _MOST_OVERVIEWS = 256  # More than any pyramid has, and an end to a chain of pages that loops.
@@ -90,9 +91,12 @@ class FirstPage(Picture):
             header = replace(header, dtype=np.dtype(f"{'' if signed else 'u'}int{bits}"))
         # Pillow turns the pixels by EXIF or XMP, but its size allows only for EXIF.
         width, height = upright_size(tags[_WIDTH], tags[_HEIGHT], orientation_of(image))
-        self._has_frames = image.is_animated and _has_further_frames(file)
+        further = list(_further_pages(file)) if image.is_animated else []
+        self._has_frames = 0 in further
+        self.needs_gdal = _MASK in further or _needs_gdal(tags.get)
         meaning = _meaning(tags.get)
-        self.is_whole = not (self._has_frames or meaning["measured"] or samples > header.bands)
+        is_map = meaning["georeferenced"] or tags.get(NODATA_TAG) is not None
+        self.is_whole = not (self._has_frames or is_map or samples > header.bands)
         is_ordinary = bits <= 8 and not (signed or image.is_animated or _extras(tags.get))
         self.is_plain = self.is_whole and is_ordinary
         return replace(
@@ -139,8 +143,8 @@ class Tiff(ArrayFile):
             self.extras = _extras(first.tags.valueof)
             if len(self.series) == 1 and self.palette(0, first) is None:
                 self.arrangement = self.volumes[0].arrangement
-        if self.pages.has_mask:
-            self.losses = [HAS_A_MASK]
+            self.needs_gdal = self.pages.has_mask or _needs_gdal(first.tags.valueof)
+            self.pages_are_alike = len(self.series) == len(self.pages.scalings) == 1
 
     def read(self, frame: int) -> Image:
         part = self.part_of(frame)
@@ -233,8 +237,15 @@ class Tiff(ArrayFile):
 def _meaning(tag: Callable[[int], Any]) -> dict[str, Any]:
     """Return what a page's tags add to its ``Header``. ``tag(code)`` is None for a missing one."""
     georeferenced = any(tag(code) is not None for code in PLACING_TAGS)
-    measured = georeferenced or tag(NODATA_TAG) is not None
+    measured = (
+        georeferenced or tag(NODATA_TAG) is not None or is_from_a_microscope(tag(_DESCRIPTION))
+    )
     return {"georeferenced": georeferenced, "measured": measured}
+
+
+def _needs_gdal(tag: Callable[[int], Any]) -> bool:
+    """LERC keeps its holes in a mask of its own."""
+    return tag(_COMPRESSION) == _LERC or bool(SCALING.search(str(tag(GDAL_METADATA_TAG))))
 
 
 def _extras(tag: Callable[[int], Any]) -> list[str]:
@@ -242,20 +253,22 @@ def _extras(tag: Callable[[int], Any]) -> list[str]:
     held = {
         "its place on the map": _meaning(tag)["georeferenced"],
         "its no-data tag": tag(NODATA_TAG) is not None,
-        "its microscope's metadata": re.search(r"\AImageJ=|<OME\b", str(tag(_DESCRIPTION))),
+        "its microscope's metadata": is_from_a_microscope(tag(_DESCRIPTION)),
         "its pixel size": tag(RESOLUTION_UNIT_TAG) == _CENTIMETRE,
     }
     return [extra for extra, is_there in held.items() if is_there]
 
 
 def _pillow_misreads(image: Any, bits: int) -> bool:
-    """Whether Pillow opens this page, and then returns noise or only 8 bits."""
+    """Whether Pillow opens this page, and then returns noise, 8 bits or a display's colours."""
     tags, compression = image.tag_v2, image.info["compression"]
+    is_whole_colour = image.mode in ("RGB", "CMYK") and tags.get(_SAMPLES) == len(image.mode)
     return bool(
-        (tags.get(_PLANAR) == 2 and not (bits == 8 and image.mode in ("RGB", "CMYK")))
+        (tags.get(_PLANAR) == 2 and not (bits == 8 and is_whole_colour))
         or (bits > 8 and (image.mode == "CMYK" or rawmode_of(image).startswith("RGBa")))
         or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
         or compression == "webp"
+        or (image.mode == "P" and is_from_a_microscope(tags.get(_DESCRIPTION)))
     )
 
 
@@ -265,7 +278,8 @@ def _is_companion(tags: Any) -> bool:
     return bool(flagged) or tags.get(_SUBFILE_TYPE) == 2 or tags.get(_PHOTOMETRIC) == 4
 
 
-def _has_further_frames(file: IO[bytes]) -> bool:
+def _further_pages(file: IO[bytes]) -> Iterator[int]:
+    """Yield what each page after the first is, up to the next frame: _REDUCED, _MASK, or 0."""
     file.seek(0)
     head = file.read(16)
     tags = ImageFileDirectory_v2(head if b"+" in head[2:4] else head[:8])
@@ -275,6 +289,9 @@ def _has_further_frames(file: IO[bytes]) -> bool:
                 break
             file.seek(tags.next)
             tags.load(file)
-            if number and _WIDTH in tags and not _is_companion(tags):
-                return True
-    return False
+            if number and _WIDTH in tags:
+                if not _is_companion(tags):
+                    yield 0
+                    return
+                is_mask = tags.get(_NEW_SUBFILE_TYPE, 0) & _MASK or tags.get(_PHOTOMETRIC) == 4
+                yield _MASK if is_mask else _REDUCED

@@ -2,25 +2,34 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 from xml.dom import minidom
 
+import numpy as np
+
 from srdata.formats.tiff_series import Series
 
 #: A series, and its shape once enlarged.
 Enlarged = tuple[Series, tuple[int, ...]]
+_OME_TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
 
 
-def descriptions(parsed: Any, parts: Sequence[Enlarged], scale: int) -> list[bytes | None]:
-    """Return the description of the first page of each part."""
+def descriptions(
+    parsed: Any, parts: Sequence[Enlarged], scale: int, dtype: np.dtype[Any] | None
+) -> list[bytes | None]:
+    """Return the description of the first page of each part. ``dtype`` is any new type."""
     kind = parts[0][0].kind
     if kind == "pages":
         return [None] * len(parts)
     if kind == "imagej":
-        return [_imagej(parsed.pages.first.description, parts[0], scale).encode()]
-    if kind == "ome" and (xml := _ome(parsed, parts, scale)):
+        text = parsed.pages.first.description
+        if dtype is not None:  # The limits of the display, and any calibration, no longer hold.
+            text = re.sub(r"(?m)^(min|max|cf|c\d|vunit)=.*\n?", "", text)
+        return [_imagej(text, parts[0], scale).encode()]
+    if kind == "ome" and (xml := _ome(parsed, parts, scale, dtype)):
         return [xml, *[None] * (len(parts) - 1)]
     return [_shaped(series, shape).encode() for series, shape in parts]
 
@@ -53,7 +62,9 @@ def _imagej(description: str, part: Enlarged, scale: int) -> str:
     return "".join(f"{key}={value}\n" for key, value in entries.items())
 
 
-def _ome(parsed: Any, parts: Sequence[Enlarged], scale: int) -> bytes | None:
+def _ome(
+    parsed: Any, parts: Sequence[Enlarged], scale: int, dtype: np.dtype[Any] | None
+) -> bytes | None:
     """Return the file's own XML, edited, or None if its images cannot be matched to its pages."""
     document = minidom.parseString(parsed.ome_metadata)
     images = _named(document, "Image")
@@ -63,6 +74,9 @@ def _ome(parsed: Any, parts: Sequence[Enlarged], scale: int) -> bytes | None:
     for image, part in zip(kept, parts, strict=True):
         _edit_image(image, part, scale, first_page)
         first_page += _page_count(part)
+        for pixels in _named(image, "Pixels") if dtype is not None else ():
+            pixels.setAttribute("Type", _OME_TYPES.get(str(dtype), str(dtype)))
+            pixels.setAttribute("SignificantBits", str(8 * np.dtype(dtype).itemsize))
     left_out = [image for image in images if image not in kept]
     # Regions are drawn in pixels, and a plate lists every image.
     outdated = ["ROI", "ROIRef", *(["Plate", "Screen", "ImageRef"] if left_out else [])]

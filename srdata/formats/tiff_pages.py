@@ -18,6 +18,7 @@ import numpy as np
 from srdata.base.extras import import_extra
 from srdata.base.messages import format_bytes
 from srdata.formats.axes import require_real_numbers
+from srdata.formats.geotiff import GDAL_METADATA_TAG, SCALING
 from srdata.formats.image_file import Unreadable, damaged
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import (
@@ -36,6 +37,7 @@ _XMP_TAG = 700
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _MASK, _CMYK, _YCBCR = range(7)  # Photometrics.
 _JPEG = (6, 7, 33007, 34892)  # Compressions.
 _BUILT_IN = (1, 8, 32773, 32946, 34925)  # None, Deflate, PackBits, Deflate again and LZMA.
+_RAMP_STEP = 6  # Levels, on average, between neighbours in a table of colours.
 _READ_AT_ONCE = 8 << 20
 #: tifffile skips a tag whose value is out of reach. Without these, the rest would be misread.
 _VITAL_TAGS = {258, 270, 273, 279, 324, 325, 339, 33550, 33922, 34264, 34735, NODATA_TAG, 50844}
@@ -75,6 +77,7 @@ class TiffPages:
         self._borrowed = _Borrowed()
         self._lock = threading.Lock()
         self.has_mask = False  #: Whether ``pictures`` has passed over a mask.
+        self.scalings: set[tuple[str, ...]] = set()  #: The different ones that it has met.
         self.parsed: Any = None
         if source.member is not None and source.size() > METADATA_BYTES + 8 * options.max_values:
             raise Unreadable(
@@ -121,6 +124,7 @@ class TiffPages:
             self.has_mask |= bool(page.is_mask)
             if not is_companion(page):
                 self._require_readable(page)
+                self.scalings.add(tuple(SCALING.findall(str(page.tags.valueof(GDAL_METADATA_TAG)))))
                 yield page
 
     def _pages(self) -> Iterator[Any]:
@@ -211,11 +215,19 @@ def color_of(page: Any) -> str:
     return "cmyk" if page.photometric == _CMYK and page.samplesperpixel >= 4 else "grey"
 
 
+def is_from_a_microscope(description: object) -> bool:
+    return re.search(r"\AImageJ=|<OME\b", str(description)) is not None
+
+
 def palette_of(page: Any) -> Array | None:
     """Return a page's palette as uint8 (N, 3), or as (N, 1) if it is all grey."""
     if page.photometric != _PALETTE or page.colormap is None or page.dtype.kind not in "bu":
         return None
     colours: Array = (page.colormap.T >> 8).astype(np.uint8)
+    # A microscope's smooth ramp only tints the display. A picture's palette jumps about.
+    is_ramp = np.abs(np.diff(colours.astype(int), axis=0)).mean() < _RAMP_STEP
+    if is_ramp and is_from_a_microscope(page.parent.pages.first.description):
+        return None
     return colours[:, :1] if (colours == colours[:, :1]).all() else colours
 
 

@@ -3,10 +3,12 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
+from srdata.base.validation import MAX_BANDS
 from srdata.formats.axes import ambiguous, require_same_slices, settled_axes, without_ones
 from srdata.formats.image_file import Unreadable, damaged
 from srdata.formats.options import ReadOptions
@@ -109,6 +111,8 @@ def _described(tiff: TiffPages, pages: int) -> list[Series]:
     parsed, found = tiff.parsed, []
     if not any(getattr(parsed, f"is_{kind}") for kind in _DESCRIBED) or _names_other_files(parsed):
         return []
+    if (declared := _declared_pages(parsed)) > pages:  # tifffile would list them all.
+        raise _short_of(declared)
     for number, series in enumerate(parsed.series):
         first = series.keyframe
         if series.kind not in _DESCRIBED or is_companion(first):
@@ -142,6 +146,21 @@ def _names_other_files(parsed: Any) -> bool:
         link.text != own_uuid if own_uuid else link.get("FileName", "").lower() != own_name
         for link in root.iterfind(".//{*}TiffData/{*}UUID")
     )
+
+
+def _declared_pages(parsed: Any) -> int:
+    """Return at least how many pages an OME-TIFF's description claims for its largest image."""
+    if not parsed.is_ome:
+        return 0
+    counts, samples = [0], parsed.pages.first.samplesperpixel
+    with suppress(ElementTree.ParseError, ValueError):
+        for pixels in ElementTree.fromstring(parsed.ome_metadata).iterfind(".//{*}Pixels"):
+            planes = math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "ZCT")
+            channels = pixels.iterfind("{*}Channel")
+            most = max([samples, *(int(each.get("SamplesPerPixel", 1)) for each in channels)])
+            counts.append(planes // min(most, MAX_BANDS))
+            counts += [int(data.get("PlaneCount", 0)) for data in pixels.iterfind("{*}TiffData")]
+    return max(counts)
 
 
 def _short_of(pages: int) -> Unreadable:

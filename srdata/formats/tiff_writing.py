@@ -4,7 +4,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import groupby
 from typing import Any, BinaryIO, TypeAlias
@@ -13,7 +13,14 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.formats.axes import Arrangement, arrangement_for, frame_by_frame
-from srdata.formats.geotiff import GEO_TAGS, PLACING_TAGS, enlarged_places
+from srdata.formats.geotiff import (
+    GDAL_METADATA_TAG,
+    GEO_TAGS,
+    PLACING_TAGS,
+    SCALING,
+    Raster,
+    enlarged_places,
+)
 from srdata.formats.image_file import Frames, turned_back
 from srdata.formats.marks import blank_mark
 from srdata.formats.pillow import write_picture
@@ -29,8 +36,9 @@ _Tag: TypeAlias = tuple[int, int, int, Any, bool]
 _CLASSIC_BYTES = 4_000_000_000  # Leaves room under 2**32 for data that deflate enlarges.
 _STRIP_BYTES, _DIRECTORY_BYTES = 1 << 18, 4096
 _TEXT, _SHORT, _BYTES = 2, 3, 7  # Types of tags.
-_RESOLUTIONS, _GDAL_METADATA = (282, 283), 42112
+_RESOLUTIONS = (282, 283)
 _STATISTIC = re.compile(rb'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+_PALETTE, _MASK_PAGE = 3, 4
 _LARGEST = 2**32 - 1
 
 
@@ -64,6 +72,8 @@ class _PageRun:
 
 
 def write_tiff(file: BinaryIO, frames: Frames) -> None:
+    if isinstance(frames.original, Raster):
+        frames = frames.original.as_stored(frames)
     if not isinstance(frames.original, Tiff) and _pillow_can_write(frames):
         return write_picture("TIFF", file, frames)
     tifffile = import_extra("tifffile", "formats", "Writing this TIFF")
@@ -71,6 +81,9 @@ def write_tiff(file: BinaryIO, frames: Frames) -> None:
         runs = _runs_like(frames.original, frames)
     else:
         runs = [_plain_run(frames)]
+    if frames.placed_like:
+        (place,) = enlarged_places(frames.placed_like, [None], frames.scale)
+        runs[0].options["extratags"] += _placing_tags(tifffile, place)
     size = sum(
         run.page_count * (math.prod(run.page_shape) * run.dtype.itemsize + _DIRECTORY_BYTES)
         for run in runs
@@ -87,6 +100,15 @@ def write_tiff(file: BinaryIO, frames: Frames) -> None:
                 **(blank_mark("TIFF") if run is runs[0] else {"software": False}),
                 **run.options,
             )
+        if frames.mask is not None:
+            plain = {"metadata": None, "software": False, "compression": "zlib"}
+            writer.write(~frames.mask, photometric="mask", subfiletype=_MASK_PAGE, **plain)
+
+
+def _placing_tags(tifffile: Any, place: bytes) -> list[_Tag]:
+    with tifffile.TiffFile(io.BytesIO(place)) as tiny:
+        tags = tiny.pages.first.tags
+        return [_copy(tags[code]) for code in GEO_TAGS if code in tags]
 
 
 def _pillow_can_write(frames: Frames) -> bool:
@@ -95,6 +117,7 @@ def _pillow_can_write(frames: Frames) -> bool:
     has_mode = header.dtype == "u1" or (header.bands == 1 and header.dtype in ("u2", "i4", "f4"))
     is_small = header.width * header.height * header.bands * header.dtype.itemsize < _CLASSIC_BYTES
     is_plain = header.is_plain_picture and header.nodata is None
+    is_plain &= frames.placed_like is None and frames.mask is None
     return len(frames.headers) == 1 and has_mode and is_small and is_plain
 
 
@@ -125,21 +148,24 @@ def _runs_like(original: Tiff, frames: Frames) -> list[_PageRun]:
         if original.palette(0, pages[0]) is None:
             series = [original.series[original.part_of(indices[0])] for indices in groups]
             parts = list(zip(series, (run.arrangement.shape for run in runs), strict=True))
-            texts = descriptions(original.pages.parsed, parts, frames.scale)
+            new_type = frames.headers[0].dtype if frames.retyped else None
+            texts = descriptions(original.pages.parsed, parts, frames.scale, new_type)
             for run, text in zip(runs, texts, strict=True):
                 run.options["description"] = text
-    if placed:
+    if placed and not frames.placed_like:
         places = enlarged_places(original.source, [pages[at].offset for at in placed], frames.scale)
         for at, place in zip(placed, places, strict=True):
-            with original.pages.tifffile.TiffFile(io.BytesIO(place)) as tiny:
-                tags = tiny.pages.first.tags
-                runs[at].options["extratags"] += [_copy(tags[c]) for c in GEO_TAGS if c in tags]
+            runs[at].options["extratags"] += _placing_tags(original.pages.tifffile, place)
     return runs
 
 
 def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any) -> _PageRun:
     part, orientation = original.part_of(indices[0]), orientation_of_page(page)
     header, arrangement = original.describe(part, page), original.volumes[part].arrangement
+    given = frames.headers[indices[0]]  # A side file or the network may have changed these.
+    if frames.retyped or header.nodata is None:
+        header = replace(header, nodata=given.nodata)
+    header = replace(header, dtype=given.dtype) if frames.retyped else header
     size = [side * frames.scale for side in arrangement.frame_shape[:2]]
     if original.palette(part, page) is None:
         arrangement = arrangement.resized(size[0], size[1], len(indices))
@@ -150,6 +176,8 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
             options["planarconfig"] = "separate"
         if page.imagedepth > 1:
             options["volumetric"] = True
+        if page.photometric == _PALETTE and page.colormap is not None and not frames.retyped:
+            options |= {"photometric": "palette", "colormap": page.colormap}
     else:  # Colours have taken the place of the palette's indices.
         arrangement = frame_by_frame([len(indices)], size[0], size[1], header.bands)
         page_dims, options = len(arrangement.shape) - 1, _options(header, header.bands)
@@ -159,9 +187,11 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
         options["predictor"] = header.dtype.kind in "ui" and header.dtype.itemsize < 8
     if orientation != 1:
         options["extratags"].append((ORIENTATION_TAG, _SHORT, 1, orientation, False))
-    if _GDAL_METADATA in page.tags:  # Band names, scales and units still hold.
-        text = _STATISTIC.sub(b"", _copy(page.tags[_GDAL_METADATA])[3])
-        options["extratags"].append((_GDAL_METADATA, _TEXT, 0, text, False))
+    if GDAL_METADATA_TAG in page.tags:  # Band names, scales and units still hold.
+        text = _STATISTIC.sub(b"", _copy(page.tags[GDAL_METADATA_TAG])[3])
+        if frames.retyped:
+            text = re.sub(SCALING.pattern.encode(), b"", text)
+        options["extratags"].append((GDAL_METADATA_TAG, _TEXT, 0, text, False))
 
     def frame(number: int) -> Array:
         return turned_back(frames.pixels(indices[number]), orientation)

@@ -36,9 +36,8 @@ def save_picture(path: Path, image: Image) -> None:
     if image.alpha is not None and not writer.alpha:
         warn(f"{path.name}: {name} has no transparency, so it is on white. PNG would keep it.")
         image = image.flattened()
-    is_grey = len(image.data) == 1 and image.alpha is None
-    if image.deep and not (writer.arrays or (writer.deep_grey and is_grey)):
-        warn(f"{path.name} is saved with 8 bits. Write .tif to keep 16.")
+    if image.deep and not (writer.arrays or writer.deep):
+        warn(f"{path.name} is saved with 8 bits. Write .png or .tif to keep 16.")
         alpha = None if image.alpha is None else to_depth(image.alpha, 65535, np.uint8)
         image = replace(image, data=to_depth(image.data, 65535, np.uint8), alpha=alpha)
     if image.header and image.header.profile and not writer.profile:
@@ -56,8 +55,7 @@ def what_does_not_fit(suffix: str, header: Header, frames: int) -> str | None:
         return None
     if frames > 1:
         return count(frames, "frame")
-    is_deep_grey = header.dtype == np.uint16 and header.bands == 1
-    if header.dtype != np.uint8 and not (is_deep_grey and writer.deep_grey):
+    if header.dtype != np.uint8 and not (header.dtype == np.uint16 and writer.deep):
         return f"{count(header.bands, 'band')} of {header.dtype}"
     as_colours = replace(header, color="rgb") if header.bands == 3 else header
     if not as_colours.is_plain_picture:

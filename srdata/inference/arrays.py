@@ -9,23 +9,30 @@ import torch
 
 from srdata.base.messages import warn
 from srdata.errors import OptionError
-from srdata.formats.autorange import range_of
+from srdata.formats.autorange import Survey, with_ranges
 from srdata.formats.axes import Arrangement, ambiguous, settled_axes
 from srdata.formats.image_file import Frames, Unreadable
 from srdata.formats.normalize import is_measured, select_bands
 from srdata.formats.options import ReadOptions
+from srdata.formats.source import Source
 from srdata.inference.upscaler import Upscaler
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, guess_white, white_of
+from srdata.sources.ranges import require_fit_for
 
 _SHAPES = (
     "an array (H, W) or (H, W, C), or a tensor (C, H, W) or (N, C, H, W), with 1 to 4 channels"
 )
 
 
-def enlarge_array(given: Any, upscaler: Upscaler, white_level: float | None) -> Any:
-    """``white_level`` is the caller's own. A checkpoint's does not apply to 8 bits."""
+def enlarge_array(
+    given: Any, upscaler: Upscaler, white_level: float | None, trained_on: Units | None
+) -> Any:
+    """``white_level`` is the caller's own, since a checkpoint's does not apply to 8 bits.
+
+    ``trained_on`` is the range, if it is a checkpoint's that the caller has not vouched for.
+    """
     if np.ma.is_masked(given):
         raise OptionError(
             "upscale would not see this array's mask. Pass array.filled(numpy.nan), or for "
@@ -39,18 +46,21 @@ def enlarge_array(given: Any, upscaler: Upscaler, white_level: float | None) -> 
         layout = _layout(values.shape, tensor, options, any_bands=plain or options.measuring)
         frames = [planes_of(layout.as_frame(values[layout.key(i)])) for i in range(layout.count)]
         if plain or options.measuring or _needs_units(values, options):
-            enlarged = _measurements(frames, upscaler)
+            enlarged = _measurements(frames, upscaler, trained_on)
         else:
             white = _white(
                 values, white_level or (options.white_level if values.itemsize > 1 else None)
             )
             enlarged = (upscaler.enlarge_picture(_picture(frame, white)) for frame in frames)
-        large, notes = _assemble(enlarged, layout, upscaler.model.scale, values.dtype)
+        dtype = values.dtype if upscaler.result_type is None else upscaler.result_type
+        large, notes = _assemble(enlarged, layout, upscaler.model.scale, dtype)
     except Unreadable as error:
         raise OptionError(f"The {'tensor' if tensor else 'array'} {error}") from error
     for note in dict.fromkeys(notes):
         warn(f"The image {note}")
-    return torch.from_numpy(large).to(given.device, given.dtype) if tensor else large
+    if not tensor:
+        return large
+    return torch.from_numpy(large).to(given.device, given.dtype if dtype == values.dtype else None)
 
 
 def band_count(given: Any, options: ReadOptions) -> int:
@@ -130,14 +140,21 @@ def _white(values: Array, white_level: float | None) -> float:
     return white
 
 
-def _measurements(frames: list[Array], upscaler: Upscaler) -> Iterator[Image]:
+def _measurements(
+    frames: list[Array], upscaler: Upscaler, trained_on: Units | None
+) -> Iterator[Image]:
     """Enlarge ``frames``, having found from all of them an auto range or the white of floats."""
     options, plain = upscaler.options, upscaler.model.run is None
     stored = [Image.as_stored(frame, _header(frame, options, plain)) for frame in frames]
     selected = (select_bands(image, options) for image in stored)
-    if upscaler.seeks_range:
-        limits = range_of(selected, len(frames), upscaler.range_per_band) or ((0, 1),)
-        options = replace(options, range=limits, auto=False)
+    if upscaler.seeks_range or trained_on:
+        surveys = list(filter(None, map(Survey.of, selected)))
+        whole = Survey.joined(surveys, upscaler.range_per_band) if surveys else None
+        if not trained_on:
+            blank = replace(options, range=((0, 1),), auto=False, each=False)
+            options = with_ranges(options, whole) if whole else blank
+        elif whole:
+            require_fit_for(trained_on, {Source("the image", ""): whole})
     elif frames[0].dtype.kind == "f" and not (plain or options.units):
         peak = max(image.span()[1] for image in selected)
         options = replace(options, white_level=guess_white(peak))

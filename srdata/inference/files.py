@@ -10,8 +10,6 @@ import numpy as np
 from srdata.base.messages import bullets, count, few, warn
 from srdata.base.parallel import Progress
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.autorange import with_range
-from srdata.formats.geotiff import side_file_losses
 from srdata.formats.image_file import Frames
 from srdata.formats.normalize import is_measured, require_white
 from srdata.formats.read import BadSource, Decoder, blame
@@ -26,10 +24,11 @@ from srdata.inference.outputs import (
 )
 from srdata.inference.upscaler import Upscaler
 from srdata.pixels.image import Header, Image, planes_of
-from srdata.pixels.levels import Array
+from srdata.pixels.levels import Array, Units
 from srdata.pixels.masks import nodata_values
 from srdata.pixels.resize import imresize
 from srdata.sources.find import find_sources
+from srdata.sources.ranges import require_no_slivers, settle_ranges
 from srdata.sources.warnings import Notes
 
 _WAY_OUT = "Pass --skip-bad to go on without such images."
@@ -56,8 +55,9 @@ class _Input:
             return
         suffix = suffix_of(path)
         what = what_does_not_fit(suffix, self.header, len(self.frames))
-        if suffix.startswith(".nii") and not self.own_suffix.startswith(".nii"):
-            what = "no NIfTI header"
+        name_of_format, writer = WRITERS[suffix]
+        if writer.own_files_only and name_of_format != WRITERS[self.own_suffix][0]:
+            what = f"no {name_of_format} header"
         if what:
             raise OptionError(
                 f"{name} has {what}, which upscale cannot write to {suffix}. Write "
@@ -87,6 +87,7 @@ class FileUpscaler:
     images: str
     upscaler: Upscaler
     skip_bad: bool
+    trained_on: Units | None  #: The range, if it is a checkpoint's and not the user's.
     skipped: dict[str, str] = field(default_factory=dict)
 
     def plan(self, output: str, format: str | None, compare: bool, force: bool) -> list[UpscaleJob]:
@@ -124,10 +125,11 @@ class FileUpscaler:
     def run(self, jobs: list[UpscaleJob], progress: Progress | None) -> list[UpscaleJob]:
         """Return the jobs that were done. ``progress`` counts frames."""
         frames = [frame for job in jobs for frame in job.input.frames]
-        if frames and self.upscaler.seeks_range:
-            decoder = Decoder(self.upscaler.options)
-            decoder, _ = with_range(decoder, frames, self.upscaler.range_per_band)
-            self.upscaler = replace(self.upscaler, options=decoder.options)
+        if self.trained_on:
+            require_no_slivers(Decoder(self.upscaler.options), frames, self.trained_on)
+        if self.upscaler.seeks_range:
+            settled = settle_ranges(self.upscaler.options, frames, self.upscaler.range_per_band)
+            self.upscaler = replace(self.upscaler, options=settled.options)
         before, done = 0, []
 
         def reached(finished: int) -> None:
@@ -160,7 +162,8 @@ class FileUpscaler:
                 file = decoder.open(frame)
             header = file.headers[0]
             options = self.upscaler.options_for(header)
-            measured = as_numbers or len(frames) > 1 or is_measured(header, options)
+            retyped = self.upscaler.result_type is not None
+            measured = as_numbers or retyped or len(frames) > 1 or is_measured(header, options)
             with blame(source):
                 require_white(header, options)
                 if measured:  # Its values, too, may be refused.
@@ -171,13 +174,17 @@ class FileUpscaler:
             return None
         marks = nodata_values(header.dtype, header.nodata, options.nodata)
         header = replace(header, measured=measured, nodata=marks[0] if marks else None)
+        if self.upscaler.result_type is not None:
+            header = replace(header, dtype=self.upscaler.result_type)
         return _Input(frames, header, file.suffix, list(file.extras))
 
     def _write(self, job: UpscaleJob, reached: Callable[[int], None]) -> list[str]:
         """Write the result, and any comparison of its middle frame. Return notes on the source."""
         decoder, frames = Decoder(self.upscaler.options), job.input.frames
         file, notes = decoder.open(frames[0]), list[str]()
-        started, compared = 0, None
+        started, compared, upscaler = 0, None, self.upscaler
+        if upscaler.seeks_range:  # Only a range for each file is still to be found.
+            upscaler = replace(upscaler, options=decoder.options_for(frames[:1])[0])
 
         def enlarged(index: int) -> Image:
             nonlocal started, compared
@@ -187,34 +194,27 @@ class FileUpscaler:
             stored = decoder.stored(frames[index])
             stored = _as_measured(stored) if job.input.header.measured else stored
             with blame(job.source):
-                image = self.upscaler.read(stored)
+                image = upscaler.read(stored)
             with _naming(job.source.name):
-                large = self.upscaler.enlarge(stored, image)
+                large = upscaler.enlarge(stored, image)
             notes.extend(large.notes)
             if job.comparison and index == len(frames) // 2:
-                compared = self._beside_bicubic(stored, image, large)
+                compared = _beside_bicubic(upscaler, stored, image, large)
             return large
 
         def pixels(index: int) -> Array:
             return np.atleast_3d(enlarged(index).pixels)
 
         if job.input.header.measured:
-            save(job.output, Frames.enlarging(file, self.upscaler.model.scale, len(frames), pixels))
+            scale, dtype = upscaler.model.scale, upscaler.result_type
+            save(job.output, Frames.enlarging(file, scale, len(frames), pixels, dtype))
         else:
             save_picture(job.output, enlarged(0))
         if job.comparison and compared and compared.measured:
             save(job.comparison, Frames.of(compared))
         elif job.comparison and compared:
             save_picture(job.comparison, compared)
-        return [*notes, *job.input.losses(job.output), *file.losses, *side_file_losses(job.source)]
-
-    def _beside_bicubic(self, stored: Image, image: Image, large: Image) -> Image:
-        if large.measured:
-            plain = self.upscaler.with_bicubic().enlarge(stored).data
-        else:
-            plain = planes_of(imresize(image.pixels, self.upscaler.model.scale))
-        alpha = None if large.alpha is None else np.hstack([large.alpha, large.alpha])
-        return replace(large, data=np.dstack([plain, large.data]), alpha=alpha)
+        return [*notes, *job.input.losses(job.output)]
 
     @contextmanager
     def _skipping_if_bad(self, name: str) -> Iterator[None]:
@@ -229,6 +229,15 @@ class FileUpscaler:
                 f"There is not enough memory to enlarge {name} by {self.upscaler.model.scale}. "
                 "Lower --tile, or cut the image into pieces."
             ) from error
+
+
+def _beside_bicubic(upscaler: Upscaler, stored: Image, image: Image, large: Image) -> Image:
+    if large.measured:
+        plain = upscaler.with_bicubic().enlarge(stored).data
+    else:
+        plain = planes_of(imresize(image.pixels, upscaler.model.scale))
+    alpha = None if large.alpha is None else np.hstack([large.alpha, large.alpha])
+    return replace(large, data=np.dstack([plain, large.data]), alpha=alpha)
 
 
 def _as_measured(stored: Image) -> Image:

@@ -58,11 +58,10 @@ class Destination:
 
 
 def comparison_for(path: Path) -> Path:
-    """Two slices side by side have no place in a scanner, so they are not written as NIfTI."""
+    """Two frames side by side have no place in a scanner or on a grid, so those go in a TIFF."""
     stem, suffix = split_name(path.name)
-    return path.with_name(
-        f"{stem}_compare{'.tif' if suffix.lower().startswith('.nii') else suffix}"
-    )
+    needs_a_place = WRITERS[suffix.lower()][1].own_files_only
+    return path.with_name(f"{stem}_compare{'.tif' if needs_a_place else suffix}")
 
 
 def _suffix_for(format: str | None) -> str | None:

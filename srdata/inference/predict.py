@@ -34,7 +34,9 @@ def predict(
     *,
     upsampled: bool = False,
     dtype: DTypeLike | None = None,
+    units: Units | None = None,
     noisy: bool = False,
+    keeps_limits: bool = False,
 ) -> Image:
     """Return ``image`` enlarged by ``model``, in the same units, without its alpha.
 
@@ -47,26 +49,33 @@ def predict(
         model: What enlarges it. Its ``options`` say in which tiles.
         upsampled: ``image`` has been enlarged by bicubic already, for a model that takes that.
         dtype: The type of the result, if it is not that of ``image``.
+        units: Those of the result, if they are not those of ``image``.
         noisy: Values past black and white are unclipped noise, which the network must see.
+        keeps_limits: A band that stays above black, or below white, does so in the result too.
     """
     bands, height, width = image.data.shape
     ratio, storable = 1 if upsampled else model.scale, _storable(image, dtype)
+    limits, noisy = _limits(image) if keeps_limits else None, noisy or not model.clips_inputs
     out = np.empty_like(image.data, storable.dtype, shape=(bands, height * ratio, width * ratio))
     side, overlap = _tiling(model, height, width, model.scale // ratio)
     for tile in tiles(height, width, side, max(overlap, BICUBIC_REACH)):
         network = partial(_run_on_tile, model, tile, overlap, ratio)
         for group in _groups(image, model):
             part = _window(image, group, tile)
-            missing = _missing(part)
+            missing = _missing(image, tile, part)
             large = _enlarge(part, missing, model, ratio, network, noisy)[tile.inner(ratio)]
+            if limits is not None:
+                large = large.clip(*limits[:, group, None, None])
+            if units is not None:
+                large = _of_bands(units, group).from_levels(part.units.to_levels(large))
             place = out[group][tile.place(ratio)]
             place[...] = storable.nearest(large, image.nodata)
             for band, holes in enumerate(missing[tile.inner(1)]):
                 if holes.any():
                     markers = repeated(part.data[tile.inner(1)][band], ratio)
-                    np.copyto(place[band], markers, where=repeated(holes, ratio))
+                    np.copyto(place[band], markers, "unsafe", where=repeated(holes, ratio))
     mask = None if image.mask is None else repeated(image.mask, ratio)
-    return replace(image, data=out, mask=mask, alpha=None)
+    return replace(image, data=out, units=units or image.units, mask=mask, alpha=None)
 
 
 def _storable(image: Image, dtype: DTypeLike | None) -> Storable:
@@ -75,6 +84,18 @@ def _storable(image: Image, dtype: DTypeLike | None) -> Storable:
     if dtype is None and image.header and image.header.storable:
         storable = image.header.storable
     return storable.within(*image.units.limits[0]) if image.units.bounded else storable
+
+
+def _limits(image: Image) -> Array | None:
+    """Return each band's black and white (2, C), or infinity where it goes past one."""
+    if (extremes := image.extremes()) is None:
+        return None
+    lows, highs = np.array(image.units.limits).T
+    kept = (
+        np.where(extremes[0] >= lows, lows, -np.inf),
+        np.where(extremes[1] <= highs, highs, np.inf),
+    )
+    return np.stack(kept)
 
 
 def _tiling(model: Model, height: int, width: int, per_lr_pixel: int) -> tuple[int, int]:
@@ -102,23 +123,25 @@ def _groups(image: Image, model: Model) -> list[slice]:
     return [slice(band, band + 1) for band in range(bands)]
 
 
+def _of_bands(units: Units, group: slice) -> Units:
+    return units if len(units.limits) == 1 else replace(units, limits=units.limits[group])
+
+
 def _window(image: Image, group: slice, tile: Tile) -> Image:
-    limits = image.units.limits
-    return replace(
-        image,
-        data=image.data[group][tile.window],
-        units=Units(limits if len(limits) == 1 else limits[group], image.units.bounded),
-        alpha=None if image.alpha is None else image.alpha[tile.window[1:]],
-        mask=None,
-    )
+    mask, alpha = (a if a is None else a[tile.window[1:]] for a in (image.mask, image.alpha))
+    data, units = image.data[group][tile.window], _of_bands(image.units, group)
+    return replace(image, data=data, units=units, alpha=alpha, mask=mask)
 
 
-def _missing(image: Image) -> Array:
-    """Return which values (C, H, W) are holes. On a map, a transparent pixel is one."""
-    missing = is_missing(image.data, image.nodata)
-    if image.alpha is not None and image.header and image.header.georeferenced:
-        missing |= image.alpha == 0
-    return missing
+def _missing(image: Image, tile: Tile, part: Image) -> Array:
+    """Return which values (C, H, W) of ``part`` are holes.
+
+    A band may have holes of its own, which it marks. Where no band marks one, it is in them all.
+    """
+    if part.mask is None or not part.mask.any():
+        return np.zeros(part.data.shape, bool)
+    unmarked = ~is_missing(image.data[tile.window], image.nodata).any(axis=0)
+    return np.asarray(part.mask & (is_missing(part.data, image.nodata) | unmarked))
 
 
 def _enlarge(

@@ -141,13 +141,26 @@ def upscale(  # type: ignore[misc]
         network = spec.at(_choose_scale(scale, spec.scales, weights or spec.name), channels)
     for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
     reading = reading_like(recipe, options, "bands" if for_bands else None)
-    upscaler = Upscaler(_with_tiles(network, tile, tile_overlap), reading, for_bands)
+    if reading.lr_range and not reading.range:
+        raise OptionError("--lr-range is the input's range. Give the result's as --range LOW:HIGH.")
+    # With a range of their own, the images are in other units than either side of the training.
+    hr_type = recipe.hr_type if recipe and (reading.lr_range or not stated.ranged) else None
+    upscaler = Upscaler(
+        _with_tiles(network, tile, tile_overlap),
+        reading,
+        for_bands,
+        result_type=np.dtype(hr_type or "float32") if hr_type or reading.lr_range else None,
+        keeps_limits=reading.range is not None,
+    )
+    inherited = (
+        reading.for_lr().units if reading.range and not (stated.range or stated.lr_range) else None
+    )
     if output_path is None or isinstance(images, (np.ndarray, torch.Tensor)):
         if spec and spec.range_note:  # An array has no record to carry it.
             warn(spec.range_note)
-        large: Array | torch.Tensor = enlarge_array(images, upscaler, stated.white_level)
+        large: Array | torch.Tensor = enlarge_array(images, upscaler, stated.white_level, inherited)
         return large
-    files = FileUpscaler(os.fspath(images), upscaler, skip_bad)
+    files = FileUpscaler(os.fspath(images), upscaler, skip_bad, inherited)
     done = files.run(files.plan(os.fspath(output_path), format, compare, force), progress)
     return Upscaled(
         network.scale,

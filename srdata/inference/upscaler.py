@@ -1,10 +1,12 @@
 """Enlarging all that an image holds: its chosen bands by the network, and the rest by bicubic."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from srdata.base.messages import count, few
+from srdata.errors import SRDataError
 from srdata.formats.image_file import Unreadable
 from srdata.formats.nodata import undeclared_holes
 from srdata.formats.normalize import as_displayed, chosen_bands, interpret, select_bands
@@ -13,6 +15,7 @@ from srdata.inference.predict import BLEED, predict
 from srdata.models.model import Model
 from srdata.pixels.image import CHANNELS, Header, Image
 from srdata.pixels.levels import Units
+from srdata.pixels.masks import is_missing, nodata_values
 from srdata.pixels.resize import BICUBIC_REACH, imresize
 
 _MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
@@ -29,6 +32,9 @@ class Upscaler:
     options: ReadOptions
     #: The network was made for bands, so one band cannot stand in for its three as grey does.
     for_bands: bool = False
+    #: That of the HR images that the network was trained on, if its inputs were not like them.
+    result_type: np.dtype[Any] | None = None
+    keeps_limits: bool = False  #: The range was given, and not found from these very images.
 
     @property
     def range_per_band(self) -> bool:
@@ -37,19 +43,20 @@ class Upscaler:
 
     @property
     def seeks_range(self) -> bool:
-        return self.options.auto and self.model.run is not None
+        return (self.options.auto or self.options.each) and self.model.run is not None
 
     def options_for(self, header: Header) -> ReadOptions:
         """Plain bicubic takes deep data in any units, as if each image had a range of its own."""
         if self.model.run is None and header.deep and not self.options.units:
-            return replace(self.options, auto=True)
-        return self.options
+            return replace(self.options, auto=True, each=False)
+        return self.options.for_lr()
 
     def read(self, stored: Image) -> Image:
         """Return what the network is given of ``stored``. Refuse what would be misread."""
         assert stored.header is not None
         options = self.options_for(stored.header)
         image = interpret(stored, options)
+        image = replace(image, measured=True) if self.result_type is not None else image
         if not image.measured:  # A picture is enlarged as it looks, whatever its file's levels.
             white = Units.up_to(image.units.limits[0][1])
             image = as_displayed(replace(image, units=white)).to_levels()
@@ -82,7 +89,14 @@ class Upscaler:
         image = image or self.read(stored)
         if not image.measured:
             return self.enlarge_picture(image)
-        large = predict(image, self._tiled(image))
+        self._require_markable(image)
+        large = predict(
+            image,
+            self._tiled(image),
+            dtype=self.result_type,
+            units=self.options.units if self.options.lr_range else None,
+            keeps_limits=self.keeps_limits,
+        )
         assert stored.header is not None
         chosen, others = chosen_bands(stored.header, self.options), self._others(stored.header)
         if chosen == list(range(len(stored.data))):
@@ -94,13 +108,13 @@ class Upscaler:
         for band in {band for band in chosen if chosen.count(band) > 1}:  # As in --bands 1,1,1.
             mean = large.data[np.equal(chosen, band)].mean(axis=0, dtype=np.float64)
             data[band] = mean if data.dtype.kind == "f" else np.floor(mean + 0.5)
-        # On a map, transparent pixels are holes in every band.
-        alpha = image.alpha if stored.header.georeferenced else None
         for band in others:
             is_alpha = image.alpha is not None and band == len(chosen)
             units = Units.up_to(image.opaque) if is_alpha else _ANY_VALUES
-            rest = replace(image, data=stored.data[band, None], units=units, alpha=alpha)
-            data[band] = predict(rest, self._tiled(rest).as_bicubic()).data[0]
+            alone = replace(self.options, range=None, bands=(band + 1,))
+            rest = replace(select_bands(stored, alone), units=units, measured=True)
+            plain = predict(rest, self._tiled(rest).as_bicubic(), dtype=self.result_type)
+            data[band] = plain.data[0]
         return replace(stored, data=data, nodata=image.nodata, notes=image.notes, measured=True)
 
     def enlarge_picture(self, image: Image) -> Image:
@@ -115,6 +129,17 @@ class Upscaler:
     def with_bicubic(self) -> "Upscaler":
         """Return the upscaler for the plain half of a comparison."""
         return replace(self, model=self.model.as_bicubic())
+
+    def _require_markable(self, image: Image) -> None:
+        """Refuse holes whose marks the result's type cannot hold."""
+        if self.result_type is None or self.result_type.kind == "f" or image.mask is None:
+            return
+        marks = np.unique(image.data[is_missing(image.data, image.nodata)]).tolist()
+        if len(nodata_values(self.result_type, *marks)) < len(marks):
+            raise SRDataError(
+                f"Its holes are marked with {few(marks)}, which a result of {self.result_type} "
+                "cannot hold. Mark them with a value of that type, and give it as --nodata."
+            )
 
     def _require_tiles_if_large(self, image: Image) -> None:
         model = self.model

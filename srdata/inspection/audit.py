@@ -12,7 +12,6 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
 from srdata.base.validation import Paths, as_paths, whole_number
-from srdata.formats.autorange import with_range
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,
@@ -24,6 +23,7 @@ from srdata.inspection.artifacts import Artifacts, find_artifacts
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
 from srdata.pixels.alignment import to_grey_or_rgb
 from srdata.sources.find import FoundSources, find_sources
+from srdata.sources.ranges import settle_ranges
 from srdata.sources.warnings import summarise_notes
 
 if TYPE_CHECKING:
@@ -131,7 +131,9 @@ def audit(
         inside = "" if more.sources[0].name == path.rsplit("/")[-1] else path.rstrip("/") + "/"
         sources += [replace(s, name=inside + s.name) for s in more.sources]
         warnings += more.warnings
-    decoder, notes = with_range(decoder, sources, False, threads)
+    settled = settle_ranges(decoder.options, sources, False, for_a_network=False, threads=threads)
+    decoder, notes = Decoder(settled.options), list[tuple[str, str]]()
+    warnings += settled.warnings
     artifacts: dict[Source, Artifacts] = {}
     train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])

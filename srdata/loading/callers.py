@@ -19,12 +19,12 @@ class DataLoaderRead(NamedTuple):
 
 def data_loader_read() -> DataLoaderRead | None:
     """Describe the read that a ``DataLoader`` is making, or return None if none is."""
-    wrapper = None
+    wrapper, memo = None, dict[Any, Any]()
     for module, frame in _callers():
         if module.startswith(_TORCH_DATA) and module.endswith("fetch"):
             if frame.f_code.co_name == "fetch":
                 # A frame keeps further names that are put in its f_locals, as debuggers need.
-                memo = wrapper.f_locals.setdefault("__srdata_reads__", {}) if wrapper else {}
+                memo = wrapper.f_locals.setdefault("__srdata_reads__", memo) if wrapper else memo
                 return DataLoaderRead(frame.f_locals["self"], memo)
         elif module.startswith(_TORCH_DATA):
             wrapper = wrapper if isinstance(frame.f_locals.get("self"), Subset) else frame

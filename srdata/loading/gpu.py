@@ -75,11 +75,12 @@ def room_on(device: torch.device) -> int:
 
 
 def stored_planes(reader: Reader) -> list[StoredPlanes]:
-    """Return each file's planes, or nothing unless all the files have planes of one type."""
+    """Return each file's planes, or nothing unless all are of one type and served as stored."""
     members = reader.members()
     parts = [member.planes for member in members if member.planes is not None]
     alike = len(parts) == len(members) and len({part.pixels.dtype for part in parts}) == 1
-    return parts if alike and not reader.live else []
+    as_stored = not (reader.live or any(part.recipe.unclipped for part in parts))
+    return parts if alike and as_stored else []
 
 
 class ResidentCutter(Cutter[Sample]):

@@ -156,6 +156,8 @@ def mixed_ranges(reader: Reader) -> str | None:
     first, *others = reader.members()
     for other in others:
         ranges = [r.recipe.reading.units if r.recipe else None for r in (first, other)]
+        if ranges[0] == ranges[1]:
+            ranges = [r.recipe.reading.for_lr().units if r.recipe else None for r in (first, other)]
         if ranges[0] != ranges[1]:
             words = [f"the range {units}" if units else "no range" for units in ranges]
             return (

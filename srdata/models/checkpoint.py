@@ -19,7 +19,7 @@ from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
 from srdata.formats.options import MEASURING
 from srdata.models.networks import ARCHITECTURES
-from srdata.recipes.recipe import Recipe
+from srdata.recipes.recipe import Recipe, needs_version_3
 
 FORMAT = "srdata-checkpoint"
 VERSION = 3  #: The newest that is read. A file gets the oldest that can describe it.
@@ -145,10 +145,10 @@ def _version_for(fields: dict[str, Any]) -> int:
     """Return the oldest version of the format that can describe a checkpoint.
 
     A reader of version 1 would take scale 1 or wide layers for damage, and would ignore a range.
-    One of version 2 would take a recipe for denoising for damage.
+    One of version 2 would take a later field of the recipe for damage.
     """
     recipe = fields.get("recipe")
-    if isinstance(recipe, Mapping) and recipe.get("denoising"):
+    if isinstance(recipe, Mapping) and needs_version_3(recipe):
         return 3
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))

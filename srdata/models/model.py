@@ -9,6 +9,7 @@ import numpy as np
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array, Units
+from srdata.recipes.recipe import Recipe
 
 #: A function of tensors, or the name of a class as "path/net.py:Net" or "module:factory".
 ModelLike: TypeAlias = Callable[[Any], Any] | str
@@ -84,8 +85,19 @@ class Model:
     options: RunOptions = RunOptions()
     takes_tiles: bool = True  #: False if it needs the whole picture, and tiles would show.
     units: Units | None = None  #: What 0 and 1 stood for in training, if that is recorded.
+    lr_units: Units | None = None  #: Those of its inputs, if they were not the same.
+    clips_inputs: bool = True  #: In training it saw no value past black or white.
     weights: str | None = None  #: The file that they were read from, if any.
     origin: str = ""  #: What the network is called, whatever ``name`` a table gives it.
+
+    def trained_on(self, recipe: Recipe | None) -> "Model":
+        """Return the model with what ``recipe`` says of the values that it takes."""
+        if recipe is None:
+            return self
+        lr_units = recipe.reading.for_lr().units if recipe.reading.lr_range else None
+        return replace(
+            self, units=recipe.units, lr_units=lr_units, clips_inputs=recipe.clips_inputs
+        )
 
     @property
     def is_rgb(self) -> bool:

@@ -115,9 +115,8 @@ class ModelSpec:
             model = from_0_to_255(model)
         assert model.run is not None
         return replace(
-            model,
+            model.trained_on(recipe),
             run=self._with_range_warning(model.run),
-            units=recipe.units if recipe else None,
             weights=self._weights.path if self._weights else None,
             origin=self.name,
         )

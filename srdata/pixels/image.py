@@ -74,7 +74,7 @@ class Image:
 
     @classmethod
     def as_stored(cls, data: Array, header: Header, notes: tuple[str, ...] = ()) -> "Image":
-        """Return every band of a frame, with none yet taken for a colour, alpha or a hole."""
+        """Return every band of a frame, with none yet taken for a colour or for alpha."""
         units = Units.up_to(header.natural_white)
         return cls(data, "bands", units, measured=header.measured, header=header, notes=notes)
 
@@ -88,10 +88,11 @@ class Image:
         """Whether 8 bits cannot hold its levels. They cannot for any data with a ``--range``."""
         return self.data.itemsize > 1 or self.data.dtype.kind == "i" or not self.units.bounded
 
-    def cropped(self, height: int, width: int) -> "Image":
-        """Return a view of the top left corner."""
-        mask, alpha = (a if a is None else a[:height, :width] for a in (self.mask, self.alpha))
-        return replace(self, data=self.data[:, :height, :width], mask=mask, alpha=alpha)
+    def cropped(self, height: int, width: int, top: int = 0, left: int = 0) -> "Image":
+        """Return a view of a part, which by default is the top left corner."""
+        part = np.s_[..., top : top + height, left : left + width]
+        mask, alpha = (a if a is None else a[part] for a in (self.mask, self.alpha))
+        return replace(self, data=self.data[part], mask=mask, alpha=alpha)
 
     def strips(self) -> Iterator[tuple[slice, Array]]:
         """Yield a few rows at a time, so that no step needs a copy of the whole image."""

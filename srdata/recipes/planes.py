@@ -182,9 +182,11 @@ class _InputMaker(NamedTuple):
 
     def finished(self, lr: Array) -> Array:
         """Degrade ``lr``, enlarge it if the recipe wants that, and return it as it is stored."""
-        clips, dtype = not self.recipe.denoising, self.recipe.dtype
+        clips, dtype = self.recipe.clips_inputs, self.recipe.dtype
         lr = self.degradation.after_shrinking(lr, self.white, clips)
         if not clips:
+            if self.recipe.upsampled and lr.shape[1:] != self.size:
+                lr = resize(lr, self.scale, self.size, self.white, np.float64)
             return (lr * (255 / self.white)).astype(np.float32)
         if self.recipe.upsampled and lr.shape[1:] == self.small:  # A given LR may be enlarged.
             return resize(lr, self.scale, self.size, self.white, dtype, round_passes=self.rounded)
@@ -199,13 +201,13 @@ def _frozen_draws(hr: Array, recipe: Recipe) -> list[Drawn]:
 def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, list[Any]]:
     """Run the recipe's chain once on a whole plane, with draws that its pixels and the seed fix.
 
-    Returns LR in the recipe's type, or as floats for denoising, HR in its own, and the draws.
+    Returns LR in the recipe's type, or as floats if unclipped, HR in its own, and the draws.
     """
     steps = _frozen_draws(hr, recipe)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
-    program = make_program(ended, size, scale, shift_blocks=False, clips=not recipe.denoising)
+    program = make_program(ended, size, scale, shift_blocks=False, clips=recipe.clips_inputs)
     lr, label = opencv.run(hr, program)
-    if not recipe.denoising:
+    if recipe.clips_inputs:
         lr = to_depth(lr, 255, hr.dtype if recipe.color == "rgb" else recipe.dtype)  # As in MATLAB.
         lr = to_depth(lr, white_of(lr.dtype), recipe.dtype)
     return (

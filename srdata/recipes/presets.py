@@ -145,6 +145,12 @@ def make_recipe(
 
 
 def require_something_to_learn(recipe: Recipe) -> None:
+    reading = recipe.reading
+    if reading.lr_range and not (recipe.paired and (reading.range or reading.auto)):
+        raise OptionError(
+            "--lr-range is for LR images that you give, beside a --range of auto or LOW:HIGH for "
+            "HR. Add --lr-dir and --range, or leave it out."
+        )
     if 1 in recipe.scales and not (recipe.degraded or recipe.paired):
         raise OptionError(
             "At --scale 1 each input would equal its label. Add a degradation, such as "

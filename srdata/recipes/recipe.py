@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from srdata.base.validation import (
     MAX_BANDS,
     as_scale,
@@ -32,6 +34,7 @@ _ALWAYS_STORED = (
     *("label_border", "factors", "rotations", "flip", "blur", "noise", "jpeg", "seed"),
     *("min_std", "white_level", "paired", "compat"),
 )
+_REAL_TYPES = tuple(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
 def _distinct_values(
@@ -78,6 +81,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "seed": partial(whole_number, "--seed", low=0),
     "min_std": partial(real_number, "--min-std", low=0, high=255),
     "band_count": partial(whole_number, "The number of bands", low=1, high=MAX_BANDS),
+    "hr_type": lambda name: name and one_of("hr_type", name, _REAL_TYPES),
     "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
 }
@@ -111,6 +115,9 @@ class Recipe:
     #: The papers' task of Gaussian denoising: inputs are neither clipped nor rounded, and one
     #: channel is full-range grey, not Y.
     denoising: bool = False
+    #: Planes keep what lies outside the range. Labels are clipped when they are served.
+    unclipped: bool = False
+    hr_type: str | None = None  #: That of the HR images, if given LR images differ from them.
     band_count: int = 1
     reading: ReadOptions = field(default_factory=ReadOptions)
 
@@ -166,6 +173,11 @@ class Recipe:
         return is_gaussian_noise(self.chain) if self.chain else bool(self.noise and not self.jpeg)
 
     @property
+    def clips_inputs(self) -> bool:
+        """Whether a network that is trained on it never sees a value past black or white."""
+        return not (self.denoising or (self.unclipped and (self.degraded or self.paired)))
+
+    @property
     def makes_grey(self) -> bool:
         return self.denoising and self.color == "y"
 
@@ -210,6 +222,12 @@ class Recipe:
         return ", ".join(f"{name} {mine[name]} against {theirs[name]}" for name in names)
 
 
+def needs_version_3(stored: Mapping[str, Any]) -> bool:
+    """Whether a recipe, as it is stored, has anything that a reader of version 2 does not know."""
+    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable")
+    return any(map(stored.get, later)) or stored.get("range") == "each"
+
+
 def reading_like(
     recipe: Recipe | None, keywords: Mapping[str, Any], color: str | None = None
 ) -> ReadOptions:
@@ -225,8 +243,8 @@ def reading_like(
     inherited, stated = recipe.reading.recorded(), ReadOptions.parse(given)
     # A white level and a range exclude each other, so giving either drops both of the recipe's.
     if stated.white_level or stated.ranged:
-        del inherited["white_level"], inherited["range"]
-    other_bands = stated.bands not in (None, recipe.reading.bands)
+        del inherited["white_level"], inherited["range"], inherited["lr_range"]
+    other_bands = stated.bands not in (None, recipe.reading.bands) or len(stated.variable or ()) > 1
     other_ranges = len(stated.range or ()) not in (0, 1, recipe.channels)
     if recipe.color == "bands" or not (color or other_bands or other_ranges):
         color = recipe.color

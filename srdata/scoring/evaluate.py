@@ -130,6 +130,8 @@ def evaluate(
     lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
     require_keywords(options, ReadKeywords, "evaluate")
     stated_reading = ReadOptions.parse(options)
+    vouched = stated_reading.range or stated_reading.each or stated_reading.white_level
+    ranges = (recipe.units for recipe in lineup.recipes.values() if recipe.reading.range)
     request = SetRequest(
         scales=stated or lineup.scales or ((3,) if sets is None else ()),
         reading=reading_for(lineup.recipes, options, color),
@@ -140,6 +142,7 @@ def evaluate(
         keys=keys,
         value_range=value_range,
         scale_stated=bool(stated),
+        trained_on=None if vouched else next(filter(None, ranges), None),
     )
     scorer = Scorer(paths, request, rules, own_metrics(metric))
     if lineup.has_networks or not given:

@@ -78,7 +78,7 @@ class Footnotes:
         return words
 
     def metrics_in_words(self) -> str:
-        values = "the same scale, clipped to black and white" if self._measured else "8-bit RGB"
+        values = "the same scale of black and white" if self._measured else "8-bit RGB"
         holes = ", with the truth in place of what is left out" if self._has_holes else ""
         return f"on {values}, less the same border{holes}"
 

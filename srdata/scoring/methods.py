@@ -240,7 +240,7 @@ def reading_for(
     if not recipes:
         return reading_like(None, options, color)
     shared = {}
-    for name in (name for name in MEASURING if name != "range"):
+    for name in (name for name in MEASURING if name not in ("range", "lr_range")):
         values = {label: getattr(recipe.reading, name) for label, recipe in recipes.items()}
         said = {k: value for k, value in values.items() if is_set(value)}
         if len(set(said.values())) > 1 and options.get(name) is None:

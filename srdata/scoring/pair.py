@@ -44,6 +44,8 @@ class Pair:
     grey: bool = False  #: The source is grey, so its pixels are its Y, even if ``hr`` repeats them.
     deep: bool = False  #: The source has more than 8 bits, so no result is rounded.
     units: Units | None = None  #: What black and white stood for. An 8-bit photograph has none.
+    lr_units: Units | None = None  #: Those of a given LR image, if they are not the same.
+    has_own_range: bool = False  #: ``units`` are this file's alone, so every network sees those.
     lr_is_bicubic: bool = False  #: ``lr`` is only our bicubic of ``hr``, so it can be made again.
     denoising: bool = False  #: ``lr`` has Gaussian noise that is neither clipped nor rounded.
     band_numbers: tuple[int, ...] | None = None  #: As in ``--bands``.
@@ -71,6 +73,7 @@ class Pair:
             grey=len(data) == 1,
             deep=image.deep,
             units=image.units if image.deep or options.measuring else None,
+            has_own_range=options.each,
             band_numbers=options.bands,
             source=source,
         )
@@ -172,11 +175,11 @@ class Pair:
         """An input that is made here keeps what lies past a range, as a real one would."""
         hr = self.recoloured(self.hr.data, color)
         if self.lr is None:
-            lr = self._limited(bicubic(hr, 1 / self.scale))
+            lr = self.limited(bicubic(hr, 1 / self.scale))
         else:
             lr = self.recoloured(self.lr.data, color)
         if upsampled and lr.shape != hr.shape:
-            lr = self._limited(bicubic(lr, self.scale))
+            lr = self.limited(bicubic(lr, self.scale))
         return lr, hr
 
     def baseline(self, color: str) -> tuple[Array, Array]:
@@ -222,7 +225,9 @@ class Pair:
                 f"{len(lr)}. Keep them all with --color bands, or choose them with --bands."
             )
         is_luma = taken == "y" and not self.grey
-        lr = _rescaled(lr, ours, theirs, is_luma)
+        both_have_own = self.lr_units and model.lr_units
+        old, new = (self.lr_units, model.lr_units) if both_have_own else (ours, theirs)
+        lr = _rescaled(lr, old, new, is_luma)
         if model.units and np.mean((lr < -255) | (lr > 2 * 255)) > 0.5:
             warn(
                 f"Most values of an image lie far outside {theirs}, the range that {model.name} "
@@ -233,14 +238,19 @@ class Pair:
         as_rgb = len(lr) == 3 and color != "bands" and not self.denoising
         given = Image(lr, "rgb" if as_rgb else "bands", LEVELS, measured=True)
         large = predict(
-            given, model, upsampled=model.upsampled, dtype=np.float64, noisy=self.denoising
+            given,
+            model,
+            upsampled=model.upsampled,
+            dtype=np.float64,
+            noisy=self.denoising,
+            keeps_limits=model.units is not None and theirs == model.units,
         ).data
         large = _rescaled(large, theirs, ours, is_luma)
         return self.finished(large.mean(axis=0, keepdims=True) if self.grey else large)
 
     def _units_for(self, model: Model) -> tuple[Units | None, Units | None]:
         """Return the units of the set, and those in which ``model`` is to see it."""
-        if model.units is None or (model.units.bounded and not self.deep):
+        if model.units is None or self.has_own_range or (model.units.bounded and not self.deep):
             return self.units, self.units
         if self.units is not None:
             return self.units, model.units
@@ -256,7 +266,7 @@ class Pair:
     def finished(self, planes: Array) -> Array:
         """Return a result as it is scored: rounded to 8 bits, unless the source is deep."""
         if self.deep:
-            return self._limited(planes).astype(np.float32, copy=False)
+            return self.limited(planes).astype(np.float32, copy=False)
         rounded = to_depth(planes, 255, np.uint8)
         return rounded.astype(np.float32) if self.hr.measured else rounded
 
@@ -297,7 +307,7 @@ class Pair:
     def _luma(self, planes: Array) -> Array:
         return planes.mean(axis=0, keepdims=True) if self.grey else luma(planes)
 
-    def _limited(self, planes: Array) -> Array:
+    def limited(self, planes: Array) -> Array:
         return planes.clip(0, 255) if self.units is None or self.units.bounded else planes
 
     def _require_colour(self, color: str) -> None:

@@ -106,7 +106,10 @@ class Results:
         source, decoder = self.sources[place], self._decoders[place]
         if not pair.hr.measured:  # Any of 256 levels may be a result, even --nodata's.
             decoder = Decoder(replace(decoder.options, nodata=None))
-        image = decoder.read(source).flattened(exact=pair.hr.measured)
+        own = None
+        if pair.has_own_range and pair.units:
+            own = replace(decoder.options, range=pair.units.limits, each=False)
+        image = decoder.read(source, own).flattened(exact=pair.hr.measured)
         self._notes.add(source.name, image.notes)
         if image.size != truth.shape[1:]:
             warn(
@@ -229,8 +232,8 @@ def _matches(test_set: TestSet, sources: list[Source]) -> list[list[Source]]:
         matches = [
             old if len(old) == 1 else new or old for old, new in zip(matches, found, strict=True)
         ]
-        if decoder.options.all_frames and not all(matches):
-            places = list(map(file_and_frame, names))
+        places = list(map(file_and_frame, names))
+        if any(frame is not None for _, frame in places) and not all(matches):
             files = {file: at for at, (file, _) in enumerate(places)}
             found = _files_for(list(files), list(files.values()), sources, test_set)
             stacks = {

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,9 +96,12 @@ class Saver:
         if not paths:
             return
         path, planes, nodata = paths[output.place], output.planes, None
+        decoder = output.test_set.decoder
+        on_map = pair.source if pair.source and decoder.header(pair.source).georeferenced else None
         if pair.hr.measured:
-            planes, nodata = _as_its_source(planes, pair, output.test_set.decoder)
-            path = path.with_suffix(_suffix_for(pair.name, planes, nodata))
+            planes, nodata = _as_its_source(planes, pair, decoder)
+        if pair.hr.measured or on_map:
+            path = path.with_suffix(".tif" if on_map else _suffix_for(pair.name, planes, nodata))
             if _holds(path, planes):
                 return
             _require_free(path)
@@ -106,7 +110,7 @@ class Saver:
         bands, height, width = planes.shape
         color = "rgb" if bands == 3 else "grey"
         header = Header(width, height, bands, planes.dtype, color, nodata=nodata)
-        save(path, Frames.of(Image.as_stored(planes, header)))
+        save(path, replace(Frames.of(Image.as_stored(planes, header)), placed_like=on_map))
 
 
 def _origins_in(folder: Path) -> dict[str, str]:

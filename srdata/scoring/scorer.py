@@ -232,4 +232,4 @@ def _in_colour(output: Output, shave: int) -> tuple[Array, Array]:
     result, truth = output.in_colour(), pair.truth_in_colour()
     if pair.hr.mask is not None:
         result = np.where(pair.hr.mask, truth, result)
-    return less_border(result, shave).clip(0, 255), less_border(truth, shave).clip(0, 255)
+    return less_border(pair.limited(result), shave), less_border(pair.limited(truth), shave)

@@ -13,6 +13,7 @@ import numpy as np
 from srdata.base.messages import warn
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.options import ReadOptions
+from srdata.formats.registry import has_array_suffix
 from srdata.pixels.alignment import distance
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255
@@ -131,6 +132,8 @@ class StoredPairs:
             grey=grey,
             deep=deep,
             units=units if has_units else None,
+            lr_units=self._reading.for_lr().units if self._reading.lr_range else None,
+            has_own_range=self._reading.each,
             lr_is_bicubic=self._lr_is_bicubic,
             denoising=self._recipe is not None and self._recipe.denoising,
             band_numbers=self._reading.bands,
@@ -146,6 +149,9 @@ class StoredPairs:
             return True, None
         if recipe is None or recipe.compat:
             return False, _EIGHT_BITS
+        if self._reading.each:
+            limits = planes.sources[source]["range"] if planes else None
+            return True, limits and Units(tuple(map(tuple, limits)))
         if self._reading.range:
             return True, recipe.units
         white = planes.sources[source].get("white") if planes and self._reading.measuring else None
@@ -244,7 +250,7 @@ def _some_whole_pairs(reader: Reader) -> Iterator[tuple[Array, Array]]:
 
 
 def is_prepared(path: str) -> bool:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if has_array_suffix(path) or not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         return file.read(4) == b"\x89HDF" or Path(path).suffix.lower() in (".h5", ".hdf5")

@@ -19,12 +19,11 @@ from srdata.building.jobs import FoundJobs, find_jobs, frame_by_frame
 from srdata.building.plan import Plan, make_plan
 from srdata.building.worker import FAR_FROM_BLACK, Builder, BuildJob
 from srdata.errors import OptionError, SRDataError
-from srdata.formats.autorange import with_range
 from srdata.formats.options import MEASURING, ReadOptions, is_set
 from srdata.formats.read import Decoder
-from srdata.formats.source import Source
+from srdata.formats.source import Source, once_for_each_file
 from srdata.pixels.image import Image
-from srdata.pixels.levels import Array, to_255
+from srdata.pixels.levels import Array, Units, to_255
 from srdata.pixels.masks import pooled
 from srdata.recipes.planes import NOT_COMPARABLE
 from srdata.recipes.presets import make_recipe
@@ -34,7 +33,8 @@ from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_
 from srdata.sources.filters import Filter
 from srdata.sources.find import FoundSources, find_sources, short_name
 from srdata.sources.ground_truth import ground_truth
-from srdata.sources.warnings import Notes, require_readable, summarise_notes
+from srdata.sources.ranges import SLIVER, require_no_slivers, settle_ranges
+from srdata.sources.warnings import Notes, require_readable
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -83,6 +83,8 @@ class SetRequest:
     for_tables: bool = True  #: False in training, where degraded inputs deserve no warning.
     #: How a folder's images are degraded, or why they cannot be. None stands for plain bicubic.
     damage: Recipe | str | None = None
+    #: The range in which networks will see the data, unless the user has vouched for another.
+    trained_on: Units | None = None
 
     @property
     def files(self) -> Filter:
@@ -167,22 +169,25 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
     return sets
 
 
-def _with_found_range(decoder: Decoder, sources: list[Source], request: SetRequest) -> Decoder:
+def _with_found_range(
+    decoder: Decoder, sources: list[Source], request: SetRequest, inputs: Sequence[Source] = ()
+) -> Decoder:
     """``--range auto`` finds the limits that ``prepare`` would."""
-    if not sources:
-        return decoder
+    if request.trained_on:
+        require_no_slivers(decoder, sources, request.trained_on)
     per_band = request.reading.keeps_bands or request.color == "rgb"
-    decoder, notes = with_range(decoder, sources, per_band)
-    for message in summarise_notes(notes):
+    settled = settle_ranges(decoder.options, sources, per_band, inputs=inputs)
+    for message in settled.warnings:
         warn(message)
-    return decoder
+    return Decoder(settled.options)
 
 
 def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[TestSet]:
     """Match and check the LR images as ``prepare`` does. With no ``lr_dir``, ``path`` has them."""
     found = {scale: _gather(path, lr_dir, scale, request) for scale in request.scales}
     truth = list(dict.fromkeys(job.source for each in found.values() for job in each.jobs))
-    decoder, sets = _with_found_range(Decoder(request.reading), truth, request), []
+    inputs = [job.lr for each in found.values() for job in each.jobs if job.lr]
+    decoder, sets = _with_found_range(Decoder(request.reading), truth, request, inputs), []
 
     def entry(job: BuildJob, plan: Plan) -> TestImage:
         assert job.header is not None
@@ -224,7 +229,7 @@ def _plan(path: str, lr_dir: str, scale: int, gathered: FoundJobs, options: Read
     if bad := [f"{job.source.name}: {job.cause}" for job in plan.jobs if job.cause] + plan.unpaired:
         raise SRDataError(
             f"{lr_dir} must hold one LR image at x{scale} for each image of {path}. Fix these, or "
-            f"choose the others with --include.{bullets(bad)}"
+            f"choose the others with --include.{bullets(once_for_each_file(bad))}"
         )
     for message in plan.warnings:
         warn(message)
@@ -243,11 +248,18 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
     options, notes = builder.recipe.reading, tuple(n for n in entry.notes if n != FAR_FROM_BLACK)
     lr = Image(to_255(planes[0]), "rgb", LEVELS)
     hr = Image(to_255(planes[1]), "rgb", LEVELS, notes=notes)
-    pair = Pair(job.source.name, builder.recipe.scales[0], hr, lr, grey=entry.record["grey"])
+    pair = Pair(
+        job.source.name,
+        builder.recipe.scales[0],
+        hr,
+        lr,
+        grey=entry.record["grey"],
+        source=job.source,
+    )
     if not ((job.header and job.header.deep) or options.measuring or "missing" in entry.record):
         return pair
     # The built planes are clipped and have no holes, so measurements are read again as they are.
-    high, low = (builder.decoder.read(source) for source in job.files)
+    high, low = map(builder.decoder.read, job.files, builder.decoder.options_for(job.files))
     units = high.units if high.deep or options.measuring else None
     high, low = (
         high.flattened(exact=True).cropped(*hr.size),
@@ -266,8 +278,9 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         lr=lr,
         deep=high.deep,
         units=units,
+        lr_units=options.for_lr().units if options.lr_range else None,
+        has_own_range=options.each,
         band_numbers=options.bands,
-        source=job.source,
     )
 
 
@@ -292,6 +305,13 @@ def _from_eval_file(path: str, request: SetRequest, only: set[str] | None = None
         raise SRDataError(f"{path} is one shard of a test set. Run `srdata merge` first.")
     reader.require_intact()
     decoder, recipe, wanted = _decoder_for_results(reader, request), reader.recipe, request.scales
+    built, trained_on = reader.units(), request.trained_on
+    if built and trained_on and built.widths.max() < SLIVER * trained_on.widths.min():
+        raise SRDataError(
+            f"{path} has the range {built}, under {SLIVER:.0%} of the {trained_on} that the "
+            "network was trained on, so its scores would be wrong. Prepare it with --range each if "
+            f"it has another gain, or else with --range {trained_on}."
+        )
     has_tables = (1,) not in (wanted, recipe and recipe.scales)
     if has_tables and (request.for_tables or not (recipe and recipe.chain)):
         warn_unless_comparable(reader)
@@ -377,7 +397,7 @@ def _decoder_for_results(reader: Reader, request: SetRequest) -> Decoder:
         for name in MEASURING
         if is_set(value := getattr(request.stated, name)) and value != getattr(built, name)
     ]
-    if request.stated.auto and not built.ranged:
+    if (request.stated.auto and not built.ranged) or request.stated.each > built.each:
         flags.append("--range")
     if flags:
         raise OptionError(

@@ -14,7 +14,7 @@ from srdata.base.messages import count, few, lookalike_at
 from srdata.base.validation import Paths, as_paths
 from srdata.downloads.cache import Named, as_published, named_set, whole_copy
 from srdata.errors import SRDataError
-from srdata.formats.registry import has_array_suffix, has_unread_suffix, is_picture
+from srdata.formats.registry import conversion_for, has_array_suffix, has_unread_suffix, is_picture
 from srdata.formats.source import Source, open_zip, split_name
 from srdata.sources.lists import Listed, read_list
 
@@ -257,15 +257,19 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
                 found.sources.append(source)
                 numbers.append(number)
         if len(found.sources) + len(repeated) == before:
-            hint = f" srdata does not read {few(unread)}: convert to PNG." if unread else ""
-            hint = hint or _lookalike_hint(root)
+            hint = _lookalike_hint(root)
+            if unread:
+                hint = (
+                    f" srdata does not read {few(unread)}: convert to {conversion_for(unread[0])}."
+                )
             raise SRDataError(
                 f"No images found in {root} ({count(found.passed_over, 'other file')} passed "
                 f"over). Give a folder, zip or list that holds images such as PNG or JPEG.{hint}"
             )
     if unread:
         found.warnings.append(
-            f"Passed over {few(unread)}: srdata does not read this format. Convert to PNG or TIFF."
+            f"Passed over {few(unread)}: srdata does not read this format. Convert to "
+            f"{conversion_for(unread[0])}."
         )
     if repeated:
         found.warnings.append(f"Given more than once and used once: {few(repeated)}.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from srdata.base.messages import bullets, few, warn
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
-from srdata.formats.source import Source
+from srdata.formats.source import Source, once_for_each_file
 from srdata.sources.find import FoundSources
 
 
@@ -19,7 +19,9 @@ def require_readable(found: FoundSources, path: str, decoder: Decoder) -> list[S
         except BadSource as error:
             bad.append(str(error))
     if bad:
-        raise SRDataError(f"{path} has images that cannot be read:{bullets(bad)}")
+        raise SRDataError(
+            f"{path} has images that cannot be read:{bullets(once_for_each_file(bad))}"
+        )
     for message in found.warnings:
         warn(message)
     return found.sources
@@ -51,4 +53,4 @@ def summarise_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
     names = defaultdict(list)
     for name, note in notes:
         names[note].append(name)
-    return [f"{few(sources, 10)}: {note}" for note, sources in names.items()]
+    return [f"{few(once_for_each_file(sources), 10)}: {note}" for note, sources in names.items()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from srdata.pixels.arrays import bytes_of
 from srdata.pixels.levels import Array
-from srdata.recipes.recipe import Recipe
+from srdata.recipes.recipe import Recipe, needs_version_3
 
 FORMAT = "srdata"
 VERSION = 3  #: The newest that is read. A file gets the oldest that can describe it.
@@ -34,7 +34,7 @@ class Part:
 
 def version_for(recipe: Recipe | None, holes: bool = False) -> int:
     """Return the oldest format version that can describe a file with this recipe."""
-    if recipe and recipe.denoising:
+    if recipe and needs_version_3(recipe.to_dict()):
         return 3
     newer = recipe and (
         1 in recipe.scales or recipe.chain or recipe.random_crop or recipe.reading.measuring

@@ -17,7 +17,6 @@ from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.pairs import mixed_ranges
 from srdata.models.model import RunOptions
 from srdata.models.runner import as_model
-from srdata.pixels.levels import Units
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.scorer import Scorer
@@ -89,7 +88,7 @@ def recipe_of(reader: Reader) -> Recipe | None:
     readings = [each.reading.recorded() for each in recipes]
     shared = {k: v for k, v in readings[0].items() if all(each[k] == v for each in readings)}
     shared["all_frames"] = any(each["all_frames"] for each in readings)
-    recipe = replace(recipes[0], reading=ReadOptions(**shared))
+    recipe = replace(recipes[0], reading=ReadOptions.parse(shared))
     return recipe if recipe.reading.measuring or recipe.reading.white_level else None
 
 
@@ -212,7 +211,7 @@ class Scores(NamedTuple):
 class Validator:
     """Scores a network as ``evaluate`` will score its checkpoint.
 
-    ``units`` are those of the training data.
+    ``recipe`` is that of the training data.
     """
 
     def __init__(
@@ -221,9 +220,9 @@ class Validator:
         request: SetRequest,
         arch: str,
         network: torch.nn.Module,
-        units: Units | None,
+        recipe: Recipe | None,
     ) -> None:
-        self._label, self._arch, self._units = _label(eval_set), arch, units
+        self._label, self._arch, self._recipe = _label(eval_set), arch, recipe
         self._scorer = Scorer([eval_set], request, Protocol())
         self._scorer.require_inputs()
         first = self._evaluate(network)  # A set that does not fit fails now, not after an epoch.
@@ -254,7 +253,7 @@ class Validator:
 
     def _evaluate(self, network: torch.nn.Module) -> Evaluation:
         models = (as_model(network, self._arch, s, RunOptions()) for s in self._scorer.scales)
-        return self._scorer.score({m.scale: [replace(m, units=self._units)] for m in models})
+        return self._scorer.score({m.scale: [m.trained_on(self._recipe)] for m in models})
 
     def _scores(self, rows: Evaluation) -> Scores:
         ours = [row for row in rows if row.method == self._arch]

@@ -202,12 +202,12 @@ def train(
     _check_network(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
-    score, units = None, recipe.units if recipe else None
+    score = None
     if eval_set is not None:
         damage = data.damage_of(reader) if holdout is None else None
         stated = scale is not None
         request = SetRequest(scales, reading, scale_stated=stated, for_tables=False, damage=damage)
-        score = Validator(eval_set, request, arch, network, units)
+        score = Validator(eval_set, request, arch, network, recipe)
         if damage:
             data.warn_of_clean_inputs(eval_set)
         if holdout is None:

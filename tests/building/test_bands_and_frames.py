@@ -120,8 +120,8 @@ def test_an_array_is_never_guessed_at_and_the_option_that_reads_it_is_named(opti
         srdata.prepare(put_arrays("in", volume()), **WHOLE, **options)
 
 
-def test_bands_that_are_left_out_draw_a_warning():
-    with pytest.warns(srdata.SRDataWarning, match="bands 2 to 6 are left out.*--color bands"):
+def test_bands_are_not_left_out_unasked():
+    with pytest.raises(srdata.SRDataError, match=r"has 6 bands.*--color bands"):
         srdata.prepare(put_arrays("in", volume()), axes="CYX", **WHOLE)
 
 

@@ -203,7 +203,7 @@ def test_resume_decodes_only_what_is_left(images, monkeypatch):
 
     interrupt(images, 3, min_std=5)
     decoded, read = [], Decoder.read
-    monkeypatch.setattr(Decoder, "read", lambda s, f: decoded.append(f.name) or read(s, f))
+    monkeypatch.setattr(Decoder, "read", lambda s, f, o: decoded.append(f.name) or read(s, f, o))
     assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 3
     assert srdata.prepare(images, "out.h5", min_std=5, resume=True).resumed == 4
     assert decoded == ["img03.png"]

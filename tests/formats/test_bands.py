@@ -1,4 +1,3 @@
-import warnings
 from pathlib import Path
 
 import imagecodecs
@@ -8,12 +7,10 @@ import tifffile
 from helpers import photo
 from PIL import Image, ImageDraw, ImageFilter
 
-import srdata
-from srdata import SRDataWarning
+from srdata import SRDataError
 from srdata.formats.options import ReadOptions
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source
-from srdata.sources.warnings import Notes
 
 RGB = photo(96, 128)
 INFRARED = 40 + RGB[..., 1] // 2
@@ -34,14 +31,16 @@ def write(path, bands, model="rgb", extra=2, planar=False, **options):
 @pytest.mark.parametrize("kind", ["tif", "planar.tif", "png"])
 @pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(257), np.uint16(8)])
 @pytest.mark.parametrize("border", [0, 70])
-def test_infrared_marked_as_alpha_is_noticed(kind, gain, border):
+def test_infrared_marked_as_alpha_is_refused(kind, gain, border):
     bands = np.dstack([RGB, INFRARED]) * gain
     bands[:, :border] = 0  # Where a tile has no data.
     if kind == "png":
         Path("a.png").write_bytes(imagecodecs.png_encode(bands))
     else:
         write(f"a.{kind}", bands, planar=kind != "tif")
-    assert "band 4 is taken for transparency" in picture(f"a.{kind}").notes[-1]
+    with pytest.raises(SRDataError, match=r"band 4 is marked as transparency.*--color bands"):
+        picture(f"a.{kind}")
+    assert np.array_equal(picture(f"a.{kind}", bands=[1, 2, 3, 4]).pixels, bands)
 
 
 def transparencies():
@@ -79,36 +78,16 @@ def test_smoke_of_one_colour_draws_no_note():
 @pytest.mark.parametrize("packing", [None, "lzw"])
 @pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(257)])
 @pytest.mark.parametrize(
-    ("model", "count", "left_out"),
-    [
-        ("rgb", 4, "band 4 is"),
-        ("rgb", 5, "bands 4 to 5 are"),
-        ("rgb", 8, "bands 4 to 8 are"),
-        ("minisblack", 2, "band 2 is"),
-        ("minisblack", 4, "bands 2 to 4 are"),
-        ("minisblack", 8, "bands 2 to 8 are"),
-    ],
+    ("model", "count"), [("rgb", 4), ("rgb", 8), ("minisblack", 2), ("minisblack", 4)]
 )
-def test_bands_that_are_left_out_are_named(model, count, left_out, gain, packing, options):
+def test_no_band_is_left_out_unasked(model, count, gain, packing, options):
     bands = np.dstack([RGB, 255 - RGB, RGB // 2])[..., :count] * gain
     write("a.tif", bands, model, extra=0, compression=packing, **options)
-    read = picture("a.tif")
-    assert np.array_equal(
-        read.flattened().pixels, bands[..., :3] if model == "rgb" else bands[..., 0]
-    )
-    assert len(read.notes) == 1 and f"{left_out} left out" in read.notes[0]
+    with pytest.raises(SRDataError, match=rf"has {count} bands, and only.*--color bands.*--bands"):
+        picture("a.tif")
+    assert np.array_equal(picture("a.tif", bands=range(1, count + 1)).pixels, bands)
 
 
-def test_a_folder_draws_one_warning():
-    sources = [Source(f"{number}.tif", f"{number}.tif") for number in range(3)]
-    for source in sources:
-        write(source.path, np.dstack([RGB, INFRARED]))
-    notes = Notes()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SRDataWarning)
-        srdata.prepare(".", "out.h5")
-        for _ in range(2):
-            with notes:
-                for source in sources:
-                    notes.add(source.name, Decoder().read(source).notes)
-    assert [str(w.message)[:27] for w in caught] == ["0.tif, 1.tif, 2.tif: band 4"] * 2
+def test_a_band_of_padding_is_left_out_in_silence():
+    write("a.tif", np.dstack([RGB, np.full_like(INFRARED, 255)]), extra=0)
+    assert np.array_equal(picture("a.tif").pixels, RGB) and picture("a.tif").notes == ()

@@ -136,6 +136,8 @@ def test_tiffs_of_every_type_and_packing_are_read_at_full_depth(order, layout, d
 @pytest.mark.parametrize("channels", [[0], [0, 1], [0, 1, 2], [0, 1, 2, 1]])
 def test_sixteen_bit_pngs_keep_every_bit_without_the_extra(channels, request):
     values = DEEP[..., channels].copy()
+    if len(channels) % 2 == 0:
+        values[..., -1] = np.linspace(1, 65535, values.shape[1])
     Path("a.png").write_bytes(imagecodecs.png_encode(values))
     request.getfixturevalue("no_extra")
     expected = values / 257
@@ -183,8 +185,9 @@ def test_a_turned_heic_is_turned_once():
 
 
 def test_transparency_of_every_kind_is_composited_on_white():
-    alpha = RGB[..., 1:2] / 255
-    Image.fromarray(RGB[..., :2]).save("la.png")
+    fade = np.broadcast_to(np.linspace(0, 255, RGB.shape[1]).astype(np.uint8), RGB.shape[:2])
+    alpha = fade[..., None] / 255
+    Image.fromarray(np.dstack([RGB[..., 0], fade])).save("la.png")
     close(read("la.png"), (RGB[..., :1] * alpha + 255 * (1 - alpha))[..., 0], 0.5)
     for values in (RGB, RGB[..., 0], DEEP[..., 0]):
         key = values[3, 3]

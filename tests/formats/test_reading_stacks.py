@@ -153,12 +153,11 @@ def test_bands_last_that_tifffile_stored_as_narrow_pages_are_not_taken_for_frame
         stored(save("a.tif", values(30, 40, 6)))
 
 
-def test_pages_may_differ_and_thumbnails_and_masks_are_no_frames():
+def test_pages_may_differ_and_thumbnails_are_no_frames():
     grey, colour = values(7, 6), values(8, 9, 4).astype(np.uint8)
     with tifffile.TiffWriter("a.tif", shaped=False) as writer:
         writer.write(grey[:2, :2], subfiletype=1)
         writer.write(grey, extratags=[(42113, 2, 0, "nan")])
-        writer.write(grey > 9, subfiletype=4, photometric="mask")
         writer.write(colour, photometric="rgb", extrasamples=[2], compression="lzw")
     first, second = stored("a.tif", all_frames=True)
     np.testing.assert_array_equal(first.pixels, grey)

@@ -34,9 +34,12 @@ def test_extremes_survive_though_the_network_never_sees_them(channels, upsampled
     assert (np.min(inputs), np.max(inputs), len(inputs)) == (0, 1, 4 // channels)
 
 
-def test_measurements_are_neither_rounded_nor_clipped():
-    large = srdata.upscale(np.full((4, 4), 250.0), range=(0, 255), **brighter())
-    np.testing.assert_allclose(large, np.full((8, 8), 275.5), atol=1e-3)
+def test_measurements_are_not_rounded_and_cross_only_a_limit_that_the_input_crosses():
+    values = np.full((4, 4), 250.0)
+    assert (srdata.upscale(values, range=(0, 255), **brighter()) == 255).all()
+    values[0, 0] = 256
+    large = srdata.upscale(values, range=(0, 255), **brighter())
+    np.testing.assert_allclose(large[6:, 6:], 275.5, atol=1e-3)
 
 
 def test_a_network_for_another_number_of_bands_is_refused():

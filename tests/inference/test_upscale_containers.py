@@ -2,6 +2,7 @@ import os
 import sys
 from pathlib import Path
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_a_checkpoints_white_level_keeps_the_units_and_spares_8_bits():
 @pytest.mark.parametrize(("dtype", "bands"), [("f4", 1), ("i2", 1), ("u1", 3), ("u2", 3)])
 def test_a_geotiff_keeps_its_place_type_and_tag(dtype, bands):
     planes = np.full((bands, 9, 11), 50, dtype)
-    planes[-1, 2:5, 3] = 7
+    planes[slice(None) if dtype == "u1" else -1, 2:5, 3] = 7  # In 8 bits, a hole needs all bands.
     colours = {"photometric": "rgb"} if bands == 3 else {}
     save_map("in/a.tif", planes, nodata=7, compress="lzw", **colours)
     srdata.upscale("in", "out", range=(0, 100), bands=range(1, bands + 1), **brighter())
@@ -150,7 +151,7 @@ def test_without_all_frames_a_tiff_gives_its_first_page_and_says_so():
     ("shape", "dtype", "flags", "message"),
     [
         ((9, 9), "f4", "-o a.png", "1 band of float32"),
-        ((9, 9, 3), "u2", "-o out --format png", "3 bands of uint16"),
+        ((9, 9, 3), "u2", "-o out --format webp", "3 bands of uint16"),
         ((9, 9, 4), "u1", "-o a.png --axes YXC", "4 bands other than"),
         ((2, 9, 9), "u1", "-o a.png --axes ZYX --all-frames", "2 frames"),
         ((9, 9), "u1", "-o a.jpg --nodata 0", "a no-data value"),
@@ -169,24 +170,18 @@ def test_what_is_lost_is_said():
     save_map("in/map.tif", planes, nodata=0)
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open("in/map.tif", "r+") as file:
         file.write_mask(planes[0] > 100)
-    for name in ("added", "counted", "world"):
+    for name in ("counted", "world"):
         put_image(f"in/{name}.png", photo(9, 9))
-    Path("in/world.pgw").write_text("1\n0\n0\n-1\n0\n0\n")
-    Path("in/added.png.aux.xml").write_text("<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>")
+    Path("in/world.pgw").write_text("2\n0\n0\n-2\n5\n7\n")
     Path("in/counted.png.aux.xml").write_text("<PAMDataset><Histograms/></PAMDataset>")
     save_map("in/wavelet.jp2", planes, "JP2OpenJPEG", reversible="yes", quality=100)
     Path("in/wavelet.jp2.aux.xml").unlink(missing_ok=True)
     with pytest.warns(SRDataWarning) as caught:
         srdata.upscale("in", "out", format="png", **BICUBIC)
-    starts = (
-        "added.png: has an .aux.xml",
-        "map.tif: loses its place on the map and its no-data tag",
-        "map.tif: has a mask",
-        "wavelet.jp2: is a JPEG 2000",
-        "world.png: has a world file",
-    )
-    for warning, start in zip(caught, starts, strict=True):
-        assert str(warning.message).startswith(start)
+    assert sorted(str(warning.message).split(" as .png")[0] for warning in caught) == [
+        "map.tif: loses its place on the map and its no-data tag and its mask",
+        "wavelet.jp2, world.png: loses its place on the map",
+    ]
 
 
 def test_colours_hidden_in_an_orthophoto_leave_no_fringe():
@@ -197,15 +192,17 @@ def test_colours_hidden_in_an_orthophoto_leave_no_fringe():
         np.testing.assert_array_equal(file.read(), blocks(planes))
 
 
-def test_a_tiff_keeps_16_bits_of_colour():
+def test_a_tiff_and_a_png_keep_16_bits_of_colour():
     deep = (photo(20, 24).astype("u2") * 257) | 1
     tifffile.imwrite("a.tif", deep, photometric="rgb")
     nearest = {"model": torch.nn.Upsample(scale_factor=2), "scale": 2}
     nearest["model"].needs = Needs(3)
     srdata.upscale("a.tif", "b.tif", **nearest)
     np.testing.assert_array_equal(tifffile.imread("b.tif"), deep.repeat(2, 0).repeat(2, 1))
-    with pytest.warns(SRDataWarning, match=r"8 bits. Write .tif"):
-        srdata.upscale("a.tif", "b.png", **nearest)
+    srdata.upscale("a.tif", "b.png", **nearest)
+    written = imagecodecs.png_decode(Path("b.png").read_bytes())
+    np.testing.assert_array_equal(written, deep.repeat(2, 0).repeat(2, 1))
+    srdata.upscale("a.tif", "b.png", **nearest)  # It bears our mark, so it is replaced.
 
 
 def test_a_calibrated_tiff_keeps_its_pixel_size_in_a_folder():

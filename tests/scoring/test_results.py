@@ -87,15 +87,15 @@ def test_rcans_own_results_draw_no_warning(reference):
 
 
 def test_what_is_odd_about_a_whole_folder_is_said_once():
-    def with_infrared(image):
-        return np.dstack([cut(image, 4), 40 + cut(image, 4)[..., 1] // 2])
+    def clear(image):
+        return np.dstack([cut(image, 4), 0 * cut(image, 4)[..., 1]])
 
-    write("hr", with_infrared), write("plain", lambda image: cut(image, 4))
+    write("hr", clear), write("plain", lambda image: cut(image, 4))
     for run in (
         lambda: evaluate("hr", scale=[2, 4]),
         lambda: evaluate("plain", scale=4, results_dir="hr"),
     ):
-        with pytest.warns(SRDataWarning, match=r"0\.png, 1\.png, 2\.png: .*band 4") as caught:
+        with pytest.warns(SRDataWarning, match=r"0\.png, 1\.png, 2\.png: .*transparent") as caught:
             run()
         assert len(caught) == 1
 

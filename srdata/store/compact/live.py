@@ -47,8 +47,11 @@ class LiveReader(CompactReader):
     def _window(self, row: int, place: list[int], drawn: list[Drawn]) -> Window:
         hr, spoilt = self.planes.pair(row)[1], self.planes.spoilt(row)
         clearance = None if spoilt is None else spoilt.clearance
-        grid, clips = self.recipe.grid, not self.recipe.denoising
-        return Window.around(hr, place, grid, self._scale(row), drawn, clearance, clips)
+        grid, clips = self.recipe.grid, self.recipe.clips_inputs
+        window = Window.around(hr, place, grid, self._scale(row), drawn, clearance, clips)
+        if self.planes.recipe.unclipped and hr.dtype.kind == "f":
+            return window._replace(pixels=window.pixels.clip(0, 255))
+        return window
 
     def whole_pair(self, row: int) -> Pair:
         self.planes.file.require_same_size()
@@ -85,5 +88,5 @@ def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = Non
     recipe = replace(built, blur=None, noise=None, jpeg=None, paired=False)
     recipe = replace(recipe, chain=chain or built.chain, seed=built.seed if seed is None else seed)
     if recipe.chain != built.chain:
-        recipe = replace(recipe, denoising=recipe.can_be_denoising)
+        recipe = replace(recipe, denoising=recipe.can_be_denoising, unclipped=built.reading.ranged)
     return LiveReader(reader.planes, recipe, reader.planes.kept)

@@ -181,9 +181,13 @@ class StoredPlanes:
     def _fault_in_floats(self, source: int) -> str | None:
         """Describe any value of a source that is not finite, or is outside 0 to 255.
 
-        Inputs for denoising, and the HR of an eval file that has a range, need only be finite.
+        Planes that the recipe leaves unclipped need only be finite.
         """
-        unclipped = self.recipe.denoising, self.recipe.eval and self.recipe.reading.range
+        recipe = self.recipe
+        unclipped = (
+            not recipe.clips_inputs,
+            recipe.unclipped or (recipe.eval and recipe.reading.range),
+        )
         for row in range(*self.first_rows[source : source + 2]):
             for plane, free in zip(self.pair(row), unclipped, strict=True):
                 low, high = (plane.min(), plane.max()) if plane.size else (0, 0)

@@ -97,7 +97,7 @@ class CompactReader(Reader):
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
             lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
-            if white == 1 and self.recipe.reading.range:
+            if white == 1 and self.recipe.reading.ranged:
                 hr.clip(0, 1, out=hr)
             if (spoilt := self._spoilt(index)) is not None:
                 hr[:, repeated(spoilt, self.recipe.grid.ratio)] = np.nan
@@ -106,7 +106,10 @@ class CompactReader(Reader):
         return lr[0], hr[0]
 
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        return self._gather(indices, jitter, white)
+        lr, hr = self._gather(indices, jitter, white)
+        if self.recipe.unclipped:  # One hot pixel would otherwise swamp the loss.
+            hr.clip(0, white, out=hr)
+        return lr, hr
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         return self._gather.walks(indices, jitter)
@@ -172,7 +175,7 @@ class CompactReader(Reader):
             "dropped": self._index.dropped - for_holes,
             "dropped_for_holes": for_holes,
             "missing": planes.total("missing") if holes else 0,
-            "clipped": planes.total("clipped") if self.recipe.reading.range else 0,
+            "clipped": planes.total("clipped") if self.recipe.reading.ranged else 0,
             "part": asdict(self.part) if self.part else None,
         }
 
