@@ -47,7 +47,8 @@ class Raster(ImageFile):
             raise Unreadable(f"goes with {beside[0]}, which is not read in a zip. Unpack the zip.")
         with _opened(source) as dataset:
             flags = {flag.name for flag in dataset.mask_flag_enums[0]}
-            self._has_mask = "per_dataset" in flags and not flags & {"alpha", "nodata"}
+            in_pixels = {"nodata", "alpha"} if stored.has_alpha else {"nodata"}
+            self._has_mask = "per_dataset" in flags and not flags & in_pixels
             self._is_lerc = "LERC" in dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
             self._scales, self._offsets = np.array([dataset.scales, dataset.offsets])
             placed = bool(dataset.gcps[0] or dataset.rpcs or not dataset.transform.is_identity)

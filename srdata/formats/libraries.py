@@ -11,7 +11,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 from srdata.formats.limits import METADATA_BYTES
 
 _LOGGERS = ("PIL.Image", "PIL.PngImagePlugin", "PIL.TiffImagePlugin", "tifffile", "imagecodecs")
-_THEIR_WARNINGS = ("ignore", None, Warning, re.compile(r"(PIL|rasterio)\b"), 0)
+_THEIR_WARNINGS = ("ignore", None, Warning, re.compile(r"(PIL|rasterio|xarray)\b"), 0)
 _SETTINGS = (
     (Image, "MAX_IMAGE_PIXELS", None),  # We have a limit of our own.
     (ImageFile, "LOAD_TRUNCATED_IMAGES", False),

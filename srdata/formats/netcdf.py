@@ -15,6 +15,7 @@ from srdata.base.extras import import_extra
 from srdata.base.messages import few
 from srdata.formats.axes import Arrangement, ArrayFile
 from srdata.formats.image_file import Frames, Unreadable
+from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, require_few_values
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
@@ -90,7 +91,7 @@ class NetCdf(ArrayFile):
     def _opened(self) -> Iterator[Any]:
         """Times stay as they are stored. Bounds and grid mappings count as coordinates."""
         xarray = import_extra("xarray", "netcdf", "Reading NetCDF")
-        with _ONE_AT_A_TIME, _netcdf4().Dataset(self._source.path) as file:
+        with _ONE_AT_A_TIME, strict_and_quiet, _netcdf4().Dataset(self._source.path) as file:
             for dim in file.dimensions.values():  # xarray reads each axis's coordinates at once.
                 require_few_values([len(dim)], METADATA_BYTES)
             store = xarray.backends.NetCDF4DataStore(file)

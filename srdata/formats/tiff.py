@@ -51,6 +51,7 @@ _NEW_SUBFILE_TYPE, _SUBFILE_TYPE, _WIDTH, _HEIGHT, _BITS = 254, 255, 256, 257, 2
 _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _PLANAR = 262, 270, 277, 284
 _TILE_WIDTH, _TILE_HEIGHT, _SAMPLE_FORMAT = 322, 323, 339
 _COMPRESSION, _LERC = 259, 34887
+_EXTRA_SAMPLES = 338
 _REDUCED, _MASK = 1, 4  # Flags in _NEW_SUBFILE_TYPE.
 _CENTIMETRE = 3  # An inch is the default unit, and seldom means anything.
 _MOST_OVERVIEWS = 256  # More than any pyramid has, and an end to a chain of pages that loops.
@@ -244,8 +245,10 @@ def _meaning(tag: Callable[[int], Any]) -> dict[str, Any]:
 
 
 def _needs_gdal(tag: Callable[[int], Any]) -> bool:
-    """LERC keeps its holes in a mask of its own."""
-    return tag(_COMPRESSION) == _LERC or bool(SCALING.search(str(tag(GDAL_METADATA_TAG))))
+    """LERC keeps its holes in a mask of its own, and a map's alpha may follow other bands."""
+    has_late_alpha = _meaning(tag)["georeferenced"] and any((tag(_EXTRA_SAMPLES) or ())[1:])
+    is_scaled = SCALING.search(str(tag(GDAL_METADATA_TAG)))
+    return bool(tag(_COMPRESSION) == _LERC or has_late_alpha or is_scaled)
 
 
 def _extras(tag: Callable[[int], Any]) -> list[str]:

@@ -18,7 +18,7 @@ from srdata.pixels.levels import Units
 from srdata.pixels.masks import is_missing, nodata_values
 from srdata.pixels.resize import BICUBIC_REACH, imresize
 
-_MOST_OUTSIDE = 0.05  # Of a band's values. --range auto leaves out a tenth of a percent.
+_MOST_OUTSIDE = 0.05  # Of a band's values.
 _MARGIN = 0.1  # Of the range. Bicubic shrinking overshoots a sharp edge by less.
 _LARGEST_UNTILED = 1 << 21  # Pixels: a little over 1920x1080.
 _ANY_VALUES = Units(((0, 1),))  # Bicubic needs no range, and these units set no limits.
@@ -113,6 +113,8 @@ class Upscaler:
             units = Units.up_to(image.opaque) if is_alpha else _ANY_VALUES
             alone = replace(self.options, range=None, bands=(band + 1,))
             rest = replace(select_bands(stored, alone), units=units, measured=True)
+            if is_alpha and stored.header.georeferenced:  # Only a hole may be wholly clear.
+                rest = replace(rest, mask=rest.data[0] == 0, nodata=(0,))
             plain = predict(rest, self._tiled(rest).as_bicubic(), dtype=self.result_type)
             data[band] = plain.data[0]
         return replace(stored, data=data, nodata=image.nodata, notes=image.notes, measured=True)

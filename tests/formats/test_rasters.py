@@ -37,9 +37,8 @@ def save(path, planes, transform=PLACE, mask=None, scaling=None, **profile):
 
 def with_holes(kind):
     if kind == "alpha":
-        return save(
-            "a.tif", np.vstack([RGB, [VALID * np.uint8(255)]]), photometric="rgb", alpha="yes"
-        )
+        alpha = VALID * np.where(np.arange(72) % 9 < 3, 1, 255).astype(np.uint8)
+        return save("a.tif", np.vstack([RGB, [alpha]]), photometric="rgb", alpha="yes")
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=kind == "internal"):
         return save("a.tif", RGB, mask=VALID)
 
@@ -54,6 +53,14 @@ def test_a_mask_is_holes_in_pairs_scores_and_results(kind):
     with rasterio.open("out.tif") as file:
         np.testing.assert_array_equal(file.dataset_mask() > 0, VALID.repeat(2, 0).repeat(2, 1))
         assert file.transform == Affine(5, 0, 5e5, 0, -5, 4e6)
+
+
+def test_alpha_is_holes_after_bands_that_are_not_called_colours():
+    planes = np.vstack([RGB, [VALID * np.uint8(255)]]).astype(np.uint16)
+    with rasterio.open(save("a.tif", planes, photometric="minisblack"), "r+") as file:
+        file.colorinterp = [*file.colorinterp[:3], rasterio.enums.ColorInterp.alpha]
+    built = srdata.prepare("a.tif", eval=True, bands=(1, 2, 3), range="auto")
+    assert built.missing == (~VALID).sum()
 
 
 def test_one_dark_band_of_a_picture_is_no_hole_but_one_of_deep_data_is():
