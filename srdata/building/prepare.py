@@ -66,7 +66,7 @@ def prepare(
     images_dir: Paths | None = None,
     output_path: PathLike | None = None,
     *,
-    scale: int | Sequence[int] = 3,
+    scale: int | Sequence[int] | None = None,
     preset: str = "srcnn",
     lr_dir: Paths | None = None,
     include: Patterns | None = None,
@@ -91,7 +91,8 @@ def prepare(
         images_dir: A folder, zip, image, text list or downloaded set's name, or a list of them. By
             default, the bundled photographs.
         output_path: The file to write. By default it is named after the folder, preset and scale.
-        scale: How many times larger HR is than LR. The "vdsr" preset takes several.
+        scale: How many times larger HR is than LR. By default 3, or that of the options file in
+            ``degrade``. The "vdsr" preset takes several.
         preset: The paper whose patches to cut: "srcnn", "fsrcnn", "espcn", "vdsr", "edsr" or
             "realesrgan".
         lr_dir: LR images that you already have, matched to the HR images by name.

@@ -40,9 +40,8 @@ _HEADINGS = {
     "--scale",
     type=int,
     multiple=True,
-    default=[3],
-    show_default=True,
-    help="How many times to enlarge. 1 keeps the size, as for denoising. vdsr takes several.",
+    help="How many times to enlarge. 1 keeps the size, as for denoising. vdsr takes several.  "
+    "[default: 3, or an options file's]",
 )
 @click.option(
     "--preset",

@@ -72,7 +72,7 @@ exclude = click.option(
 degrade = click.option(
     "--degrade",
     metavar="CHAIN",
-    help=f"A YAML file of steps, a Real-ESRGAN options file, or one of {', '.join(BUILT_IN)}.",
+    help=f"A YAML file of steps, a trainer's options file, or one of {', '.join(BUILT_IN)}.",
 )
 #: A flag for each key of ``ReadKeywords``.
 reading = group(

@@ -23,7 +23,7 @@ from srdata.pixels.levels import Array
 
 Images = TypeVar("Images")
 
-BUILT_IN = ("realesrgan", "mild", "denoise", "jpeg")
+BUILT_IN = ("realesrgan", "bsrgan", "mild", "denoise", "jpeg")
 _CHANNELS_FIRST = "Put the channels before the height and width."
 _OVERSHOOT = 0.25  # An image that was itself resized may lie this far outside [0, 1].
 
@@ -43,6 +43,8 @@ class Degradation:
         torch.Size([2, 3, 16, 16])
     """
 
+    scale: int | None = None  #: That of the options file that it was read from, if that has one.
+
     def __init__(self, steps: Sequence[Mapping[str, Any]]) -> None:
         if isinstance(steps, (str, os.PathLike)):
             raise OptionError(f"For a name or a file, call Degradation.load({steps!r}).")
@@ -53,8 +55,8 @@ class Degradation:
         """Return a built-in chain, or the one in a file.
 
         Args:
-            chain: "realesrgan", "mild", "denoise" or "jpeg", or the path of a YAML file of steps or
-                a Real-ESRGAN options file.
+            chain: "realesrgan", "bsrgan", "mild", "denoise" or "jpeg", or the path of a YAML file
+                of steps or of a trainer's options file.
 
         Examples:
             >>> import srdata
@@ -67,9 +69,12 @@ class Degradation:
         if not isinstance(chain, (str, os.PathLike)):
             return cls(chain)
         written: Any = from_file(_path_of(chain))
+        scale = None
         if realesrgan.is_options_file(written):
-            written = realesrgan.chain_of(written)
-        return cls(written)
+            written, scale = realesrgan.chain_of(written)
+        loaded = cls(written)
+        loaded.scale = scale
+        return loaded
 
     def __call__(self, hr: Images, scale: int, seed: int = 0) -> Images:
         """Return the LR of ``hr``, a tensor on any device or an array.
@@ -200,9 +205,22 @@ def _draw_one(steps: Sequence[Step], uniform: Uniform) -> Iterator[Drawn]:
     return iter(())
 
 
+def _draw_shuffled(steps: Sequence[Step], uniform: Uniform) -> Iterator[Drawn]:
+    """Those that resize keep their order among themselves, so that the last decides the size."""
+
+    def resizes(step: Step) -> bool:
+        return any(STEPS[inner.name].size for inner in _possible_steps([step]))
+
+    in_order, shuffled = filter(resizes, steps), sorted(steps, key=lambda _: uniform())
+    return _draw_all([next(in_order) if resizes(step) else step for step in shuffled], uniform)
+
+
+_GROUPS = {"one_of": _draw_one, "all_of": _draw_all, "shuffle": _draw_shuffled}
+
+
 def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
     if step.name in GROUPS:
-        yield from (_draw_one if step.name == "one_of" else _draw_all)(step.members, uniform)
+        yield from _GROUPS[step.name](step.members, uniform)
         return
     kind = STEPS[step.name]
     values = dict(kind.defaults)
@@ -211,6 +229,19 @@ def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
     if kind.draw:
         kind.draw(values, dict(step.options), uniform)
     yield Drawn(step.name, values, int(uniform() * 2**53))
+
+
+def about_scale(chain: Degradation | None, scales: Sequence[int]) -> list[str]:
+    """Return a warning if the chain comes from an options file for another scale."""
+    if chain is None or chain.scale in (None, *scales):
+        return []
+    used = " and ".join(f"x{scale}" for scale in scales)
+    return [f"The options file has scale {chain.scale}, but its damage is used here at {used}."]
+
+
+def is_new_in_version_3(steps: object) -> bool:
+    """Whether a stored chain has a word that a reader of format version 2 does not know."""
+    return any(word in str(steps) for word in ("shuffle", "nearest", "triangle", "lanczos"))
 
 
 def require_channels(chain: Degradation, channels: int) -> None:

@@ -1,10 +1,11 @@
-"""Reading a chain from YAML or from Python's lists, and checking it against the table of steps.
+"""Reading a chain from a file or from Python's lists, and checking it against the table of steps.
 
 Every value keeps its line, so that an error can say where the mistake is.
 """
 
+import json
 import numbers
-import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +16,8 @@ from srdata.degradations.options import Chance, Written, plain_number
 from srdata.degradations.steps import STEPS
 from srdata.errors import OptionError
 
-#: These hold a list of steps, of which they run one or all.
-GROUPS = ("one_of", "all_of")
+#: These hold a list of steps, of which they run one, all, or all in a random order.
+GROUPS = ("one_of", "all_of", "shuffle")
 
 MOST_BYTES = 100_000
 MOST_STEPS, DEEPEST_GROUP = 100, 5
@@ -52,8 +53,8 @@ class Step:
         return {self.name: {key: kinds[key].plain(value) for key, value in self.options} | chance}
 
 
-def from_python(chain: object) -> Written:
-    spend = _budget("The chain")
+def from_python(chain: object, name: str = "The chain") -> Written:
+    spend = _budget(name)
 
     def convert(value: object, place: str, depth: int) -> Written:
         spend(depth)
@@ -70,10 +71,29 @@ def from_python(chain: object) -> Written:
             value = float(value)
         return Written("" if value is None else str(value), place)
 
-    return convert(chain, "The chain", 0)
+    return convert(chain, name, 0)
 
 
-def from_file(path: str | os.PathLike[str]) -> Written:
+def from_file(path: Path) -> Written:
+    try:
+        return _from_toml(path) if path.suffix.lower() == ".toml" else _from_yaml(path)
+    except RecursionError:
+        raise OptionError(f"{path} is nested too deeply to be a chain. Flatten it.") from None
+
+
+def _from_toml(path: Path) -> Written:
+    module = "tomllib" if sys.version_info >= (3, 11) else "tomli"
+    toml, contents = import_extra(module, "degrade", "Reading TOML"), _contents(path)
+    try:
+        tables = toml.loads(contents.decode(json.detect_encoding(contents)))
+    except UnicodeError:
+        raise OptionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise Written("", str(path)).error(f"this is not valid TOML: {error}.") from None
+    return from_python(tables, str(path))
+
+
+def _from_yaml(path: Path) -> Written:
     """PyYAML decodes the bytes: as UTF-16 after its byte order mark, and otherwise as UTF-8."""
     yaml, spend = import_extra("yaml", "degrade", "Reading a chain"), _budget(str(path))
 
@@ -94,14 +114,12 @@ def from_file(path: str | os.PathLike[str]) -> Written:
             if key.tag == _MERGE_TAG and all(isinstance(v.value, dict) for v in value.items):
                 for other in reversed(value.items):
                     merged.update(other.value)  # type: ignore[arg-type]
-            elif own.setdefault(name, value) is not value:
-                raise value.error(f"`{name}` is given twice. Keep one, or start a step with `- `.")
+            else:
+                own[name] = replace(value, earlier=own.get(name))
         return Written(merged | own, place)
 
     try:
-        root = yaml.compose(_contents(Path(path)), yaml.SafeLoader)
-    except RecursionError:
-        raise OptionError(f"{path} is nested too deeply to be a chain. Flatten it.") from None
+        root = yaml.compose(_contents(path), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise Written("", f"{path}, line {error.problem_mark.line + 1}").error(
@@ -180,9 +198,8 @@ def _equal_share(listed: Written, chances: list[float | None]) -> float:
 
 def _step(item: Written, depth: int, first: bool) -> tuple[Step, float | None]:
     """Return a step, and its probability if it states one."""
-    fields = (
-        dict(item.value) if isinstance(item.value, dict) else {str(item): Written({}, item.place)}
-    )
+    bare = {str(item): Written({}, item.place)}
+    fields = _once_each(item.value) if isinstance(item.value, dict) else bare
     chance = fields.pop("p", None)
     if len(fields) != 1:
         raise item.error(
@@ -213,7 +230,14 @@ def _given(name: str, body: Written) -> dict[str, Written]:
         raise body.error(f"{name} takes its options by name, as in `{example}`.")
     for key, value in body.value.items():
         _require_known(key, value, f"option of {name}", known)
-    return dict(body.value)
+    return _once_each(body.value)
+
+
+def _once_each(fields: dict[str, Written]) -> dict[str, Written]:
+    for key, value in fields.items():
+        if value.earlier:
+            raise value.error(f"`{key}` is given twice. Keep one, or start a step with `- `.")
+    return dict(fields)
 
 
 def _options(name: str, given: dict[str, Written], body: Written) -> tuple[tuple[str, Any], ...]:

@@ -22,6 +22,17 @@ FULL_SIGMAS = 5
 #: The weights of R, G and B in the brightness that grey Poisson noise follows, and in JPEG's Y.
 BRIGHTNESS = (0.299, 0.587, 0.114)
 
+#: Each method's radius in pixels, and whether it antialiases: widens as the picture shrinks.
+RESIZE_KERNELS = {
+    "matlab": (2, True),
+    "area": (1, False),
+    "bilinear": (1, False),
+    "bicubic": (2, False),
+    "nearest": (1, False),
+    "triangle": (1, True),
+    "lanczos": (3, True),
+}
+
 _NEGLIGIBLE = 1e-12  # Products of smaller weights would be subnormal, which is very slow.
 _SMALLEST_SIGMA = 1e-3
 _OPENCV_CUBIC = -0.75  # The parameter of the cubic kernel in OpenCV and torch. MATLAB's is -0.5.
@@ -83,15 +94,13 @@ def taps_for(inputs: Array, outputs: Array, method: str) -> tuple[Array, Array]:
     ``inputs`` and ``outputs`` hold each picture's length along one axis, before and after.
     """
     inputs, step = inputs[:, None], (inputs / outputs)[:, None]
+    if method == "nearest":
+        nearest = (2 * np.arange(outputs.max()) + 1) * inputs // (2 * outputs[:, None])
+        return nearest.clip(0, inputs - 1)[None], np.ones((1, *nearest.shape), np.float32)
     centres = (np.arange(outputs.max()) + 0.5) * step - 0.5
-    stretch = np.maximum(step, 1)
-    reaches: dict[str, Array | int] = {
-        "matlab": 2 * stretch,
-        "bicubic": 2,
-        "bilinear": 1,
-        "area": (step + 1) / 2,
-    }
-    reach = reaches[method]
+    radius, antialiases = RESIZE_KERNELS[method]
+    stretch = np.maximum(step, 1) if antialiases else 1
+    reach = (step + 1) / 2 if method == "area" else radius * stretch
     taps = np.arange(math.ceil(2 * np.max(reach)))[:, None, None]
     places = np.floor(centres - reach).astype(np.int64) + 1 + taps
     distances = np.abs(places - centres)
@@ -99,6 +108,11 @@ def taps_for(inputs: Array, outputs: Array, method: str) -> tuple[Array, Array]:
         weights = cubic(distances / stretch)
     elif method == "bicubic":
         weights = cubic(distances, _OPENCV_CUBIC)
+    elif antialiases:  # As in Pillow, pixels past the edge have no weight.
+        x = distances / stretch
+        weights = 1 - x if method == "triangle" else np.sinc(x) * np.sinc(x / radius)
+        is_padding = np.arange(outputs.max()) >= outputs[:, None]
+        weights *= (x < radius) & ((places >= 0) & (places < inputs) | is_padding)
     else:  # For an area, this is how much of an input pixel the output pixel covers.
         weights = (reach - distances).clip(0, np.minimum(step, 1) if method == "area" else 1)
     places = mirrored(places, inputs) if method == "matlab" else places.clip(0, inputs - 1)

@@ -9,6 +9,7 @@ from functools import cache, wraps
 from typing import Any, TypeAlias
 
 import numpy as np
+from PIL import Image
 
 from srdata.base.extras import import_extra
 from srdata.degradations.kernels import (
@@ -29,6 +30,7 @@ _Runner: TypeAlias = Callable[[Array, Drawn], Any]
 # For a wider kernel, filter2D uses an FFT in doubles, which is four times slower than in floats.
 _WIDEST_DIRECT_KERNEL = 11
 _LONGEST_JPEG_SIDE = 65_500
+_BY_PILLOW = {"triangle": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
 _MOST_CHANNELS = 4  # Some of OpenCV's functions, such as its resize by area, take no more.
 
 
@@ -125,16 +127,20 @@ def resize(picture: Array, step: Drawn) -> Any:
     if method == "matlab":
         planes = resize_to(picture.transpose(2, 0, 1), (height, width), 255)
         return planes.transpose(1, 2, 0).astype(np.float32, order="C")
-    if method == "area" and (height > picture.shape[0] or width > picture.shape[1]):
-        return _enlarge_by_area(picture, (height, width))
+    if method in _BY_PILLOW:
+        images = (Image.fromarray(plane) for plane in cv2.split(picture))
+        return _merged([np.asarray(i.resize((width, height), _BY_PILLOW[method])) for i in images])
+    enlarges = height > picture.shape[0] or width > picture.shape[1]
+    if method == "nearest" or (method == "area" and enlarges):
+        return _resize_by_taps(picture, (height, width), method)
     flag = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
     return cv2.resize(picture, (width, height), interpolation=flag[method])
 
 
-def _enlarge_by_area(picture: Array, size: tuple[int, int]) -> Array:
-    """OpenCV's INTER_AREA reads some rows one pixel too early at sizes such as 72 to 80."""
+def _resize_by_taps(picture: Array, size: tuple[int, int], method: str) -> Array:
+    """OpenCV reads some rows one pixel too early, as INTER_AREA does from 72 to 80."""
     for axis, outputs in enumerate(size):
-        places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), "area")
+        places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), method)
         weights = weights.reshape(len(weights), -1, *[1] * (2 - axis))
         total = picture.take(places[0, 0], axis) * weights[0]
         for tap in range(1, len(places)):

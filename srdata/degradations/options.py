@@ -22,6 +22,14 @@ class Written:
 
     value: "str | list[Written] | dict[str, Written]"
     place: str
+    earlier: "Written | None" = None  #: What its key held before, if the key is given twice.
+
+    def each_time(self) -> "list[Written]":
+        """Return every value that its key was given, in order."""
+        values = [self]
+        while values[-1].earlier:
+            values.append(values[-1].earlier)
+        return values[::-1]
 
     def error(self, problem: str) -> OptionError:
         return OptionError(printable(f"{self.place}: {problem}"))
@@ -43,6 +51,14 @@ class Written:
     def truth(self) -> bool | None:
         words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
         return words.get(self.value.lower()) if isinstance(self.value, str) else None
+
+    @property
+    def meaning(self) -> object:
+        """What it is to be compared by, so that 1, 1.0 and true are equal."""
+        if isinstance(self.value, list):
+            return [item.meaning for item in self.value]
+        number = self.number if self.truth is None else self.truth
+        return str(self) if math.isnan(number) else number
 
     @property
     def is_empty(self) -> bool:

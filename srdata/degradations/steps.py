@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from srdata.degradations.fixed import JPEG_CHANNELS, SPAN_LIMITS, within
 from srdata.degradations.kernels import (
     FULL_SIGMAS,
+    RESIZE_KERNELS,
     UNSHARP,
     Values,
     blur_kernel,
@@ -117,9 +118,8 @@ def _resize_reach(values: Values, footprint: Footprint) -> float:
     before, after, _ = footprint
     if before == after:
         return 0
-    if values["method"] == "matlab":  # It antialiases, so its kernel widens as the picture shrinks.
-        return 2 * max(before, after)
-    return 2 * before if values["method"] == "bicubic" else before
+    radius, antialiases = RESIZE_KERNELS[values["method"]]
+    return radius * (max(before, after) if antialiases else before)
 
 
 def _resize_factor(values: Values, scale: int) -> float:
@@ -166,7 +166,7 @@ STEPS = {
         options={
             "factor": Amount(0.01, 4),
             "of": Choice(("hr", "lr")),
-            "method": Choice(("matlab", "area", "bilinear", "bicubic")),
+            "method": Choice(tuple(RESIZE_KERNELS)),
         },
         reach=_resize_reach,
         size=_resize_factor,

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 
+from srdata.base.messages import warn
 from srdata.base.randomness import Draws, mix, random_bits
 from srdata.base.validation import Paths, as_paths, whole_number
-from srdata.degradations.chain import ChainLike, Degradation
+from srdata.degradations.chain import ChainLike, Degradation, about_scale
 from srdata.degradations.opencv import opencv
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Batch, Sample, with_size_check
@@ -242,6 +243,8 @@ class H5PatchDataset(_PairDataset):
         reader = handle.reader()
         if random_crop is None:
             random_crop = reader.built_to_crop()
+        for message in about_scale(chain, reader.recipe.scales) if reader.recipe else ():
+            warn(message)
         if reader.live:
             opencv()  # If OpenCV is missing, say so now and not later in a worker.
         pairs = Pairs(handle, len(reader), None, seed, bool(random_crop), bool(flips), reader.live)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from srdata.base.validation import as_list, as_scale, one_of
-from srdata.degradations.chain import ChainLike, Degradation
+from srdata.degradations.chain import ChainLike, Degradation, about_scale
 from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set, require_keywords
@@ -73,11 +73,16 @@ def _preset(name: str, scale: int) -> _Preset:
 
 
 def make_recipe(
-    preset: str, scale: int | Sequence[int], options: RecipeOptions, *, paired: bool = False
+    preset: str, scale: int | Sequence[int] | None, options: RecipeOptions, *, paired: bool = False
 ) -> tuple[Recipe, list[str]]:
     """Return the recipe, and a warning for each option that it had to leave out."""
     require_keywords(options, RecipeOptions, "prepare")
     given: dict[str, Any] = {k: v for k, v in options.items() if is_set(v)}
+    chain = Degradation.load(given["degrade"]) if "degrade" in given else None
+    if chain:
+        given["degrade"] = chain
+    if scale is None:
+        scale = (chain and chain.scale) or 3
     scales = tuple(sorted(set(map(as_scale, as_list(scale)))))
     base = _preset(preset, scales[0] if scales else 2)
     if len(scales) > 1 and (preset != "vdsr" or paired):
@@ -89,7 +94,7 @@ def make_recipe(
     reading = ReadOptions.parse(options, given.get("color"))
     if compat:
         _check_compat(preset, given, paired, reading)
-    warnings = []
+    warnings = about_scale(chain, scales)
     if whole_images:
         unused = [name for name in _PATCHES_ONLY if given.get(name)]
         given = {name: value for name, value in given.items() if name not in _PATCHES_ONLY}

@@ -15,7 +15,7 @@ from srdata.base.validation import (
     real_number,
     whole_number,
 )
-from srdata.degradations.chain import Degradation, is_gaussian_noise
+from srdata.degradations.chain import Degradation, is_gaussian_noise, is_new_in_version_3
 from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import (
@@ -225,7 +225,8 @@ class Recipe:
 def needs_version_3(stored: Mapping[str, Any]) -> bool:
     """Whether a recipe, as it is stored, has anything that a reader of version 2 does not know."""
     later = ("denoising", "unclipped", "hr_type", "lr_range", "variable")
-    return any(map(stored.get, later)) or stored.get("range") == "each"
+    has_later_values = stored.get("range") == "each" or is_new_in_version_3(stored.get("chain"))
+    return has_later_values or any(map(stored.get, later))
 
 
 def reading_like(

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import cli
 
+import srdata
 from srdata import Degradation, SRDataError, SRDataWarning
 from srdata.degradations.chain import BUILT_IN
 
@@ -93,7 +95,7 @@ def test_a_chain_reads_the_same_however_it_is_typed_and_saved(text, encoding):
         ("- noise: {sigma: 1, p: 50}", "probability from 0 to 1, not 50"),
         ("- {noise: {sigma: 1, p: 1}, p: 1}", "two p"),
         ("- resize: {factor: 5}", "from 0.01 to 4"),
-        ("- resize: {factor: 1, method: nearest}", "matlab, area, bilinear, bicubic"),
+        ("- resize: {factor: 1, method: hamming}", "matlab, area, bilinear, bicubic"),
         ("- sharpen", "must be the chain's first step"),
         ("- one_of: [{round: {p: 0.7}}, {round: {p: 0.7}}]", "add up to 1.4"),
         ("- one_of: [{round: {p: 1}}, round]", "leave nothing for its other steps"),
@@ -145,7 +147,7 @@ def test_any_draws_are_a_chain_that_draws_them_again():
 def test_an_unknown_name_lists_the_built_in_chains():
     result = cli("prepare", "--degrade", "real-esrgan")
     assert result.exit_code == 2
-    assert "realesrgan, mild, denoise, jpeg" in result.output
+    assert "realesrgan, bsrgan, mild, denoise, jpeg" in result.output
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -174,8 +176,80 @@ def test_a_mistake_in_an_options_file_names_its_key():
         load(options_file(high_order_degradation=False))
     with pytest.raises(SRDataError, match="no settings for degradations"):
         load("model_type: SRModel\nscale: 2")
-    with pytest.warns(SRDataWarning, match="Real-ESRGAN has no blur_prob"):
-        load(options_file(blur_prob=0))
+    with pytest.raises(SRDataError, match=r"line \d+: final_sinc_prob is 0.8 here, and 0.1 at"):
+        load(options_file(final_sinc_prob=0.1))
+
+
+def drawn(chain, count=300):
+    return [next(iter(step.items())) for index in range(count) for step in chain.draws(0, index)]
+
+
+def all_settings():
+    top = yaml.safe_load(options_file())
+    kernels = top.pop("datasets")["train"]
+    return {key: top[key] for key in top if key not in ("train", "model_type")}, kernels
+
+
+@pytest.mark.parametrize("dialect", ["nested", "apart", "repeated", "toml"])
+def test_the_keys_count_in_any_section_but_one_for_validation(dialect):
+    rounds, kernels = all_settings()
+    others = {"network": {"kernel_size": 3, "scale": 1}, "val_1": {"jpeg_range": [1, 2]}}
+    text = {
+        "nested": yaml.dump({"degradation": rounds, "data": [{"params": kernels}], **others}),
+        "apart": yaml.dump({**rounds, "kernel_info": kernels}),
+        "repeated": options_file() + "\npath:\n  resume: 1\n  resume: 2\nsecond_blur_prob: .80",
+        "toml": "[degradations]\n" + "\n".join(f"{k} = {v}" for k, v in (rounds | kernels).items()),
+    }[dialect]
+    path = Path("a.toml" if dialect == "toml" else "a.yml")
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        path.write_text(text, encoding)
+        chain = Degradation.load(path)
+        assert chain == Degradation.load("realesrgan") and chain.scale is None
+
+
+def test_switches_sizes_and_methods_are_honoured():
+    switches = {"blur_prob": 0, "blur_prob2": 0, "second_blur_prob": None, "jpeg_prob": 0}
+    methods = {"resize_mode_list3": ["nearest-exact", "bicubic"], "resize_mode_prob3": [3, 1]}
+    kept = {"resize_prob": [0, 0, 1], "resize_prob2": [0, 0, 1], "resize_mode_list": []}
+    steps = drawn(load(options_file(**switches, **methods, **kept, final_kernel_range=[3, 5])))
+    names = Counter(name for name, _ in steps)
+    assert (names["blur"], names["jpeg"], names["resize"]) == (0, 300, 300)
+    assert {values["size"] for name, values in steps if name == "sinc"} == {3, 5}
+    used = Counter(values.get("method", "matlab") for name, values in steps if name == "resize")
+    assert used == pytest.approx({"nearest": 225, "matlab": 75}, abs=25)
+
+
+def test_a_second_round_or_all_damage_may_be_left_out():
+    steps = drawn(load(options_file(second_order_prob=0, no_degradation_prob=0.5)))
+    names = Counter(name for name, _ in steps)
+    assert names["jpeg"] == 2 * (names["noise"] + names["poisson"]) == pytest.approx(300, abs=50)
+    sizes = {values["size"] for name, values in steps if name == "blur"}
+    assert sizes == set(range(3, 21, 2))
+
+
+@pytest.mark.parametrize("key", ["lq_usm", "thicklines_prob", "resize_back", "motion_blur"])
+def test_damage_that_cannot_be_done_is_refused_unless_it_is_off(key):
+    assert load(options_file(**{key: False})) == load(options_file(**{key: 0.0}))
+    with pytest.raises(SRDataError, match=rf"line \d+: srdata cannot follow {key}"):
+        load(options_file(**{key: 1}))
+
+
+def test_a_files_scale_is_the_default_and_a_conflict_is_named():
+    load(options_file(scale=2))
+    assert "x2" in cli("prepare", "--degrade", "chain.yaml", "--dry-run").output
+    with pytest.warns(SRDataWarning, match="has scale 2, but .* at x4"):
+        path = srdata.prepare(degrade="chain.yaml", scale=4, preset="edsr").path
+    with pytest.warns(SRDataWarning, match="has scale 2, but .* at x4"):
+        srdata.H5PatchDataset(path, degrade="chain.yaml")
+
+
+def test_a_shuffle_takes_every_order_that_keeps_its_resizes_in_theirs():
+    members = [{"resize": {"factor": 0.5}}, {"resize": {"factor": 2}}, "round", *STEPS[3:]]
+    chain = Degradation([{"shuffle": members}])
+    draws = [chain.draws(0, index) for index in range(1200)]
+    orders = Counter(tuple(next(iter(step)) for step in steps) for steps in draws)
+    assert len(orders) == 12 and min(orders.values()) > 70
+    assert {tuple(s["resize"]["factor"] for s in d if "resize" in s) for d in draws} == {(0.5, 2)}
 
 
 @pytest.mark.slow

@@ -99,6 +99,25 @@ def test_resizes_by_any_factor_leave_lr_within_a_tenth_of_a_pixel(degrade, metho
         assert np.abs(drift).max() < 0.1
 
 
+@pytest.mark.parametrize("factor", [0.3, 0.5, 1.25])
+@pytest.mark.parametrize("method", ["nearest", "triangle", "lanczos"])
+def test_other_methods_equal_those_of_torch_and_pillow(degrade, method, factor):
+    def resized(images, size):
+        if method == "lanczos":
+            planes = [Image.fromarray(plane.numpy()) for plane in images[0]]
+            return torch.tensor(np.stack([p.resize(size[::-1], Image.LANCZOS) for p in planes]))[
+                None
+            ]
+        if method == "nearest":
+            return torch.nn.functional.interpolate(images, size, mode="nearest-exact")
+        return torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
+
+    hr = PHOTO[..., :80, :]
+    expected = resized(resized(hr, (round(80 * factor), round(120 * factor))), (40, 60))
+    steps = [{"resize": {"factor": f, "method": method}} for f in (factor, 0.5)]
+    np.testing.assert_allclose(degrade(steps, hr, 2), expected.clamp(0, 1), atol=1e-5)
+
+
 @pytest.mark.parametrize("small, large", [(72, 80), (36, 40), (54, 84), (20, 52), (31, 32)])
 def test_area_averages_what_each_pixel_covers_down_and_up(degrade, small, large):
     def covering(inputs, outputs):
