@@ -88,8 +88,8 @@ def prepare(
     An existing file is replaced only once the new one is complete.
 
     Args:
-        images_dir: A folder, zip, image, text list or downloaded set's name, or a list of them. By
-            default, the bundled photographs.
+        images_dir: A folder, zip, tar, LMDB set, image, text list or downloaded set's name, or a
+            list of them. By default, the bundled photographs.
         output_path: The file to write. By default it is named after the folder, preset and scale.
         scale: How many times larger HR is than LR. By default 3, or that of the options file in
             ``degrade``. The "vdsr" preset takes several.

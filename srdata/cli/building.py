@@ -34,7 +34,8 @@ _HEADINGS = {
     "--images-dir",
     multiple=True,
     metavar="PATH",
-    help="A folder, zip, image or text list of paths. May repeat.  [default: bundled samples]",
+    help="A folder, zip, tar, LMDB set, image or list of paths. May repeat.  "
+    "[default: bundled samples]",
 )
 @click.option(
     "--scale",

@@ -3,21 +3,20 @@
 import math
 import os
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.formats.archives import open_archive
 from srdata.formats.image_file import Frames, ImageFile, Unreadable
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.options import ReadOptions
-from srdata.formats.source import Source, open_zip
+from srdata.formats.source import Source
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Storable
 from srdata.pixels.masks import is_missing, nodata_values, repeated
@@ -44,7 +43,9 @@ class Raster(ImageFile):
         self._plain, self._source, self.incomplete = plain, source, plain.incomplete
         stored = plain.headers[0]
         if beside and source.member is not None:
-            raise Unreadable(f"goes with {beside[0]}, which is not read in a zip. Unpack the zip.")
+            raise Unreadable(
+                f"goes with {beside[0]}, which is not read in an archive. Unpack that."
+            )
         with _opened(source) as dataset:
             flags = {flag.name for flag in dataset.mask_flag_enums[0]}
             in_pixels = {"nodata", "alpha"} if stored.has_alpha else {"nodata"}
@@ -128,8 +129,8 @@ def side_files(source: Source) -> list[str]:
     path = source.path
     exists: Callable[[str], bool] = os.path.isfile
     if source.member is not None:
-        archive = open_zip(source.path)
-        path, exists = archive.infolist()[source.member].filename, partial(_is_member, archive)
+        archive = open_archive(source.path)
+        path, exists = archive.members[source.member].name, archive.names.__contains__
     stem, suffix = os.path.splitext(path)
     endings = [f".{suffix[1:2]}{suffix[-1:]}w", f"{suffix}w", ".wld"]
     if suffix.lower().startswith(".tif"):
@@ -145,13 +146,6 @@ def side_files(source: Source) -> list[str]:
         if name.endswith(".msk") and head[:2] not in (b"II", b"MM"):  # GDAL would open any kind.
             raise Unreadable(f"has a mask {os.path.basename(name)} that is no TIFF. Remove it.")
     return [os.path.basename(name) for name in found]
-
-
-def _is_member(archive: zipfile.ZipFile, name: str) -> bool:
-    try:
-        return bool(archive.getinfo(name))
-    except KeyError:
-        return False
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class NetCdf(ArrayFile):
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         if source.member is not None:
-            raise Unreadable("is NetCDF, which is not read in a zip. Unpack the zip.")
+            raise Unreadable("is NetCDF, which is not read in an archive. Unpack that.")
         self._source = source
         with self._opened() as dataset:
             self._names = _chosen(dataset, options.variable)

@@ -17,6 +17,7 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import format_bytes
+from srdata.formats.archives import PIECE
 from srdata.formats.axes import require_real_numbers
 from srdata.formats.geotiff import GDAL_METADATA_TAG, SCALING
 from srdata.formats.image_file import Unreadable, damaged
@@ -28,7 +29,7 @@ from srdata.formats.limits import (
     require_small_tiles,
 )
 from srdata.formats.options import ReadOptions
-from srdata.formats.source import PIECE, Source
+from srdata.formats.source import Source
 from srdata.pixels.levels import Array
 
 NODATA_TAG = 42113  #: GDAL's.
@@ -81,8 +82,8 @@ class TiffPages:
         self.parsed: Any = None
         if source.member is not None and source.size() > METADATA_BYTES + 8 * options.max_values:
             raise Unreadable(
-                f"at {format_bytes(source.size())} it is too large to read from a zip. "
-                "Unpack the zip, or raise --max-pixels if you trust it."
+                f"at {format_bytes(source.size())} it is too large to read from an archive. "
+                "Unpack that, or raise --max-pixels if you trust it."
             )
 
     @contextmanager

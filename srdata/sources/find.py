@@ -1,8 +1,7 @@
-"""Turning folders, zips, images, lists and sets into sources, in one order on every system."""
+"""Turning folders, archives, images, lists and sets into sources, in one order everywhere."""
 
 import os
 import unicodedata
-import zipfile
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,9 @@ from srdata.base.messages import count, few, lookalike_at
 from srdata.base.validation import Paths, as_paths
 from srdata.downloads.cache import Named, as_published, named_set, whole_copy
 from srdata.errors import SRDataError
+from srdata.formats.archives import LMDB_FILE, is_archive, open_archive, without_ending
 from srdata.formats.registry import conversion_for, has_array_suffix, has_unread_suffix, is_picture
-from srdata.formats.source import Source, open_zip, split_name
+from srdata.formats.source import Source, split_name
 from srdata.sources.lists import Listed, read_list
 
 #: A file, two from one line of a list, or None for something that is passed over.
@@ -35,7 +35,9 @@ def _lookalike_hint(root: str) -> str:
 def candidates(root: str, prefix: str) -> Iterator[Candidate]:
     """Yield each file under ``root``, with None for one that is hidden or not a plain file."""
     try:
-        if os.path.isdir(root):
+        if os.path.isfile(os.path.join(root, LMDB_FILE)):
+            yield from _in_archive(os.path.join(root, LMDB_FILE), prefix)
+        elif os.path.isdir(root):
             yield from _in_folder(root, prefix)
         elif named := named_set(root):
             yield from _in_set(named, prefix)
@@ -45,12 +47,12 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
             )
         elif not os.path.isfile(root):
             raise SRDataError(f"{root} is a pipe or a device. Save it as a file first.")
-        elif has_array_suffix(root) or has_unread_suffix(root) or is_picture(Source(root, root)):
+        elif _is_one_image(root):
             yield _on_disk(os.path.basename(root), root)
         elif mistaken := lookalike_at(root):
             raise SRDataError(f"{root} {mistaken}")
-        elif root.lower().endswith(".zip") or zipfile.is_zipfile(root):
-            yield from _in_zip(root, prefix)
+        elif is_archive(root):
+            yield from _in_archive(root, prefix)
         else:
             yield from _in_list(root)
     except OSError as error:
@@ -58,6 +60,13 @@ def candidates(root: str, prefix: str) -> Iterator[Candidate]:
             f"Cannot read {error.filename or root}: {error.strerror or error}. "
             "Fix its permissions or move it away."
         ) from error
+
+
+def _is_one_image(path: str) -> bool:
+    """A tar starts with its first member's name, which may look like any signature."""
+    if without_ending(path) != path:
+        return False
+    return has_array_suffix(path) or has_unread_suffix(path) or is_picture(Source(path, path))
 
 
 def _on_disk(name: str, path: str) -> Source:
@@ -106,27 +115,14 @@ def _in_folder(root: str, prefix: str) -> Iterator[Source | None]:
     yield from _in_order(files)
 
 
-def _in_zip(root: str, prefix: str) -> Iterator[Source | None]:
-    path = os.path.realpath(root)
-    try:
-        members = open_zip(path).infolist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise SRDataError(
-            f"{root} is not a readable zip ({error}). If its download was cut short, get it again."
-        ) from error
-    files = []
-    for number, member in enumerate(members):
-        name = member.filename
-        # Info-ZIP and macOS write UTF-8 without setting its flag, and zipfile then assumes cp437.
-        if not member.flag_bits & 0x800:
-            name = member.orig_filename.encode("cp437").decode("utf-8", "surrogateescape")
-        name = name.replace("\\", "/")
-        if name.endswith("/"):
-            continue
-        if _is_hidden(name):
+def _in_archive(root: str, prefix: str) -> Iterator[Source | None]:
+    # Only the folder's links are followed, since an archive's own name may say what it is.
+    path, files = _on_disk(root, root).path, []
+    for number, member in enumerate(open_archive(path).members):
+        if _is_hidden(member.name):
             yield None
         else:
-            files.append(Source(prefix + name, path, number))
+            files.append(Source(prefix + member.name, path, number))
     yield from _in_order(files)
 
 
@@ -134,7 +130,7 @@ def _in_set(named: Named, prefix: str) -> Iterator[Source | None]:
     """Yield the published files of a downloaded set, and none that were put beside them."""
     copy = whole_copy(named.name)
     if copy.archive:
-        sources = list(filter(None, _in_zip(str(copy.archive), prefix)))
+        sources = list(filter(None, _in_archive(str(copy.archive), prefix)))
     else:
         paths = (copy.folder / file.name for file in copy.files)
         sources = _in_order(_on_disk(prefix + path.name, str(path)) for path in paths)
@@ -217,9 +213,9 @@ def sample_images(split: str) -> Path:
 def short_name(path: str) -> str:
     """Return what to call a set of images: its folder's name, or its file's without the ending."""
     path = as_published(path)
-    return (
-        Path(os.path.abspath(path)).name if os.path.isdir(path) else split_name(Path(path).name)[0]
-    )
+    name = Path(os.path.abspath(path)).name
+    is_whole = without_ending(name) != name or os.path.isdir(path)
+    return without_ending(name) if is_whole else split_name(name)[0]
 
 
 def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> FoundSources:
