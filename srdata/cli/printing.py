@@ -131,7 +131,10 @@ def print_loading(info: "Info") -> None:
         click.echo("Join the shards with `srdata merge`, or give a Dataset the list of them.")
     else:
         name = "H5EvalDataset" if info.kind == "images" else "H5PatchDataset"
-        click.echo(f"Load it with:\n  from srdata import {name}; dataset = {name}({info.path!r})")
+        call = f"{name}({info.path!r})"
+        if info.layout == "compact" and Recipe.from_dict(info.recipe or {}).wants_augmenting:
+            call = f"{name}({info.path!r}, random_crop=True, flips=True)"
+        click.echo(f"Load it with:\n  from srdata import {name}; dataset = {call}")
 
 
 def _recipe_in_words(recipe: Recipe) -> str:

@@ -37,6 +37,10 @@ if TYPE_CHECKING:
     metavar="NAME",
     help="srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  [default: what fits the preset]",
 )
+@click.option("--model", metavar="FILE.py:NAME", help="Your own network, or module:factory.")
+@click.option(
+    "--weights", metavar="FILE", help="Start from these. Alone, of any network that spandrel knows."
+)
 @click.option("--epochs", type=int, help="Stop after this many in all.  [default: 10]")
 @click.option("--steps", type=int, help="Stop after this many batches in all.")
 @click.option("--minutes", type=float, help="Stop after training for this long.")
@@ -45,8 +49,31 @@ if TYPE_CHECKING:
 )
 @click.option("--batch-size", type=int, default=16, show_default=True, help="Pairs in a step.")
 @click.option(
-    "--learning-rate", type=float, help="For Adam.  [default: 0.001, less for over 3 channels]"
+    "--learning-rate",
+    type=float,
+    help="For Adam.  [default: 0.001; less if the network is large or trained, or has many bands]",
 )
+@click.option(
+    "--loss",
+    default="mse",
+    show_default=True,
+    metavar="NAME",
+    help="mse, l1, charbonnier, or your own as module:function.",
+)
+@click.option("--patch-size", type=int, help="In input pixels.  [default: the file's]")
+@click.option(
+    "--random-crop/--no-random-crop",
+    default=None,
+    help="Cut each pair from a random place.  [default: for edsr and realesrgan]",
+)
+@click.option(
+    "--flips/--no-flips", default=None, help="Flip and turn pairs at random.  [default: for edsr]"
+)
+@click.option("--amp", is_flag=True, help="Use mixed precision, which is quicker on a GPU.")
+@click.option(
+    "--model-range", type=int, metavar="1|255", help="The value of white for your network."
+)
+@click.option("--pad-to", type=int, help="For scoring, pad its input to a multiple of this.")
 @click.option("--scale", type=int, help="Only for a classic file that does not show its scale.")
 @click.option(
     "--seed", type=int, default=0, show_default=True, help="Decides first weights and order."
@@ -67,7 +94,7 @@ if TYPE_CHECKING:
 @options.value_range
 @options.as_json
 def train_command(as_json: bool, **flags: Any) -> None:
-    """Train the small network that fits a file of pairs."""
+    """Train a network on a file of pairs: by default, the small one that fits it."""
     from srdata.training.train import train
 
     def report(row: "Epoch") -> None:

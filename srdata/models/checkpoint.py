@@ -18,6 +18,7 @@ from srdata.base.messages import count, few, lookalike_at, warn
 from srdata.base.validation import PathLike
 from srdata.errors import SRDataError
 from srdata.formats.options import MEASURING
+from srdata.models.model import MODEL_RANGES
 from srdata.models.networks import ARCHITECTURES
 from srdata.recipes.recipe import Recipe, needs_version_3
 
@@ -54,6 +55,11 @@ class Weights:
         scale = math.isqrt(len(last) // first.shape[1])  # ESPCN has scale**2 filters a channel.
         # Keeping the size does not show scale 1: a network for upsampled inputs does that too.
         return [scale] if scale > 1 else []
+
+    @property
+    def white(self) -> int | None:
+        """The top of the network's values. We record it only for one that is not our own."""
+        return self.fields.get("white")
 
     @property
     def recipe(self) -> Recipe | None:
@@ -133,7 +139,8 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
     require_schema(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
     for key, sound in (
         ("version", fields["version"] >= _version_for(fields)),
-        ("arch", fields["arch"] in ARCHITECTURES),
+        ("arch", fields["arch"] in ARCHITECTURES or "white" in fields),
+        ("white", fields.get("white", 1) in MODEL_RANGES),
         ("scales", min(fields["scales"], default=0) >= 1),
     ):
         if not sound:
@@ -145,10 +152,10 @@ def _version_for(fields: dict[str, Any]) -> int:
     """Return the oldest version of the format that can describe a checkpoint.
 
     A reader of version 1 would take scale 1 or wide layers for damage, and would ignore a range.
-    One of version 2 would take a later field of the recipe for damage.
+    One of version 2 would take someone else's network, or a later field of the recipe, for damage.
     """
     recipe = fields.get("recipe")
-    if isinstance(recipe, Mapping) and needs_version_3(recipe):
+    if "white" in fields or (isinstance(recipe, Mapping) and needs_version_3(recipe)):
         return 3
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))

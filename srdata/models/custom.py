@@ -1,4 +1,4 @@
-"""A user's own network or metric: importing it by name, and noticing random weights."""
+"""A user's own network or metric: importing it by name, and wrapping it to be trained."""
 
 import importlib
 import importlib.util
@@ -17,9 +17,32 @@ import torch
 
 from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights
+from srdata.models.model import Model
+from srdata.models.networks import Needs, Network
 
 _SCALE_PARAMETERS = ("scale", "scale_factor", "upscale", "upscale_factor")
 _FILE_MODULE = "_network_file"
+
+
+class OwnNetwork(Network):
+    """A user's ``module``, which works from 0 to ``white``, with what a trial found of it."""
+
+    def __init__(self, module: torch.nn.Module, found: Model, white: int) -> None:
+        super().__init__(found.scale, found.channels)
+        self.model, self.white = module, white
+        self.arch, self.upsampled = type(module).__name__, found.upsampled
+
+    @property
+    def bare(self) -> torch.nn.Module:
+        return self.model
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.channels, self.scale, self.upsampled, white=1)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = self.model(image * self.white) / self.white
+        return output
 
 
 def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, bool]:

@@ -131,9 +131,9 @@ def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None
 def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
     if arch is not None:
         one_of("--arch", arch, ARCHITECTURES)
-    if weights.fields:
+    if weights.fields and not weights.white:
         return _from_our_checkpoint(weights, arch)
-    found = find_networks(weights.state)
+    found = [] if weights.white else find_networks(weights.state)
     if not found and arch is None:
         return _published(weights)
     path, match = weights.path, _only_match(weights, found, arch)
@@ -151,6 +151,8 @@ def recognise(weights: Weights, arch: str | None) -> Recognised | Published:
 
 def _published(weights: Weights) -> Published:
     keys = f"its keys are {few(list(weights.state))}. {_OWN_NETWORK_ADVICE}"
+    if weights.white:
+        keys = f"it was trained as {weights.fields['arch']}. {_OWN_NETWORK_ADVICE}"
     try:
         published = find_published(weights)
     except MissingExtraError as error:

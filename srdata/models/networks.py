@@ -86,12 +86,18 @@ class Network(nn.Module):
     """
 
     upsampled = False  #: Whether the input is already enlarged by bicubic.
+    arch: str  #: One of ``ARCHITECTURES``, or else the name of someone else's network.
 
     def __init__(self, scale: int | None, channels: int, width: int = 1) -> None:
         super().__init__()
         self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 1)
         self.channels = whole_number("channels", channels, 1)
         self.width = whole_number("width", width, 1)
+
+    @property
+    def bare(self) -> nn.Module:
+        """The module whose state dict a checkpoint holds. Someone else's network is wrapped."""
+        return self
 
     @property
     def needs(self) -> Needs:
@@ -129,6 +135,7 @@ class SRCNN(Network):
     ) -> None:
         super().__init__(scale, channels, width)
         wide, narrow = filters_of("srcnn", self.width)
+        self.arch = "srcnn-915" if kernels[1] == 1 else "srcnn"
         self.conv1 = _conv(channels, wide, kernels[0])
         self.conv2 = _conv(wide, narrow, kernels[1])
         self.conv3 = _conv(narrow, channels, kernels[2])
@@ -153,6 +160,8 @@ class FSRCNN(Network):
         >>> srdata.models.FSRCNN(3)(torch.rand(2, 1, 7, 7)).shape
         torch.Size([2, 1, 21, 21])
     """
+
+    arch = "fsrcnn"
 
     def __init__(self, scale: int, *, channels: int = 1, width: int = 1) -> None:
         super().__init__(scale, channels, width)
@@ -193,6 +202,7 @@ class ESPCN(Network):
         super().__init__(scale, channels, width)
         wide, narrow = filters_of("espcn", self.width)
         kind = nn.Tanh if one_of("activation", activation, ("tanh", "relu")) == "tanh" else nn.ReLU
+        self.arch = "espcn" if activation == "tanh" else "espcn-relu"
         self.first_part = nn.Sequential(
             _conv(channels, wide, 5), kind(), _conv(wide, narrow, 3), kind()
         )

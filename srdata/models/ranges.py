@@ -20,7 +20,7 @@ from srdata.pixels.levels import Array
 from srdata.pixels.resize import bicubic
 from srdata.sources.find import sample_images
 
-_AS_GOOD, _BETTER, _FAR_BETTER = 0.5, 2, 6  # In dB.
+_TRAINED, _AS_GOOD, _BETTER, _FAR_BETTER = 0.2, 0.5, 2, 6  # In dB.
 _LARGEST_SIDE = 768  # Past this, the trial could cost more than the job.
 _NOISE = 25  # At scale 1, the picture gets noise of this sigma.
 
@@ -32,10 +32,32 @@ def from_0_to_255(model: Model) -> Model:
     return replace(model, run=lambda planes: run(planes * np.float32(255)) / np.float32(255))
 
 
+def beats_bicubic(model: Model) -> bool:
+    """Whether it does, on a small picture, which shows that it has been trained."""
+    score = _scorer(model)
+    return score(model.run) > score(None) + _TRAINED
+
+
 def gain_at_255(model: Model) -> float:
     """Return how many dB ``model`` gains from 0 to 255, or 0 unless that is clearly better."""
-    if (side := trial_side(model.options) * model.scale) > _LARGEST_SIDE:
+    score = _scorer(model)
+    baseline, at_1 = score(None), score(model.run)
+    if at_1 == -math.inf or (model.scale > 1 and at_1 >= baseline - _AS_GOOD):
         return 0
+    at_255 = score(from_0_to_255(model).run)
+    gain = at_255 - at_1
+    # A network for 0 to 1 that adds texture or sharpens may do little to far larger values, and
+    # so score higher on them. A modest gain therefore counts only if the network does its job.
+    if model.scale == 1:
+        return gain if min(gain, at_255 - baseline) >= _BETTER else 0
+    does_its_job = at_255 >= baseline - _AS_GOOD
+    return gain if gain >= (_BETTER if does_its_job else _FAR_BETTER) else 0
+
+
+def _scorer(model: Model) -> Callable[[Callable[[Array], Array] | None], float]:
+    """Return a function that gives a run's PSNR on a small picture, or for None bicubic's."""
+    if (side := trial_side(model.options) * model.scale) > _LARGEST_SIDE:
+        return lambda run: -math.inf
     truth = _picture(model.channels, side)
     if model.scale == 1:
         small = truth + np.random.RandomState(0).normal(0, _NOISE, truth.shape)
@@ -53,17 +75,7 @@ def gain_at_255(model: Model) -> float:
         error = float(np.square(result - truth).mean()) if result.shape == truth.shape else math.nan
         return -math.inf if math.isnan(error) else 10 * math.log10(255**2 / max(error, 1e-9))
 
-    baseline, at_1 = score(None), score(model.run)
-    if at_1 == -math.inf or (model.scale > 1 and at_1 >= baseline - _AS_GOOD):
-        return 0
-    at_255 = score(from_0_to_255(model).run)
-    gain = at_255 - at_1
-    # A network for 0 to 1 that adds texture or sharpens may do little to far larger values, and
-    # so score higher on them. A modest gain therefore counts only if the network does its job.
-    if model.scale == 1:
-        return gain if min(gain, at_255 - baseline) >= _BETTER else 0
-    does_its_job = at_255 >= baseline - _AS_GOOD
-    return gain if gain >= (_BETTER if does_its_job else _FAR_BETTER) else 0
+    return score
 
 
 def _picture(channels: int, side: int) -> Array:

@@ -1,8 +1,9 @@
 """The published architectures that spandrel knows: SwinIR, ESRGAN, HAT and many more."""
 
+import inspect
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -18,12 +19,18 @@ _DEEPEST_PREFIX = 3
 class PublishedNetwork(Network):
     """Pads its input to the sizes that ``model`` needs, and clips its output to [0, 1].
 
-    It gives no gradients. ``model`` is the bare network, for training.
+    It gives gradients only in training mode. ``model`` is the bare network.
     """
 
     def __init__(self, descriptor: Any) -> None:
         super().__init__(descriptor.scale, descriptor.input_channels)
         self.model, self._descriptor = descriptor.model, descriptor
+        self.arch = descriptor.architecture.id
+
+    @property
+    def bare(self) -> torch.nn.Module:
+        model: torch.nn.Module = self.model
+        return model
 
     @property
     def needs(self) -> Needs:
@@ -36,8 +43,22 @@ class PublishedNetwork(Network):
         return Needs(self.channels, self.scale, upsampled=False, half=half, tiles=tiles, white=1)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = self._descriptor(image)
-        return output.clone()  # A tensor from inference mode cannot be changed in place.
+        if not self.training:
+            output: torch.Tensor = self._descriptor(image)
+            return output.clone()  # A tensor from inference mode cannot be changed in place.
+        # Only spandrel's call knows each network's inputs and padding, so use it without its
+        # inference mode. It would put every layer in eval mode if it saw the outermost training,
+        # and it clips in place an output that the gradient may need.
+        call, self.model.training = inspect.unwrap(type(self._descriptor).__call__), False
+        try:
+            with self.model.register_forward_hook(_copied):
+                return cast(torch.Tensor, call(self._descriptor, image))
+        finally:
+            self.model.training = True
+
+
+def _copied(module: torch.nn.Module, inputs: object, output: object) -> object:
+    return output.clone() if isinstance(output, torch.Tensor) else output
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,13 @@ from srdata.base.validation import PathLike
 from srdata.errors import OptionError
 from srdata.loading.gpu import explaining_memory
 from srdata.models.checkpoint import read_weights
-from srdata.models.custom import from_factory
+from srdata.models.custom import OwnNetwork, from_factory
 from srdata.models.detect import recognise
 from srdata.models.model import Model, ModelLike, RunOptions
 from srdata.models.networks import (
+    ESPCN,
+    FSRCNN,
+    SRCNN,
     Network,
     build,
     needs_of,
@@ -24,7 +27,7 @@ from srdata.models.networks import (
     start_as_bicubic,
     width_for,
 )
-from srdata.models.ranges import from_0_to_255, gain_at_255
+from srdata.models.ranges import beats_bicubic, from_0_to_255, gain_at_255
 from srdata.models.runner import NO_ROOM, as_model, choose_device
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
@@ -98,20 +101,41 @@ class ModelSpec:
         notes = (self._recognised.note if self._recognised else None, self.range_note)
         return " ".join(filter(None, notes)) or None
 
-    def for_training(self, scale: int, channels: int, seed: int) -> Network:
-        """Return the network as training begins, leaving the caller's random state alone."""
+    def for_training(self, scale: int, channels: int, seed: int) -> tuple[Network, bool]:
+        """Return the network as training begins, and whether it has been trained before.
+
+        The caller's random state is left alone.
+        """
+        require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed GPUs too.
-            network = build(self.name, scale, channels, width_for(self.name, channels))
-            start_as_bicubic(network)
-        return network
+            if self._recognised:
+                return self._recognised.network(scale), True
+            if self._model is None:
+                network = build(self.name, scale, channels, width_for(self.name, channels))
+                start_as_bicubic(network)
+                return network, False
+            module = self._model
+            if isinstance(module, str):
+                module, _ = from_factory(module, scale, self._weights)
+            if not isinstance(module, torch.nn.Module):
+                raise OptionError(f"Only an nn.Module can be trained, and {self.name} is not one.")
+            found = as_model(module, self.name, scale, self._options, (channels, 1, 3))
+            # With random weights, a trial may favour 255 merely since biases count for less there.
+            is_shown = self._weights or self._options.model_range
+            is_shown = is_shown or beats_bicubic(from_0_to_255(found))
+            white = 255 if is_shown and self._works_to_255(found, module) else 1
+            trained = beats_bicubic(from_0_to_255(found) if white == 255 else found)
+        if isinstance(module, Network) and type(module) in (SRCNN, FSRCNN, ESPCN) and white == 1:
+            return module, trained or bool(self._weights)
+        return OwnNetwork(module, found, white), trained or bool(self._weights)
 
     def at(self, scale: int, channels: Iterable[int] = (1, 3)) -> Model:
         """Return the model for ``scale``. It is tried on each of ``channels`` until one fits."""
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         network = self._model if callable(self._model) else self._build(scale)
         model, recipe = as_model(network, self.name, scale, self._options, channels), self.recipe
-        if not (recipe or needs_of(network).white) and self._works_to_255(model):
+        if self._works_to_255(model, network):
             model = from_0_to_255(model)
         assert model.run is not None
         return replace(
@@ -121,7 +145,12 @@ class ModelSpec:
             origin=self.name,
         )
 
-    def _works_to_255(self, model: Model) -> bool:
+    def _works_to_255(self, model: Model, network: object) -> bool:
+        recorded = self._weights and self._weights.white
+        if needs_of(network).white or (self.recipe and not recorded):
+            return False
+        if recorded and self._options.model_range is None:
+            return recorded == 255
         if self._options.model_range is not None:
             return self._options.model_range == 255
         if self._warned or not (gain := gain_at_255(model)):  # Random weights show nothing.

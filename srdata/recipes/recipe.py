@@ -178,6 +178,11 @@ class Recipe:
         return not (self.denoising or (self.unclipped and (self.degraded or self.paired)))
 
     @property
+    def wants_augmenting(self) -> bool:
+        """Whether its paper trains on random crops and flips, and not on the pairs as they lie."""
+        return self.preset == "edsr" and not self.eval
+
+    @property
     def makes_grey(self) -> bool:
         return self.denoising and self.color == "y"
 

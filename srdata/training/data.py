@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,7 @@ from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.pairs import mixed_ranges
 from srdata.models.model import RunOptions
+from srdata.models.networks import Network
 from srdata.models.runner import as_model
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.protocols import Protocol
@@ -36,34 +37,42 @@ def open_training_set(
     seed: int,
     keys: Sequence[str] | None,
     value_range: ValueRange | None,
+    cutting: dict[str, Any],
+    augments: bool,
 ) -> H5PatchDataset:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
-        dataset = _opened(given, seed, keys, value_range)
+    """``cutting`` holds options of the dataset, or None for each that the user left open.
+
+    If it ``augments``, those are as the file's paper has them.
+    """
+    options: dict[str, Any] = {"keys": keys, "value_range": value_range, **cutting}
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given, H5PatchDataset):
+        if options:
+            raise OptionError(f"Give {few(list(options))} to the H5PatchDataset, and not to train.")
+        dataset = given
+    else:
+        paths = _paths_of(given)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
+            dataset = H5PatchDataset(paths, seed=seed, **options)
+            members = reader_of(dataset).members()
+            if augments and all(m.planes and m.planes.recipe.wants_augmenting for m in members):
+                options = {"random_crop": True, "flips": True} | options
+                dataset = H5PatchDataset(paths, seed=seed, **options)
     # A dataset only warns of mixed ranges. Here they are an error: a checkpoint records one range.
     if message := mixed_ranges(reader_of(dataset)):
         raise SRDataError(message)
     return dataset
 
 
-def _opened(
-    given: Paths | H5PatchDataset,
-    seed: int,
-    keys: Sequence[str] | None,
-    value_range: ValueRange | None,
-) -> H5PatchDataset:
-    if isinstance(given, H5PatchDataset):
-        if keys is not None or value_range is not None:
-            raise OptionError("Give keys and value_range to the H5PatchDataset, and not to train.")
-        return given
+def _paths_of(given: Paths) -> list[str]:
     items = as_list(given)
     if not all(isinstance(item, (str, os.PathLike)) for item in items):
         raise OptionError(
             "The training file must be a path or a list of paths, an H5PatchDataset, or a half "
             f"from its `split`, not {given!r}."
         )
-    paths = as_paths(items, "The training file")
-    return H5PatchDataset(paths, seed=seed, keys=keys, value_range=value_range)
+    return as_paths(items, "The training file")
 
 
 def axes_of_volumes(reader: Reader) -> str | None:
@@ -218,11 +227,12 @@ class Validator:
         self,
         eval_set: GivenSet,
         request: SetRequest,
-        arch: str,
-        network: torch.nn.Module,
+        network: Network,
         recipe: Recipe | None,
+        options: RunOptions,
     ) -> None:
-        self._label, self._arch, self._recipe = _label(eval_set), arch, recipe
+        self._label, self._arch, self._recipe = _label(eval_set), network.arch, recipe
+        self._options = options
         self._scorer = Scorer([eval_set], request, Protocol())
         self._scorer.require_inputs()
         first = self._evaluate(network)  # A set that does not fit fails now, not after an epoch.
@@ -252,7 +262,7 @@ class Validator:
                 )
 
     def _evaluate(self, network: torch.nn.Module) -> Evaluation:
-        models = (as_model(network, self._arch, s, RunOptions()) for s in self._scorer.scales)
+        models = (as_model(network, self._arch, s, self._options) for s in self._scorer.scales)
         return self._scorer.score({m.scale: [m.trained_on(self._recipe)] for m in models})
 
     def _scores(self, rows: Evaluation) -> Scores:

@@ -5,7 +5,7 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -24,7 +24,7 @@ RMSE_COLUMNS = ["rmse", "bicubic_rmse"]
 
 @dataclass(frozen=True)
 class Epoch:
-    """A row of log.csv. ``epoch`` may have a fraction; ``loss`` is the MSE since the last row.
+    """A row of log.csv. ``epoch`` may have a fraction; ``loss`` is the mean since the last row.
 
     ``bicubic_psnr`` is the score of ``baseline``, which at scale 1 is "input". ``rmse`` and
     ``bicubic_rmse`` are in the data's own units, where those are known.
@@ -96,6 +96,14 @@ class RunFolder:
         self.holds_other_run = False
         self._found_open: set[Path] = set()
         self._first_saved: os.stat_result | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return those of the run that is here, if any. A fault shows when the run is resumed."""
+        from srdata.models.checkpoint import read_weights  # It imports torch.
+
+        with suppress(SRDataError, LookupError, TypeError, ValueError):
+            return dict(read_weights(self.last).fields["training"]["settings"])
+        return {}
 
     def choose_to_resume(self, resume: bool, force: bool) -> bool:
         """Return whether to go on from last.pt, or refuse to touch what is here."""

@@ -1,4 +1,4 @@
-"""``train``: a short, resumable run of one of our networks on a file of pairs."""
+"""``train``: a resumable run of a network on a file of pairs."""
 
 import itertools
 import math
@@ -7,40 +7,44 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from srdata.base.atomic import holding
-from srdata.base.memory import as_bytes, available_memory
-from srdata.base.messages import add_note, count, few, warn
+from srdata.base.memory import as_bytes
+from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
-from srdata.base.validation import PathLike, Paths, as_scale, real_number, whole_number
+from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.loading.check import check
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.gpu import explaining_memory
 from srdata.loading.loader import PatchLoader
-from srdata.models.networks import Network
+from srdata.models.model import RunOptions
 from srdata.models.runner import choose_device
 from srdata.models.spec import ModelSpec
-from srdata.recipes.recipe import Recipe, reading_like
-from srdata.scoring.testset import GivenSet, SetRequest, open_set
-from srdata.store.reader import OVERSHOOT, Reader, ValueRange
+from srdata.recipes.recipe import reading_like
+from srdata.scoring.testset import GivenSet, SetRequest
+from srdata.store.reader import ValueRange
 from srdata.training import data
 from srdata.training.cuda_graph import CudaGraph
 from srdata.training.data import Validator
 from srdata.training.distributed import decide_on_main_rank, on_any_rank, process_group
+from srdata.training.losses import Loss, loss_function
+from srdata.training.network import (
+    check_network,
+    choose_arch,
+    choose_rate,
+    choose_scales,
+    described,
+)
 from srdata.training.plot import Curve, draw
 from srdata.training.runs import Epoch, RunFolder
-from srdata.training.trainer import Trainer, cropped_to
+from srdata.training.trainer import AveragedAdam, Trainer
 
 SECONDS_BETWEEN_SAVES = 60
 SECONDS_BETWEEN_PICTURES = 60  # Drawing one can take longer than a short epoch.
 _DEFAULT_EPOCHS = 10
 _NO_LIMIT = 2**62
-# How many pairs are checked in a set that is larger than memory. All would take an epoch.
-_CHECKED_FROM_DISK = 16
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ def train(
     holdout: float | None = None,
     output_dir: PathLike | None = None,
     arch: str | None = None,
+    model: torch.nn.Module | str | None = None,
+    weights: PathLike | None = None,
     scale: int | None = None,
     epochs: int | None = None,
     steps: int | None = None,
@@ -120,6 +126,13 @@ def train(
     eval_every: int | None = None,
     batch_size: int = 16,
     learning_rate: float | None = None,
+    loss: str | Loss = "mse",
+    patch_size: int | None = None,
+    random_crop: bool | None = None,
+    flips: bool | None = None,
+    amp: bool = False,
+    model_range: int | None = None,
+    pad_to: int | None = None,
     device: str = "auto",
     resident: bool | None = None,
     cuda_graph: bool = False,
@@ -132,7 +145,7 @@ def train(
     progress: Progress | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Trained:
-    """Train the small network that fits a file of pairs.
+    """Train a network on a file of pairs: by default, the small one that fits it.
 
     It stops after ``epochs`` or ``steps`` in all, or ``minutes`` in this call, whichever comes
     first; with none of them, after ten epochs. It scores, logs and saves after each epoch, or else
@@ -147,13 +160,27 @@ def train(
         output_dir: The folder for last.pt, best.pt, log.csv and curve.png. By default, one in runs.
         arch: "srcnn", "srcnn-915", "fsrcnn", "espcn" or "espcn-relu". By default, what fits the
             preset.
+        model: Your own network: a module, which is trained in place and ends with the weights of
+            last.pt, or the name of its class, as in "net.py:Net".
+        weights: A checkpoint to start from. Without ``model``, it may be of any network that srdata
+            or spandrel knows.
         scale: Needed only where another tool's file does not show it.
         epochs: Stop after this many passes over the pairs.
         steps: Stop after this many batches.
         minutes: Stop after training for this long.
         eval_every: Score, log and save every so many steps, and not after each epoch.
         batch_size: The pairs in a step. Under ``torchrun``, it is for each rank.
-        learning_rate: For Adam. It is 0.001 by default, and 0.003 / C for more than three channels.
+        learning_rate: For Adam. It is 0.001 by default, and less for a large network, one that is
+            already trained, or more than three channels.
+        loss: "mse", "l1", "charbonnier", or a function of (output, label), or its name as in
+            "losses.py:mine".
+        patch_size: Cut the file into patches of this many input pixels.
+        random_crop: Take each pair from a random place. By default, with the "edsr" and
+            "realesrgan" presets.
+        flips: Serve each pair in a random orientation. By default, with the "edsr" preset.
+        amp: Use mixed precision, which is quicker on a GPU.
+        model_range: 255 if your network works from 0 to 255. Trained weights show it themselves.
+        pad_to: For scoring, pad your network's input to a multiple of this.
         device: Where to train, such as "cpu" or "cuda". By default a GPU, if there is one.
         resident: Whether to keep the file's planes on the GPU. By default, only if they are small.
         cuda_graph: Launch several steps at once, on one NVIDIA GPU. It has not yet run on one.
@@ -186,40 +213,60 @@ def train(
     schedule = Schedule.of(epochs, steps, minutes, eval_every)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
-    graph = CudaGraph(target) if cuda_graph else None
-    dataset = data.open_training_set(h5_file, seed, keys, value_range)
-    reader, eval_set = reader_of(dataset), data.as_eval_set(eval_file)
+    cutting = {"patch_size": patch_size, "random_crop": random_crop, "flips": flips}
+    options, eval_set = RunOptions(pad_to, model_range=model_range), data.as_eval_set(eval_file)
+    if cuda_graph and (amp or model is not None or weights is not None):
+        raise OptionError(
+            "--cuda-graph does not go with --amp, --model or --weights. Leave it out."
+        )
+    graph, (criterion, loss_name) = CudaGraph(target) if cuda_graph else None, loss_function(loss)
     if holdout is not None:
         if eval_set is not None:
             raise OptionError("One score chooses best.pt, so give --holdout or --eval-file alone.")
         holdout = real_number("--holdout", holdout, 0, 1)
-        dataset, eval_set = data.hold_out(dataset, holdout)
 
-    scales, arch = _choose_scales(reader, scale, eval_set), arch or _choose_arch(reader)
-    spec = ModelSpec(arch=arch)
-    network = spec.for_training(scales[0], reader.shapes(0)[0][0], seed)
-    rate = _choose_rate(learning_rate, network.channels)
-    _check_network(network, scales, dataset, reader, window)
+    def sets(augments: bool) -> tuple[H5PatchDataset, "GivenSet | None"]:
+        whole = data.open_training_set(h5_file, seed, keys, value_range, cutting, augments)
+        return (whole, eval_set) if holdout is None else data.hold_out(whole, holdout)
+
+    dataset, scored = sets(augments=True)
+    reader = reader_of(dataset)
+    if model is None and weights is None:
+        arch = arch or choose_arch(reader)
+    spec = ModelSpec(model, weights, arch=arch, options=options)
+    scales = choose_scales(reader, scale, scored, spec.scales)
+    network, trained = spec.for_training(scales[0], reader.shapes(0)[0][0], seed)
+    if spec.range_note:
+        warn(spec.range_note)
+    stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
+    folder = RunFolder(Path(output_dir or f"runs/{stem}_{network.arch}").expanduser())
+    earlier = folder.settings() if resume else {}
+    if earlier.get("data") not in (None, data.data_id(dataset, seed)):
+        dataset, scored = sets(augments=False)  # It may have been started on the grid.
+    if learning_rate is None and callable(model):  # The earlier run has trained this very module.
+        learning_rate = earlier.get("learning_rate")
+    if learning_rate is None:
+        learning_rate = choose_rate(network, trained)
+    check_network(network, scales, dataset, reader, window)
     recipe = data.recipe_of(reader)
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
     score = None
-    if eval_set is not None:
+    if scored is not None:
         damage = data.damage_of(reader) if holdout is None else None
         stated = scale is not None
         request = SetRequest(scales, reading, scale_stated=stated, for_tables=False, damage=damage)
-        score = Validator(eval_set, request, arch, network, recipe)
+        score = Validator(scored, request, network, recipe, RunOptions(pad_to))
         if damage:
-            data.warn_of_clean_inputs(eval_set)
+            data.warn_of_clean_inputs(scored)
         if holdout is None:
-            data.warn_of_shared_sources(dataset, eval_set, request)
+            data.warn_of_shared_sources(dataset, scored, request)
 
-    stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
-    folder = RunFolder(Path(output_dir or f"runs/{stem}_{arch}").expanduser())
     settings = {
         "holdout": holdout or 0,
         "seed": seed,
         "data": data.data_id(dataset, seed),
-        "learning_rate": rate,
+        "learning_rate": real_number("--learning-rate", learning_rate, 1e-12),
+        "loss": loss_name,
     }
     less_memory = "Lower --batch-size, or give --no-resident to keep the pairs off the GPU."
     with process_group(target), explaining_memory(target, less_memory):
@@ -234,8 +281,8 @@ def train(
         )
         if not len(loader):
             raise SRDataError(f"{reader.path} has fewer pairs than there are ranks. Use fewer.")
-        metadata = _checkpoint_metadata(arch, scales, recipe, network.width)
-        trainer = Trainer(network.to(target), loader, folder, metadata, settings, graph)
+        adam = AveragedAdam(network.to(target), learning_rate, criterion, amp, seed)
+        trainer = Trainer(adam, loader, folder, described(network, scales, recipe), settings, graph)
         with (
             _holding(folder, resume, force) as resumes,
             _advising_resume(folder, trainer.is_main_rank),
@@ -248,18 +295,10 @@ def train(
                     f"--steps {steps}. Raise --steps, or start a shorter run in another folder."
                 )
             _run(trainer, loader, schedule, score, progress, on_epoch)
+    if callable(model):
+        model.load_state_dict(adam.average.bare.state_dict())
     best = str(folder.best) if score and folder.best.exists() else None
-    return Trained(arch, str(folder.last), best, trainer.log)
-
-
-def _checkpoint_metadata(
-    arch: str, scales: tuple[int, ...], recipe: Recipe | None, width: int
-) -> dict[str, Any]:
-    recorded = recipe.to_dict() if recipe else None
-    metadata = {"arch": arch, "scale": scales[0], "scales": list(scales), "recipe": recorded}
-    if width > 1:
-        metadata["width"] = width
-    return metadata
+    return Trained(network.arch, str(folder.last), best, trainer.log)
 
 
 @contextmanager
@@ -335,85 +374,3 @@ def _batches(
             if isinstance(batch, Mapping):
                 raise OptionError("train needs a transform that returns (lr, hr), not a dict.")
             yield batch[0], batch[1]
-
-
-def _choose_scales(
-    reader: Reader, scale: int | None, eval_set: "GivenSet | None"
-) -> tuple[int, ...]:
-    """Return the scales that the file records, or else that ``scale`` or the shapes give."""
-    parts = reader.members()
-    recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
-    if recorded:
-        if scale is not None and (scale,) != recorded:
-            raise OptionError(f"{reader.path} is at scale {few(recorded)}. Leave out --scale.")
-        return recorded
-    if scale is not None:
-        return (as_scale(scale),)
-    lr, hr = reader.shapes(0)
-    # The shapes do not show the scale if the input is upsampled, or the label has lost a border.
-    if hr[1] > lr[1] and hr[1] % lr[1] == 0:
-        return (hr[1] // lr[1],)
-    if eval_set is not None:
-        known = tuple(each.scale for each in open_set(eval_set, SetRequest()))
-        # A test set whose pairs have one size opens as x1, but may hold upsampled inputs.
-        if known and 1 not in known:
-            return known[:1]
-    raise OptionError(f"{reader.path} does not record its scale. Give it with --scale.")
-
-
-def _choose_arch(reader: Reader) -> str:
-    if _is_upsampled(reader):
-        return "srcnn"
-    if reader.recipe:
-        return "fsrcnn" if reader.recipe.preset == "fsrcnn" else "espcn"
-    lr, _ = reader.shapes(0)
-    return "fsrcnn" if lr[1] < 17 else "espcn"
-
-
-def _choose_rate(learning_rate: float | None, channels: int) -> float:
-    """Return the given learning rate, or a default that is lower for more than three bands.
-
-    Bands are correlated, so Adam's steps on their weights add up, and RGB's rate would overshoot.
-    """
-    if learning_rate is None:
-        return 1e-3 * min(1, 3 / channels)
-    return real_number("--learning-rate", learning_rate, 1e-12)
-
-
-def _check_network(
-    network: Network,
-    scales: tuple[int, ...],
-    dataset: H5PatchDataset,
-    reader: Reader,
-    window: int | None,
-) -> None:
-    """Run ``check`` on the network, with its output cropped to the label as it is for the loss."""
-    lr, hr = reader.shapes(0)
-    if network.scale == 1 and len(scales) > 1 and not network.upsampled:
-        raise OptionError(
-            f"{reader.path} holds scales {few(scales)}, and {type(network).__name__} serves only "
-            "one. Use --arch srcnn, or a file with one scale."
-        )
-
-    def cropped_network(batch: torch.Tensor) -> torch.Tensor:
-        return cropped_to(network(batch), hr)
-
-    # Cropping would hide that the network takes the wrong kind of input.
-    right_input = network.upsampled == _is_upsampled(reader)
-    if network.scale == 1:  # A small input and an upsampled one are then the same.
-        right_input = hr[1] <= lr[1]
-    fits_in_memory = sum(file.size for file in reader.files) <= (window or available_memory())
-    check(
-        dataset,
-        cropped_network if right_input else network,
-        tolerance=OVERSHOOT,
-        limit=None if fits_in_memory else _CHECKED_FROM_DISK,
-    )
-    if not fits_in_memory:
-        for file in reader.files:
-            file.release()
-
-
-def _is_upsampled(reader: Reader) -> bool:
-    lr, hr = reader.shapes(0)
-    return reader.recipe.upsampled if reader.recipe else hr[1] <= lr[1]

@@ -3,20 +3,25 @@
 import copy
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from operator import attrgetter
 from typing import Any, get_type_hints
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
+from srdata.base.randomness import Draws, random_bits
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
 from srdata.models.checkpoint import read_weights, require_schema
+from srdata.models.networks import Network
 from srdata.scoring.tables import baseline_name
 from srdata.training.cuda_graph import CudaGraph
 from srdata.training.data import Scores, Validator
 from srdata.training.distributed import is_distributed
+from srdata.training.losses import Loss
 from srdata.training.plot import Curve, draw
 from srdata.training.runs import LOG_COLUMNS, RMSE_COLUMNS, Epoch, RunFolder, as_csv
 
@@ -34,7 +39,7 @@ def cropped_to(output: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 
 class AveragedAdam:
-    """Adam on the mean squared error, with a running average of the weights as the result.
+    """Adam on a loss, with a running average of the weights as the result.
 
     Neither the learning rate nor the average depends on when the run will stop. So a run can be
     stopped or extended anywhere, and still equals one that went straight through.
@@ -42,21 +47,29 @@ class AveragedAdam:
     Steps are numbered from 1. A step reads nothing back from the device, so it never waits for it.
     """
 
-    def __init__(self, network: torch.nn.Module, learning_rate: float) -> None:
-        # This layout is quicker, but on MPS torch has had wrong gradients and Adam steps with it.
-        if next(network.parameters()).device.type != "mps":
+    def __init__(
+        self, network: Network, learning_rate: float, loss: Loss, amp: bool, seed: int
+    ) -> None:
+        self._device, self._is_ours = next(network.parameters()).device, network.bare is network
+        # This layout is quicker, but it breaks some people's views of tensors. On MPS, torch has
+        # had wrong gradients and Adam steps with it.
+        if self._is_ours and self._device.type != "mps":
             network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
-        self.network = network
+        self.network = network.train()
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())
         self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
+        self._half = _half_type(network, self._device) if amp else None
+        self.scaler = torch.GradScaler(self._device.type, enabled=self._half == torch.float16)
         #: The sum of the losses since the last row of the log.
-        self.losses = torch.zeros((), device=self._weights[0].device)
-        self._learning_rate = learning_rate
-        self._forward = network
+        self.losses = torch.zeros((), device=self._device)
+        self._learning_rate, self._loss, self._seed = learning_rate, loss, seed
+        self._forward: torch.nn.Module = network
         if is_distributed():
-            self._forward = torch.nn.parallel.DistributedDataParallel(network)
+            self._forward = torch.nn.parallel.DistributedDataParallel(
+                network, find_unused_parameters=not self._is_ours
+            )
 
     def rate_at(self, step: int) -> float:
         """Return the learning rate: a linear warm-up, and then an inverse square root."""
@@ -68,16 +81,31 @@ class AveragedAdam:
         return min(1.0, COPIED_STEPS / step)
 
     def step(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
-        self.gradient_step(lr, hr, self.rate_at(step))
+        with nullcontext() if self._is_ours else self._seeded(step):
+            self.gradient_step(lr, hr, self.rate_at(step))
         if step % AVERAGE_EVERY == 0 or step < COPIED_STEPS:
             self.update_average(self.average_weight_at(step))
 
+    @contextmanager
+    def _seeded(self, step: int) -> Iterator[None]:
+        """Let the seed, the step and the rank decide a network's dropout, so that a run resumes."""
+        on_cuda, rank = self._device.type == "cuda", dist.get_rank() if is_distributed() else 0
+        seed = int(random_bits(self._seed, Draws(step), np.array([rank]))[0]) % 2**63
+        with torch.random.fork_rng(devices=[self._device] if on_cuda else []):
+            torch.default_generator.manual_seed(seed)
+            if on_cuda:
+                torch.cuda.default_generators[self._device.index].manual_seed(seed)
+            yield
+
     def gradient_step(self, lr: torch.Tensor, hr: torch.Tensor, rate: float | torch.Tensor) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
-        loss = torch.nn.functional.mse_loss(cropped_to(self._forward(lr), hr.shape), hr)
+        with torch.autocast(self._device.type, self._half) if self._half else nullcontext():
+            output = self._forward(lr)
+        loss = self._loss(cropped_to(output, hr.shape).to(hr.dtype), hr)
         self.optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        self.optimizer.step()
+        torch.autograd.backward(self.scaler.scale(loss))
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.losses += loss.detach()
 
     @torch.no_grad()
@@ -87,6 +115,16 @@ class AveragedAdam:
         # CUDA graph would freeze. lerp_ takes a tensor too.
         for averaged, parameter in zip(self._averaged, self._weights, strict=True):
             averaged.lerp_(parameter, weight)
+        for kept, buffer in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            if kept.shape == buffer.shape:  # Some networks keep a mask for the last size they saw.
+                kept.copy_(buffer)
+
+
+def _half_type(network: Network, device: torch.device) -> torch.dtype:
+    """float16 is the finer, but a CPU is slow in it, and some networks overflow it."""
+    if network.needs.half is None:
+        raise SRDataError(f"{network.arch} is not known to work in 16 bits. Leave out --amp.")
+    return torch.bfloat16 if device.type == "cpu" else getattr(torch, network.needs.half)
 
 
 class GraphedSteps:
@@ -150,14 +188,14 @@ class Trainer:
 
     def __init__(
         self,
-        network: torch.nn.Module,
+        adam: AveragedAdam,
         loader: PatchLoader,
         folder: RunFolder,
         metadata: dict[str, Any],
         settings: dict[str, Any],
         graph: CudaGraph | None,
     ) -> None:
-        self._adam = AveragedAdam(network, settings["learning_rate"])
+        self._adam = adam
         self._graphed = GraphedSteps(self._adam, graph, loader.batch_size) if graph else None
         self._loader, self._metadata, self._settings = loader, metadata, settings
         self.is_main_rank = not is_distributed() or dist.get_rank() == 0
@@ -208,7 +246,7 @@ class Trainer:
             )
 
     def _averaged_checkpoint(self) -> dict[str, Any]:
-        average = self._adam.average.state_dict()
+        average = self._adam.average.bare.state_dict()
         weights = {name: weight.cpu().contiguous() for name, weight in average.items()}
         return {**self._metadata, "state_dict": weights}
 
@@ -221,6 +259,7 @@ class Trainer:
             "settings": self._settings,
             "weights": self._adam.network.state_dict(),
             "optimizer": self._adam.optimizer.state_dict(),
+            "scaler": self._adam.scaler.state_dict(),
             "loader": self._loader.state_dict(),
             "steps": self.steps,
             "losses": self._adam.losses.item(),
@@ -240,7 +279,8 @@ class Trainer:
             raise SRDataError(f"{saved.path} holds weights alone, so a run cannot resume from it.")
         require_schema(saved.path, saved.fields, {"training": {"settings": dict}})
         training = saved.fields["training"]
-        training["settings"].setdefault("holdout", 0)  # The first release did not save it.
+        # Earlier releases did not save these.
+        training["settings"] = {"holdout": 0, "loss": "mse"} | training["settings"]
         settings = dict.fromkeys(self._settings, str | int | float)
         require_schema(saved.path, saved.fields, {"training": {"settings": settings}})
         earlier = {"arch": saved.fields["arch"], **training["settings"]}
@@ -250,14 +290,16 @@ class Trainer:
                     f"Cannot resume {saved.path}: its {name} was {earlier[name]}, and is now "
                     f"{value}. Give the same file and options, or choose another --output-dir."
                 )
-        require_schema(saved.path, saved.fields, {"training": self._training_schema()})
+        require_schema(saved.path, saved.fields, {"training": self._training_schema(training)})
         self._loader.load_state_dict(training["loader"])
-        saved.load_into(self._adam.average)
+        saved.load_into(self._adam.average.bare)
         weights = {name: training["weights"][name] for name in self._adam.network.state_dict()}
         self._adam.network.load_state_dict(weights)
         # Adam's options are the same in every run, and the rate is set at each step.
         state = self._adam.optimizer.state_dict() | {"state": training["optimizer"]["state"]}
         self._adam.optimizer.load_state_dict(state)
+        if training.get("scaler"):
+            self._adam.scaler.load_state_dict(training["scaler"])
         self._adam.losses.fill_(training["losses"])
         self.steps, self._seconds = training["steps"], training["seconds"]
         self.log = [
@@ -271,11 +313,14 @@ class Trainer:
         if score and baselines:
             score.go_on_from(baselines[-1], self._adam.average, saved.path)
 
-    def _training_schema(self) -> dict[str, Any]:
+    def _training_schema(self, training: dict[str, Any]) -> dict[str, Any]:
         """Return what the "training" entry of last.pt must hold, for ``require_schema``."""
+        optimizer, network = training.get("optimizer"), self._adam.network
+        stepped = optimizer.get("state", ()) if isinstance(optimizer, dict) else ()
         moments = {
             place: {"step": torch.zeros(()), "exp_avg": weight, "exp_avg_sq": weight}
-            for place, weight in enumerate(self._adam.network.parameters())
+            for place, weight in enumerate(network.parameters())
+            if network.bare is network or place in stepped  # Others may have unused weights.
         }
         return {
             "weights": self._adam.network.state_dict(),

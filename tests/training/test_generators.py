@@ -11,7 +11,7 @@ def test_first_weights_are_those_that_manual_seed_gives(patch_file):
     torch.manual_seed(7)
     expected = srdata.models.SRCNN(3)
     start_as_bicubic(expected)
-    network = ModelSpec(arch="srcnn").for_training(3, 1, 7)
+    network, _ = ModelSpec(arch="srcnn").for_training(3, 1, 7)
     assert same(network.parameters(), expected.parameters())
 
 
