@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageFilter
 
@@ -17,6 +18,7 @@ import srdata
 
 SAMPLES = Path(__file__).parents[2] / "sample_images"
 KINDS = ["static", "pan", "sky"]
+FINDINGS = ("enlarged", "blocky", "blurry")
 FACTORS = (2, 2.5, 3, 3.3, 4, 6, 8)
 KERNELS = [Image.Resampling[name] for name in ("NEAREST", "BILINEAR", "BICUBIC", "LANCZOS")]
 
@@ -43,6 +45,31 @@ def blurred(image: Image.Image, rng: random.Random) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(rng.uniform(1, 4)))
 
 
+def convolved(image: Image.Image, kernel: np.ndarray, rng: random.Random) -> Image.Image:
+    """As a camera gives it: blurred, with a little noise, and saved as a JPEG."""
+    values = cv2.filter2D(np.asarray(image, np.float32), -1, kernel / kernel.sum())
+    values += np.random.default_rng(rng.getrandbits(32)).normal(0, 2, values.shape)
+    return compressed(Image.fromarray(values.round().clip(0, 255).astype(np.uint8)), 92)
+
+
+def defocused(image: Image.Image, rng: random.Random) -> Image.Image:
+    radius = rng.uniform(3, 8)
+    return convolved(image, (radius + 0.5 - np.hypot(*np.mgrid[-9:10, -9:10])).clip(0, 1), rng)
+
+
+def shaken(image: Image.Image, rng: random.Random) -> Image.Image:
+    (y, x), length = np.mgrid[-12:13, -12:13], rng.uniform(7, 21)
+    turned = (x + 1j * y) * np.exp(1j * rng.uniform(0, np.pi))
+    line = (length / 2 + 0.5 - abs(turned.real)).clip(0, 1) * (1 - abs(turned.imag)).clip(0, 1)
+    return convolved(image, line, rng)
+
+
+def on_soft_background(image: Image.Image, rng: random.Random) -> Image.Image:
+    """Only an ellipse in the middle, a fifth of the picture, stays sharp."""
+    outside = Image.radial_gradient("L").resize(image.size).point(lambda r: (r - 80) * 12)
+    return Image.composite(defocused(image, rng), image, outside)
+
+
 def jpeg(quality: int) -> Change:
     return lambda image, rng: cropped(compressed(image, quality), rng)
 
@@ -52,6 +79,9 @@ CHANGES: dict[str, tuple[Change, int]] = {
     "As they are": (lambda image, rng: image, 1),
     "Blurred": (blurred, 4),
     "Blurred, then JPEG 90": (lambda image, rng: compressed(blurred(image, rng), 90), 4),
+    "Defocused": (defocused, 2),
+    "Shaken": (shaken, 2),
+    "Sharp on a soft background": (on_soft_background, 1),
     "Enlarged": (enlarged, 4),
     "Enlarged, then JPEG 90": (lambda image, rng: compressed(enlarged(image, rng), 90), 4),
     **{f"JPEG {quality}": (jpeg(quality), 1) for quality in (10, 30, 50, 75, 90)},
@@ -65,7 +95,7 @@ def rates(reference: Path) -> None:
         "Set14": sorted((reference / "Set14").iterdir()),
         "Samples": sorted(SAMPLES.glob("*/*.png")),
     }
-    print("enlarged, blocky / images", *sets, sep=" | ")
+    print("enlarged, blocky, blurry / images", *sets, sep=" | ")
     for title, (change, draws) in CHANGES.items():
         cells = []
         for paths in sets.values():
@@ -76,11 +106,13 @@ def rates(reference: Path) -> None:
                         image = change(Image.open(path).convert("RGB"), rng)
                         image.save(f"{folder}/{path.stem}_{draw}.bmp")
                 found = srdata.audit(folder)
-            cells.append(f"{len(found.enlarged)}, {len(found.blocky)} / {found.images}")
+            cells.append(
+                f"{', '.join(str(len(getattr(found, f))) for f in FINDINGS)} / {found.images}"
+            )
         print(title, *cells, sep=" | ", flush=True)
     for name, paths in sets.items():
         found = srdata.audit(paths)
-        for finding in ("enlarged", "blocky"):
+        for finding in FINDINGS:
             print(f"{name}, {finding}:", *(Path(path).stem for path in getattr(found, finding)))
 
 

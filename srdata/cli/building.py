@@ -187,12 +187,12 @@ def export_command(as_json: bool, **flags: Any) -> None:
 
 
 @click.command("merge")
-@click.argument("shards", metavar="SHARD...", nargs=-1, required=True)
+@click.argument("shards", metavar="FILE...", nargs=-1, required=True)
 @click.option("--output-path", "-o", metavar="FILE", required=True, help="The joined file.")
 @options.force
 @options.as_json
 def merge_command(as_json: bool, **flags: Any) -> None:
-    """Join the parts that `prepare --shard` built, given in any order."""
+    """Join the parts that `prepare --shard` built, or whole files of one recipe."""
     with progress_bar("image") as progress:
         result = merge(**flags, progress=progress)
     if as_json:

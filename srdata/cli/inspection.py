@@ -105,12 +105,14 @@ def preview_command(as_json: bool, **flags: Any) -> None:
 @click.option(
     "--min-size", type=int, default=33, show_default=True, help="Report images with a shorter side."
 )
+@click.option("--keep", metavar="FILE", help="Write a list of the sound images, for prepare.")
+@click.option("--force", is_flag=True, help="Replace a file that is not an earlier list.")
 @options.reading
 @click.option("--color", type=click.Choice(["bands"]), help="Compare all the bands, by their mean.")
 @options.jobs
 @options.as_json
 def audit_command(as_json: bool, **flags: Any) -> None:
-    """Find bad, enlarged and blocky images, duplicates, and copies of test images.
+    """Find bad, enlarged, blocky and blurry images, duplicates, and copies of test images.
 
     Exits with 1 if a test image has leaked into DIR, or a file cannot be read.
     """
@@ -126,6 +128,7 @@ def audit_command(as_json: bool, **flags: Any) -> None:
             f"Smaller than {flags['min_size']} pixels": result.too_small,
             "Enlarged from smaller images": result.enlarged,
             "Blocky from JPEG compression": result.blocky,
+            "Out of focus or shaken": result.blurry,
             "Exact duplicates": [" = ".join(group) for group in result.exact_duplicates],
             "Near duplicates": [" ~ ".join(group) for group in result.near_duplicates],
         }
@@ -136,5 +139,7 @@ def audit_command(as_json: bool, **flags: Any) -> None:
         click.echo(f"Audited {count(result.images, 'image')}.")
         for title, lines in sections.items():
             click.echo(f"{title}: {len(lines) or 'none'}{bullets(lines)}")
+        if flags["keep"]:
+            click.echo(f"Wrote {printable(flags['keep'])} with {count(len(result.kept), 'image')}.")
     if not result.ok:
         sys.exit(1)

@@ -11,7 +11,7 @@ from srdata.cli.parsing import options_and_words
 from srdata.errors import OptionError
 
 _INPUTS = ("images_dir", "lr_dir", "against", "eval_file", "weights", "results_dir", "degrade")
-_OUTPUTS = ("output_path", "output_dir", "save_dir")
+_OUTPUTS = ("output_path", "output_dir", "save_dir", "keep")
 
 
 def expand_like_a_shell(words: list[str], command: click.Command) -> list[str]:

@@ -79,11 +79,11 @@ def _tiles(pixels: Array) -> list[Array]:
         for side in pixels.shape[:2]
     ]
     tiles = [pixels[top : top + _TILE, left : left + _TILE] for top, left in product(*starts)]
-    tiles.sort(key=lambda tile: -np.abs(np.diff(_luma(tile[::16]))).mean())
-    return [_luma(tiles[place]) for place in sorted({0, len(tiles) // 2})]
+    tiles.sort(key=lambda tile: -np.abs(np.diff(luma_of(tile[::16]))).mean())
+    return [luma_of(tiles[place]) for place in sorted({0, len(tiles) // 2})]
 
 
-def _luma(pixels: Array) -> Array:
+def luma_of(pixels: Array) -> Array:
     values = to_255(pixels)
     return values if values.ndim == 2 else values @ np.array([0.299, 0.587, 0.114], np.float32)
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
-from srdata.base.validation import Paths, as_paths, whole_number
+from srdata.base.validation import PathLike, Paths, as_paths, whole_number
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,
@@ -20,9 +22,11 @@ from srdata.formats.options import (
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.inspection.artifacts import Artifacts, find_artifacts
+from srdata.inspection.blur import is_blurry
 from srdata.inspection.duplicates import Fingerprint, best_matches, fingerprint
 from srdata.pixels.alignment import to_grey_or_rgb
 from srdata.sources.find import FoundSources, find_sources
+from srdata.sources.lists import require_listable, write_list
 from srdata.sources.ranges import settle_ranges
 from srdata.sources.warnings import summarise_notes
 
@@ -58,8 +62,9 @@ class Leak:
 class Audited:
     """``ok`` is False if there is a leak or an unreadable file. Duplicates come in groups.
 
-    ``enlarged`` names the images that were made from smaller ones, and ``blocky`` those that show
-    JPEG's blocks.
+    ``enlarged`` names the images that were made from smaller ones, ``blocky`` those that show
+    JPEG's blocks, and ``blurry`` those that are out of focus or shaken. ``kept`` names the images
+    that have no finding, with only the largest of each group of copies.
     """
 
     ok: bool
@@ -71,12 +76,15 @@ class Audited:
     leaks: list[Leak]
     enlarged: list[str] = field(default_factory=list)
     blocky: list[str] = field(default_factory=list)
+    blurry: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
         lists = {name: found for name, found in vars(self).items() if isinstance(found, list)}
+        del lists["kept"]
         findings = [f", {name}: {len(found):,}" for name, found in lists.items() if found]
         verdict = "ok" if self.ok else "not ok"
         return f"<Audited {count(self.images, 'image')}: {verdict}{''.join(findings)}>"
@@ -87,12 +95,14 @@ def audit(
     *,
     against: Paths | None = None,
     min_size: int = 33,
+    keep: PathLike | None = None,
+    force: bool = False,
     jobs: int | None = None,
     progress: Progress | None = None,
     color: str | None = None,
     **options: Unpack[ReadKeywords],
 ) -> Audited:
-    """Find bad, enlarged and blocky images, duplicates, and copies of test images.
+    """Find bad, enlarged, blocky and blurry images, duplicates, and copies of test images.
 
     It needs the ``audit`` extra. Copies are found when resized, recompressed, turned by quarter
     turns or flipped. Tilts and crops of more than a few pixels are not.
@@ -101,6 +111,8 @@ def audit(
         images_dir: The training images, in any form that ``prepare`` takes.
         against: Test images, whose copies among the training images are leaks.
         min_size: Report images with a side shorter than this.
+        keep: Write a list of the ``kept`` images to this file, which ``prepare`` takes.
+        force: Replace a file there that is not an earlier list, or that has been edited.
         jobs: The number of threads. By default, one for each usable core.
         progress: Called as ``progress(done, total)``, in images. It starts again for each step:
             reading, finding leaks and finding duplicates.
@@ -124,6 +136,9 @@ def audit(
     require_keywords(options, ReadKeywords, "audit")
     decoder = Decoder(ReadOptions.parse(options, color))
     found = _every_frame(images_dir, decoder)
+    if keep is not None:
+        keep = Path(keep).expanduser()
+        require_listable(keep, found.sources, force)
     sources, warnings = list(found.sources), found.warnings
     for root in as_paths(against, "--against") if against else ():
         more = _every_frame(root, decoder)
@@ -135,6 +150,7 @@ def audit(
     decoder, notes = Decoder(settled.options), list[tuple[str, str]]()
     warnings += settled.warnings
     artifacts: dict[Source, Artifacts] = {}
+    blurry: set[Source] = set()
     train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])
 
@@ -147,6 +163,8 @@ def audit(
         pixels = to_grey_or_rgb(image.flattened().pixels)
         if source in train_sources:
             artifacts[source] = find_artifacts(pixels)
+            if not artifacts[source].enlarged and is_blurry(pixels):
+                blurry.add(source)
         height, width = pixels.shape[:2]
         steps = _TRIMS if source in test_sources else (1,)
         sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
@@ -168,7 +186,7 @@ def audit(
     for item in train:
         identical[item.digest].append(item)
     leaks = _leaks(train, test, progress)
-    return Audited(
+    audited = Audited(
         ok=not bad and not leaks,
         images=len(found.sources),
         unreadable=bad,
@@ -178,7 +196,35 @@ def audit(
         leaks=leaks,
         enlarged=[s.name for s in found.sources if s in artifacts and artifacts[s].enlarged],
         blocky=[s.name for s in found.sources if s in artifacts and artifacts[s].blocky],
+        blurry=[s.name for s in found.sources if s in blurry],
     )
+    kept = _kept(audited, {item.name: item.size for item in train}, found.sources)
+    if keep is not None:
+        write_list(keep, kept)
+    return replace(audited, kept=[source.name for source in kept])
+
+
+def _kept(found: Audited, sizes: dict[str, tuple[int, int]], sources: list[Source]) -> list[Source]:
+    """``sizes`` has each image that could be read. A copy of a leak is a leak too."""
+    first_copy = {name: group[0] for group in found.exact_duplicates for name in group}
+    first_alike = {name: group[0] for group in found.near_duplicates for name in group}
+    groups = defaultdict(list)
+    for source in sources:
+        name = first_copy.get(source.name, source.name)
+        groups[first_alike.get(name, name)].append(source)
+    leaked = {leak.image for leak in found.leaks}
+    sound = set(sizes).difference(found.too_small, found.enlarged, found.blocky, found.blurry)
+
+    def worth(source: Source) -> tuple[int, int]:
+        """Of two that have one size, the larger file has lost less."""
+        return math.prod(sizes[source.name]), source.size()
+
+    chosen = {
+        max((source for source in group if source.name in sound), key=worth, default=None)
+        for group in groups.values()
+        if leaked.isdisjoint(source.name for source in group)
+    }
+    return [source for source in sources if source in chosen]
 
 
 def _every_frame(paths: Paths, decoder: Decoder) -> FoundSources:

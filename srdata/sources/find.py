@@ -300,10 +300,15 @@ def uniquely_named(sources: list[Source]) -> Iterator[Source]:
     """Yield the sources, with repeats of a name numbered as in a~2.png."""
     uses: Counter[str] = Counter()
     for source in sources:
-        name = source.name
-        while name in uses:
-            uses[source.name] += 1
-            stem, suffix = split_name(source.name)
-            name = f"{stem}~{uses[source.name]}{suffix}"
-        uses[name] = 1
+        name = unique_name(source.name, uses)
         yield source if name == source.name else replace(source, name=name)
+
+
+def unique_name(given: str, uses: Counter[str]) -> str:
+    """Return ``given``, numbered if it is among the ``uses`` already, and add it to them."""
+    name, (stem, suffix) = given, split_name(given)
+    while name in uses:
+        uses[given] += 1
+        name = f"{stem}~{uses[given]}{suffix}"
+    uses[name] = 1
+    return name

@@ -1,16 +1,20 @@
-"""Text lists of paths, as editors, shells and spreadsheets save them."""
+"""Text lists of paths, as editors, shells and spreadsheets save them, and as we do."""
 
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from srdata.base.atomic import replacing, require_not_input, require_plain_file, require_unprotected
 from srdata.errors import SRDataError
 from srdata.formats.registry import has_array_suffix, has_picture_suffix
+from srdata.formats.source import Source
 from srdata.sources.name_tags import PathWords
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"
@@ -43,6 +47,39 @@ def read_list(path: str) -> list[tuple[Listed, ...]]:
             rows.append(_pair(line, folder) or (_missing(_SHAPE.sub("", _stripped(line)), folder),))
     below_headings = list(dropwhile(_is_heading, rows))
     return below_headings if below_headings and len(below_headings[0]) == 2 else rows
+
+
+def require_listable(output: Path, sources: Sequence[Source], force: bool) -> None:
+    """Refuse sources that have no paths, and an ``output`` that is not ours to replace."""
+    if inside := [s.name for s in sources if s.member is not None or s.frame is not None]:
+        raise SRDataError(
+            f"A list holds paths of files, so it cannot name {inside[0]}, which is in an archive "
+            "or a stack. Unpack that first."
+        )
+    require_not_input([output], [source.path for source in sources])
+    require_plain_file(output)
+    require_unprotected(output, force)
+    earlier = output.read_bytes() if output.exists() and not force else b""
+    if earlier and earlier != _signed(earlier.partition(b"\n")[2]):
+        raise SRDataError(
+            f"{output} is not a list that srdata wrote, or it has been edited. Choose another "
+            "name, or pass --force."
+        )
+
+
+def write_list(output: Path, sources: Sequence[Source]) -> None:
+    """Files under the list's own folder get relative paths, so the two can move together."""
+    folder, lines = Path(os.path.realpath(output.parent)), []
+    for path in (Path(source.path) for source in sources):
+        line = (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+        is_plain = line.isprintable() and line == line.strip() and line[0] != "~"
+        lines.append(f"{line if is_plain else path.as_uri()}\n")
+    with replacing(output) as file:
+        file.write(_signed("".join(lines).encode()))
+
+
+def _signed(lines: bytes) -> bytes:
+    return b"# Kept by srdata audit (%08x)\n%b" % (zlib.crc32(lines), lines)
 
 
 def _missing(text: str, folder: str) -> Listed:
@@ -95,7 +132,7 @@ def _is_heading(row: tuple[Listed, ...]) -> bool:
 
 def _lines(path: str) -> Iterator[str]:
     not_text = SRDataError(
-        f"{path} is not a folder, a zip, an image or a text list of paths. "
+        f"{path} is not a folder, a zip, a tar, an image or a text list of paths. "
         "If it is another kind of archive, unpack it first."
     )
     with open(path, "rb") as file:
@@ -138,5 +175,5 @@ def _possible_paths(line: str) -> Iterator[str]:
     yield from (line, bare, bare.replace("\\", "/"))
     yield from (unicodedata.normalize("NFC", bare), unicodedata.normalize("NFD", bare))
     if bare.startswith("file://"):
-        yield _BEFORE_DRIVE.sub("", unquote(bare.removeprefix("file://")))
+        yield _BEFORE_DRIVE.sub("", unquote(bare.removeprefix("file://"), errors="surrogateescape"))
     yield os.fsdecode(bare.encode())  # How Python spells a UTF-8 name if the locale is not UTF-8.

@@ -18,13 +18,7 @@ R = TypeVar("R", bound=Reader)
 
 def in_shard_order(readers: Sequence[R]) -> list[R]:
     """Sort the shards of one build, and refuse a missing, repeated or foreign one."""
-    shards = []
-    for reader in readers:
-        if reader.part is None:
-            raise SRDataError(
-                f"{reader.path} is not a shard. Leave it out, or build it with `prepare --shard`."
-            )
-        shards.append((reader.part, reader))
+    shards = [(reader.part, reader) for reader in readers if reader.part]
     usual = Counter((part.set_id, part.count) for part, _ in shards).most_common(1)[0][0]
     model = next(reader for part, reader in shards if (part.set_id, part.count) == usual)
     by_index: dict[int, R] = {}

@@ -54,7 +54,7 @@ def test_a_missing_repeated_or_foreign_shard_is_refused(images, patch_file):
         ([other_recipe, a, b], rf"{other_recipe} is from another build.*scales \[2\]"),
         ([a, b, other_images], "other images"),
         ([a, b, shards(images, 2)[1]], "2 shards against 3"),
-        ([a, b, c, patch_file], "is not a shard"),
+        ([a, b, patch_file], "missing.*2/3"),
     ):
         with pytest.raises(SRDataError, match=message):
             srdata.merge(parts, "merged.h5")
@@ -185,3 +185,17 @@ def test_dask_builds_a_file_with_a_chain(images):
         srdata.prepare(images, "dask.h5", scheduler=cluster.scheduler_address, **options)
     srdata.prepare(images, "here.h5", **options)
     assert Path("dask.h5").read_bytes() == Path("here.h5").read_bytes()
+
+
+def test_whole_files_of_one_recipe_are_joined_and_a_shared_image_is_taken_once(images):
+    patch_file = srdata.prepare(images).path
+    more = write_images("more", [(50, 51), (60, 61)])
+    shutil.copy(Path(images, "img00.png"), "more/old.png")
+    with pytest.warns(SRDataWarning, match=r"taken once: old\.png"):
+        merged = srdata.merge([patch_file, srdata.prepare(more).path], "merged.h5")
+    os.remove("more/old.png")
+    assert merged.content_id == srdata.prepare([images, more], "both.h5").content_id
+    assert srdata.verify("merged.h5").ok
+    assert H5PatchDataset("merged.h5").locate(-1).source == "img01~2.png"
+    with pytest.raises(SRDataError, match=r"another recipe .*scales \[2\] against \[3\]"):
+        srdata.merge([patch_file, srdata.prepare(more, scale=2).path], "merged.h5")

@@ -1,11 +1,13 @@
-"""The audit's `enlarged` and `blocky` findings."""
+"""The audit's `enlarged`, `blocky` and `blurry` findings, and the list of what it keeps."""
 
 import io
 import itertools
 import json
 import os
 import random
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from helpers import SAMPLES, cli
 from PIL import Image, ImageFilter
 
 import srdata
+from srdata import SRDataError
 
 KERNELS = [Image.NEAREST, Image.BILINEAR, Image.BICUBIC, Image.LANCZOS]
 
@@ -157,3 +160,58 @@ def test_flaws_put_into_set5_and_set14_are_found(reference):
     assert enlarged.count("enlarged JPEG") >= 17
     assert not {"blocky", "soft"} & set(enlarged)
     assert not {"enlarged", "soft"} & set(blocky)
+
+
+def shaken(image, down, across):
+    shifts = [np.roll(image, (down * step, across * step), (0, 1)) for step in range(11)]
+    return Image.fromarray(np.mean(shifts, axis=0)[12:, 12:].round().astype(np.uint8))
+
+
+def test_defocus_and_shake_are_blurry_and_a_sharp_subject_or_a_plain_picture_is_not():
+    sharp = sample("train/coffee.png")
+    soft = sharp.filter(ImageFilter.GaussianBlur(3))
+    subject = soft.copy()
+    subject.paste(sharp.crop((200, 100, 350, 250)), (200, 100))
+    stripes = np.tile((np.arange(300) // 17 % 2 * 200).astype(np.uint8), (200, 1))
+    blurry = [soft, compress(soft, 85), shaken(sharp, 0, 1), shaken(sharp, 1, 1)]
+    others = [sharp, subject, sharp.point(lambda v: v // 4), Image.fromarray(stripes)]
+    others += [Image.linear_gradient("L"), Image.new("L", (64, 64)), enlarge(sharp, 6)]
+    os.mkdir("in")
+    for number, image in enumerate(blurry + others):
+        image.save(f"in/{number:02}.png")
+    assert srdata.audit("in").blurry == [f"{number:02}.png" for number in range(len(blurry))]
+
+
+def test_the_kept_list_has_the_largest_sound_copy_of_each_picture_and_builds():
+    cat, cup, face = sample(), sample("train/coffee.png"), sample("eval/astronaut.png")
+    images = {
+        "a_small.png": cat.reduce(2),
+        "b #1.png": cat,
+        "c_same.png": cat,
+        "d_enlarged.png": cat.resize((cat.width * 2, cat.height * 2)),
+        "~cup, é.png": cup,
+        "leak.png": face.reduce(2),
+        "tiny.png": cup.crop((0, 0, 20, 20)),
+        "blocky.png": compress(sample("train/camera.png"), 10),
+        "blurry.png": sample("train/brick.png").filter(ImageFilter.GaussianBlur(4)),
+    }
+    os.mkdir("in")
+    for name, image in images.items():
+        image.save(f"in/{name}")
+    Path("in/broken.png").write_bytes(b"no")
+    for output in "keep.txt", "keep.txt", "in/keep.txt", "lists/keep.txt":
+        found = srdata.audit("in", against=SAMPLES / "eval/astronaut.png", keep=output)
+        assert found.kept == ["b #1.png", "~cup, é.png"]
+        expected = srdata.prepare([f"in/{name}" for name in found.kept], "b.h5")
+        assert srdata.prepare(output, "a.h5").content_id == expected.content_id
+
+
+def test_a_list_that_was_edited_is_replaced_only_by_force_and_an_archive_is_refused(images):
+    assert "Wrote keep.txt with" in cli("audit", images, "--keep", "keep.txt").output
+    with open("keep.txt", "a") as file:
+        file.write("mine.png\n")
+    with pytest.raises(SRDataError, match=r"has been edited.*--force"):
+        srdata.audit(images, keep="keep.txt")
+    srdata.audit(images, keep="keep.txt", force=True)
+    with pytest.raises(SRDataError, match="in an archive"):
+        srdata.audit(shutil.make_archive("a", "zip", images), keep="other.txt")
