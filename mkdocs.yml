@@ -44,6 +44,7 @@ nav:
   - Train:
       - loading.md
       - frameworks.md
+      - trainers.md
       - train.md
   - Score and enlarge:
       - evaluate.md

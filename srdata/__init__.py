@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from srdata.inspection.info import info
     from srdata.inspection.preview import preview
     from srdata.inspection.verify import verify
+    from srdata.loading.basicsr import BasicSRDataset
     from srdata.loading.check import check
     from srdata.loading.datasets import EvalDataset, H5EvalDataset, H5PatchDataset, TrainDataset
     from srdata.loading.loader import PatchLoader
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from srdata.training.train import train
 
 __all__ = [
+    "BasicSRDataset",
     "Degradation",
     "EvalDataset",
     "H5EvalDataset",
@@ -64,6 +66,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "BasicSRDataset": "loading.basicsr",
     "Degradation": "degradations.chain",
     "EvalDataset": "loading.datasets",
     "H5EvalDataset": "loading.datasets",

@@ -82,7 +82,7 @@ def chain_of(written: Written) -> tuple[list[Any], int | None]:
         *_sometimes(second, options.chance("second_order_prob")),
         {"one_of": [{"all_of": [*ending, last_jpeg]}, {"all_of": [last_jpeg, *ending]}]},
     ]
-    steps = [
+    steps: list[Any] = [
         *([{"sharpen": {}}] if options.sharpens() else []),
         *_sometimes(damage, _tidy(1 - options.chance("no_degradation_prob"))),
         {"round": {}},

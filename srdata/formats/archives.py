@@ -149,8 +149,8 @@ def _open_zipped(path: str, member: zipfile.ZipInfo) -> IO[bytes]:
 
 
 def _in_tar(path: str) -> Iterator[Member]:
-    with open(path, "rb") as file:
-        head = file.read(262)
+    with open(path, "rb") as raw:
+        head = raw.read(262)
     for start, method in _UNSEEKABLE.items():
         if head.startswith(start) and head[257:] != b"ustar":
             raise SRDataError(

@@ -69,7 +69,7 @@ def test_one_dark_band_of_a_picture_is_no_hole_but_one_of_deep_data_is():
     with rasterio.open(save("a.tif", planes, nodata=0)) as file:
         holes = (file.dataset_mask() == 0).sum()
     assert srdata.prepare("a.tif", eval=True, color="rgb").missing == holes
-    save("b.tif", planes * np.uint16(200), nodata=0)
+    save("b.tif", planes.astype(np.uint16) * 200, nodata=0)
     assert srdata.prepare("b.tif", eval=True, color="bands").missing == holes + 1
 
 

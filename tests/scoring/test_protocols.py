@@ -78,7 +78,7 @@ def test_the_default_is_basicsr_if_any_method_is_rgb():
 def test_the_default_stays_srcnn_for_a_set_that_basicsr_cannot_score():
     put_image("in/a.png", photo(60, 80))
     put_image("theirs/a.png", photo(60, 80) // 2 * 2)
-    put_image("deep/a.png", photo(60, 80)[..., 0] * np.uint16(250))
+    put_image("deep/a.png", photo(60, 80)[..., 0].astype(np.uint16) * 250)
     only_y = srdata.prepare("in", scale=2, eval=True).path
     assert "Protocol: srcnn" in srdata.evaluate(only_y, results_dir="theirs").protocol
     assert "Protocol: srcnn" in srdata.evaluate("deep", rgb_nearest, scale=2).protocol
