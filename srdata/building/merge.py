@@ -103,6 +103,6 @@ def _planes_of(reader: Reader, first: Reader) -> StoredPlanes:
         raise SRDataError(
             f"{reader.path} has another recipe than {first.path} "
             f"({reader.planes.recipe.differences(first.recipe)}). Build both with the same "
-            "options, or give a Dataset the list of them."
+            "options, and with no --range auto. Or give a Dataset the list of them."
         )
     return reader.planes

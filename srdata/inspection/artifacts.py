@@ -35,6 +35,7 @@ _LEAST_PERIODICITY = 0.5
 class Artifacts(NamedTuple):
     enlarged: bool = False
     blocky: bool = False
+    blocking: float = 0  #: How strongly JPEG's blocks show, even if too faintly for ``blocky``.
 
 
 def find_artifacts(pixels: Array) -> Artifacts:
@@ -61,7 +62,7 @@ def find_artifacts(pixels: Array) -> Artifacts:
         artifacts = Artifacts(_holds_both_ways(_mirroring, sharpest, grids, mirroring), blocky)
     if any(artifacts) and _is_periodic(sharpest) and _is_periodic(sharpest.T):
         return Artifacts()
-    return artifacts
+    return artifacts._replace(blocking=blocking)
 
 
 def _holds_both_ways(

@@ -198,13 +198,18 @@ def audit(
         blocky=[s.name for s in found.sources if s in artifacts and artifacts[s].blocky],
         blurry=[s.name for s in found.sources if s in blurry],
     )
-    kept = _kept(audited, {item.name: item.size for item in train}, found.sources)
+    kept = _kept(audited, {item.name: item.size for item in train}, found.sources, artifacts)
     if keep is not None:
         write_list(keep, kept)
     return replace(audited, kept=[source.name for source in kept])
 
 
-def _kept(found: Audited, sizes: dict[str, tuple[int, int]], sources: list[Source]) -> list[Source]:
+def _kept(
+    found: Audited,
+    sizes: dict[str, tuple[int, int]],
+    sources: list[Source],
+    artifacts: dict[Source, Artifacts],
+) -> list[Source]:
     """``sizes`` has each image that could be read. A copy of a leak is a leak too."""
     first_copy = {name: group[0] for group in found.exact_duplicates for name in group}
     first_alike = {name: group[0] for group in found.near_duplicates for name in group}
@@ -215,9 +220,8 @@ def _kept(found: Audited, sizes: dict[str, tuple[int, int]], sources: list[Sourc
     leaked = {leak.image for leak in found.leaks}
     sound = set(sizes).difference(found.too_small, found.enlarged, found.blocky, found.blurry)
 
-    def worth(source: Source) -> tuple[int, int]:
-        """Of two that have one size, the larger file has lost less."""
-        return math.prod(sizes[source.name]), source.size()
+    def worth(source: Source) -> tuple[int, float]:
+        return math.prod(sizes[source.name]), -artifacts[source].blocking
 
     chosen = {
         max((source for source in group if source.name in sound), key=worth, default=None)

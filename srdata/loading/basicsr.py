@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -11,10 +12,11 @@ from torch.utils.data import Dataset, get_worker_info
 from srdata.base.messages import warn
 from srdata.base.validation import as_paths, whole_number
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
+from srdata.loading.pairs import Pairs
 from srdata.loading.sampler import rank_and_world
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
+from srdata.store.handle import Handle, Request
 from srdata.store.reader import Jitter, Reader, Run
 
 _BUILD = "Build it with `srdata prepare --preset edsr --scale {}`."
@@ -48,14 +50,19 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         self.opt = options  # The trainers read the dataset's name from this.
         paths = as_paths(self._option("dataroot_gt", []), "dataroot_gt")
         self._trains = self._option("phase", "train") == "train"
-        whole = H5PatchDataset(paths) if self._trains else H5EvalDataset(paths)
-        scale = self._scale_of(reader_of(whole))
-        side = self._input_side(scale) if self._trains else None
-        self._dataset = whole
-        if side and side != reader_of(whole).shapes(0)[0][1]:
-            self._dataset = H5PatchDataset(paths, patch_size=side)
-        reader = reader_of(self._dataset)
-        others = set(as_paths(self._option("dataroot_lq") or paths, "dataroot_lq")) - set(paths)
+        request = Request(paths, whole_images=not self._trains)
+        files = [replace(request, paths=[path]).open() for path in paths]
+        scale, *_ = [self._scale_of(file) for file in files]
+        side, changes = self._input_side(scale) if self._trains else None, dict[str, Any]()
+        if side and any(file.shapes(0)[0][1] != side for file in files):
+            changes["patch_size"] = side
+        if any(file.live for file in files):  # Real-ESRGAN's models sharpen the label themselves.
+            changes["plain_label"] = True
+        handle = Handle.open(replace(request, changes=changes))
+        reader = handle.reader()
+        self._pairs = Pairs(handle, len(reader))
+        inputs = as_paths(self._option("dataroot_lq") or paths, "dataroot_lq")
+        others = set(map(os.path.realpath, inputs)) - set(map(os.path.realpath, paths))
         if others and not all(each.recipe and each.recipe.paired for each in reader.members()):
             warn(
                 f"The inputs come from {reader.path}, and not from dataroot_lq. Set it to that "
@@ -70,7 +77,7 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         self._random: tuple[int, np.random.Generator] | None = None
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return self._pairs.length
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         return self._samples([index])[0]
@@ -81,8 +88,8 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         return self._samples(indices)
 
     def _samples(self, given: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
-        indices = pairs_of(self._dataset).checked(given)
-        pairs = self._crops(indices) if self._trains else [self._dataset[i] for i in indices]
+        indices = self._pairs.checked(given)
+        pairs = self._crops(indices) if self._trains else map(self._whole, indices.tolist())
         names = (self._names[run] for run in np.searchsorted(self._starts, indices, "right") - 1)
         return [
             {
@@ -94,8 +101,12 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
             for (lr, hr), name in zip(pairs, names, strict=True)
         ]
 
+    def _whole(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        lr, hr = self._pairs.reader.pair(index)
+        return torch.from_numpy(lr), torch.from_numpy(hr)
+
     def _crops(self, indices: Array) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        reader, random = reader_of(self._dataset), self._generator()
+        reader, random = self._pairs.reader, self._generator()
         mirrors, turns = (bool(self._option(key, True)) for key in ("use_hflip", "use_rot"))
         bits = random.integers(2**63, size=len(indices))
         crops = all(each.planes is not None for each in reader.members())
@@ -133,6 +144,8 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         """Refuse pairs that are not of the kind that the options describe."""
         if not len(reader):
             raise SRDataError(f"{reader.path} holds no pairs.")
+        if len(reader.shapes(0)[0]) > 3:
+            raise SRDataError(f"{reader.path} holds clips. Build it without --frames.")
         (channels, *small), (_, *large) = reader.shapes(0)
         scale = whole_number("scale", self._option("scale", max(1, large[0] // small[0])), 1)
         if [side * scale for side in small] != large:

@@ -32,10 +32,10 @@ def from_0_to_255(model: Model) -> Model:
     return replace(model, run=lambda planes: run(planes * np.float32(255)) / np.float32(255))
 
 
-def beats_bicubic(model: Model) -> bool:
+def beats_bicubic(model: Model, by: float = _TRAINED) -> bool:
     """Whether it does, on a small picture, which shows that it has been trained."""
     score = _scorer(model)
-    return score(model.run) > score(None) + _TRAINED
+    return score(model.run) > score(None) + by
 
 
 def gain_at_255(model: Model) -> float:

@@ -41,8 +41,8 @@ def choose_scales(
         return (as_scale(scale),)
     lr, hr = reader.shapes(0)
     # The shapes do not show the scale if the input is upsampled, or the label has lost a border.
-    if hr[1] > lr[1] and hr[1] % lr[1] == 0:
-        return (hr[1] // lr[1],)
+    if hr[-1] > lr[-1] and hr[-1] % lr[-1] == 0:
+        return (hr[-1] // lr[-1],)
     if eval_set is not None:
         tested = tuple(each.scale for each in open_set(eval_set, SetRequest()))
         # A test set whose pairs have one size opens as x1, but may hold upsampled inputs.
@@ -59,7 +59,26 @@ def choose_arch(reader: Reader) -> str:
     if reader.recipe:
         return "fsrcnn" if reader.recipe.preset == "fsrcnn" else "espcn"
     lr, _ = reader.shapes(0)
-    return "fsrcnn" if lr[1] < 17 else "espcn"
+    return "fsrcnn" if lr[-1] < 17 else "espcn"
+
+
+def frames_of(reader: Reader) -> int | None:
+    lr, _ = reader.shapes(0)
+    return lr[0] if len(lr) > 3 else None
+
+
+def changes_for(network: Network, reader: Reader, is_fixed: bool) -> dict[str, Any]:
+    """Return the dataset's options that give the frames which the network takes and returns."""
+    frames, label = frames_of(reader), "all" if len(reader.shapes(0)[1]) > 3 else "middle"
+    if is_fixed and frames != network.frames:
+        raise OptionError(
+            f"{network.arch} takes {count(network.frames or 1, 'frame')} at a time. Leave out "
+            "--frames, or give a --model that takes (N, T, C, H, W)."
+        )
+    if network.frames is None:
+        return {"frames": 0} if frames else {}
+    wanted = {"frames": network.frames, "label": network.label}
+    return {} if wanted == {"frames": frames, "label": label} else wanted
 
 
 def choose_rate(network: Network, trained: bool) -> float:
@@ -104,11 +123,11 @@ def check_network(
         raise OptionError(
             f"{network.arch} has no weights that require a gradient, so cannot learn."
         )
-    if network.channels != lr[0]:
+    if network.channels != lr[-3]:
         color = {1: "y", 3: "rgb"}.get(network.channels, "bands")
         raise SRDataError(
             f"{network.arch} takes {count(network.channels, 'channel')}, and {reader.path} has "
-            f"{lr[0]}. Build the file with --color {color}."
+            f"{lr[-3]}. Build the file with --color {color}."
         )
     network = copy.deepcopy(network).cpu().eval()  # A trial must not change its statistics.
 
@@ -118,7 +137,7 @@ def check_network(
     # Cropping would hide that the network takes the wrong kind of input.
     right_input = network.upsampled == _is_upsampled(reader)
     if network.scale == 1:  # A small input and an upsampled one are then the same.
-        right_input = hr[1] <= lr[1]
+        right_input = hr[-1] <= lr[-1]
     fits_in_memory = sum(file.size for file in reader.files) <= (window or available_memory())
     check(
         dataset,
@@ -133,4 +152,4 @@ def check_network(
 
 def _is_upsampled(reader: Reader) -> bool:
     lr, hr = reader.shapes(0)
-    return reader.recipe.upsampled if reader.recipe else hr[1] <= lr[1]
+    return reader.recipe.upsampled if reader.recipe else hr[-1] <= lr[-1]

@@ -56,7 +56,8 @@ class AveragedAdam:
         if self._is_ours and self._device.type != "mps":
             network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
         self.network = network.train()
-        self.average = copy.deepcopy(self.network).requires_grad_(False)
+        with torch.no_grad():
+            self.average = copy.deepcopy(self.network).requires_grad_(False)
         self._weights: list[torch.Tensor] = list(network.parameters())
         self._averaged: list[torch.Tensor] = list(self.average.parameters())
         self.optimizer = torch.optim.Adam(self._weights, eps=1e-10, fused=True)
@@ -213,7 +214,13 @@ class Trainer:
 
     def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
         self.steps += 1
-        (self._graphed or self._adam).step(self.steps, lr, hr)
+        try:
+            (self._graphed or self._adam).step(self.steps, lr, hr)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise SRDataError(
+                f"{self._metadata['arch']} or its loss fails at step {self.steps}, on inputs of "
+                f"{tuple(lr.shape)} ({type(error).__name__}: {error}). Check their code."
+            ) from error
 
     def _flush_steps(self) -> None:
         """Run any steps that wait for a CUDA graph, so that the weights are up to date."""
@@ -280,17 +287,24 @@ class Trainer:
         require_schema(saved.path, saved.fields, {"training": {"settings": dict}})
         training = saved.fields["training"]
         # Earlier releases did not save these.
-        training["settings"] = {"holdout": 0, "loss": "mse"} | training["settings"]
+        training["settings"] = {"holdout": 0, "loss": "mse", "model_range": 1} | training[
+            "settings"
+        ]
         settings = dict.fromkeys(self._settings, str | int | float)
         require_schema(saved.path, saved.fields, {"training": {"settings": settings}})
         earlier = {"arch": saved.fields["arch"], **training["settings"]}
         for name, value in {"arch": self._metadata["arch"], **self._settings}.items():
             if earlier[name] != value:
+                change = f"its {name} was {earlier[name]}, and is now {value}"
+                if name == "data":
+                    change = "its data was another file, or had other patches, frames or flips"
                 raise SRDataError(
-                    f"Cannot resume {saved.path}: its {name} was {earlier[name]}, and is now "
-                    f"{value}. Give the same file and options, or choose another --output-dir."
+                    f"Cannot resume {saved.path}: {change}. Give the same file and options, or "
+                    "choose another --output-dir."
                 )
         require_schema(saved.path, saved.fields, {"training": self._training_schema(training)})
+        if (size := training["loader"].get("batch_size")) not in (None, self._loader.batch_size):
+            raise SRDataError(f"Cannot resume {saved.path}: its batch_size was {size}. Give that.")
         self._loader.load_state_dict(training["loader"])
         saved.load_into(self._adam.average.bare)
         weights = {name: training["weights"][name] for name in self._adam.network.state_dict()}

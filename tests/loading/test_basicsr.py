@@ -15,6 +15,8 @@ from torch.utils.data import DataLoader
 import srdata
 from srdata import BasicSRDataset, SRDataError, SRDataWarning
 
+SHARPENING = [{"sharpen": {}}, {"noise": {"sigma": 9}}]
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
@@ -36,14 +38,14 @@ def crops(loader):
 
 @pytest.mark.parametrize("size", [{"gt_size": 64}, {"patch_size": 32}, {"lq_size": 32}])
 def test_each_trainers_options_give_aligned_pairs_of_their_size(files, size):
-    given = options([files[0]], **size)
+    given = options([files[0]], use_rot=False, **size)
     for dataset in BasicSRDataset(given), BasicSRDataset(SimpleNamespace(**given, mean=None)):
         batch = next(iter(DataLoader(dataset, len(dataset))))
         assert batch["lq"].shape[1:] == (3, 32, 32) and batch["gt"].shape[1:] == (3, 64, 64)
         assert {Path(path).name for path in batch["gt_path"]} == {"img00.png", "img01.png"}
         for lr, hr in zip(batch["lq"], batch["gt"], strict=True):
-            shrunk = srdata.imresize(hr.permute(1, 2, 0).numpy(), 0.5).transpose(2, 0, 1)
-            assert np.abs(shrunk.clip(0, 1) - lr.numpy())[:, 2:-2, 2:-2].max() < 1.5 / 255
+            lr, hr = ((each * 255).round().byte().permute(1, 2, 0).numpy() for each in (lr, hr))
+            np.testing.assert_array_equal(srdata.imresize(hr, 0.5)[2:-2, 2:-2], lr[2:-2, 2:-2])
 
 
 @pytest.mark.parametrize("mirrors, turns, count", [(0, 0, 1), (1, 0, 2), (0, 1, 4), (1, 1, 8)])
@@ -87,12 +89,19 @@ def test_validation_serves_whole_images_with_their_names_and_any_normalisation(f
     assert len(dataset) == 2 and Path(sample["lq_path"]) == Path(files[1], "img01.png")
 
 
-def test_a_live_chain_makes_a_fresh_input_each_time():
+def test_a_live_chain_makes_a_fresh_input_each_time_and_leaves_the_label_plain():
     put_image("in/a.png", photo(96, 96))
-    path = srdata.prepare("in", scale=2, preset="edsr", degrade="mild").path
+    path = srdata.prepare("in", scale=2, preset="edsr", degrade=SHARPENING).path
     dataset = BasicSRDataset(options(path, use_hflip=False, use_rot=False))
     first, second = dataset[0], dataset[0]
     assert first["gt"].equal(second["gt"]) and not first["lq"].equal(second["lq"])
+    assert (first["gt"].permute(1, 2, 0) * 255).round().numpy().tolist() == photo(96, 96).tolist()
+
+
+def test_files_of_other_patch_sizes_are_cut_alike(files):
+    other = srdata.prepare(scale=2, preset="edsr", patch_size=16).path
+    dataset = BasicSRDataset(options([files[0], other], gt_size=64, dataroot_lq=f"./{other}"))
+    assert dataset[0]["gt"].shape == dataset[-1]["gt"].shape == (3, 64, 64)
 
 
 def test_options_that_do_not_fit_the_file_are_named(files, patch_file):

@@ -168,3 +168,29 @@ def test_an_edsr_file_trains_on_random_crops_and_flips_unless_its_run_began_with
     trained(H5PatchDataset(files[0]), "e", steps=2)
     assert same(trained(files[0], "e", resume=True), on_grid)
     assert "random_crop=True, flips=True)" in cli("prepare", "--preset", "edsr").output
+
+
+def test_a_resumed_run_keeps_its_range_and_spandrel_is_not_given_such_a_network(files):
+    options = {"model": Compact(num_feat=8, num_conv=1, upscale=2)}
+    srdata.train(files[0], model_range=255, steps=1, **options)
+    run = srdata.train(files[0], steps=2, resume=True, **options)
+    assert saved(run.last)["white"] == 255
+    with pytest.raises(SRDataError, match=r"0 to 255.*--model"):
+        srdata.evaluate(files[1], weights=run.last)
+
+
+def test_a_loaded_module_is_fine_tuned_gently_even_if_it_does_not_beat_bicubic(files):
+    module = srdata.models.load(srdata.train(files[0], steps=1).last)
+    run = srdata.train(files[0], model=module, steps=1, output_dir="b")
+    assert saved(run.last)["training"]["settings"]["learning_rate"] == 5e-5
+
+
+def test_further_outputs_and_a_last_batch_of_one_do_not_stop_a_run(files):
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            assert len(x) > 1 or not self.training
+            return (super().forward(x), None) if self.training else super().forward(x)
+
+    net = Net(torch.nn.Conv2d(3, 12, 1), torch.nn.PixelShuffle(2))
+    size = len(H5PatchDataset(files[0])) - 1
+    assert srdata.train(files[0], model=net, batch_size=size, epochs=2).log[-1].steps == 2
