@@ -14,6 +14,7 @@ from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.degradations import opencv, realesrgan
+from srdata.degradations.codecs import pyav
 from srdata.degradations.config import GROUPS, Step, from_file, from_python, parse
 from srdata.degradations.options import Written
 from srdata.degradations.steps import STEPS, Drawn, Program, Uniform, make_program, with_ending
@@ -23,7 +24,7 @@ from srdata.pixels.levels import Array
 
 Images = TypeVar("Images")
 
-BUILT_IN = ("realesrgan", "bsrgan", "mild", "denoise", "jpeg")
+BUILT_IN = ("realesrgan", "bsrgan", "realbasicvsr", "mild", "denoise", "jpeg")
 _CHANNELS_FIRST = "Put the channels before the height and width."
 _OVERSHOOT = 0.25  # An image that was itself resized may lie this far outside [0, 1].
 
@@ -55,8 +56,8 @@ class Degradation:
         """Return a built-in chain, or the one in a file.
 
         Args:
-            chain: "realesrgan", "bsrgan", "mild", "denoise" or "jpeg", or the path of a YAML file
-                of steps or of a trainer's options file.
+            chain: "realesrgan", "bsrgan", "realbasicvsr", "mild", "denoise" or "jpeg", or the path
+                of a YAML file of steps or of a trainer's options file.
 
         Examples:
             >>> import srdata
@@ -171,7 +172,7 @@ class Degradation:
             programs.append(make_program(ended, size, scale, shift_blocks=False, clips=clips))
         shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
         lr: Any
-        if is_tensor(batch) and not batch.is_cpu:
+        if is_tensor(batch) and not batch.is_cpu and runs_on_a_gpu(self):
             from srdata.degradations.torch import degrade_images
 
             lr = degrade_images(batch, programs, shape)
@@ -228,7 +229,8 @@ def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
         values[key] = kind.options[key].draw(span, uniform())
     if kind.draw:
         kind.draw(values, dict(step.options), uniform)
-    yield Drawn(step.name, values, int(uniform() * 2**53))
+    span = dict(step.options)[kind.drifts] if kind.drifts and values["drift"] else (0, 0)
+    yield Drawn(step.name, values, int(uniform() * 2**53), span=span)
 
 
 def about_scale(chain: Degradation | None, scales: Sequence[int]) -> list[str]:
@@ -241,7 +243,19 @@ def about_scale(chain: Degradation | None, scales: Sequence[int]) -> list[str]:
 
 def is_new_in_version_3(steps: object) -> bool:
     """Whether a stored chain has a word that a reader of format version 2 does not know."""
-    return any(word in str(steps) for word in ("shuffle", "nearest", "triangle", "lanczos"))
+    words = "shuffle", "nearest", "triangle", "lanczos", "video", "webp", "drift"
+    return any(word in str(steps) for word in words)
+
+
+def runs_on_a_gpu(chain: Degradation) -> bool:
+    return all(STEPS[step.name].torch for step in _possible_steps(chain._steps))
+
+
+def require_libraries(chain: Degradation) -> None:
+    """If one is missing, say so now and not later in a worker."""
+    opencv.opencv()
+    if any(step.name == "video" for step in _possible_steps(chain._steps)):
+        pyav()
 
 
 def require_channels(chain: Degradation, channels: int) -> None:

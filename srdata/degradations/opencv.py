@@ -4,7 +4,7 @@ Each step's function takes a picture and the ``Drawn`` step, and returns the new
 is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, wraps
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from srdata.base.extras import import_extra
+from srdata.degradations.codecs import through_video, through_webp
 from srdata.degradations.kernels import (
     BRIGHTNESS,
     UNSHARP,
@@ -44,13 +45,24 @@ def run(hr: Array, program: Program) -> tuple[Array, Array | None]:
 
     Both are float32 (C, H, W), from 0 to 255.
     """
-    picture, label = to_255(_merged(list(hr))), None
+    return run_on_clip([hr], program)[0]
+
+
+def run_on_clip(frames: Sequence[Array], program: Program) -> list[tuple[Array, Array | None]]:
+    """``run`` for each of the ``frames``, which have one size. A codec gets them together."""
+    pictures = [to_255(_merged(list(hr))) for hr in frames]
+    labels: list[Array | None] = [None] * len(frames)
     for step in program:
-        runner: _Runner = globals()[step.type.opencv]
-        picture = np.atleast_3d(runner(picture, step))
+        runner = globals()[step.type.opencv]
+        if step.type.takes_clips:
+            pictures = runner(pictures, step)
+        else:
+            steps = step.over(len(frames)) if len(frames) > 1 else [step]
+            pictures = [np.atleast_3d(runner(*each)) for each in zip(pictures, steps, strict=True)]
         if step.type.changes_label:
-            label = picture.transpose(2, 0, 1).copy()
-    return (_clipped(picture) if is_clipped(program) else picture).transpose(2, 0, 1), label
+            labels = [picture.transpose(2, 0, 1).copy() for picture in pictures]
+    pictures = list(map(_clipped, pictures)) if is_clipped(program) else pictures
+    return [(lr.transpose(2, 0, 1), label) for lr, label in zip(pictures, labels, strict=True)]
 
 
 def _merged(planes: list[Array]) -> Array:
@@ -189,6 +201,14 @@ def jpeg(picture: Array, step: Drawn) -> Array:
     pixels = cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)
     pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if colour else pixels
     return to_255(pixels[top:, left:])
+
+
+def webp(picture: Array, step: Drawn) -> Array:
+    return through_webp(picture, step.values["quality"], step.offset)
+
+
+def video(pictures: list[Array], step: Drawn) -> list[Array]:
+    return through_video(pictures, step.values, step.offset, step.size[0] * step.size[1])
 
 
 def round_to_bits(picture: Array, step: Drawn) -> Array:

@@ -40,7 +40,21 @@ _DEFAULTS: dict[str, Any] = {
 }
 # traiNNer-redux has others, and it antialiases its bilinear and bicubic resizes.
 _REDUX_DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("blur_prob", "blur_prob2"), 0),
+    **{
+        f"{key}{turn}": value
+        for turn in ("", "2")
+        for key, value in {
+            **dict.fromkeys(
+                ("blur_prob", "sinc_prob", "gaussian_noise_prob", "gray_noise_prob"), 0
+            ),
+            **{"noise_range": 0, "poisson_scale_range": 0, "jpeg_range": (75, 95)},
+            **{"kernel_list": _KERNELS.choices, "kernel_prob": (45, 25, 12, 3, 12, 3)},
+            **{"betag_range": (0.5, 4), "betap_range": (1, 2)},
+        }.items()
+    },
+    **{"blur_sigma": (0.2, 2), "resize_prob": (2, 7, 1), "resize_range": (0.4, 1.5)},
+    **{"blur_sigma2": (0.2, 1), "resize_prob2": (3, 4, 3), "resize_range2": (0.6, 1.2)},
+    "final_sinc_prob": 0,
     **dict.fromkeys(("kernel_range", "kernel_range2", "final_kernel_range"), (5, 17)),
     **{
         f"resize_mode_list{t}": ("bilinear", "bicubic", "nearest-exact", "lanczos") for t in _ROUNDS
@@ -111,8 +125,8 @@ class _Options:
             raise self["high_order_degradation"].error(
                 f"this file turns its degradations off. {_WAY_OUT}"
             )
-        redux_only = {"blur_prob", "blur_prob2", "resize_mode_list"} & set(self._found)
-        self.is_redux = bool(redux_only) and "second_blur_prob" not in self
+        theirs = {"blur_prob", "blur_prob2", "resize_mode_list", "high_order_degradation"}
+        self.is_redux = bool(theirs & set(self._found)) and "second_blur_prob" not in self
         self._defaults |= _REDUX_DEFAULTS if self.is_redux else {}
         if "second_order_prob" in self._found and "blur_kernel_size2" in self:
             # Only ResShift has that key. Its kernels stay under a size that the others ignore.

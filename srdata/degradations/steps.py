@@ -4,12 +4,14 @@ To add a step, add its record, and the two functions that the record names to ``
 ``torch.py``. Reading, drawing, margins and batching all work from the record.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from srdata.degradations.fixed import JPEG_CHANNELS, SPAN_LIMITS, within
+from srdata.degradations.codecs import BLOCK, CODECS
+from srdata.degradations.fixed import JPEG_CHANNELS, SPAN_LIMITS, Span, within
 from srdata.degradations.kernels import (
     FULL_SIGMAS,
     RESIZE_KERNELS,
@@ -57,7 +59,10 @@ class StepType:
         options: What a chain may set. Values are drawn in this order.
         opencv: The name of the function in ``opencv.py`` that runs it on one picture.
         torch: The name of the function in ``torch.py`` that runs it on many. Both are given by
-            name, so that reading a chain imports neither library.
+            name, so that reading a chain imports neither library. With None, a chain that has
+            the step stays on the CPU.
+        takes_clips: Whether the function in ``opencv.py`` gets all the frames of a clip at once.
+        drifts: The option whose value may change from frame to frame, by up to the step's "drift".
         batch_by: An option that must be the same for all the pictures in one call of ``torch``.
         check: Returns what is wrong with a combination of options, or None.
         draw: Changes the values in place, after each option has been drawn by itself.
@@ -72,7 +77,9 @@ class StepType:
 
     options: Mapping[str, Option]
     opencv: str
-    torch: str
+    torch: str | None
+    takes_clips: bool = False
+    drifts: str | None = None
     batch_by: str | None = None
     check: Callable[[Ranges], str | None] | None = None
     draw: Callable[[Values, Ranges, Uniform], None] | None = None
@@ -130,10 +137,21 @@ def _jpeg_reach(values: Values, footprint: Footprint) -> float:
     return (JPEG_REACH if footprint.exact else _JPEG_MARGIN) * footprint.before
 
 
+def _codec_reach(values: Values, footprint: Footprint) -> float:
+    """A block is predicted from its neighbours, in its own frame and in others."""
+    return (8 * BLOCK if footprint.exact else BLOCK // 2) * footprint.before
+
+
+def _check_video(ranges: Ranges) -> str | None:
+    return None if ("crf" in ranges) != ("bitrate" in ranges) else "video takes a crf or a bitrate."
+
+
 def _sharpen_reach(values: Values, footprint: Footprint) -> float:
     """It blurs the picture to find edges, and then blurs the mask of those edges."""
     return 2 * blur_radius(UNSHARP) * footprint.before
 
+
+_DRIFT = Amount(0, 100, default=0)
 
 #: docs/degradations.md says what each does. Never change a default, since files leave defaults out,
 #: nor the order of a step's options, since seeded draws follow it.
@@ -147,7 +165,9 @@ STEPS = {
             "anisotropic": Chance(),
             "sigma2": Amount(*SPAN_LIMITS["blur"], default=-1),  # By default, the same as sigma.
             "angle": Amount(0, 180, default=0),
+            "drift": _DRIFT,
         },
+        drifts="sigma",
         check=_check_blur,
         draw=_draw_blur,
         reach=_blur_reach,
@@ -156,7 +176,12 @@ STEPS = {
         torch="convolve",
     ),
     "sinc": StepType(
-        options={"cutoff": Amount(0.01, 1), "size": Amount(1, 401, default=21, step=2)},
+        options={
+            "cutoff": Amount(0.01, 1),
+            "size": Amount(1, 401, default=21, step=2),
+            "drift": _DRIFT,
+        },
+        drifts="cutoff",
         reach=_sinc_reach,
         kernel=sinc_kernel,
         opencv="convolve",
@@ -175,22 +200,48 @@ STEPS = {
         batch_by="method",
     ),
     "noise": StepType(
-        options={"sigma": Amount(*SPAN_LIMITS["noise"]), "grey": Chance()},
+        options={"sigma": Amount(*SPAN_LIMITS["noise"]), "grey": Chance(), "drift": _DRIFT},
+        drifts="sigma",
         opencv="gaussian_noise",
         torch="gaussian_noise",
     ),
     "poisson": StepType(
-        options={"strength": Amount(0, 100), "grey": Chance()},
+        options={"strength": Amount(0, 100), "grey": Chance(), "drift": _DRIFT},
+        drifts="strength",
         opencv="poisson_noise",
         torch="poisson_noise",
     ),
     "jpeg": StepType(
-        options={"quality": Amount(*SPAN_LIMITS["jpeg"], step=1)},
+        options={"quality": Amount(*SPAN_LIMITS["jpeg"], step=1), "drift": _DRIFT},
+        drifts="quality",
         reach=_jpeg_reach,
         block=_JPEG_BLOCK,
         channels=JPEG_CHANNELS,
         opencv="jpeg",
         torch="jpeg",
+    ),
+    "webp": StepType(
+        options={"quality": Amount(0, 100, step=1), "drift": _DRIFT},
+        drifts="quality",
+        reach=_codec_reach,
+        block=BLOCK,
+        channels=JPEG_CHANNELS,
+        opencv="webp",
+        torch=None,
+    ),
+    "video": StepType(
+        options={
+            "codec": Choice(tuple(CODECS)),
+            "crf": Amount(0, 63, default=-1, step=1),
+            "bitrate": Amount(100, 1e8, default=0),
+        },
+        check=_check_video,
+        reach=_codec_reach,
+        block=BLOCK,
+        channels=JPEG_CHANNELS,
+        opencv="video",
+        torch=None,
+        takes_clips=True,
     ),
     "round": StepType(
         options={"bits": Amount(1, 16, default=8, step=1)},
@@ -211,8 +262,9 @@ class Drawn(NamedTuple):
     """A step as it runs on one sample, with a value for each option.
 
     ``seed`` decides what else is random, such as the noise itself. ``make_program`` fills in the
-    rest: the ``size`` that a resizing step gives, and the ``offset`` of the picture's top left
-    corner within the step's first block. Without ``clips``, noise may go past black and white.
+    rest: the ``size`` that a resizing step gives, or for a codec that of HR, and the ``offset`` of
+    the picture's top left corner within the step's first block. Without ``clips``, noise may go
+    past black and white. ``span`` is the range within which a value drifts.
     """
 
     name: str
@@ -221,6 +273,7 @@ class Drawn(NamedTuple):
     size: Size = (0, 0)
     offset: tuple[int, int] = (0, 0)
     clips: bool = True
+    span: Span = (0, 0)
 
     @property
     def type(self) -> StepType:
@@ -229,6 +282,20 @@ class Drawn(NamedTuple):
     def kernel(self) -> Array:
         assert self.type.kernel is not None
         return self.type.kernel(self.values)
+
+    def over(self, frames: int) -> Iterator["Drawn"]:
+        """Yield the step for each frame of a clip: with fresh noise, and its value drifting."""
+        step, uniform, key = self, random.Random(self.seed).random, self.type.drifts
+        value = self.values[key] if key else 0
+        for _ in range(frames):
+            yield step
+            step = step._replace(seed=int(uniform() * 2**53))
+            if key and (drift := self.values["drift"]):
+                value = min(max(value + (2 * uniform() - 1) * drift, self.span[0]), self.span[1])
+                is_whole = isinstance(self.values[key], int)
+                step = step._replace(
+                    values=self.values | {key: round(value) if is_whole else value}
+                )
 
     def plain(self) -> dict[str, Values]:
         """Return the step as a chain spells it, without its defaults."""
@@ -261,6 +328,8 @@ def make_program(
         kind = step.type
         if kind.block and shift_blocks:
             step = step._replace(offset=divmod(step.seed % kind.block**2, kind.block))
+        if kind.takes_clips:
+            step = step._replace(size=hr)
         if kind.size:
             factor = kind.size(step.values, scale)
             before, size = size, (max(1, round(hr[0] * factor)), max(1, round(hr[1] * factor)))

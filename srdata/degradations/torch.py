@@ -180,7 +180,7 @@ def run(hr: Canvas, programs: Sequence[Program]) -> tuple[torch.Tensor, torch.Te
     for rows, steps in _rounds(programs):
         chosen = upload(rows, values.device)
         before = _corner(values, sizes[rows].max(axis=0)).index_select(0, chosen)
-        runner: _Runner = globals()[steps[0].type.torch]
+        runner: _Runner = globals()[str(steps[0].type.torch)]
         after, sizes[rows] = runner(Canvas(before, sizes[rows]), steps)
         _corner(values, after.shape[2:]).index_copy_(0, chosen, after)
         if steps[0].type.changes_label:
@@ -196,7 +196,7 @@ def _corner(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 def _rounds(programs: Sequence[Program]) -> Iterator[tuple[Array, list[Drawn]]]:
     """Yield the pictures that take a step together, and their steps. The most common goes first."""
-    waiting: dict[tuple[str, object], list[int]] = defaultdict(list)
+    waiting: dict[tuple[object, object], list[int]] = defaultdict(list)
     queues = list(map(deque, programs))
     rows: Sequence[int] = range(len(queues))
     while True:
@@ -209,7 +209,7 @@ def _rounds(programs: Sequence[Program]) -> Iterator[tuple[Array, list[Drawn]]]:
         yield np.array(rows, np.int64), [queues[row].popleft() for row in rows]
 
 
-def _batch_key(step: Drawn) -> tuple[str, object]:
+def _batch_key(step: Drawn) -> tuple[object, object]:
     """Steps with equal keys run in one call, as ``blur`` and ``sinc`` do."""
     kind = step.type
     return kind.torch, step.values[kind.batch_by] if kind.batch_by else None

@@ -61,6 +61,7 @@ class Window(NamedTuple):
     input_at: tuple[int, int]
     label_at: tuple[int, int]
     orientation: int
+    plain_label: bool = False  #: The label is cut from ``pixels``, even if a step changes it.
 
     @classmethod
     def around(
@@ -101,12 +102,20 @@ class Window(NamedTuple):
 
     def pair(self, grid: PatchGrid) -> tuple[Array, Array]:
         """Return the input and the label, in the plane's own type. An unclipped input is float."""
-        lr, label = opencv.run(self.pixels, self.program)
-        lr = _cut(lr, self.input_at, grid.patch)
+        return self._cut_out(*opencv.run(self.pixels, self.program), grid)
+
+    def _cut_out(self, lr: Array, label: Array | None, grid: PatchGrid) -> tuple[Array, Array]:
+        lr, label = _cut(lr, self.input_at, grid.patch), None if self.plain_label else label
         lr = to_depth(lr, 255, self.pixels.dtype) if is_clipped(self.program) else lr
         hr = _cut(self.pixels if label is None else label, self.label_at, grid.label)
         hr = hr if label is None else to_depth(hr, 255, self.pixels.dtype)
         return orient(lr, self.orientation), orient(hr, self.orientation)
+
+
+def pairs_of_clip(windows: Sequence[Window], grid: PatchGrid) -> list[tuple[Array, Array]]:
+    """Return the pair of each frame's window. They all have one place and one program."""
+    made = opencv.run_on_clip([window.pixels for window in windows], windows[0].program)
+    return [window._cut_out(*each, grid) for window, each in zip(windows, made, strict=True)]
 
 
 def _cut(plane: Array, at: tuple[int, int], side: int) -> Array:
