@@ -174,3 +174,44 @@ TORCH_DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_CUDA)]
 def decibels(first, second):
     """The PSNR of two arrays or tensors in [0, 1]."""
     return -10 * math.log10(float(((first - second) ** 2).mean()) + 1e-20)
+
+
+def panning(count, number=0, height=48, width=64):
+    """Frames of a view that moves two pixels a frame. Each ``number`` is another scene."""
+    names = ["train/coffee.png", "eval/chelsea.png", "eval/astronaut.png", "train/camera.png"]
+    with Image.open(SAMPLES / names[number]) as image:
+        scene = np.asarray(image.convert("RGB").reduce(2))
+    return [scene[40 : 40 + height, 30 + 2 * at :][:, :width] for at in range(count)]
+
+
+def write_clip(folder, frames, name="{}.png", first=0):
+    for number, frame in enumerate(frames, first):
+        put_image(Path(folder, name.format(number)), frame)
+    return str(folder)
+
+
+def write_video(path, frames, matrix=(1, "ITU709"), full=False, sound=False, rate=24, **options):
+    """Write H.264 that loses next to nothing, as 4:4:4. ``matrix`` is its tag, and the one used."""
+    import av
+
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream("libx264", rate, {"crf": "1"})
+        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], "yuv444p"
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix[0], 1 + full
+        if sound:
+            track = file.add_stream("aac", 8000, layout="mono")
+            wave = np.sin(np.arange(8000 * len(frames) // rate, dtype="f4")[None])
+            tone = av.AudioFrame.from_ndarray(wave, "fltp", "mono")
+            tone.sample_rate, tone.pts = 8000, 0
+            file.mux([*track.encode(tone), *track.encode(None)])
+        red, blue = {"ITU709": (0.2126, 0.0722), "ITU601": (0.299, 0.114)}[matrix[1]]
+        for pixels in frames:
+            y = pixels @ [red, 1 - red - blue, blue]
+            chroma = np.array([(pixels[..., 2] - y) / (1 - blue), (pixels[..., 0] - y) / (1 - red)])
+            y, chroma = (y, chroma / 2) if full else (16 + y * 219 / 255, chroma * 112 / 255)
+            planes = np.array([y, *(chroma + 128)]).round().clip(0, 255).astype(np.uint8)
+            frame = av.VideoFrame.from_ndarray(planes, "yuv444p")
+            frame.colorspace, frame.color_range = matrix[0], 1 + full
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    return str(path)

@@ -108,7 +108,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
             "from the file's. --to classic keeps them as they are."
         )
     keeps_size = reader.recipe is not None and reader.recipe.scales == (1,)
-    if reader.shapes(0)[0][1] >= reader.shapes(0)[1][1] and not keeps_size:
+    if reader.shapes(0)[0][-1] >= reader.shapes(0)[1][-1] and not keeps_size:
         warn(
             f"{reader.path} holds upsampled inputs, so the LR images are no smaller than the HR. "
             "For small LR images, prepare it with --preset edsr, espcn or fsrcnn."
@@ -133,7 +133,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
 
 
 def _require_fit_for_png(reader: Reader) -> None:
-    channels = reader.shapes(0)[1][0]
+    channels = reader.shapes(0)[1][-3]
     holes = reader.planes is not None and reader.planes.holed.any()
     if holes or channels not in (1, 3):
         what = "missing pixels" if holes else f"{channels} bands"

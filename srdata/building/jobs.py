@@ -1,5 +1,6 @@
 """From the paths that the user gave to a job for each HR image, with its LR image if any."""
 
+import posixpath
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import likeness, to_grey_or_rgb
+from srdata.sources.clips import clip_order, frames_named
 from srdata.sources.filters import Filter
 from srdata.sources.find import FoundSources, find_sources, uniquely_named
 from srdata.sources.ground_truth import find_truth, ground_truth
@@ -48,9 +50,9 @@ def find_jobs(
 ) -> FoundJobs:
     """Find the HR images in ``roots``, and pair them with those in ``lr_dir`` if that is given."""
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
-    arrays = decoder.options.measuring
-    everything = hr_first(find_sources(roots, pairs=True, arrays=arrays), where, decoder)
-    given = FoundSources() if lr_dir is None else find_sources(lr_dir, arrays=arrays)
+    kinds = {"arrays": decoder.options.measuring, "videos": decoder.options.clips}
+    everything = hr_first(find_sources(roots, pairs=True, **kinds), where, decoder)
+    given = FoundSources() if lr_dir is None else find_sources(lr_dir, **kinds)
     found = chosen.applied(everything, where, also=given.sources)
     inputs = [*roots, *(s.path for s in (*everything.sources, *everything.partners.values()))]
     if found.partners:
@@ -70,15 +72,23 @@ def find_jobs(
     jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0])
     if chosen:  # LR images are left over because the patterns left out their HR images.
         unpaired_lr = []
+    if decoder.options.clips:  # One folder often holds the LR of the training and the test clips.
+        used = {posixpath.dirname(job.lr.name) for job in jobs if job.lr}
+        unpaired_lr = [each for each in unpaired_lr if posixpath.dirname(each.name) in used]
     warnings = found.warnings + given.warnings + inferences
     return FoundJobs(jobs, unpaired_lr, inputs, found.passed_over, warnings)
 
 
 def frame_by_frame(found_jobs: FoundJobs, decoder: Decoder) -> FoundJobs:
-    """Replace the job of each stack whose frames are all wanted by a job for each frame."""
-    return replace(
-        found_jobs, jobs=[each for job in found_jobs.jobs for each in _frames(job, decoder)]
-    )
+    """Replace the job of each stack whose frames are all wanted by a job for each frame.
+
+    If clips are wanted, their frames are also put in order.
+    """
+    jobs = [each for job in found_jobs.jobs for each in _frames(job, decoder)]
+    if decoder.options.clips:
+        frames = frames_named([job.source.name for job in jobs])
+        jobs = [replace(jobs[place], frame=frames[place]) for place in clip_order(frames)]
+    return replace(found_jobs, jobs=jobs)
 
 
 def _frames(job: BuildJob, decoder: Decoder) -> list[BuildJob]:

@@ -106,6 +106,8 @@ def choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:
     layout = default if layout is None else one_of("--layout", layout, LAYOUTS)
     if recipe.compat and layout != "classic":
         raise OptionError("--compat writes the classic layout. Leave out --layout compact.")
+    if recipe.frames and layout == "classic":
+        raise OptionError("The classic layout would store each frame many times. Leave it out.")
     if sharded and layout == "classic":
         raise OptionError(
             "--shard writes the compact layout, so it goes with neither --compat nor --layout "

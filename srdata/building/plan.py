@@ -25,6 +25,7 @@ from srdata.inspection.info import Info
 from srdata.pixels.image import Header
 from srdata.recipes.planes import hr_sizes
 from srdata.recipes.recipe import Recipe
+from srdata.sources.clips import find_shots, too_short
 from srdata.sources.pairing import common_multiple, cut_to
 from srdata.sources.ranges import settle_ranges
 from srdata.store import schema
@@ -241,7 +242,17 @@ def parse_shard(shard: str | Sequence[int]) -> tuple[int, int]:
 
 def shard_of(jobs: list[BuildJob], shard: tuple[int, int] | None) -> list[BuildJob]:
     index, total = shard or (0, 1)
-    return jobs[index * len(jobs) // total : (index + 1) * len(jobs) // total]
+
+    def start_of(part: int) -> int:
+        """A clip is not parted, or the samples that span the break would be lost."""
+        at = part * len(jobs) // total
+        while 0 < at < len(jobs) and (now := jobs[at].frame) and (last := jobs[at - 1].frame):
+            if now.clip != last.clip:
+                break
+            at += 1
+        return at
+
+    return jobs[start_of(index) : start_of(index + 1)]
 
 
 def set_id(jobs: list[BuildJob], builder: Builder) -> str:
@@ -263,7 +274,7 @@ def set_id(jobs: list[BuildJob], builder: Builder) -> str:
 class Estimate:
     """A file's pairs and size in bytes, worked out from its sources' headers.
 
-    The count is exact, unless sources turn out bad or pairs are dropped.
+    The count is exact, unless sources turn out bad, pairs are dropped or a video has cuts.
     """
 
     pairs: int
@@ -272,6 +283,8 @@ class Estimate:
     compact_size: int
     classic_size: int
     too_small: list[str]
+    clips: int | None = None
+    too_short: Sequence[str] = ()
 
 
 def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
@@ -285,7 +298,16 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
     ]
     job_of_plane, heights, widths = np.array(rows, np.int64).reshape(-1, 3).T
     cells = np.ones_like(job_of_plane) if recipe.eval else grid.cells(heights, widths)
-    pairs = int(cells.sum()) * copies * len(recipe.orientations)
+    begins, clips, short = np.ones(len(jobs), bool), None, []
+    if recipe.frames:
+        usable = [place for place, job in enumerate(jobs) if job.header]
+        called = [jobs[place].source.name for place in usable]
+        shots = find_shots(called, [job.header.size for job in jobs if job.header])
+        for shot in shots:
+            begins[[usable[at] for at in shot.places[::-1][: recipe.span - 1]]] = False
+        short = too_short(shots, called, recipe.span)
+        clips = len(shots) - len(short)
+    pairs = int(cells[begins[job_of_plane]].sum()) * copies * len(recipe.orientations)
     inputs, labels = recipe.stored_channels
     values = int((heights * widths).sum()) * (inputs + labels * grid.ratio**2) * copies
     shapes: tuple[Shape | None, Shape | None]
@@ -295,7 +317,8 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
         shapes = lr, hr
         classic_values = values + 100 * pairs
     else:
-        shapes = patches = (channels, grid.patch, grid.patch), (channels, grid.label, grid.label)
+        sides = (channels, grid.patch, grid.patch), (channels, grid.label, grid.label)
+        shapes = patches = recipe.in_time(*sides)
         classic_values = pairs * sum(map(math.prod, patches))
     bitmap_bytes = 8 * int(schema.mask_words(cells).sum()) if recipe.min_std else 0
     names = sum(len(source.name) + _RECORD_BYTES for job in jobs for source in job.files)
@@ -303,10 +326,13 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
     served = set(job_of_plane[cells > 0].tolist())
     return Estimate(
         pairs,
-        *shapes,
+        shapes[0],
+        shapes[1],
         compact_size=values * np.dtype(recipe.dtype).itemsize + index + _HDF5_BYTES,
         classic_size=4 * classic_values + names // 2 + _HDF5_BYTES,
         too_small=[j.source.name for p, j in enumerate(jobs) if j.header and p not in served],
+        clips=clips,
+        too_short=short,
     )
 
 
@@ -328,4 +354,6 @@ def estimated_info(
         sources=len(jobs) - len(skipped),
         skipped=skipped,
         too_small=expected.too_small,
+        clips=expected.clips,
+        too_short=list(expected.too_short),
     )

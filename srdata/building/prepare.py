@@ -94,7 +94,7 @@ def prepare(
         scale: How many times larger HR is than LR. By default 3, or that of the options file in
             ``degrade``. The "vdsr" preset takes several.
         preset: The paper whose patches to cut: "srcnn", "fsrcnn", "espcn", "vdsr", "edsr" or
-            "realesrgan".
+            "realesrgan", or for clips "edvr" or "basicvsr".
         lr_dir: LR images that you already have, matched to the HR images by name.
         include: Use only the images that match these patterns, such as "*_HR.png".
         exclude: Leave out the images that match these patterns.
@@ -118,6 +118,8 @@ def prepare(
         aug_flip: Add the mirror image of each pair.
         patch_size: The side of a patch in input pixels, in place of the preset's.
         stride: The distance between patches in input pixels, in place of the preset's.
+        frames: Take videos, stacks and folders of numbered frames as clips, and make each sample of
+            so many frames.
         color: "y" for brightness alone, "rgb", or "bands" to keep every band as it is.
         label_border: HR pixels to cut from each side of a label, for a network without padding.
         min_std: Drop pairs whose HR patch has a smaller standard deviation, in 8-bit levels.
@@ -272,6 +274,11 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
         cause = (
             f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel. "
             "Lower --patch-size and --stride, or choose bands with fewer holes with --bands."
+        )
+    elif summary.too_short and not summary.clips:
+        cause = (
+            f"no clip has {recipe.span} frames in a row ({few(summary.too_short)}). Lower "
+            "--frames. A clip is a video, a stack, or a folder of frames that are numbered."
         )
     elif summary.too_small:
         cause = (

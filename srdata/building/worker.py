@@ -15,11 +15,13 @@ from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import SLACK, Array
 from srdata.recipes.planes import Holes, make_classic_planes, make_planes
 from srdata.recipes.recipe import Recipe
+from srdata.sources.clips import Frame
 from srdata.sources.pairing import cut_to
 from srdata.store.compact.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 
+_HOLES_IN_A_CLIP = "has missing pixels, which a clip cannot have. Leave out --frames."
 _HASHES = ("sha256", "lr_sha256")
 _ROUNDED = "has more than 8 bits, which --dtype uint8 rounds away."
 #: Worth a warning only if it is true of every source.
@@ -43,6 +45,7 @@ class BuildJob:
     cause: str | None = None
     multiple: int = 1
     inferred: bool = False
+    frame: Frame | None = None  #: Its place in a clip, in a build of clips.
 
     @property
     def pixels(self) -> int:
@@ -96,6 +99,9 @@ class Builder:
                 return Entry({**record, "cause": job.cause_of(error, source)}), []
             if source is job.source:
                 units, about_hr = image.units, self._notes(image)
+                facts["starts_scene"] = image.starts_scene
+            if job.frame and image.mask is not None and not self.recipe.eval:
+                return Entry({**record, "cause": _HOLES_IN_A_CLIP}), []
             notes += image.notes
             facts.update(_counts(image, source is job.source or self.recipe.clips_inputs))
             image = image.flattened(exact=self._keeps_extremes)  # Frees the stored values.
@@ -120,7 +126,7 @@ class Builder:
             planes = make_classic_planes(hr, self.recipe)
         else:
             holes = Holes.of([hr] if lr is None else [hr, lr], [image.mask for image in images])
-            planes, drawn = make_planes(hr, self.recipe, lr, holes)
+            planes, drawn = make_planes(hr, self.recipe, lr, holes, job.frame)
             record.update(drawn)
         return describe_planes(record, planes, self.recipe, notes)
 

@@ -72,8 +72,9 @@ _HEADINGS = {
 @click.option(
     "--color",
     type=click.Choice(COLORS),
-    help="Brightness, colour, or every band as it is.  [default: y; rgb for edsr, realesrgan]",
+    help="Brightness, colour, or every band as it is.  [default: y; rgb from edsr on]",
 )
+@click.option("--frames", type=int, help="Take videos and numbered frames as clips of so many.")
 @click.option("--label-border", type=int, help="HR pixels to cut from each side of a label.")
 @click.option("--min-std", type=float, help="Drop pairs flatter than this, in 8-bit levels.")
 @click.option(
@@ -144,7 +145,7 @@ def prepare_command(as_json: bool, **flags: Any) -> None:
     facts["would replace" if result.dry_run else "replaced"] = result.replaced
     if result.dry_run:
         facts["size"] = f"about {facts['size']}"
-        if given["min_std"]:
+        if given["min_std"] or result.clips:
             facts["pairs"] = f"at most {facts['pairs']}"
         print_facts(f"Would write {result.path}", facts)
     else:

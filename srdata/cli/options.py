@@ -165,6 +165,12 @@ running = group(
         is_flag=True,
         help="Average the results for the eight flips and turns, as in the papers' EDSR+.",
     ),
+    click.option(
+        "--frames",
+        type=int,
+        metavar="N",
+        help="For a network of clips, the frames that it takes.  [default: as trained, or found]",
+    ),
     click.option("--half", is_flag=True, help="Compute in 16 bits, which is meant for a GPU."),
     click.option(
         "--model-range",

@@ -83,6 +83,8 @@ def file_facts(info: "Info") -> dict[str, object]:
     recipe = Recipe.from_dict(info.recipe) if info.recipe else None
     reading = recipe.reading if recipe else None
     sources = f" from {count(info.sources, 'image')}" if info.sources is not None else ""
+    if info.clips is not None:
+        sources = f" from {count(info.sources or 0, 'frame')} in {count(info.clips, 'clip')}"
     shapes = f"LR {info.lr_shape}, HR {info.hr_shape}" if info.lr_shape else "differ by image"
     skipped = [item["name"] for item in info.skipped]
     dropped = (
@@ -98,6 +100,8 @@ def file_facts(info: "Info") -> dict[str, object]:
         "size": f"{format_bytes(info.size)}, {info.layout} layout, {info.dtype}",
         "shard": info.part and f"{info.part['index']}/{info.part['count']}",
         "too small": _listed(info.too_small, "smaller than a patch"),
+        "too short": info.too_short
+        and f"{count(len(info.too_short), 'clip')}: {few(info.too_short)}",
         "skipped": _listed(skipped, "unusable"),
         "range": reading
         and ("each file's own" if reading.each else reading.range and str(reading.units)),
@@ -144,6 +148,7 @@ def _recipe_in_words(recipe: Recipe) -> str:
         count(recipe.channels, "band") if recipe.color == "bands" else color,
         recipe.reading.bands and f"from bands {few(recipe.reading.bands, 20)}",
         "classic protocol" if recipe.compat else "paper protocol",
+        recipe.frames and not recipe.eval and count(recipe.frames, "frame"),
         not recipe.eval and f"stride {recipe.stride}",
         recipe.label_border and f"label border {recipe.label_border}",
         recipe.factors != (1,) and f"factors {few([f'{f:g}' for f in recipe.factors], 99)}",

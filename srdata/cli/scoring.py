@@ -153,7 +153,8 @@ def _print_notes(result: Evaluation) -> None:
     help="How to print the table.",
 )
 @click.option("--pivot", is_flag=True, help="The papers' layout, with the best two marked.")
-@click.option("--per-image", is_flag=True, help="Add each image's scores.")
+@click.option("--clips", is_flag=True, help="Score videos and numbered frames, clip by clip.")
+@click.option("--per-image", is_flag=True, help="Add each image's scores, or each clip's.")
 @click.option("--save-dir", metavar="DIR", help="Keep the networks' outputs here.")
 @options.as_json
 def evaluate_command(

@@ -61,13 +61,16 @@ if TYPE_CHECKING:
     help="mse, l1, charbonnier, or your own as module:function.",
 )
 @click.option("--patch-size", type=int, help="In input pixels.  [default: the file's]")
+@click.option("--frames", type=int, help="For a --model of clips.  [default: the file's]")
 @click.option(
     "--random-crop/--no-random-crop",
     default=None,
-    help="Cut each pair from a random place.  [default: for edsr and realesrgan]",
+    help="Cut each pair from a random place.  [default: from edsr on]",
 )
 @click.option(
-    "--flips/--no-flips", default=None, help="Flip and turn pairs at random.  [default: for edsr]"
+    "--flips/--no-flips",
+    default=None,
+    help="Flip and turn pairs at random.  [default: for edsr and clips]",
 )
 @click.option("--amp", is_flag=True, help="Use mixed precision, which is quicker on a GPU.")
 @click.option(

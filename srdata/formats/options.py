@@ -62,6 +62,8 @@ class ReadOptions:
     max_pixels: int = field(default=MAX_PIXELS, compare=False)
     #: ``--color bands``: every band is a channel, and none is taken for a colour or for alpha.
     keeps_bands: bool = False
+    #: Clips are wanted, so videos count beside pictures, and every frame of a stack is taken.
+    clips: bool = field(default=False, compare=False)
     #: ``--range auto`` was given, and the range has yet to be found from the images.
     auto: bool = field(default=False, compare=False)
     #: ``--range each``: every file has a range of its own.

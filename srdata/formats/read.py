@@ -89,7 +89,8 @@ class Decoder:
 
         A file that cannot be read is returned too, and fails when its header is asked for.
         """
-        if self.options.all_frames or is_always_frames(source.name):
+        wanted = self.options.all_frames or self.options.clips or is_always_frames(source.name)
+        if wanted and source.frame is None:
             with suppress(BadSource), blame(source):
                 return frames_of(source, len(self._file(source).headers))
         return [source]

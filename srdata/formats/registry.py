@@ -16,6 +16,7 @@ from srdata.formats.npy import Npy, write_npy
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import Jpeg, Netpbm, Pfm, Picture, Png, write_picture
 from srdata.formats.source import Source, split_name
+from srdata.formats.video import Video, write_video
 
 _HEAD = 512
 
@@ -61,6 +62,15 @@ def _write_tiff(file: BinaryIO, frames: Frames) -> None:
     from srdata.formats.tiff_writing import write_tiff
 
     write_tiff(file, frames)
+
+
+def _video(suffixes: str, signature: bytes | None, written: str = "") -> Format:
+    """``written`` is FFmpeg's name for the container, if a result may have the first suffix."""
+    write, suffix = partial(write_video, written), suffixes.split()[0]
+    writer = Writer(suffix, write, arrays=True, own_files_only=True, max_side=16_384)
+    return Format(
+        "video", suffixes, signature, Video, writer if written else None, True, always_frames=True
+    )
 
 
 FORMATS = (
@@ -155,6 +165,11 @@ FORMATS = (
         is_array=True,
         always_frames=True,
     ),
+    _video(".mp4 .m4v .3gp", rb"....ftyp", "mp4"),
+    _video(".mov", None, "mov"),
+    _video(".mkv", rb"\x1a\x45\xdf\xa3", "matroska"),
+    _video(".webm", None, "webm"),
+    _video(".avi .mpg .mpeg .vob .ts .mts .m2ts .flv .wmv .ogv .y4m", rb"RIFF....AVI "),
     # Camera raw files often pass for a TIFF of their thumbnail, so only their names tell.
     Format("camera raw", ".arw .cr2 .cr3 .crw .dng .nef .nrw .orf .pef .raf .rw2", None, None),
     Format("camera raw", ".srw .3fr .iiq", None, None),
@@ -219,6 +234,11 @@ def has_picture_suffix(name: str) -> bool:
 def has_array_suffix(name: str) -> bool:
     row = _by_name(name)
     return row is not None and row.is_array
+
+
+def has_video_suffix(name: str) -> bool:
+    row = _by_name(name)
+    return row is not None and row.open is Video
 
 
 def is_always_frames(name: str) -> bool:

@@ -1,8 +1,10 @@
 """Enlarging image files: planning with every check that can be made first, and then the work."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,10 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.image_file import Frames
 from srdata.formats.normalize import is_measured, require_white
 from srdata.formats.read import BadSource, Decoder, blame
-from srdata.formats.registry import WRITERS, has_array_suffix
-from srdata.formats.source import Source
+from srdata.formats.registry import WRITERS, has_array_suffix, has_video_suffix
+from srdata.formats.source import Source, split_name
 from srdata.formats.write import save, save_picture, suffix_of, what_does_not_fit
+from srdata.inference.clips import FrameToEnlarge, frame_models
 from srdata.inference.outputs import (
     Destination,
     comparison_for,
@@ -23,10 +26,12 @@ from srdata.inference.outputs import (
     require_replaceable,
 )
 from srdata.inference.upscaler import Upscaler
+from srdata.models.model import Model
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array, Units
 from srdata.pixels.masks import nodata_values
 from srdata.pixels.resize import imresize
+from srdata.sources.clips import clip_order, frames_named
 from srdata.sources.find import find_sources
 from srdata.sources.ranges import require_no_slivers, settle_ranges
 from srdata.sources.warnings import Notes
@@ -92,10 +97,13 @@ class FileUpscaler:
 
     def plan(self, output: str, format: str | None, compare: bool, force: bool) -> list[UpscaleJob]:
         """An unreadable source still counts as an input, and still takes up an output's name."""
-        found = find_sources(self.images, arrays=self.upscaler.options.measuring)
+        options = self.upscaler.options
+        found = find_sources(self.images, arrays=options.measuring, videos=options.clips)
         destination = Destination.of(found.sources, self.images, output, format)
-        as_numbers = has_array_suffix(f"a{destination.suffix}")
-        inputs = [self._inspect(source, as_numbers) for source in found.sources]
+        decoder, asked = Decoder(options), f"a{destination.suffix}"
+        if not (destination.is_file or has_video_suffix(asked)):
+            found.sources = [each for file in found.sources for each in _stills_of(file, decoder)]
+        inputs = [self._inspect(decoder, each, has_array_suffix(asked)) for each in found.sources]
         defaults = [each.default_suffix if each else ".png" for each in inputs]
         outputs = destination.paths(found.sources, defaults)
         comparisons = [comparison_for(path) for path in outputs] if compare else []
@@ -130,7 +138,11 @@ class FileUpscaler:
         if self.upscaler.seeks_range:
             settled = settle_ranges(self.upscaler.options, frames, self.upscaler.range_per_band)
             self.upscaler = replace(self.upscaler, options=settled.options)
-        before, done = 0, []
+        before, done, decoder = 0, [], Decoder(self.upscaler.options)
+        if self.upscaler.model.frames:
+            order = clip_order(frames_named([job.input.frames[0].name for job in jobs]))
+            jobs = [jobs[place] for place in order]
+        model_for = self._models(jobs)
 
         def reached(finished: int) -> None:
             if progress:
@@ -139,7 +151,7 @@ class FileUpscaler:
         with Notes() as notes:
             for job in jobs:
                 with self._skipping_if_bad(job.source.name):
-                    notes.add(job.source.name, self._write(job, reached))
+                    notes.add(job.source.name, self._write(decoder, job, model_for, reached))
                     done.append(job)
                 reached(len(job.input.frames))
                 before += len(job.input.frames)
@@ -153,9 +165,8 @@ class FileUpscaler:
     def _causes(self) -> list[str]:
         return [f"{name}: {cause}" for name, cause in self.skipped.items()]
 
-    def _inspect(self, source: Source, as_numbers: bool) -> _Input | None:
+    def _inspect(self, decoder: Decoder, source: Source, as_numbers: bool) -> _Input | None:
         """Return None for a source that cannot be read, which is then among the skipped."""
-        decoder = Decoder(self.upscaler.options)
         try:
             frames = decoder.frames(source)
             for frame in frames:  # Each has its size checked.
@@ -178,25 +189,66 @@ class FileUpscaler:
             header = replace(header, dtype=self.upscaler.result_type)
         return _Input(frames, header, file.suffix, list(file.extras))
 
-    def _write(self, job: UpscaleJob, reached: Callable[[int], None]) -> list[str]:
-        """Write the result, and any comparison of its middle frame. Return notes on the source."""
-        decoder, frames = Decoder(self.upscaler.options), job.input.frames
-        file, notes = decoder.open(frames[0]), list[str]()
-        started, compared, upscaler = 0, None, self.upscaler
+    def _read(
+        self, decoder: Decoder, job: UpscaleJob, frame: Source
+    ) -> tuple[Upscaler, Image, Image]:
+        """Return a frame's upscaler, the frame as it is stored, and what the network is given."""
+        upscaler = self.upscaler
         if upscaler.seeks_range:  # Only a range for each file is still to be found.
-            upscaler = replace(upscaler, options=decoder.options_for(frames[:1])[0])
+            upscaler = replace(upscaler, options=decoder.options_for(job.input.frames[:1])[0])
+        stored = decoder.stored(frame)
+        stored = _as_measured(stored) if job.input.header.measured else stored
+        with blame(job.source):
+            return upscaler, stored, upscaler.read(stored)
+
+    def _models(self, jobs: list[UpscaleJob]) -> Callable[[Source], Model]:
+        """Return a function that gives each frame's model. One for clips must be asked in order."""
+        model = self.upscaler.model
+        if not model.frames:
+            return lambda frame: model
+        every = [(job, frame) for job in jobs for frame in job.input.frames]
+        read: deque[Source] = deque()
+
+        def to_enlarge() -> Iterator[FrameToEnlarge]:
+            ahead, following = Decoder(self.upscaler.options), None
+            places = frames_named([frame.name for _, frame in every])
+            for (job, frame), (clip, number) in zip(every, places, strict=True):
+                with suppress(BadSource):  # It is reported when its turn comes.
+                    upscaler, stored, image = self._read(ahead, job, frame)
+                    read.append(frame)
+                    starts_shot = stored.starts_scene or (clip, number) != following
+                    yield FrameToEnlarge(starts_shot, partial(_enlarged, upscaler, stored, image))
+                    following = clip, number + 1
+
+        models = frame_models(to_enlarge(), model)
+
+        def model_for(frame: Source) -> Model:
+            for each in models:
+                if read.popleft() == frame:
+                    return each
+            raise SRDataError("Its frames are not stored in the order of time. Write a .npy file.")
+
+        return model_for
+
+    def _write(
+        self,
+        decoder: Decoder,
+        job: UpscaleJob,
+        model_for: Callable[[Source], Model],
+        reached: Callable[[int], None],
+    ) -> list[str]:
+        """Write the result, and any comparison of its middle frame. Return notes on the source."""
+        frames, notes = job.input.frames, list[str]()
+        file, started, compared = decoder.open(frames[0]), 0, None
 
         def enlarged(index: int) -> Image:
             nonlocal started, compared
             if started:
                 reached(started)
             started += 1
-            stored = decoder.stored(frames[index])
-            stored = _as_measured(stored) if job.input.header.measured else stored
-            with blame(job.source):
-                image = upscaler.read(stored)
+            upscaler, stored, image = self._read(decoder, job, frames[index])
             with _naming(job.source.name):
-                large = upscaler.enlarge(stored, image)
+                large = _enlarged(upscaler, stored, image, model_for(frames[index]))
             notes.extend(large.notes)
             if job.comparison and index == len(frames) // 2:
                 compared = _beside_bicubic(upscaler, stored, image, large)
@@ -206,7 +258,7 @@ class FileUpscaler:
             return np.atleast_3d(enlarged(index).pixels)
 
         if job.input.header.measured:
-            scale, dtype = upscaler.model.scale, upscaler.result_type
+            scale, dtype = self.upscaler.model.scale, self.upscaler.result_type
             save(job.output, Frames.enlarging(file, scale, len(frames), pixels, dtype))
         else:
             save_picture(job.output, enlarged(0))
@@ -229,6 +281,19 @@ class FileUpscaler:
                 f"There is not enough memory to enlarge {name} by {self.upscaler.model.scale}. "
                 "Lower --tile, or cut the image into pieces."
             ) from error
+
+
+def _stills_of(source: Source, decoder: Decoder) -> list[Source]:
+    """Return a video's frames under names that sort, or any other source as it is."""
+    stem, suffix = split_name(source.name)
+    frames = decoder.frames(source) if has_video_suffix(source.name) else [source]
+    if len(frames) == 1:
+        return frames
+    return [replace(frame, name=f"{stem}_{frame.frame:08}{suffix}") for frame in frames]
+
+
+def _enlarged(upscaler: Upscaler, stored: Image, image: Image, model: Model) -> Image:
+    return replace(upscaler, model=model).enlarge(stored, image)
 
 
 def _beside_bicubic(upscaler: Upscaler, stored: Image, image: Image, large: Image) -> Image:

@@ -77,11 +77,12 @@ def upscale(  # type: ignore[misc]
     self_ensemble: bool = False,
     half: bool = False,
     model_range: int | None = None,
+    frames: int | None = None,
     device: str = "auto",
     progress: Progress | None = None,
     **options: "Unpack[ReadKeywords]",
 ) -> Upscaled | Array | torch.Tensor:
-    """Enlarge an image, a folder of images, an array or a tensor with a network.
+    """Enlarge an image, a video, a folder of images, an array or a tensor with a network.
 
     Measurements come back with their type, bands, units, holes and place on the map. They are read
     as the checkpoint's training data was, unless ``white_level``, ``range``, ``bands``, ``nodata``,
@@ -91,7 +92,9 @@ def upscale(  # type: ignore[misc]
     Args:
         images: A file or a folder. Or an array (H, W[, C]) or a tensor ([N,] C, H, W), whose floats
             run to 1, 255 or ``white_level``.
-        output_path: The file or folder to write. An array or a tensor takes none.
+        output_path: The file or folder to write. An array or a tensor takes none. A video
+            keeps its frame rate and sound in a file such as large.mp4, and in a folder it
+            becomes frames.
         weights: A checkpoint from ``train``, or published weights.
         model: A callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
             "bicubic" uses no network, and needs no range.
@@ -109,6 +112,7 @@ def upscale(  # type: ignore[misc]
         self_ensemble: Average the results for the eight flips and quarter turns.
         half: Compute in 16 bits, which is meant for a GPU.
         model_range: The network's value of white, 1 or 255. By default a trial finds it.
+        frames: For a network of clips, how many it takes. By default, as ``evaluate`` finds it.
         device: Where a network that srdata loads runs. By default a GPU, if there is one.
         progress: For files, called as ``progress(done, total)``, in images or frames.
         **options: How images are read, with the keywords of ``prepare`` from ``white_level`` on,
@@ -126,7 +130,7 @@ def upscale(  # type: ignore[misc]
     """
     _require_destination(images, output_path, format is not None or compare)
     run_options = RunOptions(
-        pad_to, self_ensemble=self_ensemble, half=half, model_range=model_range
+        pad_to, self_ensemble=self_ensemble, half=half, model_range=model_range, frames=frames
     )
     require_keywords(options, ReadKeywords, "upscale")
     stated = ReadOptions.parse(options)
@@ -141,6 +145,7 @@ def upscale(  # type: ignore[misc]
         network = spec.at(_choose_scale(scale, spec.scales, weights or spec.name), channels)
     for_bands = network.channels not in (1, 3) or (recipe is not None and recipe.color == "bands")
     reading = reading_like(recipe, options, "bands" if for_bands else None)
+    reading = replace(reading, clips=bool(network.frames))
     if reading.lr_range and not reading.range:
         raise OptionError("--lr-range is the input's range. Give the result's as --range LOW:HIGH.")
     # With a range of their own, the images are in other units than either side of the training.

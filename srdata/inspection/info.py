@@ -18,7 +18,8 @@ class Info:
     ``size`` is in bytes. ``dropped`` counts flat pairs. ``keys``, ``axes`` and ``value_range`` say
     how a file that is not compact is being read. ``clipped`` counts the sources' values that lay
     past the recipe's range, ``missing`` their missing pixels, and ``dropped_for_holes`` the pairs
-    that those cost.
+    that those cost. ``clips`` counts the unbroken runs of frames that give samples, and
+    ``too_short`` names the others.
     """
 
     path: str
@@ -43,6 +44,8 @@ class Info:
     clipped: int = 0
     missing: int = 0
     dropped_for_holes: int = 0
+    clips: int | None = None
+    too_short: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.path!r}: {', '.join(self._in_words())}>"

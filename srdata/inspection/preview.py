@@ -25,6 +25,7 @@ _MARK = "srdata preview"
 _COLUMNS, _MOST_CELLS = 4, 400
 _SIDE = 128  # About how large a patch is drawn; whole images show a centre of this size.
 _GAP, _LINE = 12, 15
+_MOST_FRAMES = 15  # In a strip.
 
 
 class Cell(NamedTuple):
@@ -115,8 +116,11 @@ def preview(
     else:
         kind = "pairs"
     title = f"{Path(reader.path).name}: {len(indices)} of {len(reader):,} {kind}"
-    colours = "".join(map(legend, sorted({reader.shapes(index)[1][0] for index in indices})))
-    if reader.live:
+    colours = "".join(map(legend, sorted({reader.shapes(index)[1][-3] for index in indices})))
+    if len(reader.shapes(0)[0]) > 3:
+        cells = [_strip(reader, index, seed) for index in indices]
+        sheet = lay_out(f"{title}, each frame's LR above its HR{colours}", cells, 1)
+    elif reader.live:
         cells = [cell for index in indices for cell in _row_of_draws(reader, index, draws, seed)]
         sheet = lay_out(f"{title}, HR and then {draws} draws of LR{colours}", cells, 1 + draws)
     else:
@@ -178,6 +182,26 @@ def _cell(reader: Reader, index: int) -> Cell:
     )
 
 
+def _strip(reader: Reader, index: int, seed: int) -> Cell:
+    """Return the first frames of a clip side by side. A label of one frame is under its input."""
+    indices = np.array([index], np.int64)
+    jitter = Jitter(random_bits(seed, Draws(0), indices), crop=False, flips=False)
+    (inputs,), (labels,) = reader.batch(indices, jitter, 255)
+    ratio = reader.recipe.grid.ratio if reader.recipe else 1
+    side, shown = min(inputs.shape[-1], max(1, 2 * _SIDE // ratio)), min(len(inputs), _MOST_FRAMES)
+    zoom = max(1, _SIDE // (side * ratio))
+    pitch = side * ratio * zoom + 4
+    picture = Image.new("RGB", (shown * pitch - 4, 2 * pitch - 4), "white")
+    for place, lr in enumerate(inputs[:shown]):
+        picture.paste(enlarged(lr[:, :side, :side], zoom * ratio), (place * pitch, 0))
+    at_middle = [(min(len(inputs) // 2, shown - 1), labels)]
+    for place, hr in enumerate(labels[:shown]) if labels.ndim > 3 else at_middle:
+        picture.paste(enlarged(hr[:, : side * ratio, : side * ratio], zoom), (place * pitch, pitch))
+    at = reader.locate(index, jitter)
+    caption = f"#{index} from {at.source[-40:]} at {at.x}, {at.y}, x{at.scale}"
+    return Cell(picture, [caption, *(_describe_draws(at) if reader.live else [])])
+
+
 def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cell]:
     """Return the cells for one HR patch and several inputs that the chain makes from it.
 
@@ -212,7 +236,7 @@ def _describe_draws(at: Location) -> list[str]:
 def _in_words(key: str, value: Any) -> str:
     if value is True:
         return key
-    if key in ("method", "shape"):
+    if key in ("method", "shape", "codec"):
         return str(value)
     return f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
 

@@ -15,8 +15,7 @@ from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 from srdata.base.messages import warn
 from srdata.base.randomness import Draws, mix, random_bits
 from srdata.base.validation import Paths, as_paths, whole_number
-from srdata.degradations.chain import ChainLike, Degradation, about_scale
-from srdata.degradations.opencv import opencv
+from srdata.degradations.chain import ChainLike, Degradation, about_scale, require_libraries
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Batch, Sample, with_size_check
 from srdata.loading.epochs import Epochs, is_serving
@@ -129,7 +128,8 @@ class _PairDataset(Dataset[Sample]):
     def split(self: Self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Return two datasets: ``fraction`` of the source images, and the rest.
 
-        All of a source's patches and turns land on one side, as do byte-for-byte copies of it.
+        All of a source's patches and turns land on one side, as do byte-for-byte copies of it,
+        and all the frames of a clip.
         ``random_split`` would put overlapping patches on both, and so inflate validation scores.
 
         Args:
@@ -198,8 +198,13 @@ class H5PatchDataset(_PairDataset):
         patch_size: Cut a compact file into patches of this many input pixels, as a rebuild would.
         stride: The distance between those patches, in input pixels.
         random_crop: Take each pair from a random place on its plane. By default, only files of the
-            ``realesrgan`` preset do.
+            ``realesrgan``, ``edvr`` and ``basicvsr`` presets do.
         flips: Serve each pair in a random one of the eight orientations.
+        frames: Serve clips of so many frames, as (T, C, H, W), or with 0 still images. By default,
+            as the file was built.
+        label: "all" for every frame of a clip, or "middle" for that one alone, as (C, H, W).
+        interval: Take every so many frames of a clip.
+        reverse: Serve half of the clips backwards, at random.
         degrade: A chain that makes each input afresh from HR, in place of a compact file's own
             inputs or chain: a built-in name, a path or a ``Degradation``.
         seed: With the epoch and the index, decides all that is random. See ``set_epoch``.
@@ -227,6 +232,10 @@ class H5PatchDataset(_PairDataset):
         stride: int | None = None,
         random_crop: bool | None = None,
         flips: bool = False,
+        frames: int | None = None,
+        label: str | None = None,
+        interval: int | None = None,
+        reverse: bool = False,
         degrade: ChainLike | None = None,
         seed: int = 0,
         with_index: bool = False,
@@ -236,23 +245,33 @@ class H5PatchDataset(_PairDataset):
         patch_size = None if patch_size is None else whole_number("patch_size", patch_size, 1)
         stride = None if stride is None else whole_number("stride", stride, 1)
         chain = None if degrade is None else Degradation.load(degrade)
-        request = Request(
-            as_paths(h5_file, "h5_file"), False, keys, value_range, patch_size, stride, chain
-        )
+        changes: dict[str, Any] = {
+            "patch_size": patch_size,
+            "stride": stride,
+            "frames": frames,
+            "label": label,
+        }
+        changes |= {"interval": interval, "reverse": bool(reverse) or None}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        request = Request(as_paths(h5_file, "h5_file"), False, keys, value_range, changes, chain)
         handle, seed = Handle.open(request), whole_number("seed", seed, 0)
         reader = handle.reader()
         if random_crop is None:
             random_crop = reader.built_to_crop()
         for message in about_scale(chain, reader.recipe.scales) if reader.recipe else ():
             warn(message)
-        if reader.live:
-            opencv()  # If OpenCV is missing, say so now and not later in a worker.
-        pairs = Pairs(handle, len(reader), None, seed, bool(random_crop), bool(flips), reader.live)
+        if (label or interval or reverse) and len(reader.shapes(0)[0]) == 3:
+            raise OptionError("label, interval and reverse are for clips. Give frames too.")
+        for part in reader.members():
+            if part.live and part.recipe and part.recipe.chain:
+                require_libraries(part.recipe.chain)
+        crops, varies = bool(random_crop), bool(reverse)
+        pairs = Pairs(handle, len(reader), None, seed, crops, bool(flips), reader.live, varies)
         super().__init__(h5_file, Finish(transform, bool(with_index)), pairs)
         for part in pairs.reader.members():
             if random_crop and part.planes is None:
                 raise part.needs_planes("random_crop")
-            if flips and any(shape and shape[1] != shape[2] for shape in part.shapes(0)):
+            if flips and any(shape and shape[-2] != shape[-1] for shape in part.shapes(0)):
                 raise SRDataError(f"{part.path} has oblong patches, which flips=True cannot turn.")
 
     def set_epoch(self, epoch: int) -> None:

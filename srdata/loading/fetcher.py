@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import default_collate
 
 from srdata.base.randomness import Draws
+from srdata.degradations.chain import runs_on_a_gpu
 from srdata.loading.collate import with_size_check
 from srdata.loading.datasets import Internals
 from srdata.loading.epochs import Serving, serving
@@ -141,6 +142,9 @@ class Fetcher:
         return self._prefetchers[on_device]
 
     def _new_cutter(self, pairs: Pairs, on_device: bool) -> Cutter[Any]:
+        recipes = [member.recipe for member in pairs.reader.members() if member.recipe]
+        if any(each.frames or (each.chain and not runs_on_a_gpu(each.chain)) for each in recipes):
+            on_device = False
         if pairs.live and on_device:
             return GpuChainCutter(pairs, self._device)
         if pairs.live:

@@ -3,7 +3,7 @@
 import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import SupportsIndex
 
 import numpy as np
@@ -35,10 +35,11 @@ class Pairs:
     random_crop: bool = False
     flips: bool = False
     live: bool = False
+    reverses: bool = False
 
     @property
     def random(self) -> bool:
-        return self.random_crop or self.flips or self.live
+        return self.random_crop or self.flips or self.live or self.reverses
 
     @property
     def reader(self) -> Reader:
@@ -86,12 +87,17 @@ class Pairs:
     def sources(self) -> set[str]:
         """Return the SHA-256 of each source that gives a pair, where its file records them."""
         starts = None if self.stretches is None else set(self.stretches[1].tolist())
-        hashes, start = set(), 0
+        hashes, start = set[str](), 0
         for member in self.reader.members():
-            for run in member.runs() or [Run("", "", len(member))]:
+            runs, served = member.runs() or [Run("", "", len(member))], set()
+            # A clip's last frames begin no pair, and yet are part of some.
+            of_clips = member.recipe and member.recipe.frames
+            groups = member.groups() if of_clips else [run.sha256 for run in runs]
+            for run, group in zip(runs, groups, strict=False):
                 if run.sha256 and run.pairs and (starts is None or start in starts):
-                    hashes.add(run.sha256)
+                    served.add(group)
                 start += run.pairs
+            hashes |= {run.sha256 for run, g in zip(runs, groups, strict=False) if g in served}
         return hashes
 
     def jitter(self, in_file: Array, draws: Draws) -> Jitter | None:
@@ -101,7 +107,7 @@ class Pairs:
         return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
-        """Return ``fraction`` of the source images, and the rest. Copies of one stay together."""
+        """Return ``fraction`` of the sources, and the rest. Copies and clips stay together."""
         if real_number("fraction", fraction, 0, 1) in (0, 1):
             raise OptionError(f"fraction must lie between 0 and 1, not {fraction!r}.")
         seed, path, runs = whole_number("seed", seed, 0), self.reader.path, self.reader.runs()
@@ -114,15 +120,25 @@ class Pairs:
         starts, ours = running_total(counts)[:-1], counts > 0
         if self.stretches is not None:
             ours &= np.isin(starts, self.stretches[1])
-        images = {run.sha256 for run, used in zip(runs, ours, strict=True) if used}
+        keys, recipe = self.reader.groups(), self.reader.members()[0].recipe
+        if len(set(compress(keys, ours))) < 2 and recipe and not recipe.frames:
+            keys = [run.sha256 for run in runs]
+            if len(set(compress(keys, ours))) > 1:
+                warn(
+                    f"{path} seems to hold the frames of one clip, so the two halves will be much "
+                    "alike. Add a second clip."
+                )
+        images = set(compress(keys, ours))
         if len(images) < 2:
             why = ""
             if self.reader.recipe is not None and self.reader.recipe.reading.all_frames:
                 why = " The slices of one file are too alike to part, so add a second file."
+            elif recipe and recipe.frames:
+                why = " The frames of one clip are too alike to part, so add a second clip."
             raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
         shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
         chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
-        first = np.array([run.sha256 in chosen for run in runs])
+        first = np.array([key in chosen for key in keys])
 
         def half(side: Array) -> Pairs:
             here = running_total(counts[side])

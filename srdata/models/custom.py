@@ -31,6 +31,7 @@ class OwnNetwork(Network):
         super().__init__(found.scale, found.channels)
         self.model, self.white = module, white
         self.arch, self.upsampled = type(module).__name__, found.upsampled
+        self.frames, self.label = found.frames, found.label
 
     @property
     def bare(self) -> torch.nn.Module:
@@ -38,11 +39,13 @@ class OwnNetwork(Network):
 
     @property
     def needs(self) -> Needs:
-        return Needs(self.channels, self.scale, self.upsampled, white=1)
+        return Needs(self.channels, self.scale, self.upsampled, white=1, frames=self.frames)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = self.model(image * self.white) / self.white
-        return output
+        output = self.model(image * self.white)
+        # In training, some networks return further outputs after the picture.
+        picture: torch.Tensor = output[0] if isinstance(output, (tuple, list)) else output
+        return picture / self.white
 
 
 def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, bool]:

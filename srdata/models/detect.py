@@ -153,6 +153,8 @@ def _published(weights: Weights) -> Published:
     keys = f"its keys are {few(list(weights.state))}. {_OWN_NETWORK_ADVICE}"
     if weights.white:
         keys = f"it was trained as {weights.fields['arch']}. {_OWN_NETWORK_ADVICE}"
+    if weights.white == 255:  # spandrel would give it values from 0 to 1.
+        raise SRDataError(f"{weights.path} works from 0 to 255, and {keys}")
     try:
         published = find_published(weights)
     except MissingExtraError as error:

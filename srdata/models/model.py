@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from srdata.base.messages import count
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError
 from srdata.pixels.levels import Array, Units
-from srdata.recipes.recipe import Recipe
+from srdata.recipes.recipe import MOST_FRAMES, Recipe
 
 #: A function of tensors, or the name of a class as "path/net.py:Net" or "module:factory".
 ModelLike: TypeAlias = Callable[[Any], Any] | str
@@ -26,7 +27,8 @@ class RunOptions:
     ``tile`` is the side of a tile in LR pixels, or 0 for none. The network also sees
     ``tile_overlap`` pixels on each side of it, whose output is dropped. ``self_ensemble`` averages
     the results for the eight flips and quarter turns, and ``half`` computes in 16 bits.
-    ``model_range`` is the value of white for the network. Without it, a trial finds that.
+    ``model_range`` is the value of white for the network. Without it, a trial finds that. So it is
+    with ``frames``, the number that a network for clips is given.
     """
 
     pad_to: int | None = None
@@ -35,10 +37,13 @@ class RunOptions:
     self_ensemble: bool = False
     half: bool = False
     model_range: int | None = None
+    frames: int | None = None
 
     def __post_init__(self) -> None:
         if self.pad_to is not None:
             whole_number("--pad-to", self.pad_to, 1, _MOST_PADDING)
+        if self.frames is not None:
+            whole_number("--frames", self.frames, 1, MOST_FRAMES)
         if self.tile is not None:
             whole_number("--tile", self.tile, 0)
         if self.tile_overlap is not None:
@@ -65,6 +70,7 @@ class RunOptions:
             f"tiles of {self.tile} with an overlap of {self.overlap}": bool(self.tile),
             "no tiles": self.tile == 0,
             "self-ensemble": self.self_ensemble,
+            count(self.frames or 0, "frame"): self.frames is not None,
             "half precision": self.half,
             f"values from 0 to {self.model_range}": self.model_range is not None,
         }
@@ -89,6 +95,11 @@ class Model:
     clips_inputs: bool = True  #: In training it saw no value past black or white.
     weights: str | None = None  #: The file that they were read from, if any.
     origin: str = ""  #: What the network is called, whatever ``name`` a table gives it.
+    #: For a network of clips, how many frames it takes. ``run`` then also takes (T, C, H, W), and
+    #: returns the middle frame. It takes a single frame for a clip in which nothing moves.
+    frames: int | None = None
+    label: str = "middle"  #: Or "all", if the network itself returns every frame.
+    whole_shots: bool = False  #: It takes any number of frames, and ``run`` returns them all.
 
     def trained_on(self, recipe: Recipe | None) -> "Model":
         """Return the model with what ``recipe`` says of the values that it takes."""

@@ -35,6 +35,7 @@ class Needs:
     half: str | None = "float16"
     tiles: bool = True
     white: int | None = None  #: 1, for a network that is known to work from 0 to 1.
+    frames: int | None = None
 
 
 def needs_of(model: object) -> Needs:
@@ -86,6 +87,8 @@ class Network(nn.Module):
     """
 
     upsampled = False  #: Whether the input is already enlarged by bicubic.
+    frames: int | None = None  #: How many it takes, if it is for clips.
+    label = "all"  #: Which of those it returns.
     arch: str  #: One of ``ARCHITECTURES``, or else the name of someone else's network.
 
     def __init__(self, scale: int | None, channels: int, width: int = 1) -> None:

@@ -5,6 +5,8 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array, to_unit
 
 _TRIAL_SIDE = 48
+_USUAL_FRAMES = (5, 7, 3, 9, 15)
 _PADDING_ADVICE = "If its input's sides must divide by N, give --pad-to N."
 NO_ROOM = "Close other programs that use its memory, or choose another --device."
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
@@ -75,7 +78,8 @@ def as_model(
     """Wrap a torch callable as a ``Model``, finding what input it takes by trial calls.
 
     It runs on the device of its parameters, and its train or eval mode is restored after each call.
-    Unless it says how many channels it takes, it is tried on each of ``channels`` in turn.
+    Unless it says how many channels it takes, it is tried on each of ``channels`` in turn. If it
+    takes no single frame, it is tried on clips.
     """
     like, needs, failures = _first_weight(model), needs_of(model), []
     half = _half_type(name, needs.half) if options.half else None
@@ -88,32 +92,65 @@ def as_model(
                 output = as_array(model(batch))
         except Exception as error:
             raise _NetworkError(name, (1, *planes.shape), error) from error
-        return output[0] if output.ndim == 4 else output
+        return output[0] if output.ndim >= 4 else output
 
     side = trial_side(options)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
     tried: list[int] = []
-    for bands in [needs.channels] if needs.channels else channels:
-        if bands in tried:
-            continue
-        tried.append(bands)
+    to_try = iter([needs.channels] if needs.channels else channels)
+
+    def shape_for(*leading: int) -> tuple[int, ...] | str:
+        """Return the shape of the result, or why there is none."""
         try:
-            shape = run(np.full((bands, side, side), 0.5, np.float32)).shape
+            return run(np.full((*leading, side, side), 0.5, np.float32)).shape
         except _NetworkError as failure:
             if is_out_of_memory(failure.args[2]):
                 raise SRDataError(f"{name} does not fit on {like.device}. {NO_ROOM}") from failure
-            failures.append(failure.summary)
-            continue
-        for ratio in (1, scale):
-            if shape == (bands, side * ratio, side * ratio):
-                return Model(name, run, scale, bands, ratio == 1, halo, options, needs.tiles)
-        failures.append(f"{name} turns {(bands, side, side)} into {shape}.")
+            return failure.summary
+
+    def each_bands() -> Iterator[int]:
+        """Finding a further one may be slow, so only those that are needed are asked for."""
+        yield from list(tried)
+        for bands in to_try:
+            if bands not in tried:
+                tried.append(bands)
+                yield bands
+
+    stated = needs.frames or options.frames
+    for frames in (stated, None, *_USUAL_FRAMES) if stated else (None, *_USUAL_FRAMES):
+        for bands in each_bands():
+            shape = shape_for(frames, bands) if frames else shape_for(bands)
+            for ratio in (1, scale):
+                picture = bands, side * ratio, side * ratio
+                found = Model(name, run, scale, bands, ratio == 1, halo, options, needs.tiles)
+                if frames and shape in (picture, (1, *picture), (frames, *picture)):
+                    label = "all" if shape == (frames, *picture) else "middle"
+                    whole = label == "all" and shape_for(frames + 1, bands) == (
+                        frames + 1,
+                        *picture,
+                    )
+                    on_clips = partial(_run_on_clip, run, frames, whole)
+                    return replace(
+                        found, run=on_clips, frames=frames, label=label, whole_shots=whole
+                    )
+                if shape == picture:
+                    return found
+            if frames in (None, stated):
+                given = (*([frames] if frames else []), bands, side, side)
+                failures.append(
+                    shape if isinstance(shape, str) else f"{name} turns {given} into {shape}."
+                )
     larger = f" or to {scale} times that" if scale > 1 else ""
     kinds = "Y or RGB" if set(tried) <= {1, 3} else f"with C = {few(tried)}"
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
         f"Check --scale and its padding. {_PADDING_ADVICE}{bullets(failures)}"
     )
+
+
+def _run_on_clip(run: Callable[[Array], Array], frames: int, whole: bool, planes: Array) -> Array:
+    output = run(planes if planes.ndim == 4 else np.stack([planes] * frames))
+    return output if output.ndim == 3 or (whole and planes.ndim == 4) else output[len(output) // 2]
 
 
 def call_with_images(function: Callable[..., Any], *images: Array) -> Any:

@@ -70,6 +70,8 @@ class ModelSpec:
         self._options = options or RunOptions()
         self._weights = None if weights is None else read_weights(weights)
         self._recognised = recognise(self._weights, arch) if self._weights and not model else None
+        if self._options.frames is None and self.recipe:
+            self._options = replace(self._options, frames=self.recipe.frames)
         self._warned = False
         #: Says that a trial found the network to work from 0 to 255, once one has.
         self.range_note: str | None = None
@@ -109,15 +111,17 @@ class ModelSpec:
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed GPUs too.
+            if self._model is None and self._options.model_range == 255:
+                raise OptionError("--model-range is for a --model of your own. Leave it out.")
             if self._recognised:
                 return self._recognised.network(scale), True
             if self._model is None:
                 network = build(self.name, scale, channels, width_for(self.name, channels))
                 start_as_bicubic(network)
                 return network, False
-            module = self._model
+            module, is_random = self._model, getattr(self._model, "training", True)
             if isinstance(module, str):
-                module, _ = from_factory(module, scale, self._weights)
+                module, is_random = from_factory(module, scale, self._weights)
             if not isinstance(module, torch.nn.Module):
                 raise OptionError(f"Only an nn.Module can be trained, and {self.name} is not one.")
             found = as_model(module, self.name, scale, self._options, (channels, 1, 3))
@@ -125,7 +129,9 @@ class ModelSpec:
             is_shown = self._weights or self._options.model_range
             is_shown = is_shown or beats_bicubic(from_0_to_255(found))
             white = 255 if is_shown and self._works_to_255(found, module) else 1
-            trained = beats_bicubic(from_0_to_255(found) if white == 255 else found)
+            scaled = from_0_to_255(found) if white == 255 else found
+            # One that adds texture or removes noise scores below bicubic, but not far below.
+            trained = beats_bicubic(scaled) or (not is_random and beats_bicubic(scaled, by=-8))
         if isinstance(module, Network) and type(module) in (SRCNN, FSRCNN, ESPCN) and white == 1:
             return module, trained or bool(self._weights)
         return OwnNetwork(module, found, white), trained or bool(self._weights)

@@ -71,6 +71,7 @@ class Image:
     measured: bool = False
     header: Header | None = None  #: That of the file which it was read from.
     notes: tuple[str, ...] = ()  #: What was odd about that file, for a warning.
+    starts_scene: bool = False  #: It is the frame of a video that follows a cut.
 
     @classmethod
     def as_stored(cls, data: Array, header: Header, notes: tuple[str, ...] = ()) -> "Image":

@@ -18,6 +18,7 @@ from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
 from srdata.pixels.resize import gaussian_radius, resize
 from srdata.recipes.recipe import Recipe
+from srdata.sources.clips import Frame
 
 NOT_COMPARABLE = "Scores on classic-protocol data are inflated and not comparable with the papers."
 _BICUBIC = Image.Resampling.BICUBIC
@@ -101,11 +102,16 @@ def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int
 
 
 def make_planes(
-    pixels: Array, recipe: Recipe, given_lr: Array | None = None, holes: Holes | None = None
+    pixels: Array,
+    recipe: Recipe,
+    given_lr: Array | None = None,
+    holes: Holes | None = None,
+    frame: Frame | None = None,
 ) -> tuple[list[Planes], dict[str, Any]]:
     """Return the planes of an upright picture, and the degradations that were drawn for it.
 
     Float ``pixels`` go into HR as they are, even past black and white. They are clipped to make LR.
+    ``frame`` is the picture's place in a clip, if it is in one.
     """
     if recipe.makes_grey and pixels.ndim == 3:
         pixels = rgb_to_grey(pixels)
@@ -129,8 +135,10 @@ def make_planes(
             lr = np.empty((0, *inputs.stored_size), recipe.dtype)
         elif recipe.chain:
             if holes:
-                reach = full_reach(with_ending(_frozen_draws(hr, recipe), recipe.upsampled), scale)
-            lr, sharpened, draws = frozen_pair(hr, scale, recipe)
+                reach = full_reach(
+                    with_ending(_frozen_draws(hr, recipe, frame), recipe.upsampled), scale
+                )
+            lr, sharpened, draws = frozen_pair(hr, scale, recipe, frame)
             label = label if sharpened is hr else sharpened
             drawn.setdefault("draws", []).append(draws)
         elif given_lr is None:
@@ -193,17 +201,24 @@ class _InputMaker(NamedTuple):
         return to_depth(lr, self.white, dtype)
 
 
-def _frozen_draws(hr: Array, recipe: Recipe) -> list[Drawn]:
+def _frozen_draws(hr: Array, recipe: Recipe, frame: Frame | None) -> list[Drawn]:
     assert recipe.chain is not None
-    return draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
+    if frame is None:
+        return draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, hr), "little"))
+    name = np.frombuffer(frame.clip.encode(errors="replace"), np.uint8)
+    steps = draw_from(recipe.chain, int.from_bytes(digest_of(recipe.seed, name), "little"))
+    return [step._replace(seed=step.seed + frame.number) for step in steps]
 
 
-def frozen_pair(hr: Array, scale: int, recipe: Recipe) -> tuple[Array, Array, list[Any]]:
+def frozen_pair(
+    hr: Array, scale: int, recipe: Recipe, frame: Frame | None = None
+) -> tuple[Array, Array, list[Any]]:
     """Run the recipe's chain once on a whole plane, with draws that its pixels and the seed fix.
 
-    Returns LR in the recipe's type, or as floats if unclipped, HR in its own, and the draws.
+    The frames of a clip go by its name instead, so that they differ only in their noise. Returns LR
+    in the recipe's type, or as floats if unclipped, HR in its own, and the draws.
     """
-    steps = _frozen_draws(hr, recipe)
+    steps = _frozen_draws(hr, recipe, frame)
     ended, size = with_ending(steps, recipe.upsampled), (hr.shape[1], hr.shape[2])
     program = make_program(ended, size, scale, shift_blocks=False, clips=recipe.clips_inputs)
     lr, label = opencv.run(hr, program)

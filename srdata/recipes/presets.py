@@ -16,7 +16,7 @@ from srdata.recipes.recipe import Recipe
 #: A value, a (low, high) pair or "LOW:HIGH".
 SpanLike: TypeAlias = float | str | Sequence[float]
 
-PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr", "realesrgan")
+PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr", "realesrgan", "edvr", "basicvsr")
 AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
 AUG_ROTATIONS = (0, 90, 180, 270)
 
@@ -26,6 +26,7 @@ class RecipeOptions(ReadKeywords, total=False):
 
     patch_size: int | None
     stride: int | None
+    frames: int | None
     color: str | None
     label_border: int | None
     dtype: str | None
@@ -51,6 +52,8 @@ class _Preset(NamedTuple):
     stride: int
     chain: str | None = None
     random_crop: bool = False
+    frames: int | None = None
+    label: str = "all"
 
 
 # FSRCNN's (patch size, stride) by scale. The paper has no scale 1, where its patch of 6 pixels
@@ -58,7 +61,7 @@ class _Preset(NamedTuple):
 _FSRCNN_GRIDS = {1: (24, 12), 2: (10, 2), 3: (7, 3)}
 _AUGMENTATION = ("with_aug", "aug_factors", "aug_rotations", "aug_flip")
 _PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATION)
-_NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", "min_std")
+_NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", "min_std", "frames")
 
 
 def _preset(name: str, scale: int) -> _Preset:
@@ -69,6 +72,8 @@ def _preset(name: str, scale: int) -> _Preset:
         "vdsr": _Preset("y", True, 41, 41),
         "edsr": _Preset("rgb", False, 48, 48),
         "realesrgan": _Preset("rgb", False, 64, 64, chain="realesrgan", random_crop=True),
+        "edvr": _Preset("rgb", False, 64, 64, random_crop=True, frames=5, label="middle"),
+        "basicvsr": _Preset("rgb", False, 64, 64, random_crop=True, frames=15),
     }[one_of("--preset", name, PRESETS)]
 
 
@@ -134,8 +139,15 @@ def make_recipe(
         compat=compat,
         chain=_chain(given, base, paired),
         random_crop=base.random_crop and not whole_images,
+        frames=given.get("frames", base.frames),
+        label=base.label if given.get("frames", base.frames) else "all",
         reading=reading,
     )
+    if recipe.frames and (varied := [name for name, (a, b) in recipe.spans.items() if a < b]):
+        raise OptionError(
+            f"{_flags(varied)} would draw another value for each frame of a clip. Give one value, "
+            "or write it as a chain for --degrade, which draws once for a clip."
+        )
     if recipe.can_be_denoising and not given.get("clip_noise"):
         dtype = recipe.dtype if recipe.live else given.get("dtype", "float32")
         if recipe.live or dtype == "float32":

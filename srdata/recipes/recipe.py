@@ -34,6 +34,7 @@ _ALWAYS_STORED = (
     *("label_border", "factors", "rotations", "flip", "blur", "noise", "jpeg", "seed"),
     *("min_std", "white_level", "paired", "compat"),
 )
+MOST_FRAMES = 1000  #: In one sample.
 _REAL_TYPES = tuple(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
@@ -81,6 +82,9 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "seed": partial(whole_number, "--seed", low=0),
     "min_std": partial(real_number, "--min-std", low=0, high=255),
     "band_count": partial(whole_number, "The number of bands", low=1, high=MAX_BANDS),
+    "frames": lambda n: None if n is None else whole_number("--frames", n, 0, MOST_FRAMES) or None,
+    "interval": partial(whole_number, "interval", low=1, high=MOST_FRAMES),
+    "label": partial(one_of, "label", choices=("all", "middle")),
     "hr_type": lambda name: name and one_of("hr_type", name, _REAL_TYPES),
     "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
@@ -118,16 +122,24 @@ class Recipe:
     #: Planes keep what lies outside the range. Labels are clipped when they are served.
     unclipped: bool = False
     hr_type: str | None = None  #: That of the HR images, if given LR images differ from them.
+    plain_label: bool = False  #: A chain that sharpens does so for the input alone.
     band_count: int = 1
+    #: A sample is so many frames of a clip, ``interval`` apart. None stands for still images.
+    frames: int | None = None
+    interval: int = 1
+    label: str = "all"  #: Or "middle", for that frame alone.
+    reverse: bool = False  #: Half of the samples run backwards.
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():
             object.__setattr__(self, name, check(getattr(self, name)))
-        reading = replace(self.reading, keeps_bands=self.color == "bands")
+        reading = replace(self.reading, keeps_bands=self.color == "bands", clips=bool(self.frames))
         object.__setattr__(self, "reading", reading)
         if len(self.scales) > 1 and not self.upsampled:
             raise OptionError("Several scales share one patch shape only with --preset vdsr.")
+        if self.label == "middle" and (self.frames or 1) % 2 == 0:
+            raise OptionError(f"{self.frames} frames have no middle one. Give an odd number.")
         if self.grid.label < 1:
             raise OptionError(
                 f"--label-border {self.label_border} leaves nothing of a label of "
@@ -147,6 +159,19 @@ class Recipe:
     def grid(self) -> PatchGrid:
         ratio = 1 if self.upsampled else self.scales[0]
         return PatchGrid(self.patch_size, self.stride, ratio, self.label_border)
+
+    @property
+    def span(self) -> int:
+        """How many frames of a clip one sample reaches over."""
+        return (self.frames - 1) * self.interval + 1 if self.frames and not self.eval else 1
+
+    def in_time(
+        self, lr: tuple[int, ...], hr: tuple[int, ...]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the shapes of a sample, given those of one frame's patches."""
+        if not self.frames or self.eval:
+            return lr, hr
+        return (self.frames, *lr), hr if self.label == "middle" else (self.frames, *hr)
 
     @property
     def orientations(self) -> tuple[int, ...]:
@@ -180,7 +205,7 @@ class Recipe:
     @property
     def wants_augmenting(self) -> bool:
         """Whether its paper trains on random crops and flips, and not on the pairs as they lie."""
-        return self.preset == "edsr" and not self.eval
+        return self.preset in ("edsr", "edvr", "basicvsr") and not self.eval
 
     @property
     def makes_grey(self) -> bool:
@@ -229,7 +254,7 @@ class Recipe:
 
 def needs_version_3(stored: Mapping[str, Any]) -> bool:
     """Whether a recipe, as it is stored, has anything that a reader of version 2 does not know."""
-    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable")
+    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable", "frames")
     has_later_values = stored.get("range") == "each" or is_new_in_version_3(stored.get("chain"))
     return has_later_values or any(map(stored.get, later))
 
@@ -255,4 +280,4 @@ def reading_like(
     if recipe.color == "bands" or not (color or other_bands or other_ranges):
         color = recipe.color
     reading = ReadOptions.parse(inherited | given, color)
-    return replace(reading, inherited_axes=stated.axes is None)
+    return replace(reading, inherited_axes=stated.axes is None, clips=bool(recipe.frames))

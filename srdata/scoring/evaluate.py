@@ -45,6 +45,8 @@ def evaluate(
     protocol: str | None = None,
     color: str | None = None,
     shave: int | None = None,
+    clips: bool = False,
+    frames: int | None = None,
     metric: Metrics | None = None,
     save_dir: PathLike | None = None,
     device: str = "auto",
@@ -90,6 +92,10 @@ def evaluate(
             By default "basicsr" if any method is RGB, and otherwise "srcnn".
         color: "y", "rgb" or "bands". By default Y, or the bands of a network or file that has them.
         shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
+        clips: Take videos and numbered frames as clips, and give the mean of the clips' means, by
+            "basicsr" with no border. A network that takes (1, T, C, H, W) implies it.
+        frames: How many frames such a network takes. By default, as in its training, or the first
+            of 5, 7, 3, 9 and 15 that it accepts.
         metric: Further scores: functions of (output, truth), two RGB tensors (1, 3, H, W) in [0,
             1].
         save_dir: A folder in which to keep the networks' outputs.
@@ -120,8 +126,8 @@ def evaluate(
     """
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
     stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))
-    rules = Protocol(protocol, color, shave)
-    run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half, model_range)
+    rules = Protocol(protocol, color, shave, clips=bool(clips))
+    run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half, model_range, frames)
     given = gather_given(model, weights, results_dir)
     lineup = choose_lineup(given, name, stated, device, arch, run_options)
     if save_dir is not None and not lineup.has_networks:
@@ -132,9 +138,10 @@ def evaluate(
     stated_reading = ReadOptions.parse(options)
     vouched = stated_reading.range or stated_reading.each or stated_reading.white_level
     ranges = (recipe.units for recipe in lineup.recipes.values() if recipe.reading.range)
+    reading = reading_for(lineup.recipes, options, color)
     request = SetRequest(
         scales=stated or lineup.scales or ((3,) if sets is None else ()),
-        reading=reading_for(lineup.recipes, options, color),
+        reading=replace(reading, clips=bool(reading.clips or clips or frames)),
         stated=stated_reading,
         color=color,
         chosen=Filter.of(include, exclude),

@@ -26,6 +26,7 @@ from srdata.pixels.resize import bicubic
 from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.presets import make_recipe
 from srdata.recipes.recipe import Recipe
+from srdata.sources.clips import Frame
 from srdata.sources.pairing import Size, cut_to
 
 #: All planes here have black at 0 and white at 255. Only data with a range can lie past those.
@@ -69,7 +70,15 @@ class Pair:
         return cls(
             source.name,
             scale,
-            Image(data, image.color, LEVELS, spoilt, measured=measured, notes=image.notes),
+            Image(
+                data,
+                image.color,
+                LEVELS,
+                spoilt,
+                measured=measured,
+                notes=image.notes,
+                starts_scene=image.starts_scene,
+            ),
             grey=len(data) == 1,
             deep=image.deep,
             units=image.units if image.deep or options.measuring else None,
@@ -78,12 +87,12 @@ class Pair:
             source=source,
         )
 
-    def degraded(self, image: Image, recipe: Recipe) -> "Pair":
+    def degraded(self, image: Image, recipe: Recipe, frame: Frame | None) -> "Pair":
         """Return the pair that ``prepare --eval`` would make of ``image`` with ``recipe``."""
         whole = replace(recipe, eval=True, dtype="float32", scales=(self.scale,), factors=(1,))
         image = image.flattened(exact=recipe.reading.ranged)
         holes = Holes.of([image.pixels], [image.mask])
-        ((_, _, lr, hr, spoilt),), _ = make_planes(image.pixels, whole, holes=holes)
+        ((_, _, lr, hr, spoilt),), _ = make_planes(image.pixels, whole, None, holes, frame)
         grey, color = self.grey or recipe.makes_grey, recipe.color
         if self.hr.measured and grey and color == "y":
             color = "grey"
@@ -127,6 +136,16 @@ class Pair:
         color = "bands" if self.hr.color == "bands" else "rgb"
         truth = replace(self.hr, data=hr, color=color)
         return replace(self, hr=truth, lr=Image(lr, color, LEVELS), grey=False, lr_is_bicubic=False)
+
+    def as_frame(self) -> "Pair":
+        """Return ``as_rgb`` as sets of video have it. Their bicubic rounds only once."""
+        pair = self.as_rgb()
+        if pair.lr is None or self.hr.measured:
+            return pair
+        lr = pair.lr.data
+        if self.lr is None or self.lr_is_bicubic:
+            lr = to_depth(bicubic(pair.hr.data.astype(np.float64), 1 / self.scale), 255, np.uint8)
+        return replace(pair, lr=replace(pair.lr, data=lr.astype(np.float32)))
 
     def as_grey(self) -> "Pair":
         """Return the grey task of a pair for colour denoising, with one channel's noise."""

@@ -23,6 +23,7 @@ class Protocol:
     color: str | None = None
     shave: int | None = None
     grey_methods: bool = False  #: Every method has one channel.
+    clips: bool = False  #: Papers on video use ``basicsr`` with no border, and average by clip.
 
     def __post_init__(self) -> None:
         if self.name is not None:
@@ -39,7 +40,7 @@ class Protocol:
     def for_methods(self, are_rgb: Sequence[bool], sets: Sequence[TestSet]) -> "Protocol":
         """Papers on RGB methods use ``basicsr``, which is for 8-bit pictures that have colours."""
         name = self.name or "srcnn"
-        if self.name is None and any(are_rgb):
+        if self.name is None and (self.clips or any(are_rgb)):
             firsts = (entry.load().hr for each in sets for entry in each.entries[:1])
             if not any(image.measured or image.color == "y" for image in firsts):
                 name = "basicsr"
@@ -73,7 +74,9 @@ class Protocol:
 
     def posed(self, pair: Pair) -> Pair:
         """Return the pair from which methods take their inputs."""
-        return pair.as_rgb() if self.rules.rgb_first and self.color_of(pair) != "bands" else pair
+        if not self.rules.rgb_first or self.color_of(pair) == "bands":
+            return pair
+        return pair.as_frame() if self.clips else pair.as_rgb()
 
     def scored(self, planes: Array, pair: Pair) -> Array:
         """Return what is compared, from 0 to 255, of an output or the truth."""
@@ -94,7 +97,9 @@ class Protocol:
         return f"{what}, rounded to 8 bits"
 
     def border(self, scale: int) -> int:
-        return self.rules.border(scale) if self.shave is None else self.shave
+        if self.shave is not None:
+            return self.shave
+        return 0 if self.clips else self.rules.border(scale)
 
     def in_words(self, scales: Collection[int], values: str) -> str:
         if self.shave is not None:
@@ -105,8 +110,9 @@ class Protocol:
             border = "less as many pixels as the scale on each side"
             if 1 in scales:
                 border += " (none at x1)"
+        over = "each clip's frames and then over clips" if self.clips else "images"
         clipped = ", structure clipped at zero" if self.rules.clipped_ssim else ""
         return (
-            f"PSNR (dB) / SSIM on {values}, {border}, averaged over images. "
+            f"PSNR (dB) / SSIM on {values}, {border}, averaged over {over}. "
             f"SSIM: 11x11 Gaussian window, sigma 1.5{clipped}. Protocol: {self.name}."
         )

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
+from itertools import repeat, tee
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 from srdata.base.messages import few
 from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
+from srdata.inference.clips import FrameToEnlarge, frame_models
 from srdata.models.model import Model
 from srdata.pixels.levels import Array
 from srdata.scoring.footnotes import Footnotes
@@ -27,8 +30,9 @@ from srdata.scoring.metrics import (
 from srdata.scoring.pair import Pair
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.results import NoResults, Results, require_consistent
-from srdata.scoring.tables import Evaluation, ImageScore, Row, baseline_name
+from srdata.scoring.tables import ClipScore, Evaluation, ImageScore, Row, baseline_name
 from srdata.scoring.testset import GivenSet, SetRequest, TestSet, open_sets
+from srdata.sources.clips import Frame, clip_order, frames_named
 
 
 class Output(NamedTuple):
@@ -86,6 +90,8 @@ class Scorer:
         total, done = sum(len(test_set.entries) for test_set in self.sets), 0
         by_set, gaps = self._with_results(by_scale)
         are_rgb = [method.is_rgb for methods in by_set for method in methods]
+        if any(isinstance(each, Model) and each.frames for methods in by_set for each in methods):
+            self.protocol = replace(self.protocol, clips=True)
         self.protocol = self.protocol.for_methods(are_rgb, self.sets)
         rows, footnotes = [], Footnotes(self.protocol)
         for test_set, methods in zip(self.sets, by_set, strict=True):
@@ -94,10 +100,9 @@ class Scorer:
                 folders = [each for each in methods if isinstance(each, Results)]
                 for folder in folders:
                     notes.enter_context(folder.reporting())
-                for place, pair in enumerate(test_set):
-                    if folders and folders[0].multiple != pair.scale:
-                        pair = pair.cut_to(folders[0].multiple)
-                    outputs = self._outputs(test_set, place, pair, methods, footnotes, keep)
+                multiple = folders[0].multiple if folders else test_set.scale
+                for place, pair, ready in self._posed(test_set, methods, multiple):
+                    outputs = self._outputs(test_set, place, pair, ready, footnotes, keep)
                     for output, truth in outputs:
                         scores[output.method].append(self._image_score(output, truth))
                         if keep:
@@ -110,6 +115,38 @@ class Scorer:
             one_unit = footnotes.has_one_unit(test_set)
             rows += [self._row(test_set, name, each, one_unit) for name, each in scores.items()]
         return self._evaluation(rows, gaps, footnotes)
+
+    def _posed(
+        self, test_set: TestSet, methods: Sequence[Model | Results], multiple: int
+    ) -> Iterator[tuple[int, Pair, list[Model | Results]]]:
+        """Yield each pair with its place, and each method as it is to run on that pair."""
+        frames = _frames_of(test_set) if self.protocol.clips else []
+        places = clip_order(frames) if frames else range(len(test_set.entries))
+        pairs: Iterator[Pair] = (
+            each if multiple == each.scale else each.cut_to(multiple)
+            for each in test_set.pairs(places)
+        )
+
+        def to_enlarge(ahead: Iterator[Pair]) -> Iterator[FrameToEnlarge]:
+            following = None
+            for place, given in zip(places, ahead, strict=True):
+                (clip, number), task = frames[place], self.protocol.task(given)
+                enlarge = partial(
+                    self.protocol.posed(task).enlarged, color=self.protocol.output_color(task)
+                )
+                yield FrameToEnlarge(given.hr.starts_scene or (clip, number) != following, enlarge)
+                following = clip, number + 1
+
+        def for_each_pair(method: Model | Results) -> Iterator[Model | Results]:
+            nonlocal pairs
+            if not (isinstance(method, Model) and method.frames):
+                return repeat(method)
+            pairs, ahead = tee(pairs)
+            return frame_models(to_enlarge(ahead), method)
+
+        ready = list(map(for_each_pair, methods))
+        for place, pair in zip(places, pairs, strict=True):
+            yield place, pair, [next(each) for each in ready]
 
     def _evaluation(self, rows: list[Row], gaps: list[str], footnotes: Footnotes) -> Evaluation:
         words = footnotes.in_words(self.scales, rows)
@@ -216,9 +253,23 @@ class Scorer:
         """Errors in different units have no mean, and nor has a band that some images lack."""
         names = [name for name in scores[0].metrics if all(name in s.metrics for s in scores)]
         names = [name for name in names if one_unit or not self._columns[name].in_units]
-        means = fmean(s.psnr for s in scores), fmean(s.ssim for s in scores)
-        others = {name: fmean(s.metrics[name] for s in scores) for name in names}
-        return Row(test_set.name, test_set.scale, method, *means, scores, others)
+
+        def means(some: Sequence[ImageScore]) -> tuple[float, float, dict[str, float]]:
+            others = {name: fmean(s.metrics[name] for s in some) for name in names}
+            return fmean(s.psnr for s in some), fmean(s.ssim for s in some), others
+
+        if self.protocol.clips:
+            frames = zip(test_set.entries, _frames_of(test_set), strict=True)
+            clip_of, by_clip = {entry.name: at.clip for entry, at in frames}, defaultdict(list)
+            for score in scores:
+                by_clip[clip_of[score.image]].append(score)
+            scores = [ClipScore(clip, *means(some), len(some)) for clip, some in by_clip.items()]
+        psnr, ssim, others = means(scores)
+        return Row(test_set.name, test_set.scale, method, psnr, ssim, scores, others)
+
+
+def _frames_of(test_set: TestSet) -> list[Frame]:
+    return frames_named([entry.name for entry in test_set.entries])
 
 
 def _in_colour(output: Output, shave: int) -> tuple[Array, Array]:

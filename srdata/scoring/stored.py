@@ -38,7 +38,7 @@ class StoredPairs:
         self._reader, self._recipe = reader, reader.recipe
         self._runs = reader.runs() or [Run("", "", len(reader))]
         self._reading = reader.recipe.reading if reader.recipe else ReadOptions()
-        channels = reader.shapes(0)[1][0] if len(reader) else 1
+        channels = reader.shapes(0)[1][-3] if len(reader) else 1
         self._keeps_bands = keeps_bands or channels not in (1, 3) or self._reading.keeps_bands
         #: How many bands the images have, if those are kept.
         self.band_counts = {channels} if self._keeps_bands and len(reader) else set()
@@ -62,7 +62,8 @@ class StoredPairs:
         """Return, by scale, each source whose hash is in ``only``: whole, and not augmented."""
         planes, recipe = self._reader.planes, self._recipe
         assert planes is not None and recipe is not None
-        chosen = {n for n, run in enumerate(self._runs) if run.pairs and run.sha256 in only}
+        runs = enumerate(self._runs)
+        chosen = {n for n, run in runs if (run.pairs or recipe.frames) and run.sha256 in only}
         for source, (entry, pixels) in enumerate(planes.entries()):
             if source in chosen and schema.sha256([pixels]) != entry.record["checksum"]:
                 raise planes.file.damaged(f"{entry.record['name']} fails its checksum")
@@ -123,11 +124,13 @@ class StoredPairs:
         if measured and grey and len(hr) == 1 and not keeps_bands:
             color = "grey"
         mask = None if spoilt is None else reached_by(spoilt, (hr.shape[1], hr.shape[2]))
+        planes = self._reader.planes
+        starts_scene = planes is not None and "starts_scene" in planes.sources[source]
         has_units = deep or replace(self._reading, keeps_bands=keeps_bands).measuring
         return Pair(
             name,
             scale,
-            Image(hr, color, LEVELS, mask, measured=measured),
+            Image(hr, color, LEVELS, mask, measured=measured, starts_scene=starts_scene),
             given,
             grey=grey,
             deep=deep,

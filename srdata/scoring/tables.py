@@ -29,11 +29,19 @@ class ImageScore:
 
 
 @dataclass(frozen=True)
+class ClipScore(ImageScore):
+    """The means over a clip's ``frames``. ``image`` is the clip's name."""
+
+    frames: int = 0
+
+
+@dataclass(frozen=True)
 class Row:
     """One method on one set at one scale.
 
     ``psnr``, in dB, ``ssim`` and ``metrics`` are means over images. Those are the caller's own
     and, for measurements whose units are known, "RMSE" and each band's, as in "RMSE band 1".
+    Where clips are scored, each counts as one image.
     """
 
     dataset: str
@@ -60,7 +68,11 @@ def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
     lines: defaultdict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
     for names, row, score in _lines(rows, per_image):
         lines[tuple(names)][row.scale] = _cells(_printed(score, metrics))
-    header = ["Dataset", "Method", "Image"] if per_image else ["Dataset", "Method"]
+    header = [
+        "Dataset",
+        "Method",
+        *(["Clip" if _are_clips(rows) else "Image"] if per_image else []),
+    ]
     header += _headings([f"x{scale}" for scale in scales], metrics)
     body = [
         [*map(markup.escape, names), *_across(cells, scales, len(metrics))]
@@ -102,13 +114,17 @@ def coverage(rows: Sequence[Row]) -> str:
     counts: defaultdict[str, dict[int, int]] = defaultdict(dict)
     for row in rows:
         counts[row.dataset][row.scale] = row.images
-    sentences = []
+    noun, sentences = "clip" if _are_clips(rows) else "image", []
     for dataset, by_scale in counts.items():
-        amounts = [f"{count(images, 'image')} at x{scale}" for scale, images in by_scale.items()]
+        amounts = [f"{count(images, noun)} at x{scale}" for scale, images in by_scale.items()]
         if len(set(by_scale.values())) == 1:
-            amounts = [count(max(by_scale.values()), "image")]
+            amounts = [count(max(by_scale.values()), noun)]
         sentences.append(f"{dataset}: {', '.join(amounts)}.")
     return " ".join(["Scored", *sentences])
+
+
+def _are_clips(rows: Sequence[Row]) -> bool:
+    return any(isinstance(score, ClipScore) for row in rows for score in row.per_image[:1])
 
 
 def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:

@@ -30,6 +30,7 @@ from srdata.recipes.presets import make_recipe
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
+from srdata.sources.clips import frames_named
 from srdata.sources.filters import Filter
 from srdata.sources.find import FoundSources, find_sources, short_name
 from srdata.sources.ground_truth import ground_truth
@@ -48,7 +49,7 @@ Sets: TypeAlias = "PathLike | PairDataset | Iterable[PathLike | PairDataset]"
 
 @dataclass(frozen=True, eq=False)
 class TestSet:
-    """The pairs of one set at one scale. Iterating reads them one at a time."""
+    """The pairs of one set at one scale."""
 
     name: str
     scale: int
@@ -58,10 +59,11 @@ class TestSet:
     missing_inputs: str | None = None  #: Why it has no LR images, if it has none.
     notes: Notes = field(default_factory=Notes)  #: Shared by its scales, so each is told once.
 
-    def __iter__(self) -> Iterator[Pair]:
+    def pairs(self, places: Iterable[int]) -> Iterator[Pair]:
+        """Read the pairs at ``places`` of ``entries``, one at a time."""
         with self.notes:
-            for entry in self.entries:
-                pair = entry.load()
+            for place in places:
+                pair = self.entries[place].load()
                 self.notes.add(pair.name, pair.hr.notes)
                 yield pair
 
@@ -124,7 +126,8 @@ def open_set(given: GivenSet, request: SetRequest, lr_dir: str | None = None) ->
     if lr_dir is not None:
         own = os.path.join(lr_dir, short_name(given))  # It may hold a folder for each set.
         return _from_pairs(given, own if os.path.isdir(own) else lr_dir, request)
-    found = find_sources(given, pairs=True, arrays=request.reading.measuring)
+    reading = request.reading
+    found = find_sources(given, pairs=True, arrays=reading.measuring, videos=reading.clips)
     return (
         _from_pairs(given, None, request) if found.partners else _from_folder(given, found, request)
     )
@@ -144,10 +147,15 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
     headers = {source: decoder.header(source) for source in every}
     bands = {each.bands for each in headers.values()} if request.reading.keeps_bands else set()
 
+    names = [source.name for source in every] if request.reading.clips else []
+    in_clips = dict(zip(every, frames_named(names), strict=False))
+
     def load(source: Source, scale: int) -> Pair:
         image = decoder.read(source)
         pair = Pair.of(source, scale, image, decoder.options)
-        return pair.degraded(image, request.damage) if isinstance(request.damage, Recipe) else pair
+        if not isinstance(request.damage, Recipe):
+            return pair
+        return pair.degraded(image, request.damage, in_clips.get(source))
 
     def entry(source: Source, scale: int) -> TestImage:
         size = headers[source].size
@@ -247,7 +255,9 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         raise SRDataError(f"{job.source.name}: {entry.record['cause']}")
     options, notes = builder.recipe.reading, tuple(n for n in entry.notes if n != FAR_FROM_BLACK)
     lr = Image(to_255(planes[0]), "rgb", LEVELS)
-    hr = Image(to_255(planes[1]), "rgb", LEVELS, notes=notes)
+    hr = Image(
+        to_255(planes[1]), "rgb", LEVELS, notes=notes, starts_scene="starts_scene" in entry.record
+    )
     pair = Pair(
         job.source.name,
         builder.recipe.scales[0],

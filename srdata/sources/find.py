@@ -14,7 +14,13 @@ from srdata.base.validation import Paths, as_paths
 from srdata.downloads.cache import Named, as_published, named_set, whole_copy
 from srdata.errors import SRDataError
 from srdata.formats.archives import LMDB_FILE, is_archive, open_archive, without_ending
-from srdata.formats.registry import conversion_for, has_array_suffix, has_unread_suffix, is_picture
+from srdata.formats.registry import (
+    conversion_for,
+    has_array_suffix,
+    has_unread_suffix,
+    has_video_suffix,
+    is_picture,
+)
 from srdata.formats.source import Source, split_name
 from srdata.sources.lists import Listed, read_list
 
@@ -218,11 +224,14 @@ def short_name(path: str) -> str:
     return without_ending(name) if is_whole else split_name(name)[0]
 
 
-def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> FoundSources:
+def find_sources(
+    paths: Paths, *, pairs: bool = False, arrays: bool = False, videos: bool = False
+) -> FoundSources:
     """Return the images in ``paths``. Each path must hold at least one.
 
     A list of pairs is refused, unless the caller takes ``pairs``. Arrays beside other images may
-    be labels or masks, so there they count only if the caller asks for ``arrays``.
+    be labels or masks, so there they count only if the caller asks for ``arrays``. So it is with
+    ``videos``.
     """
     roots = [as_published(path) for path in as_paths(paths, "The images")]
     found = FoundSources()
@@ -234,7 +243,7 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
     for number, root in enumerate(roots):
         before = len(found.sources) + len(repeated)
         prefix = f"{Path(os.path.abspath(root)).name}/" if len(roots) > 1 else ""
-        for source in _with_non_images_as_none(list(candidates(root, prefix)), arrays):
+        for source in _with_non_images_as_none(list(candidates(root, prefix)), arrays, videos):
             if isinstance(source, tuple):  # One HR image may be listed with several LR images.
                 if not pairs:
                     raise SRDataError(f"{root} lists pairs. Here, give one folder or column of it.")
@@ -276,11 +285,11 @@ def find_sources(paths: Paths, *, pairs: bool = False, arrays: bool = False) -> 
     return found
 
 
-def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candidate]:
+def _with_non_images_as_none(files: list[Candidate], arrays: bool, videos: bool) -> list[Candidate]:
     """Replace each file that is not an image by None.
 
     A missing file stays, to be reported, as does an image in a format that srdata does not read.
-    Arrays stay if ``arrays`` is true, or if there are no other images.
+    Arrays and videos stay if they are asked for, or if there are no other images.
     """
 
     def kept(file: Source) -> bool:
@@ -288,12 +297,20 @@ def _with_non_images_as_none(files: list[Candidate], arrays: bool) -> list[Candi
         return unread or not os.path.exists(file.path) or is_picture(file)
 
     images = [None if isinstance(file, Source) and not kept(file) else file for file in files]
-    if any(images) and not arrays:
-        return images
+    if not any(images):
+        arrays, videos = True, videos or not any(_is_array(file) for file in files)
     return [
-        file if isinstance(file, Source) and has_array_suffix(file.name) else image
+        file if (arrays and _is_array(file)) or (videos and _is_video(file)) else image
         for file, image in zip(files, images, strict=True)
     ]
+
+
+def _is_array(file: Candidate) -> bool:
+    return isinstance(file, Source) and has_array_suffix(file.name) and not _is_video(file)
+
+
+def _is_video(file: Candidate) -> bool:
+    return isinstance(file, Source) and has_video_suffix(file.name)
 
 
 def uniquely_named(sources: list[Source]) -> Iterator[Source]:

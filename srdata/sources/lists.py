@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[\s,;]\d+\Z")  # A last column of numbers.
 _BETWEEN = re.compile(r"[\s,;|]+")
 _BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")  # The third slash of file:///C:/
 _MOST_SPLITS = 64
+_BESIDE_LISTS = ("sequences", "train_sharp", "GT")  # The clips of Vimeo-90K, REDS and Vid4.
 
 
 class Listed(NamedTuple):
@@ -161,7 +162,7 @@ def _find(line: str, folder: str) -> Listed | None:
     """Return the existing file that ``line`` names, in ``folder`` or in the current folder."""
     if not _stripped(line):
         return None
-    for base in (folder, ""):
+    for base in (folder, "", *(os.path.join(folder, each) for each in _BESIDE_LISTS)):
         for entry in _possible_paths(line):
             path = os.path.join(base, os.path.expanduser(entry))
             if os.path.exists(path):

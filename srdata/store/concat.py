@@ -142,6 +142,9 @@ class JoinedReader(Reader):
         each = [reader.runs() for reader in self.readers]
         return None if None in each else [run for runs in each for run in runs or ()]
 
+    def groups(self) -> list[str]:
+        return [group for reader in self.readers for group in reader.groups()]
+
     def names(self) -> list[str]:
         return [name for reader in self.readers for name in reader.names()]
 

@@ -1,7 +1,7 @@
 """A reader that can be sent to another process, and that notices when its files are replaced."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,8 +23,8 @@ class Request:
     whole_images: bool
     keys: Sequence[str] | None = None
     value_range: ValueRange | None = None
-    patch_size: int | None = None
-    stride: int | None = None
+    #: The fields of a compact file's recipe that are to differ, such as "patch_size" or "frames".
+    changes: Mapping[str, Any] = field(default_factory=dict)
     chain: Degradation | None = None
 
     def open(self) -> Reader:
@@ -45,9 +45,7 @@ class Request:
             )
         if self.chain is not None:
             reader = with_chain(reader, self.chain)
-        if self.patch_size is None and self.stride is None:
-            return reader
-        return reader.recut(self.patch_size, self.stride)
+        return reader.recut(self.changes) if self.changes else reader
 
 
 @dataclass
@@ -70,10 +68,17 @@ class Handle:
                 f"{reader.path} is only shard {reader.part.index}/{reader.part.count}. For the "
                 f"whole dataset, give a list of all {count(reader.part.count, 'shard')}."
             )
+        elif not len(reader) and (short := _too_short(reader)):
+            raise SRDataError(
+                f"No clip of {reader.path} has enough frames in a row: {few(short)}. Lower frames "
+                "or interval. A clip is a video, a stack, or a folder of frames that are numbered."
+            )
         elif not len(reader):
             raise SRDataError(f"No patch fits on the images of {reader.path}. Lower patch_size.")
-        if request.patch_size is not None:
-            _warn_of_small_images(reader, request.patch_size)
+        if "patch_size" in request.changes:
+            _warn_of_small_images(reader, request.changes["patch_size"])
+        if {"frames", "interval"} & set(request.changes):
+            _warn_of_short_clips(reader)
         reader.accelerate()
         absolute = replace(request, paths=[os.path.abspath(path) for path in request.paths])
         return cls(absolute, reader.identity, reader)
@@ -111,3 +116,20 @@ def _warn_of_small_images(reader: Reader, patch_size: int) -> None:
                 f"patch_size={patch_size} leaves out {count(len(lost), 'image')} of {part.path} "
                 f"smaller than a patch: {few(lost)}. To use them all, lower it."
             )
+
+
+def _too_short(reader: Reader) -> list[str]:
+    return [name for part in reader.members() for name in part.details().get("too_short", ())]
+
+
+def _warn_of_short_clips(reader: Reader) -> None:
+    """Name the clips that `prepare` has not reported as too short, and that now are."""
+    for part in reader.members():
+        if part.planes is not None:
+            known = set(
+                _too_short(CompactReader(part.planes, part.planes.recipe, part.planes.kept))
+            )
+            if lost := [name for name in _too_short(part) if name not in known]:
+                warn(
+                    f"Left out {count(len(lost), 'clip')} of {part.path} as too short: {few(lost)}."
+                )

@@ -1,7 +1,7 @@
 """The one protocol through which every file of pairs is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -86,10 +86,18 @@ class DegradedLocation(Location):
     draws: list[dict[str, dict[str, Any]]] = field(hash=False)
 
 
+@dataclass(frozen=True)
+class ClipLocation(DegradedLocation):
+    """``frames`` are the sample's sources, in its own order. ``source`` is the earliest."""
+
+    frames: tuple[str, ...] = ()
+
+
 class Reader(ABC):
     """Pairs by index, as fresh float32 arrays from 0 to ``white``, which is 1 or 255.
 
-    Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary.
+    Callers pass indices that are in range. Shapes are (C, H, W), or None where they vary. A clip's
+    have its frames before those.
 
     The HR of a whole image is NaN where a pixel is missing, or its input was made from one. With a
     ``white`` of 255, that HR is not clipped to the recipe's range.
@@ -142,9 +150,13 @@ class Reader(ABC):
     def locate(self, index: int, jitter: Jitter | None = None) -> Location:
         raise self.needs_planes("locate")
 
-    def recut(self, patch_size: int | None, stride: int | None) -> "Reader":
-        """Return the pairs that a rebuild with another patch size or stride would give."""
-        raise self.needs_planes("patch_size or stride")
+    def recut(self, changes: Mapping[str, Any]) -> "Reader":
+        """Return the pairs that a rebuild would give with these fields of the recipe changed."""
+        raise self.needs_planes("frames" if "frames" in changes else "patch_size or stride")
+
+    def groups(self) -> list[str]:
+        """Return a key for each of ``runs``, which copies share, and so do a clip's frames."""
+        return [run.sha256 for run in self.runs() or ()]
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         """Return how to read each LR and HR patch from ``planes.pixels``, as two arrays (N, 4).

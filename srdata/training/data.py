@@ -47,8 +47,8 @@ def open_training_set(
     options: dict[str, Any] = {"keys": keys, "value_range": value_range, **cutting}
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(given, H5PatchDataset):
-        if options:
-            raise OptionError(f"Give {few(list(options))} to the H5PatchDataset, and not to train.")
+        if given_here := few([f"{name}={value!r}" for name, value in options.items()]):
+            raise OptionError(f"Give {given_here} to the H5PatchDataset, and not to train.")
         dataset = given
     else:
         paths = _paths_of(given)
@@ -133,13 +133,16 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
     reader, request = pairs.reader, pairs.handle.request
     changes = {
         "sources": pairs.stretches is not None and sorted(pairs.sources()),
-        "patch_size": request.patch_size,
-        "stride": request.stride,
+        "patch_size": None,
+        "stride": None,
+        **request.changes,
         "flips": pairs.flips,
         "random_crop": pairs.random_crop != reader.built_to_crop(),
         "seed": pairs.random and pairs.seed != seed and [pairs.seed],
     }
-    if not any(changes.values()):  # The same pairs as when train is given the file's path.
+    if not (
+        request.changes or any(changes.values())
+    ):  # The same pairs as when train is given the file's path.
         return reader.content_id()
     return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,6 +20,7 @@ from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
 from srdata.loading.gpu import explaining_memory
 from srdata.loading.loader import PatchLoader
+from srdata.models.custom import OwnNetwork
 from srdata.models.model import RunOptions
 from srdata.models.runner import choose_device
 from srdata.models.spec import ModelSpec
@@ -31,11 +33,13 @@ from srdata.training.data import Validator
 from srdata.training.distributed import decide_on_main_rank, on_any_rank, process_group
 from srdata.training.losses import Loss, loss_function
 from srdata.training.network import (
+    changes_for,
     check_network,
     choose_arch,
     choose_rate,
     choose_scales,
     described,
+    frames_of,
 )
 from srdata.training.plot import Curve, draw
 from srdata.training.runs import Epoch, RunFolder
@@ -128,6 +132,7 @@ def train(
     learning_rate: float | None = None,
     loss: str | Loss = "mse",
     patch_size: int | None = None,
+    frames: int | None = None,
     random_crop: bool | None = None,
     flips: bool | None = None,
     amp: bool = False,
@@ -175,9 +180,11 @@ def train(
         loss: "mse", "l1", "charbonnier", or a function of (output, label), or its name as in
             "losses.py:mine".
         patch_size: Cut the file into patches of this many input pixels.
-        random_crop: Take each pair from a random place. By default, with the "edsr" and
-            "realesrgan" presets.
-        flips: Serve each pair in a random orientation. By default, with the "edsr" preset.
+        frames: For a ``model`` of clips, the frames in a sample. By default, as the file was built.
+        random_crop: Take each pair from a random place. By default, with the presets from "edsr"
+            on.
+        flips: Serve each pair in a random orientation. By default, with the "edsr" preset and
+            those for clips.
         amp: Use mixed precision, which is quicker on a GPU.
         model_range: 255 if your network works from 0 to 255. Trained weights show it themselves.
         pad_to: For scoring, pad your network's input to a multiple of this.
@@ -211,10 +218,12 @@ def train(
         'espcn'
     """
     schedule = Schedule.of(epochs, steps, minutes, eval_every)
+    batch_size = whole_number("--batch-size", batch_size, 1)
     seed, target = whole_number("--seed", seed, 0), choose_device(device)
     window = None if memory is None else as_bytes("--memory", memory)
-    cutting = {"patch_size": patch_size, "random_crop": random_crop, "flips": flips}
-    options, eval_set = RunOptions(pad_to, model_range=model_range), data.as_eval_set(eval_file)
+    cutting: dict[str, Any] = {"patch_size": patch_size, "frames": frames}
+    cutting |= {"random_crop": random_crop, "flips": flips}
+    eval_set = data.as_eval_set(eval_file)
     if cuda_graph and (amp or model is not None or weights is not None):
         raise OptionError(
             "--cuda-graph does not go with --amp, --model or --weights. Leave it out."
@@ -233,9 +242,14 @@ def train(
     reader = reader_of(dataset)
     if model is None and weights is None:
         arch = arch or choose_arch(reader)
+    options = RunOptions(pad_to, model_range=model_range, frames=frames_of(reader))
     spec = ModelSpec(model, weights, arch=arch, options=options)
     scales = choose_scales(reader, scale, scored, spec.scales)
-    network, trained = spec.for_training(scales[0], reader.shapes(0)[0][0], seed)
+    network, trained = spec.for_training(scales[0], reader.shapes(0)[0][-3], seed)
+    if changes := changes_for(network, reader, is_fixed=bool(frames)):
+        cutting |= changes
+        dataset, scored = sets(augments=True)
+        reader = reader_of(dataset)
     if spec.range_note:
         warn(spec.range_note)
     stem = Path(pairs_of(dataset).handle.request.paths[0]).stem
@@ -243,6 +257,8 @@ def train(
     earlier = folder.settings() if resume else {}
     if earlier.get("data") not in (None, data.data_id(dataset, seed)):
         dataset, scored = sets(augments=False)  # It may have been started on the grid.
+    if isinstance(network, OwnNetwork) and model_range is None:
+        network.white = earlier.get("model_range", network.white)
     if learning_rate is None and callable(model):  # The earlier run has trained this very module.
         learning_rate = earlier.get("learning_rate")
     if learning_rate is None:
@@ -267,6 +283,7 @@ def train(
         "data": data.data_id(dataset, seed),
         "learning_rate": real_number("--learning-rate", learning_rate, 1e-12),
         "loss": loss_name,
+        "model_range": getattr(network, "white", 1),
     }
     less_memory = "Lower --batch-size, or give --no-resident to keep the pairs off the GPU."
     with process_group(target), explaining_memory(target, less_memory):
@@ -274,6 +291,8 @@ def train(
             dataset,
             batch_size,
             shuffle=True,
+            # Batch norm may fail on a batch of one.
+            drop_last=network.bare is not network and 1 == len(dataset) % batch_size < len(dataset),
             seed=seed,
             device=target,
             resident=resident,

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
-from helpers import ROOT, SAMPLES, cli, photo, write_images
+from helpers import ROOT, SAMPLES, cli, panning, photo, write_clip, write_images
 from PIL import Image
 
 import srdata
@@ -24,6 +24,7 @@ def blocks(page):
 
 def put_the_folders_that_examples_name():
     write_images("photos", [(70, 91), (101, 64)])
+    write_clip("clips/pan", panning(9, 0, 96, 96))
     for folder, pixels in (
         ("Set5", np.asarray(Image.open(SAMPLES / "train/camera.png"))[100:190, 200:290]),
         ("DIV2K_HR", photo(150, 150)),

@@ -16,7 +16,7 @@ import numpy as np
 from srdata.base.messages import warn
 from srdata.pixels.grid import WALKS
 from srdata.pixels.levels import Array, to_255, to_unit
-from srdata.store.compact.index import PatchIndex
+from srdata.store.compact.index import HR_OFFSET, LR_OFFSET, PatchIndex
 from srdata.store.reader import Jitter, Pair, Shape
 
 _NO_BITS = np.zeros(0, np.int64)
@@ -24,7 +24,7 @@ _NO_BITS = np.zeros(0, np.int64)
 
 # The sizes of batch, in bytes, whose memory is reused. malloc may hand a block this large back to
 # the system, and faulting it in again for each batch costs more than cutting the batch does.
-_SMALLEST, _LARGEST = 1 << 17, 1 << 27
+_SMALLEST, _LARGEST = 1 << 17, 1 << 28
 _KEPT_BYTES, _FEWEST_KEPT = 1 << 28, 4
 
 
@@ -72,6 +72,37 @@ class Gatherer:
         lr, hr = (self._pool.empty((len(indices), *s)) for s in (self.lr_shape, self.hr_shape))
         self._kernel.gather(self.pixels, self._find(self._kernel, indices, jitter), lr, hr)
         return lr, hr
+
+    def clips(
+        self, indices: Array, jitter: Jitter | None, white: int, rows: tuple[Array, Array]
+    ) -> Pair:
+        """Cut each pair from the same place on several planes, as two arrays (N, T, C, H, W).
+
+        ``rows`` holds those planes (N, T) for the inputs, and for the labels.
+        """
+        table, firsts = self.index.table, self.index.planes_of(indices)
+        kernel = self._kernel if white == 1 else None
+        found = np.stack(self.walks(indices, jitter), axis=1)
+        found = found if kernel is None else self._find(kernel, indices, jitter)
+        sides = []
+        for side, (column, shape) in enumerate(
+            [(LR_OFFSET, self.lr_shape), (HR_OFFSET, self.hr_shape)]
+        ):
+            each = found.repeat(rows[side].shape[1], axis=0)
+            # The first pixel, and for the kernel the corner, move on to the other plane.
+            each[:, side, ::4] += (table[rows[side], column] - table[firsts, column, None]).reshape(
+                -1, 1
+            )
+            if kernel is None:
+                cut = (to_unit if white == 1 else to_255)(self._cut(each[:, side], shape))
+            else:
+                cut, nothing = (
+                    self._pool.empty((len(each), *shape)),
+                    np.empty((0, self.channels, 0, 0), np.float32),
+                )
+                kernel.gather(self.pixels, each, *((nothing, cut) if side else (cut, nothing)))
+            sides.append(cut.reshape(len(indices), -1, *shape))
+        return sides[0], sides[1]
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         if self._kernel is not None:

@@ -36,6 +36,7 @@ class PatchIndex:
 
     ``kept`` holds the bitmaps of ``masks.cell_bits``, and ``bitmaps`` says how many each plane has.
     ``words`` is ``kept`` in 64-bit words, and ``ranks`` counts the set bits before each word.
+    Only the planes that ``serves`` marks have pairs: a clip's last frames begin no sample.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class PatchIndex:
         orientations: tuple[int, ...],
         kept: Array,
         bitmaps: Array,
+        serves: Array | bool = True,
     ) -> None:
         self.grid = grid
         self.orientations = np.array(orientations, np.int64)
@@ -70,7 +72,8 @@ class PatchIndex:
                 np.where(bitmaps > 1, ends, NONE),
             ]
         )
-        self.starts = running_total(cells * len(orientations))
+        self.starts = running_total(cells * serves * len(orientations))
+        self._possible = int((self.all_cells * serves).sum()) * len(orientations)
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -78,7 +81,7 @@ class PatchIndex:
     @property
     def dropped(self) -> int:
         """How many pairs were left out, as flat or for holes."""
-        return int(self.all_cells.sum()) * len(self.orientations) - len(self)
+        return self._possible - len(self)
 
     def marks_only_real_cells(self) -> bool:
         """Whether each bitmap's padding is clear. A bit there would cut outside its plane."""
@@ -87,8 +90,11 @@ class PatchIndex:
         last = (self.table[:, FIRST_WORD] + self.all_cells // 64)[padded]
         return not (self.words[last] >> spare[padded].astype(np.uint64)).any()
 
+    def planes_of(self, indices: Array) -> Array:
+        return np.searchsorted(self.starts, indices, side="right") - 1
+
     def find(self, indices: Array, jitter: Jitter | None = None) -> Places:
-        plane = np.searchsorted(self.starts, indices, side="right") - 1
+        plane = self.planes_of(indices)
         rows = self.table[plane]
         turn, cell = np.divmod(indices - self.starts[plane], rows[:, CELLS])
         reach: Array | int = ANYWHERE

@@ -8,7 +8,7 @@ import numpy as np
 from srdata.base.randomness import Draws, random_bits
 from srdata.degradations.chain import Degradation, draw_from, require_channels
 from srdata.degradations.steps import Drawn
-from srdata.degradations.window import Window
+from srdata.degradations.window import Window, pairs_of_clip
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.recipes.planes import frozen_pair
@@ -33,8 +33,16 @@ class LiveReader(CompactReader):
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
         lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in self.shapes(0))
         convert = to_unit if white == 1 else to_255
-        for row, window in enumerate(self.windows(indices, jitter)):
-            lr[row], hr[row] = map(convert, window.pair(self.recipe.grid))
+        if self._timeline is None:
+            for row, window in enumerate(self.windows(indices, jitter)):
+                lr[row], hr[row] = map(convert, window.pair(self.recipe.grid))
+            return lr, hr
+        firsts, *places = self._index.find(indices, jitter)
+        clips, drawn = self._timeline.rows(firsts, jitter).tolist(), self._drawn(indices, jitter)
+        for at, place in enumerate(np.transpose(places).tolist()):
+            windows = [self._window(row, place, drawn[at]) for row in clips[at]]
+            inputs, labels = zip(*pairs_of_clip(windows, self.recipe.grid), strict=True)
+            lr[at], hr[at] = convert(np.stack(inputs)), convert(np.stack(labels[self._labelled]))
         return lr, hr
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
@@ -49,13 +57,16 @@ class LiveReader(CompactReader):
         clearance = None if spoilt is None else spoilt.clearance
         grid, clips = self.recipe.grid, self.recipe.clips_inputs
         window = Window.around(hr, place, grid, self._scale(row), drawn, clearance, clips)
+        window = window._replace(plain_label=self.recipe.plain_label)
         if self.planes.recipe.unclipped and hr.dtype.kind == "f":
             return window._replace(pixels=window.pixels.clip(0, 255))
         return window
 
     def whole_pair(self, row: int) -> Pair:
         self.planes.file.require_same_size()
-        return frozen_pair(self.planes.pair(row)[1], self._scale(row), self.recipe)[:2]
+        source = self.planes.table[row, schema.SOURCE]
+        frame = self.clips.frames[source] if self.recipe.frames else None
+        return frozen_pair(self.planes.pair(row)[1], self._scale(row), self.recipe, frame)[:2]
 
     def accelerate(self) -> None:
         """There is nothing to compile: the chain takes far longer than the cut."""

@@ -1,6 +1,6 @@
 """Reading pairs from the planes of a compact file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,11 +11,13 @@ from srdata.pixels.levels import Array, Units, to_255, to_unit
 from srdata.pixels.masks import repeated
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
+from srdata.store.compact.clips import Clips, Timeline
 from srdata.store.compact.gather import Gatherer
 from srdata.store.compact.index import PatchIndex
 from srdata.store.compact.masks import bitmaps_of, cell_bits
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.reader import (
+    ClipLocation,
     DegradedLocation,
     Extents,
     Jitter,
@@ -40,7 +42,12 @@ class CompactReader(Reader):
         self.path, self.files, self.identity = planes.file.path, [planes.file], planes.content_id
         self.whole_images = recipe.eval
         bitmaps = bitmaps_of(recipe, planes.holed)
-        self._index = PatchIndex(planes.table, recipe.grid, recipe.orientations, kept, bitmaps)
+        self.clips = Clips(planes)
+        has_time = recipe.frames and not recipe.eval
+        self._timeline = Timeline(planes, self.clips, recipe) if has_time else None
+        serves = True if self._timeline is None else self._timeline.starts
+        grid, orientations = recipe.grid, recipe.orientations
+        self._index = PatchIndex(planes.table, grid, orientations, kept, bitmaps, serves)
         if not self._index.marks_only_real_cells():
             raise planes.file.damaged("`kept` marks patches outside their planes")
         self._gather = Gatherer(planes.pixels, self._index, recipe.channels)
@@ -48,12 +55,10 @@ class CompactReader(Reader):
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
 
-    def recut(self, patch_size: int | None, stride: int | None) -> Reader:
-        recipe = replace(
-            self.recipe,
-            patch_size=self.recipe.patch_size if patch_size is None else patch_size,
-            stride=self.recipe.stride if stride is None else stride,
-        )
+    def recut(self, changes: Mapping[str, Any]) -> Reader:
+        recipe = replace(self.recipe, **changes)
+        if not recipe.frames:
+            recipe = replace(recipe, interval=1, label="all", reverse=False)
         return self if recipe == self.recipe else self._with(recipe, flat=False)
 
     def dropped_pairs(self) -> Reader | None:
@@ -90,7 +95,7 @@ class CompactReader(Reader):
 
     def shapes(self, index: int) -> tuple[Shape, Shape]:
         if not self.whole_images:
-            return self._gather.lr_shape, self._gather.hr_shape
+            return self.recipe.in_time(self._gather.lr_shape, self._gather.hr_shape)
         lr, hr = self.planes.pair(index)
         return lr.shape, hr.shape
 
@@ -106,10 +111,21 @@ class CompactReader(Reader):
         return lr[0], hr[0]
 
     def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        lr, hr = self._gather(indices, jitter, white)
+        if self._timeline is None:
+            lr, hr = self._gather(indices, jitter, white)
+        else:
+            rows = self._timeline.rows(self._index.planes_of(indices), jitter)
+            lr, hr = self._gather.clips(indices, jitter, white, (rows, rows[:, self._labelled]))
+            hr = hr.reshape(len(indices), *self.shapes(0)[1])
         if self.recipe.unclipped:  # One hot pixel would otherwise swamp the loss.
             hr.clip(0, white, out=hr)
         return lr, hr
+
+    @property
+    def _labelled(self) -> slice:
+        """The frames of a sample that its label has."""
+        middle = (self.recipe.frames or 1) // 2
+        return slice(middle, middle + 1) if self.recipe.label == "middle" else slice(None)
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         return self._gather.walks(indices, jitter)
@@ -138,6 +154,11 @@ class CompactReader(Reader):
             rotation=orientation % 4 * 90,
             flipped=orientation >= 4,
         )
+        if self._timeline is not None:
+            rows = self._timeline.rows(np.array([row], np.int64), jitter)[0].tolist()
+            frames = tuple(self.planes.origin(each)[0] for each in rows)
+            draws = self._draws(index, jitter) if self.recipe.chain else []
+            return ClipLocation(**vars(location), draws=draws, frames=frames)
         if self.recipe.chain is None:
             return location
         return DegradedLocation(**vars(location), draws=self._draws(index, jitter))
@@ -150,6 +171,9 @@ class CompactReader(Reader):
         firsts = rows if self.whole_images else self._index.starts[rows]
         counts = zip(self.planes.sources, np.diff(firsts).tolist(), strict=True)
         return [Run(s["name"], s["sha256"], pairs, bool(s.get("grey"))) for s, pairs in counts]
+
+    def groups(self) -> list[str]:
+        return self.clips.groups(bool(self.recipe.frames or self.planes.recipe.frames))
 
     def extents(self, size: int) -> Extents:
         offsets = self.planes.source_offsets()
@@ -166,7 +190,12 @@ class CompactReader(Reader):
     def details(self) -> dict[str, Any]:
         planes, holes = self.planes, bool(self.planes.holed.any())
         for_holes = planes.total("spoilt_cells") * len(self.recipe.orientations) if holes else 0
+        clips = {}
+        if self.recipe.frames:
+            short = self.clips.too_short(self.recipe)
+            clips = {"clips": len(self.clips.shots) - len(short), "too_short": short}
         return {
+            **clips,
             "format_version": schema.version_for(planes.recipe, holes),
             "dtype": self.recipe.dtype,
             "sources": self.planes.source_count,

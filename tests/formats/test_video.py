@@ -1,0 +1,131 @@
+"""Video files: their colours, cuts and faults, and enlarging one."""
+
+import sys
+import tracemalloc
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from helpers import cli, panning, put_image, write_video
+from PIL import Image
+
+import srdata
+from srdata import H5EvalDataset, H5PatchDataset, SRDataError
+
+WHOLE = {"eval": True, "preset": "edsr", "scale": 2}
+CLIPS = {"preset": "edsr", "scale": 2, "patch_size": 24, "frames": 3}
+BICUBIC = {"model": "bicubic", "scale": 2}
+
+
+def frames_of(path, **options):
+    dataset = H5EvalDataset(srdata.prepare(path, "frames.h5", **WHOLE, **options).path)
+    return np.array([hr.permute(1, 2, 0).numpy() * 255 for _, hr in dataset])
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize(
+    "matrix, width",
+    [((1, "ITU709"), 64), ((6, "ITU601"), 1280), ((2, "ITU601"), 64), ((2, "ITU709"), 1280)],
+)
+def test_frames_have_the_files_own_matrix_and_range_or_else_the_usual_ones(matrix, width, full):
+    frames = np.tile(panning(3), (1, 1, width // 64, 1))
+    error = frames_of(write_video("a.mp4", frames, matrix, full)) - frames
+    assert np.abs(error.mean(axis=(0, 1, 2))).max() < 0.5 and np.abs(error).mean() < 1
+
+
+def test_a_phones_rotation_is_applied():
+    """An MP4's track header holds a matrix, which here turns it clockwise."""
+    contents = bytearray(Path(write_video("a.mp4", frames := panning(2))).read_bytes())
+    at = contents.index(b"tkhd") + 44
+    contents[at : at + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
+    Path("a.mp4").write_bytes(contents)
+    assert np.abs(frames_of("a.mp4") - np.rot90(frames, -1, (1, 2))).mean() < 1
+
+
+@pytest.mark.parametrize("ending", [".mp4", ".mkv", ".ts", ".avi"])
+def test_no_sample_spans_a_cut_with_any_number_of_jobs(ending):
+    path = write_video(f"a{ending}", panning(6) + panning(2, 1) + panning(5, 2))
+    built = srdata.prepare(path, jobs=1, **CLIPS)
+    assert (built.pairs, built.clips, built.too_short) == (4 + 3, 2, [f"a[6]{ending}"])
+    assert H5PatchDataset(built.path).locate(4).frames == tuple(
+        f"a[{n}]{ending}" for n in (8, 9, 10)
+    )
+    assert srdata.prepare(path, jobs=4, **CLIPS).content_id == built.content_id
+
+
+@pytest.mark.parametrize(
+    "name, options", [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {})]
+)
+def test_a_file_that_is_cut_short_is_named(name, options):
+    whole = Path(write_video(name, panning(30), **options)).read_bytes()
+    Path(name).write_bytes(whole[: len(whole) * 2 // 3])
+    with pytest.raises(SRDataError, match=rf"{name}: is damaged or truncated"):
+        srdata.prepare(name, **CLIPS)
+
+
+def test_a_file_that_is_damaged_within_is_named_once():
+    contents = bytearray(Path(write_video("a.mp4", panning(30))).read_bytes())
+    middle = len(contents) * 2 // 3
+    contents[middle : middle + 400] = np.random.default_rng(0).bytes(400)
+    Path("a.mp4").write_bytes(contents)
+    with pytest.raises(SRDataError, match=r"(?s)1 file cannot be used.*a\.mp4: is damaged"):
+        srdata.prepare("a.mp4", **CLIPS)
+
+
+def test_a_playlist_under_a_videos_name_is_not_followed():
+    write_video("real.mp4", panning(3))
+    Path("a.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
+    with pytest.raises(SRDataError, match="no video"):
+        srdata.prepare("a.mp4", **CLIPS)
+
+
+def test_videos_beside_pictures_count_only_for_clips_and_need_their_extra(monkeypatch):
+    put_image("in/a.png", panning(1)[0])
+    write_video("in/b.mp4", panning(3))
+    assert len(frames_of("in")) == 1 and len(frames_of("in", frames=3)) == 4
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(SRDataError, match="`video` extra"):
+        frames_of("in/b.mp4")
+
+
+def test_a_dry_run_gives_the_size_and_a_build_holds_few_frames():
+    path = write_video("a.mp4", [np.tile(panning(1)[0], (4, 4, 1))] * 200)
+    expected = srdata.prepare(path, dry_run=True, **CLIPS)
+    assert "at most" in cli("prepare", "--images-dir", path, "--frames", 3, "--dry-run").output
+    tracemalloc.start()
+    built = srdata.prepare(path, jobs=1, **CLIPS)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert built.pairs == expected.pairs and peak < built.size / 4
+    assert built.size == pytest.approx(expected.size, 0.01)
+
+
+@pytest.mark.parametrize("ending", [".mp4", ".mkv", ".mov"])
+def test_an_enlarged_video_keeps_its_rate_sound_and_colours(ending):
+    write_video("a.mp4", frames := panning(12), (6, "ITU601"), sound=True)
+    srdata.upscale("a.mp4", f"large{ending}", **BICUBIC)
+    with av.open("a.mp4") as old, av.open(f"large{ending}") as new:
+        assert new.streams.video[0].guessed_rate == 24
+        before, after = ([bytes(p) for p in each.demux(audio=0) if p.size] for each in (old, new))
+        assert before == after != []
+    error = frames_of(f"large{ending}") - [srdata.imresize(frame, 2) for frame in frames]
+    assert np.abs(error.mean(axis=(0, 1, 2))).max() < 0.7 and np.abs(error).mean() < 2.5
+
+
+def test_a_folder_gets_the_frames_and_a_wrong_output_is_refused():
+    write_video("a.mp4", frames := panning(11), sound=True)
+    outputs = srdata.upscale("a.mp4", "out", **BICUBIC).outputs
+    assert outputs == sorted(outputs) and Path(outputs[10]).name == "a_00000010.png"
+    assert (
+        np.abs(np.asarray(Image.open(outputs[10]), float) - srdata.imresize(frames[10], 2)).mean()
+        < 1
+    )
+    for source, output, message in (
+        ("a.mp4", "a.png", r"11 frames.*Write \.mp4"),
+        (outputs[0], "b.mp4", "no video header"),
+        ("a.mp4", "b.webm", r"cannot hold this sound.*\.mkv"),
+    ):
+        with pytest.raises(SRDataError, match=message):
+            srdata.upscale(source, output, **BICUBIC)
+        assert not Path(output).exists()
