@@ -42,6 +42,16 @@ class _BandedMatrix(NamedTuple):
     first: int
     step: int
 
+    def for_bytes(self) -> "_BandedMatrix":
+        """Return it in float32, which is twice as quick, if sums of 8-bit values are exact there.
+
+        They are at the scales that are powers of two, whose weights have few bits.
+        """
+        if (self.weights * 2**15 % 1).any():
+            return self
+        narrow = self.weights.astype(np.float32)
+        return self._replace(weights=narrow, transposed=narrow.T.copy())
+
 
 def imresize(array: ArrayLike, scale: float) -> Any:
     """Resize an image as MATLAB's bicubic ``imresize`` does, which is how papers make LR images.
@@ -111,7 +121,8 @@ def resize(
     out = np.empty((len(planes), *shape), dtype)
     for plane, target in zip(planes, out, strict=True):
         if max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
-            _resize_by_matrix(plane, _banded_matrix(ratio), white, round_passes, target)
+            matrix = _banded_matrix(ratio, round_passes and plane.dtype == np.uint8)
+            _resize_by_matrix(plane, matrix, white, round_passes, target)
         else:
             values = resize_by_taps(plane, ratio, shape, white, round_passes)
             _finish(values, white, round_passes, target)
@@ -185,13 +196,14 @@ def _exact_weights(weights: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _banded_matrix(ratio: Fraction) -> _BandedMatrix:
+def _banded_matrix(ratio: Fraction, for_bytes: bool) -> _BandedMatrix:
     periods = math.ceil((8 if ratio < 1 else 24) / ratio.numerator)
     positions, taps = _taps(ratio, periods * ratio.numerator, exact=True)
     first = int(positions.min())
     weights = np.zeros((len(taps), int(positions.max()) - first + 1))
     np.put_along_axis(weights, positions - first, taps, axis=1)
-    return _BandedMatrix(weights, weights.T.copy(), first, periods * ratio.denominator)
+    matrix = _BandedMatrix(weights, weights.T.copy(), first, periods * ratio.denominator)
+    return matrix.for_bytes() if for_bytes else matrix
 
 
 def mirrored(positions: Array, size: int | Array) -> Array:
@@ -301,7 +313,7 @@ def _longest_product(matrix: _BandedMatrix) -> int:
 def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
     """Resize the height of ``tile``, which holds a whole number of the matrix's steps.
 
-    Rows are widened to float64 a group at a time. Each group is one call, in which BLAS takes the
+    Rows are widened to floats a group at a time. Each group is one call, in which BLAS takes the
     width in pieces. The result may have a few spare columns, to make the pieces equal.
     """
     (size, span), (height, width) = matrix.weights.shape, tile.shape
@@ -309,12 +321,12 @@ def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
     pieces = -(-width // _longest_product(matrix))
     piece = -(-width // pieces)
     group = min(steps, max(1, _WIDENED_VALUES // (matrix.step * width)))
-    values = np.empty(((group - 1) * matrix.step + span, pieces * piece))
+    values = np.empty(((group - 1) * matrix.step + span, pieces * piece), matrix.weights.dtype)
     values[:, width:] = 0
-    pitch = values.strides[0]
-    strides = (matrix.step * pitch, piece * 8, pitch, 8)
-    windows = np.ndarray((group, pieces, span, piece), np.float64, values, 0, strides)
-    tall = np.empty((steps, size, pieces, piece))
+    pitch, item = values.strides
+    strides = (matrix.step * pitch, piece * item, pitch, item)
+    windows = np.ndarray((group, pieces, span, piece), values.dtype, values, 0, strides)
+    tall = np.empty((steps, size, pieces, piece), values.dtype)
     for first in range(0, steps, group):
         rows = tile[first * matrix.step :][: len(values)]
         values[: len(rows), :width] = rows
@@ -328,9 +340,9 @@ def _pass_down(tile: Array, matrix: _BandedMatrix, white: int) -> Array:
 def _pass_across(tall: Array, matrix: _BandedMatrix, steps: int) -> Array:
     """Resize the first ``steps`` of the matrix's steps along each row of ``tall``."""
     size, span = matrix.weights.shape
-    strides = (matrix.step * 8, tall.strides[0], 8)
-    windows = np.ndarray((steps, len(tall), span), np.float64, tall, 0, strides)
-    done = np.empty((len(tall), steps, size))
+    strides = (matrix.step * tall.itemsize, tall.strides[0], tall.itemsize)
+    windows = np.ndarray((steps, len(tall), span), tall.dtype, tall, 0, strides)
+    done = np.empty((len(tall), steps, size), tall.dtype)
     np.matmul(windows, matrix.transposed, out=done.transpose(1, 0, 2))
     return done.reshape(len(tall), -1)
 
