@@ -32,8 +32,10 @@ def install(extras: str) -> None:
     _step(*pip, "--constraint", constraints, "--editable", f".[{extras}]")
     # One test trains with BasicSR, which needs nothing more than dev has. Its own requirements
     # would put a second OpenCV over ours, and its setup fails from Python 3.13 on.
-    if extras == "dev" and sys.version_info < (3, 13):
-        _step(*pip, "--no-deps", "--no-build-isolation", "--use-pep517", "basicsr==1.4.2")
+    if "basicsr" in (ROOT / constraints).read_text() and sys.version_info < (3, 13):
+        _step(
+            *pip, "--no-deps", "--no-build-isolation", "--use-pep517", "-c", constraints, "basicsr"
+        )
     # pip notes the checkout's path in UTF-8, and Python before 3.13 reads it in Windows' code page.
     for pointer in VENV.glob("Lib/site-packages/*srdata_toolkit.pth"):
         pointer.write_bytes(b"../../..\n")

@@ -10,7 +10,7 @@ class SRDataError(Exception):
         ...     srdata.prepare(scale=0)
         ... except srdata.SRDataError as error:
         ...     print(error)
-        --scale must be a whole number of at least 1, not 0.
+        --scale must be a number from 1 to 10,000, such as 2, 1.5 or 3/2, not 0.
     """
 
 

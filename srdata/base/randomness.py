@@ -11,16 +11,19 @@ _Integers: TypeAlias = NDArray[Any]
 # The step between the keys of repeats. No small multiple of it is near zero modulo 2**64, so one
 # repeat's key plus an index never meets another's.
 _FAR_APART = np.uint64(0xD1342543DE82EF95)
+BATCH_DRAWS = 2**15
 
 
 class Draws(NamedTuple):
     """Which random draw each pair of a batch gets. A field is one number, or one for each pair.
 
-    ``repeat`` tells apart the times that a pair comes within one epoch.
+    ``repeat`` tells apart the times that a pair comes within one epoch. ``batch`` is a random
+    number below ``BATCH_DRAWS`` that the pairs of a batch share.
     """
 
     epoch: int | _Integers
     repeat: int | _Integers = 0
+    batch: int | _Integers = 0
 
 
 def mix(values: _Integers) -> _Integers:

@@ -1,9 +1,12 @@
 """Checks on arguments. Each error names the option, the rule and the value."""
 
+import inspect
 import math
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterable
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 from srdata.errors import OptionError
@@ -13,6 +16,7 @@ Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 #: The most channels in an image. Imaging spectrometers have up to about 430.
 MAX_BANDS = 512
+_LARGEST_SCALE, _LARGEST_DENOMINATOR = 10_000, 100
 
 
 def whole_number(name: str, value: object, low: int, high: int = 2**63 - 1) -> int:
@@ -55,6 +59,14 @@ def as_several(value: object) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
+def parameter_of(function: object, name: str) -> inspect.Parameter | None:
+    """Return the parameter ``name`` of a function or of a module's ``forward``, if it has one."""
+    try:
+        return inspect.signature(getattr(function, "forward", function)).parameters.get(name)  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # It is no function, or is written in C.
+        return None
+
+
 def as_paths(paths: Paths, name: str) -> list[str]:
     """Return one path or several as a list of strings."""
     items = as_list(paths)
@@ -63,5 +75,40 @@ def as_paths(paths: Paths, name: str) -> list[str]:
     return [os.path.expanduser(path) for path in items]
 
 
-def as_scale(value: object) -> int:
-    return whole_number("--scale", value, 1, 10_000)
+class _Fractional(float):
+    """A scale that is not whole. It prints with just enough digits to be read back."""
+
+    def __repr__(self) -> str:
+        return repr(round(float(self), 4))
+
+
+def as_scale(value: object, name: str = "--scale") -> float:
+    """Return a number, or text such as "3/2", as an int if it is whole, and else as a float."""
+    try:
+        is_number = isinstance(value, (numbers.Real, str)) and not isinstance(value, bool)
+        text = str(value).strip() if is_number else ""
+        given = Fraction(text) if re.fullmatch(r"[\d./]{1,30}", text) else Fraction(0)
+    except (ValueError, ZeroDivisionError):
+        given = Fraction(0)
+    if not 1 <= given <= _LARGEST_SCALE:
+        raise OptionError(
+            f"{name} must be a number from 1 to {_LARGEST_SCALE:,}, such as 2, 1.5 or 3/2, "
+            f"not {value!r}."
+        )
+    near = given.limit_denominator(_LARGEST_DENOMINATOR)
+    if round(near, min(12, len(text.partition(".")[2]) or 12)) != round(given, 12):
+        raise OptionError(
+            f"{name} must be a fraction with a denominator of at most {_LARGEST_DENOMINATOR}, not "
+            f"{value!r}. The nearest is {near}."
+        )
+    return int(near) if near.denominator == 1 else _Fractional(near)
+
+
+def as_scales(values: object, name: str = "--scale") -> tuple[float, ...]:
+    """Return one scale or several, in their order and without repeats."""
+    return tuple(dict.fromkeys(as_scale(value, name) for value in as_list(values)))
+
+
+def plain_scale(scale: float) -> float:
+    """Return it as a built-in number, which any checkpoint can hold."""
+    return int(scale) if scale % 1 == 0 else float(scale)

@@ -17,9 +17,8 @@ from srdata.formats.pillow import save_image
 from srdata.formats.registry import stem_of
 from srdata.formats.write import safe_stems
 from srdata.pixels.levels import Array, to_depth
-from srdata.store.compact.live import with_chain
 from srdata.store.compact.planes import StoredPlanes
-from srdata.store.open import open_reader
+from srdata.store.open import open_reader, with_chain
 from srdata.store.reader import Reader, ValueRange
 
 TARGETS = ("classic", "caffe", "images")
@@ -113,13 +112,14 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
             f"{reader.path} holds upsampled inputs, so the LR images are no smaller than the HR. "
             "For small LR images, prepare it with --preset edsr, espcn or fsrcnn."
         )
-    stems, size = list(safe_stems(_stems(reader))), 0
+    wholes = [] if reader.planes is None else list(reader.whole_pairs())
+    stems, size = list(safe_stems(_stems(reader, wholes))), 0
     with staged(output / "HR") as stage:
         folders = stage.folder / "LR", stage.folder / "HR"
         for folder in folders:
             folder.mkdir()
         for index, stem in enumerate(stems):
-            pair = reader.pair(index, 255) if reader.planes is None else reader.whole_pair(index)
+            pair = reader.whole_pair(*wholes[index]) if wholes else reader.pair(index, 255)
             for folder, plane in zip(folders, pair, strict=True):
                 with open(folder / f"{stem}.png", "xb") as file:
                     save_image(file, _as_levels(plane, stem), compress_level=3)
@@ -151,16 +151,16 @@ def _as_levels(plane: Array, stem: str) -> Array:
     return np.moveaxis(plane, 0, 2)
 
 
-def _stems(reader: Reader) -> list[str]:
+def _stems(reader: Reader, wholes: list[tuple[int, float]]) -> list[str]:
     if reader.planes is not None:
-        return [_plane_stem(reader.planes, row) for row in range(len(reader.planes))]
+        return [_plane_stem(reader.planes, *whole) for whole in wholes]
     if reader.whole_images:
         return [stem_of(name) for name in reader.names()]
     return [f"{index:07d}" for index in range(len(reader))]
 
 
-def _plane_stem(planes: StoredPlanes, row: int) -> str:
-    source, scale, factor = planes.origin(row)
+def _plane_stem(planes: StoredPlanes, row: int, scale: float) -> str:
+    source, _, factor = planes.origin(row)
     stem = stem_of(source)
     if len(planes.recipe.scales) > 1:
         stem += f"_x{scale}"

@@ -46,7 +46,7 @@ def find_jobs(
     lr_dir: Paths | None,
     chosen: Filter,
     decoder: Decoder,
-    scales: tuple[int, ...],
+    scales: tuple[float, ...],
 ) -> FoundJobs:
     """Find the HR images in ``roots``, and pair them with those in ``lr_dir`` if that is given."""
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
@@ -114,7 +114,7 @@ def _frames(job: BuildJob, decoder: Decoder) -> list[BuildJob]:
 
 
 def _pair(
-    hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: int
+    hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: float
 ) -> tuple[list[BuildJob], list[Source], list[str]]:
     """Return the jobs, the LR images left over, and a warning if any pairing was inferred."""
 
@@ -160,7 +160,7 @@ def _pair(
 
 
 def _separate_hr_and_lr(
-    found: FoundSources, lr_sources: list[Source], decoder: Decoder, scale: int
+    found: FoundSources, lr_sources: list[Source], decoder: Decoder, scale: float
 ) -> tuple[list[Source], list[Source]]:
     """Tell HR from LR where one folder lies inside the other, or both are the same."""
     high, low = _files(found.sources), _files(lr_sources)

@@ -16,19 +16,21 @@ from srdata.pixels.alignment import (
     differs_by_noise,
     has_opposite_hues,
     is_full_range,
+    middles,
     misalignment,
 )
 from srdata.pixels.color import to_channels
+from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.image import Header
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
-from srdata.sources.pairing import Size, common_multiple, cut_to, is_downscaled, is_enlarged
+from srdata.sources.pairing import common_multiple, is_downscaled, is_enlarged
 
 _COMPARED = 480  # HR pixels a side in which colours are compared.
 
 
-def fits(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
+def fits(lr: Size, hr: Size, scale: float, multiple: float) -> bool:
     return is_downscaled(lr, hr, scale, multiple) or is_enlarged(lr, hr, scale, multiple)
 
 
@@ -39,7 +41,9 @@ def on_shared_ground(
 
     Two maps say where they lie. Other data is cut only if LR's last pixel reaches past HR's edge.
     """
-    (hr, lr), (high, low), scale = sources, headers, recipe.scales[0]
+    (hr, lr), (high, low), scale = sources, headers, int(recipe.scales[0])
+    if scale != recipe.scales[0]:
+        return hr, lr
     with blame(hr):
         placed = offset_on_ground(hr, lr) if high.georeferenced and low.georeferenced else None
         if placed is None or placed[0] not in (1, scale):
@@ -61,7 +65,7 @@ def on_shared_ground(
     return replace(hr, window=large), replace(lr, window=Window(*firsts, *size))
 
 
-def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> str | None:
+def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: float) -> str | None:
     """Return what is wrong with the size of the LR image ``name``, or None.
 
     The set's HR images were cut to a multiple of ``multiple`` before LR was made from them.
@@ -76,7 +80,7 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
             f"its LR image {name} is already enlarged to its size, and --preset {recipe.preset} "
             "takes small inputs. Use --preset srcnn or vdsr, or for denoising --scale 1."
         )
-    height, width = (side // scale for side in cut_to(hr, multiple))
+    height, width = Geometry.of(scale).small_size(cut_to(hr, multiple))
     own = common_multiple([(lr, hr)], scale, fits)
     way_out = "Check --scale, and that neither image has lost a border."
     if fits(lr, hr, scale, own):
@@ -87,17 +91,21 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: int) -> 
     )
 
 
-def content_fault(lr: Array, hr: Array, scale: int) -> tuple[str | None, bool]:
+def content_fault(lr: Array, hr: Array, scale: float) -> tuple[str | None, bool]:
     """Return what is wrong with ``lr``, if anything, and whether it is another picture."""
     fault = _same_size_fault(lr, hr) if scale == 1 else _fault_when_small(lr, hr, scale)
     return fault, fault is not None and fault.startswith(NOT_THE_SAME)
 
 
-def _fault_when_small(lr: Array, hr: Array, scale: int) -> str | None:
-    if lr.shape[0] > hr.shape[0] // scale:
-        height, width = cut_to((hr.shape[0], hr.shape[1]), scale)
+def _fault_when_small(lr: Array, hr: Array, scale: float) -> str | None:
+    if _is_upsampled(lr, hr, scale):
+        height, width = cut_to(hr.shape[:2], Geometry.of(scale).hr)
         lr = imresize(lr[:height, :width], 1 / scale)
     return misalignment(hr, lr, scale)
+
+
+def _is_upsampled(lr: Array, hr: Array, scale: float) -> bool:
+    return len(lr) * Geometry.of(scale).ratio > len(hr)
 
 
 def _same_size_fault(lr: Array, hr: Array) -> str | None:
@@ -108,19 +116,17 @@ def _same_size_fault(lr: Array, hr: Array) -> str | None:
     return None if fault and fault.startswith(NOT_THE_SAME) and differs_by_noise(hr, lr) else fault
 
 
-def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
+def colour_fault(lr: Array, hr: Array, scale: float) -> str | None:
     """Return what is wrong with the colours of ``lr``, or None.
 
     The message names no file, so that a folder of such images gives a single warning.
     """
     if hr.ndim == 2:
         return None
-    ratio = 1 if lr.shape[0] > hr.shape[0] // scale else scale
-    (top, height), (left, width) = (
-        _middle(hr.shape[axis] // scale * scale // ratio, ratio) for axis in (0, 1)
-    )
-    lr = lr[top : top + height, left : left + width]
-    hr = hr[top * ratio : (top + height) * ratio, left * ratio : (left + width) * ratio]
+    geometry = Geometry.of(1 if _is_upsampled(lr, hr, scale) else scale)
+    size = geometry.small_size(cut_to(hr.shape[:2], Geometry.of(scale).hr))
+    most = max(geometry.small(_COMPARED), BLOCKS)
+    lr, hr = middles(lr[: size[0], : size[1]], hr, geometry, most)
     truth = to_channels(hr, "y")[0]
     if has_opposite_hues(lr, hr):
         return f"its LR image has {SWAPPED}. Save the LR images again."
@@ -132,9 +138,3 @@ def colour_fault(lr: Array, hr: Array, scale: int) -> str | None:
             "255, and so comes out too pale. Save LR in colour, or HR as Y too."
         )
     return None
-
-
-def _middle(side: int, ratio: int) -> tuple[int, int]:
-    """Return the start and the length of the part of an LR side that is compared."""
-    length = min(side, max(_COMPARED // ratio, BLOCKS))
-    return (side - length) // 2, length

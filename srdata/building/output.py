@@ -43,6 +43,9 @@ def require_replaceable(output: Path, force: bool, part: Part | None = None) -> 
         )
 
 
+_ONE_SHAPE = "Arrays of patches have one shape, so build a file for each --scale."
+
+
 class Earlier(NamedTuple):
     """What the dataset at an output's path was, before it is replaced."""
 
@@ -80,6 +83,8 @@ class Earlier(NamedTuple):
 def write_classic(reader: Reader, layout: str, stage: Stage, progress: Progress | None) -> Path:
     """Write ``reader`` on ``stage`` in the classic or Caffe layout, and return the file."""
     _require_plain_images(reader)
+    if reader.any_scale:
+        raise SRDataError(f"{reader.path} has several scales. {_ONE_SHAPE}")
     writer = ClassicWriter(reader, layout)
     path = stage.folder / layout
     path.unlink(missing_ok=True)
@@ -108,6 +113,8 @@ def choose_layout(layout: str | None, recipe: Recipe, sharded: bool) -> str:
         raise OptionError("--compat writes the classic layout. Leave out --layout compact.")
     if recipe.frames and layout == "classic":
         raise OptionError("The classic layout would store each frame many times. Leave it out.")
+    if recipe.any_scale and layout == "classic":
+        raise OptionError(_ONE_SHAPE)
     if sharded and layout == "classic":
         raise OptionError(
             "--shard writes the compact layout, so it goes with neither --compat nor --layout "

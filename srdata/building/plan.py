@@ -22,11 +22,12 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.read import BadSource
 from srdata.formats.source import Source, once_for_each_file
 from srdata.inspection.info import Info
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.image import Header
 from srdata.recipes.planes import hr_sizes
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import find_shots, too_short
-from srdata.sources.pairing import common_multiple, cut_to
+from srdata.sources.pairing import common_multiple
 from srdata.sources.ranges import settle_ranges
 from srdata.store import schema
 from srdata.store.reader import Shape, common_shape
@@ -121,7 +122,7 @@ def _read_headers(jobs: list[BuildJob], builder: Builder, threads: int) -> list[
 
 
 def _with_checked_sizes(
-    job: BuildJob, headers: list[Header], recipe: Recipe, multiple: int
+    job: BuildJob, headers: list[Header], recipe: Recipe, multiple: float
 ) -> BuildJob:
     """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
     hr, lr = headers
@@ -138,8 +139,8 @@ def _with_checked_sizes(
     return replace(job, header=header, multiple=multiple)
 
 
-def _crop_warnings(jobs: list[BuildJob], scale: int) -> list[str]:
-    multiples = {job.multiple for job in jobs if job.lr and not job.cause} - {scale}
+def _crop_warnings(jobs: list[BuildJob], scale: float) -> list[str]:
+    multiples = {job.multiple for job in jobs if job.lr and not job.cause} - {Geometry.of(scale).hr}
     return [
         f"The LR images were made from HR cut to a multiple of {multiple}, so HR is cut likewise."
         for multiple in multiples
@@ -291,12 +292,12 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
     grid, channels = recipe.grid, recipe.channels
     copies = len(recipe.rotations) if recipe.compat else 1
     rows = [
-        (place, height // grid.ratio, width // grid.ratio)
+        (place, *recipe.stored_geometry(scale).small_size((height, width)), height, width)
         for place, job in enumerate(jobs)
         if job.header
-        for _, _, height, width in hr_sizes(job.header.height, job.header.width, recipe)
+        for scale, _, height, width in hr_sizes(job.header.height, job.header.width, recipe)
     ]
-    job_of_plane, heights, widths = np.array(rows, np.int64).reshape(-1, 3).T
+    job_of_plane, heights, widths, tall, wide = np.array(rows, np.int64).reshape(-1, 5).T
     cells = np.ones_like(job_of_plane) if recipe.eval else grid.cells(heights, widths)
     begins, clips, short = np.ones(len(jobs), bool), None, []
     if recipe.frames:
@@ -309,17 +310,15 @@ def estimate(jobs: list[BuildJob], recipe: Recipe) -> Estimate:
         clips = len(shots) - len(short)
     pairs = int(cells[begins[job_of_plane]].sum()) * copies * len(recipe.orientations)
     inputs, labels = recipe.stored_channels
-    values = int((heights * widths).sum()) * (inputs + labels * grid.ratio**2) * copies
+    values = int((heights * widths * inputs + tall * wide * labels).sum()) * copies
     shapes: tuple[Shape | None, Shape | None]
     if recipe.eval:
-        lr = common_shape([(channels, height, width) for _, height, width in rows])
-        hr = None if lr is None else (channels, lr[1] * grid.ratio, lr[2] * grid.ratio)
+        lr, hr = (common_shape([(channels, *row[at : at + 2]) for row in rows]) for at in (1, 3))
         shapes = lr, hr
         classic_values = values + 100 * pairs
     else:
-        sides = (channels, grid.patch, grid.patch), (channels, grid.label, grid.label)
-        shapes = patches = recipe.in_time(*sides)
-        classic_values = pairs * sum(map(math.prod, patches))
+        shapes = recipe.shapes
+        classic_values = pairs * sum(map(math.prod, recipe.shapes))
     bitmap_bytes = 8 * int(schema.mask_words(cells).sum()) if recipe.min_std else 0
     names = sum(len(source.name) + _RECORD_BYTES for job in jobs for source in job.files)
     index = 8 * schema.COLUMNS * len(rows) * copies + bitmap_bytes + names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
@@ -28,8 +27,9 @@ from srdata.building.worker import FAR_FROM_BLACK, Builder
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.source import once_for_each_file
 from srdata.inspection.info import Info, describe
+from srdata.pixels.geometry import Geometry
 from srdata.recipes.planes import NOT_COMPARABLE
-from srdata.recipes.presets import RecipeOptions, make_recipe, require_something_to_learn
+from srdata.recipes.presets import RecipeOptions, Scales, make_recipe, require_something_to_learn
 from srdata.recipes.recipe import Recipe
 from srdata.sources.filters import Filter, Patterns
 from srdata.sources.find import sample_images, short_name
@@ -66,7 +66,7 @@ def prepare(
     images_dir: Paths | None = None,
     output_path: PathLike | None = None,
     *,
-    scale: int | Sequence[int] | None = None,
+    scale: Scales | None = None,
     preset: str = "srcnn",
     lr_dir: Paths | None = None,
     include: Patterns | None = None,
@@ -91,8 +91,8 @@ def prepare(
         images_dir: A folder, zip, tar, LMDB set, image, text list or downloaded set's name, or a
             list of them. By default, the bundled photographs.
         output_path: The file to write. By default it is named after the folder, preset and scale.
-        scale: How many times larger HR is than LR. By default 3, or that of the options file in
-            ``degrade``. The "vdsr" preset takes several.
+        scale: How many times larger HR is than LR, such as 2, 1.5 or "4/3", or a list of several.
+            By default 3, or that of the options file in ``degrade``.
         preset: The paper whose patches to cut: "srcnn", "fsrcnn", "espcn", "vdsr", "edsr" or
             "realesrgan", or for clips "edvr" or "basicvsr".
         lr_dir: LR images that you already have, matched to the HR images by name.
@@ -291,13 +291,13 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
 
 
 def _size_advice(recipe: Recipe) -> str:
-    scale = recipe.scales[0]
-    patch = 1 if recipe.eval else recipe.patch_size * recipe.grid.ratio
-    side = math.ceil(patch / scale) * scale
+    scale = recipe.scales[-1 if recipe.any_scale else 0]
+    least = Geometry.of(scale).in_hr_blocks
+    side = least(1 if recipe.eval else recipe.grid.geometry.large(recipe.grid.patch))
     flags = []
-    if scale > 1 and (side == scale or not recipe.upsampled):
+    if scale > 1 and (side == least(1) or not recipe.upsampled):
         flags.append("--scale")
-    if side > scale:
+    if side > least(1):
         flags.append("--patch-size")
     return (
         f"At x{scale} a pair needs {side:,}x{side:,} pixels. "

@@ -11,17 +11,18 @@ from srdata.building.lr_checks import colour_fault, content_fault, size_fault
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import to_grey_or_rgb
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import SLACK, Array
 from srdata.recipes.planes import Holes, make_classic_planes, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame
-from srdata.sources.pairing import cut_to
 from srdata.store.compact.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 
 _HOLES_IN_A_CLIP = "has missing pixels, which a clip cannot have. Leave out --frames."
+_HOLES_AT_ANY_SCALE = "has missing pixels, so it needs a file for each scale. Give one --scale."
 _HASHES = ("sha256", "lr_sha256")
 _ROUNDED = "has more than 8 bits, which --dtype uint8 rounds away."
 #: Worth a warning only if it is true of every source.
@@ -43,7 +44,7 @@ class BuildJob:
     header: Header | None = None
     lr: Source | None = None
     cause: str | None = None
-    multiple: int = 1
+    multiple: float = 1
     inferred: bool = False
     frame: Frame | None = None  #: Its place in a clip, in a build of clips.
 
@@ -102,6 +103,8 @@ class Builder:
                 facts["starts_scene"] = image.starts_scene
             if job.frame and image.mask is not None and not self.recipe.eval:
                 return Entry({**record, "cause": _HOLES_IN_A_CLIP}), []
+            if self.recipe.any_scale and image.mask is not None:
+                return Entry({**record, "cause": _HOLES_AT_ANY_SCALE}), []
             notes += image.notes
             facts.update(_counts(image, source is job.source or self.recipe.clips_inputs))
             image = image.flattened(exact=self._keeps_extremes)  # Frees the stored values.
@@ -161,7 +164,7 @@ class Builder:
         sizes = (lr.shape[0], lr.shape[1]), (hr.shape[0], hr.shape[1])
         if cause := size_fault(*sizes, name, self.recipe, job.multiple):
             return cause, hr, []
-        if job.multiple != scale:
+        if job.multiple != Geometry.of(scale).hr:
             height, width = cut_to(sizes[1], job.multiple)
             hr = hr[:height, :width]
         seen = to_grey_or_rgb(lr), to_grey_or_rgb(hr)

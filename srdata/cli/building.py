@@ -10,7 +10,7 @@ from srdata.building.merge import merge
 from srdata.building.output import LAYOUTS
 from srdata.building.prepare import prepare
 from srdata.cli import options
-from srdata.cli.parsing import Command
+from srdata.cli.parsing import SCALE, Command
 from srdata.cli.printing import file_facts, print_facts, print_json, print_loading, progress_bar
 from srdata.formats.options import COLORS
 from srdata.pixels.levels import WHITE
@@ -39,9 +39,9 @@ _HEADINGS = {
 )
 @click.option(
     "--scale",
-    type=int,
+    type=SCALE,
     multiple=True,
-    help="How many times to enlarge. 1 keeps the size, as for denoising. vdsr takes several.  "
+    help="How many times to enlarge, as in 2, 1.5 or 2 3 4. 1 keeps the size, as for denoising.  "
     "[default: 3, or an options file's]",
 )
 @click.option(
@@ -193,7 +193,7 @@ def export_command(as_json: bool, **flags: Any) -> None:
 @options.force
 @options.as_json
 def merge_command(as_json: bool, **flags: Any) -> None:
-    """Join the parts that `prepare --shard` built, or whole files of one recipe."""
+    """Join the shards of a build, or whole files of one recipe."""
     with progress_bar("image") as progress:
         result = merge(**flags, progress=progress)
     if as_json:

@@ -6,7 +6,7 @@ import click
 
 from srdata.base.messages import few
 from srdata.cli import options
-from srdata.cli.parsing import Command
+from srdata.cli.parsing import SCALE, Command
 from srdata.cli.printing import print_json, print_note, progress_bar
 from srdata.formats.registry import WRITERS
 from srdata.pixels.levels import Units
@@ -45,7 +45,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
 )
 @click.option("--skip-bad", is_flag=True, help="Go on without the images that cannot be read.")
 @options.arch
-@click.option("--scale", type=int, help="Needed if the weights do not record it.")
+@click.option("--scale", type=SCALE, help="Needed if the weights do not record it.")
 @click.option(
     "--compare",
     is_flag=True,

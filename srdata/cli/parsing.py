@@ -7,7 +7,19 @@ from typing import Any
 
 import click
 
-_NUMBERS = re.compile(r"\.?\d[\d.,]*")
+from srdata.base.validation import as_scale
+
+_NUMBERS = re.compile(r"\.?\d[\d.,/]*")
+
+
+class _Scale(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return as_scale(value)
+
+
+SCALE = _Scale()
 
 
 class Command(click.Command):
@@ -41,7 +53,7 @@ class Command(click.Command):
         list_flags = {
             flag
             for option in self.params
-            if option.multiple and option.type in (click.INT, click.FLOAT)
+            if option.multiple and option.type in (click.INT, click.FLOAT, SCALE)
             for flag in option.opts
         }
         takes_paths = any(isinstance(param, click.Argument) for param in self.params)

@@ -7,7 +7,7 @@ import click
 
 from srdata.base.messages import printable
 from srdata.cli import options
-from srdata.cli.parsing import Command, options_and_words
+from srdata.cli.parsing import SCALE, Command, options_and_words
 from srdata.cli.printing import print_json, print_note, print_table, progress_bar
 from srdata.formats.options import COLORS
 from srdata.pixels.metrics import PROTOCOLS
@@ -139,9 +139,9 @@ def _print_notes(result: Evaluation) -> None:
 @click.argument("sets", metavar="[SET]...", nargs=-1)
 @click.option(
     "--scale",
-    type=int,
+    type=SCALE,
     multiple=True,
-    help="One or more, as in 2 3 4. A folder needs it, unless the weights give it.",
+    help="One or more, as in 1.5 2 3. A folder needs it, unless the weights give it.",
 )
 @_method_options
 @click.option(
@@ -205,7 +205,7 @@ def _json_rows(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
     short_help="Draw the papers' figure of enlarged crops.",
 )
 @click.argument("image", metavar="IMAGE")
-@click.option("--scale", type=int, help="Needed unless the weights give it.")
+@click.option("--scale", type=SCALE, help="Needed unless the weights give it.")
 @click.option(
     "--output-path",
     "-o",

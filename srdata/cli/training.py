@@ -7,6 +7,7 @@ import click
 
 from srdata.base.messages import count, printable
 from srdata.cli import options
+from srdata.cli.parsing import SCALE
 from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.figures import can_draw
 from srdata.training.plot import X_AXES, plot
@@ -77,7 +78,7 @@ if TYPE_CHECKING:
     "--model-range", type=int, metavar="1|255", help="The value of white for your network."
 )
 @click.option("--pad-to", type=int, help="For scoring, pad its input to a multiple of this.")
-@click.option("--scale", type=int, help="Only for a classic file that does not show its scale.")
+@click.option("--scale", type=SCALE, help="For a file of several scales, or one that shows none.")
 @click.option(
     "--seed", type=int, default=0, show_default=True, help="Decides first weights and order."
 )
@@ -97,7 +98,10 @@ if TYPE_CHECKING:
 @options.value_range
 @options.as_json
 def train_command(as_json: bool, **flags: Any) -> None:
-    """Train a network on a file of pairs: by default, the small one that fits it."""
+    """Train a network on a file of pairs.
+
+    By default, it is the small one that fits the file.
+    """
     from srdata.training.train import train
 
     def report(row: "Epoch") -> None:

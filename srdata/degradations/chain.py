@@ -20,6 +20,7 @@ from srdata.degradations.options import Written
 from srdata.degradations.steps import STEPS, Drawn, Program, Uniform, make_program, with_ending
 from srdata.errors import MissingExtraError, OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.levels import Array
 
 Images = TypeVar("Images")
@@ -77,7 +78,7 @@ class Degradation:
         loaded.scale = scale
         return loaded
 
-    def __call__(self, hr: Images, scale: int, seed: int = 0) -> Images:
+    def __call__(self, hr: Images, scale: float, seed: int = 0) -> Images:
         """Return the LR of ``hr``, a tensor on any device or an array.
 
         It lies in [0, 1], except that at scale 1 Gaussian noise alone is not clipped.
@@ -85,7 +86,7 @@ class Degradation:
         Args:
             hr: Floats in [0, 1], as (N, C, H, W) or (C, H, W), with up to 512 channels. A chain
                 with a jpeg step takes one or three.
-            scale: How many times smaller LR is. It must divide H and W.
+            scale: How many times smaller LR is. It must divide H and W, as 1.5 does 96.
             seed: With an image's place in the batch, decides its draws. Change it at each step.
 
         Examples:
@@ -160,7 +161,7 @@ class Degradation:
         bits = random_bits(whole_number("seed", seed, 0), Draws(0), np.array([index]))
         return draw_from(self, int(bits[0]))
 
-    def _run(self, hr: Any, scale: int, seed: int, label: bool) -> Any:
+    def _run(self, hr: Any, scale: float, seed: int, label: bool) -> Any:
         batch = _as_batch(hr, scale)
         require_channels(self, batch.shape[1])
         clips = not (scale == 1 and is_gaussian_noise(self))
@@ -170,7 +171,7 @@ class Degradation:
             steps = [step for step in steps if step.type.changes_label] if label else steps
             ended = with_ending(steps, upsampled=False)
             programs.append(make_program(ended, size, scale, shift_blocks=False, clips=clips))
-        shape = (*batch.shape[:2], size[0] // scale, size[1] // scale)
+        shape = (*batch.shape[:2], *Geometry.of(scale).small_size(size))
         lr: Any
         if is_tensor(batch) and not batch.is_cpu and runs_on_a_gpu(self):
             from srdata.degradations.torch import degrade_images
@@ -233,7 +234,7 @@ def _draw_step(step: Step, uniform: Uniform) -> Iterator[Drawn]:
     yield Drawn(step.name, values, int(uniform() * 2**53), span=span)
 
 
-def about_scale(chain: Degradation | None, scales: Sequence[int]) -> list[str]:
+def about_scale(chain: Degradation | None, scales: Sequence[float]) -> list[str]:
     """Return a warning if the chain comes from an options file for another scale."""
     if chain is None or chain.scale in (None, *scales):
         return []
@@ -309,7 +310,7 @@ def _path_of(chain: PathLike) -> Path:
     return Path(path)
 
 
-def _as_batch(hr: Any, scale: int) -> Any:
+def _as_batch(hr: Any, scale: float) -> Any:
     shape = tuple(getattr(hr, "shape", ()))
     if len(shape) not in (3, 4) or shape[-3] > MAX_BANDS or 0 in shape[-3:]:
         raise OptionError(
@@ -321,8 +322,8 @@ def _as_batch(hr: Any, scale: int) -> Any:
             f"A chain takes (N, C, H, W) or (C, H, W), and {shape} looks the other way round. "
             f"{_CHANNELS_FIRST} If they are there already, give a tensor (N, C, H, W)."
         )
-    if shape[-2] % scale or shape[-1] % scale:
-        height, width = (side // scale * scale for side in shape[-2:])
+    height, width = cut_to(shape[-2:], Geometry.of(scale).hr)
+    if (height, width) != shape[-2:]:
         raise OptionError(
             f"HR is {shape[-2]} high and {shape[-1]} wide, which scale {scale} does not divide, so "
             f"LR could not line up with it. Crop it with hr[..., :{height}, :{width}]."

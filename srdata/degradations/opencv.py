@@ -24,7 +24,7 @@ from srdata.degradations.kernels import (
 from srdata.degradations.steps import Drawn, Program, is_clipped
 from srdata.errors import SRDataError
 from srdata.pixels.levels import Array, to_255
-from srdata.pixels.resize import resize_to
+from srdata.pixels.resize import resize as resize_exactly
 
 _Runner: TypeAlias = Callable[[Array, Drawn], Any]
 
@@ -137,7 +137,7 @@ def _convolve_by_fft(picture: Array, kernel: Array) -> Any:
 def resize(picture: Array, step: Drawn) -> Any:
     cv2, (height, width), method = opencv(), step.size, step.values["method"]
     if method == "matlab":
-        planes = resize_to(picture.transpose(2, 0, 1), (height, width), 255)
+        planes = resize_exactly(picture.transpose(2, 0, 1), None, (height, width), 255, np.float64)
         return planes.transpose(1, 2, 0).astype(np.float32, order="C")
     if method in _BY_PILLOW:
         images = (Image.fromarray(plane) for plane in cv2.split(picture))

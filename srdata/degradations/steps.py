@@ -22,9 +22,8 @@ from srdata.degradations.kernels import (
     sinc_kernel,
 )
 from srdata.degradations.options import Amount, Chance, Choice, Option
+from srdata.pixels.geometry import Size
 from srdata.pixels.levels import Array
-
-Size: TypeAlias = tuple[int, int]
 
 #: Returns the next of a sample's random numbers, from 0 up to 1.
 Uniform: TypeAlias = Callable[[], float]
@@ -84,7 +83,7 @@ class StepType:
     check: Callable[[Ranges], str | None] | None = None
     draw: Callable[[Values, Ranges, Uniform], None] | None = None
     reach: Callable[[Values, Footprint], float] | None = None
-    size: Callable[[Values, int], float] | None = None
+    size: Callable[[Values, float], float] | None = None
     kernel: Callable[[Values], Array] | None = None
     block: int | None = None
     channels: tuple[int, ...] | None = None
@@ -129,7 +128,7 @@ def _resize_reach(values: Values, footprint: Footprint) -> float:
     return radius * (max(before, after) if antialiases else before)
 
 
-def _resize_factor(values: Values, scale: int) -> float:
+def _resize_factor(values: Values, scale: float) -> float:
     return float(values["factor"] / (scale if values["of"] == "lr" else 1))
 
 
@@ -316,7 +315,7 @@ def with_ending(drawn: Sequence[Drawn], upsampled: bool) -> list[Drawn]:
 
 
 def make_program(
-    steps: Sequence[Drawn], hr: Size, scale: int, *, shift_blocks: bool, clips: bool
+    steps: Sequence[Drawn], hr: Size, scale: float, *, shift_blocks: bool, clips: bool
 ) -> Program:
     """Fit ``steps`` to a picture of size ``hr``, leaving out any resize that changes nothing.
 

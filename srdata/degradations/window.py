@@ -18,6 +18,7 @@ from srdata.degradations.steps import (
     make_program,
     with_ending,
 )
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.grid import PatchGrid, orient
 from srdata.pixels.levels import Array, to_depth
 
@@ -25,21 +26,21 @@ from srdata.pixels.levels import Array, to_depth
 WIDEST_MARGIN = 256
 
 
-def margin_for(steps: Sequence[Drawn], scale: int) -> int:
-    """Return the HR pixels that a patch needs around it, as a multiple of ``scale``.
+def margin_for(steps: Sequence[Drawn], scale: float) -> int:
+    """Return the HR pixels that a patch needs around it, in whole blocks.
 
     The steps' reaches add in quadrature, as the deviations of two blurs do.
     """
     reach = math.hypot(*_reaches(steps, scale, exact=False))
-    return math.ceil(min(reach, max(WIDEST_MARGIN, 3 * scale)) / scale) * scale
+    return Geometry.of(scale).in_hr_blocks(min(reach, max(WIDEST_MARGIN, 3 * scale)))
 
 
-def full_reach(steps: Sequence[Drawn], scale: int) -> int:
+def full_reach(steps: Sequence[Drawn], scale: float) -> int:
     """Return the distance, in HR pixels, past which a pixel has no effect at all on the input."""
-    return math.ceil(sum(_reaches(steps, scale, exact=True))) + scale
+    return math.ceil(sum(_reaches(steps, scale, exact=True))) + math.ceil(scale)
 
 
-def _reaches(steps: Sequence[Drawn], scale: int, exact: bool) -> Iterator[float]:
+def _reaches(steps: Sequence[Drawn], scale: float, exact: bool) -> Iterator[float]:
     pixel = 1.0  # The width of the picture's pixels at this step, in HR pixels.
     for step in steps:
         kind, before = step.type, pixel
@@ -69,7 +70,7 @@ class Window(NamedTuple):
         hr: Array,
         place: Sequence[int],
         grid: PatchGrid,
-        scale: int,
+        scale: float,
         drawn: Sequence[Drawn],
         clearance: Callable[[int, int, int, int], int] | None = None,
         clips: bool = True,
@@ -82,20 +83,23 @@ class Window(NamedTuple):
         *corner, orientation = place
         steps = with_ending(drawn, upsampled=grid.ratio < scale)
         margin = margin_for(steps, scale)
-        # An upsampled patch may begin inside an LR pixel, and the window must begin on one.
-        top, left = (at * grid.ratio % scale + margin for at in corner)
-        side = -(-((grid.patch - 1) * grid.ratio + scale) // scale) * scale + 2 * margin
-        y, x = (at * grid.ratio for at in corner)
+        geometry, stored = Geometry.of(scale), grid.geometry
+        y, x = map(stored.large, corner)
+        # An upsampled patch may begin inside a block, and the window must begin on one.
+        top, left = (at % geometry.hr + margin for at in (y, x))
+        side = (
+            geometry.in_hr_blocks(stored.large(grid.patch) + geometry.hr - stored.hr) + 2 * margin
+        )
         if clearance is not None:
-            most = -(-(margin + 2 * scale) // grid.ratio)
-            room = clearance(corner[0], corner[1], grid.patch, most) * grid.ratio
-            end = grid.patch * grid.ratio + room
+            most = math.ceil((margin + 2 * geometry.hr) / grid.ratio)
+            room = int(clearance(corner[0], corner[1], grid.patch, most) * stored.ratio)
+            end = stored.large(grid.patch) + room
             hr = hr[:, max(y - room, 0) : y + end, max(x - room, 0) : x + end]
             y, x = min(y, room), min(x, room)
         return cls(
             _square(hr, y - top, x - left, side),
             make_program(steps, (side, side), scale, shift_blocks=True, clips=clips),
-            (top // grid.ratio, left // grid.ratio),
+            stored.small_size((top, left)),
             (top + grid.border, left + grid.border),
             orientation,
         )

@@ -90,12 +90,12 @@ class Raster(ImageFile):
 
     def as_stored(self, frames: Frames) -> Frames:
         """Return enlarged frames as the plain file would hold them, with its mask and place."""
-        mask = self._mask()
+        mask, (height, width) = self._mask(), frames.headers[0].size
         frames = replace(
             frames,
             original=self._plain,
             placed_like=self._source if self._is_placed_by_gdal else None,
-            mask=None if mask is None else repeated(mask, frames.scale),
+            mask=None if mask is None else repeated(mask, frames.scale)[:height, :width],
         )
         if frames.retyped or not self._is_scaled:
             return frames
@@ -181,7 +181,7 @@ def offset_on_ground(hr: Source, lr: Source) -> tuple[int, int, int] | None:
     return round(across), math.floor(row + 0.5), math.floor(column + 0.5)
 
 
-def enlarged_places(source: Source, pages: Sequence[int | None], scale: int) -> list[bytes]:
+def enlarged_places(source: Source, pages: Sequence[int | None], scale: float) -> list[bytes]:
     """Return a GeoTIFF of one pixel for each page, whose tags place that page once enlarged."""
     rasterio, places = import_extra("rasterio", "formats", "Keeping a place on the map"), []
     for page in pages:
@@ -195,7 +195,7 @@ def enlarged_places(source: Source, pages: Sequence[int | None], scale: int) -> 
     return places
 
 
-def _enlarged_place(rasterio: Any, old: Any, scale: int, top: int, left: int) -> dict[str, Any]:
+def _enlarged_place(rasterio: Any, old: Any, scale: float, top: int, left: int) -> dict[str, Any]:
     """Return the keywords that put a larger image on the same ground, from ``top`` and ``left``."""
     points, their_crs = old.gcps
     place = {"crs": their_crs if points else old.crs}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from srdata.errors import SRDataError
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array
 
@@ -53,7 +54,7 @@ class Frames:
     headers: Sequence[Header]
     pixels: Callable[[int], Array]  #: Returns a frame as (H, W, C).
     original: ImageFile | None = None  #: The file that they enlarge, whose metadata is kept.
-    scale: int = 1
+    scale: float = 1
     retyped: bool = False  #: They are not in the original's type and units.
     placed_like: "Source | None" = None  #: A map whose ground they cover, as GDAL places it.
     mask: Array | None = None  #: The holes of a single frame, if its values do not mark them.
@@ -76,14 +77,15 @@ class Frames:
     def enlarging(
         cls,
         original: ImageFile,
-        scale: int,
+        scale: float,
         count: int,
         pixels: Callable[[int], Array],
         dtype: np.dtype[Any] | None = None,
     ) -> "Frames":
         """Return the first ``count`` frames of ``original``, ``scale`` times as wide and high."""
+        large = Geometry.of(scale).large
         headers = [
-            replace(header, width=header.width * scale, height=header.height * scale, measured=True)
+            replace(header, width=large(header.width), height=large(header.height), measured=True)
             for header in original.headers[:count]
         ]
         if dtype is not None:

@@ -19,6 +19,7 @@ from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, require_few_values
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array
 
@@ -145,7 +146,7 @@ def _attributes(variable: Any) -> dict[str, Any]:
     return kept | {key: variable.encoding[key] for key in _REFERENCES if variable.encoding.get(key)}
 
 
-def _finer(dataset: Any, grid: tuple[str, ...], scale: int) -> Any:
+def _finer(dataset: Any, grid: tuple[str, ...], scale: float) -> Any:
     """Return all of ``dataset`` but its values on the ``grid``, with finer coordinates."""
     on_grid = [name for name, each in dataset.variables.items() if set(each.dims) & set(grid)]
     finer = dataset.drop_vars(on_grid)
@@ -169,10 +170,10 @@ def _finer(dataset: Any, grid: tuple[str, ...], scale: int) -> Any:
     return finer
 
 
-def _between(centres: Array, axis: int, scale: int) -> Array:
+def _between(centres: Array, axis: int, scale: float) -> Array:
     """Return the centres of ``scale`` times as many cells, which cover the same ground."""
     count = centres.shape[axis]
-    places = (np.arange(count * scale) + 0.5) / scale - 0.5
+    places = (np.arange(Geometry.of(scale).large(count)) + 0.5) / scale - 0.5
     before = np.floor(places).clip(0, max(count - 2, 0)).astype(np.int64)
     first, second = (centres.take(at, axis, mode="clip") for at in (before, before + 1))
     shares = (places - before).reshape(-1, *[1] * (centres.ndim - axis - 1))

@@ -119,7 +119,7 @@ class Nifti(ArrayFile):
             values = np.clip(np.rint(values), limits.min, highest)
         return np.asarray(values, self._stored)
 
-    def _enlarged_header(self, arrangement: Arrangement, scale: int) -> Any:
+    def _enlarged_header(self, arrangement: Arrangement, scale: float) -> Any:
         """Return a header that keeps the outer edges of the volume where they were."""
         old, skip = self._header, bool(self._colours)
         header = type(old)(old.binaryblock, check=False)

@@ -18,7 +18,7 @@ _OME_TYPES = {"float32": "float", "float64": "double", "bool": "bit"}
 
 
 def descriptions(
-    parsed: Any, parts: Sequence[Enlarged], scale: int, dtype: np.dtype[Any] | None
+    parsed: Any, parts: Sequence[Enlarged], scale: float, dtype: np.dtype[Any] | None
 ) -> list[bytes | None]:
     """Return the description of the first page of each part. ``dtype`` is any new type."""
     kind = parts[0][0].kind
@@ -49,7 +49,7 @@ def _page_count(part: Enlarged) -> int:
     return math.prod(shape[: -series.page_dims])
 
 
-def _imagej(description: str, part: Enlarged, scale: int) -> str:
+def _imagej(description: str, part: Enlarged, scale: float) -> str:
     series, shape = part
     sizes = dict(zip(series.names, shape, strict=True))
     pairs = (line.partition("=") for line in description.splitlines())
@@ -63,7 +63,7 @@ def _imagej(description: str, part: Enlarged, scale: int) -> str:
 
 
 def _ome(
-    parsed: Any, parts: Sequence[Enlarged], scale: int, dtype: np.dtype[Any] | None
+    parsed: Any, parts: Sequence[Enlarged], scale: float, dtype: np.dtype[Any] | None
 ) -> bytes | None:
     """Return the file's own XML, edited, or None if its images cannot be matched to its pages."""
     document = minidom.parseString(parsed.ome_metadata)
@@ -86,7 +86,7 @@ def _ome(
     return document.toxml("UTF-8")
 
 
-def _edit_image(image: Any, part: Enlarged, scale: int, first_page: int) -> None:
+def _edit_image(image: Any, part: Enlarged, scale: float, first_page: int) -> None:
     (series, shape), (pixels,) = part, _named(image, "Pixels")
     sizes = dict(zip(series.names, shape, strict=True))
     changed = "YX"

@@ -27,6 +27,7 @@ from srdata.formats.pillow import write_picture
 from srdata.formats.tiff import PROFILE_TAG, RESOLUTION_UNIT_TAG, Tiff
 from srdata.formats.tiff_descriptions import descriptions, shaped_description
 from srdata.formats.tiff_pages import NODATA_TAG, ORIENTATION_TAG, orientation_of_page
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import CHANNELS, Header
 from srdata.pixels.levels import Array
 
@@ -166,7 +167,7 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
     if frames.retyped or header.nodata is None:
         header = replace(header, nodata=given.nodata)
     header = replace(header, dtype=given.dtype) if frames.retyped else header
-    size = [side * frames.scale for side in arrangement.frame_shape[:2]]
+    size = Geometry.of(frames.scale).large_size(arrangement.frame_shape)
     if original.palette(part, page) is None:
         arrangement = arrangement.resized(size[0], size[1], len(indices))
         page_dims, options = original.series[part].page_dims, _options(header, page.samplesperpixel)
@@ -228,14 +229,16 @@ def _copy(tag: Any) -> _Tag:
     return tag.code, _TEXT, 0, bytes(file.read(tag.count)), False
 
 
-def _resolution(page: Any, scale: int) -> dict[str, Any]:
+def _resolution(page: Any, scale: float) -> dict[str, Any]:
     """Without a unit the tags give only a pixel's shape, except that ImageJ has its own unit."""
     ratios = [page.tags.valueof(code, (0, 0))[:2] for code in _RESOLUTIONS]
     if not all(all(ratio) for ratio in ratios):
         return {}
     unit = int(page.tags.valueof(RESOLUTION_UNIT_TAG, 2))
     physical = unit != 1 or "\nunit=" in page.description or ratios != [(1, 1)] * 2
-    enlarged = [Fraction(*ratio) * (scale if physical else 1) for ratio in ratios]
+    enlarged = [
+        Fraction(*ratio) * (Geometry.of(scale).ratio if physical else 1) for ratio in ratios
+    ]
     return {"resolution": tuple(map(_rational, enlarged)), "resolutionunit": unit}
 
 

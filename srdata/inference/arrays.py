@@ -17,6 +17,7 @@ from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
 from srdata.inference.upscaler import Upscaler
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, guess_white, white_of
 from srdata.sources.ranges import require_fit_for
@@ -69,11 +70,11 @@ def band_count(given: Any, options: ReadOptions) -> int:
 
 
 def _assemble(
-    frames: Iterator[Image], layout: Arrangement, scale: int, dtype: np.dtype[Any]
+    frames: Iterator[Image], layout: Arrangement, scale: float, dtype: np.dtype[Any]
 ) -> tuple[Array, list[str]]:
     """Return the enlarged ``frames`` as one array with the axes of ``layout``, and their notes."""
-    height, width, _ = layout.frame_shape
-    larger, notes = layout.resized(height * scale, width * scale, layout.count), list[str]()
+    height, width = Geometry.of(scale).large_size(layout.frame_shape)
+    larger, notes = layout.resized(height, width, layout.count), list[str]()
 
     def next_frame() -> Array:
         image = next(frames)

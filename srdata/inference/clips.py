@@ -5,7 +5,6 @@ is given: each tile, in each orientation. The real network then runs on those, s
 and the second time a stand-in hands back its results. So tiles, Y and ranges work as for a picture.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count, groupby, islice
@@ -52,8 +51,7 @@ def _noted_inputs(
 
     def note(planes: Array) -> Array:
         inputs.append(planes)
-        ratio = 1 if model.upsampled else model.scale
-        return np.zeros((len(planes), planes.shape[1] * ratio, planes.shape[2] * ratio), np.float32)
+        return np.zeros((len(planes), *model.geometry.large_size(planes.shape[1:])), np.float32)
 
     for starts_shot, enlarge in frames:
         shapes, inputs = [each.shape for each in inputs], []
@@ -78,9 +76,7 @@ def _by_window(shot: Iterator[list[Array]], model: Model) -> Iterator[Iterable[A
 def _by_shot(shot: Iterator[list[Array]], model: Model) -> Iterator[Iterable[Array]]:
     assert model.run is not None and model.frames is not None
     for first in shot:
-        values = sum(math.prod(each.shape) for each in first) * (
-            1 if model.upsampled else model.scale**2
-        )
+        values = int(sum(each.size for each in first) * model.geometry.ratio**2)
         part = [first, *islice(shot, min(MOST_FRAMES, max(2, _MOST_VALUES // max(values, 1))) - 1)]
         stacked = zip(*(part if len(part) > 1 else part * 2), strict=True)  # Flow needs two.
         outputs = [model.run(np.stack(inputs)) for inputs in stacked]

@@ -27,10 +27,11 @@ from srdata.inference.outputs import (
 )
 from srdata.inference.upscaler import Upscaler
 from srdata.models.model import Model
-from srdata.pixels.image import Header, Image, planes_of
+from srdata.pixels.geometry import Geometry
+from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array, Units
 from srdata.pixels.masks import nodata_values
-from srdata.pixels.resize import imresize
+from srdata.pixels.resize import bicubic
 from srdata.sources.clips import clip_order, frames_named
 from srdata.sources.find import find_sources
 from srdata.sources.ranges import require_no_slivers, settle_ranges
@@ -119,8 +120,8 @@ class FileUpscaler:
         ]
         for job in jobs:
             job.input.require_fit(job.source.name, job.output)
-            header, scale = job.input.header, self.upscaler.model.scale
-            width, height = header.width * scale, header.height * scale
+            header = job.input.header
+            height, width = Geometry.of(self.upscaler.model.scale).large_size(header.size)
             require_holdable(job.output, width, height, header.measured)
             if job.comparison:
                 require_holdable(job.comparison, 2 * width, height, header.measured)
@@ -300,7 +301,7 @@ def _beside_bicubic(upscaler: Upscaler, stored: Image, image: Image, large: Imag
     if large.measured:
         plain = upscaler.with_bicubic().enlarge(stored).data
     else:
-        plain = planes_of(imresize(image.pixels, upscaler.model.scale))
+        plain = bicubic(image.data, upscaler.model.scale)[:, : large.size[0], : large.size[1]]
     alpha = None if large.alpha is None else np.hstack([large.alpha, large.alpha])
     return replace(large, data=np.dstack([plain, large.data]), alpha=alpha)
 

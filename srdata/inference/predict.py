@@ -4,6 +4,7 @@ This is the only place that cuts tiles, hides holes and transparency from a netw
 network on RGB, pads an input, and averages a self-ensemble.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from srdata.base.messages import count
 from srdata.errors import SRDataError
 from srdata.models.model import Model
 from srdata.pixels.color import luma, with_luma
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Storable, Units
 from srdata.pixels.masks import fill, is_missing, repeated
@@ -56,9 +58,12 @@ def predict(
     bands, height, width = image.data.shape
     ratio, storable = 1 if upsampled else model.scale, _storable(image, dtype)
     limits, noisy = _limits(image) if keeps_limits else None, noisy or not model.clips_inputs
-    out = np.empty_like(image.data, storable.dtype, shape=(bands, height * ratio, width * ratio))
-    side, overlap = _tiling(model, height, width, model.scale // ratio)
-    for tile in tiles(height, width, side, max(overlap, BICUBIC_REACH)):
+    geometry = Geometry.of(ratio)
+    size = geometry.large_size((height, width))
+    out = np.empty_like(image.data, storable.dtype, shape=(bands, *size))
+    lengths = _tiling(model, height, width, model.scale if upsampled else 1)
+    side, overlap = map(geometry.in_lr_blocks, lengths)
+    for tile in tiles(height, width, side, geometry.in_lr_blocks(max(overlap, BICUBIC_REACH))):
         network = partial(_run_on_tile, model, tile, overlap, ratio)
         for group in _groups(image, model):
             part = _window(image, group, tile)
@@ -69,12 +74,14 @@ def predict(
             if units is not None:
                 large = _of_bands(units, group).from_levels(part.units.to_levels(large))
             place = out[group][tile.place(ratio)]
-            place[...] = storable.nearest(large, image.nodata)
+            fit = np.s_[..., : place.shape[1], : place.shape[2]]  # The last pixel may be cut off.
+            place[...] = storable.nearest(large[fit], image.nodata)
             for band, holes in enumerate(missing[tile.inner(1)]):
                 if holes.any():
                     markers = repeated(part.data[tile.inner(1)][band], ratio)
-                    np.copyto(place[band], markers, "unsafe", where=repeated(holes, ratio))
-    mask = None if image.mask is None else repeated(image.mask, ratio)
+                    where = repeated(holes, ratio)[fit]
+                    np.copyto(place[band], markers[fit], "unsafe", where=where)
+    mask = None if image.mask is None else repeated(image.mask, ratio)[: size[0], : size[1]]
     return replace(image, data=out, units=units or image.units, mask=mask, alpha=None)
 
 
@@ -98,7 +105,7 @@ def _limits(image: Image) -> Array | None:
     return np.stack(kept)
 
 
-def _tiling(model: Model, height: int, width: int, per_lr_pixel: int) -> tuple[int, int]:
+def _tiling(model: Model, height: int, width: int, per_lr_pixel: float) -> tuple[float, float]:
     """Return the side of a tile and its overlap, in pixels of the image that is given."""
     options = model.options
     if options.tile:
@@ -148,7 +155,7 @@ def _enlarge(
     image: Image,
     missing: Array,
     model: Model,
-    ratio: int,
+    ratio: float,
     network: Callable[[Array], Array],
     noisy: bool,
 ) -> Array:
@@ -210,7 +217,7 @@ def _bleed(planes: Array, visible: Array) -> None:
         visible = visible | reached
 
 
-def _run_on_tile(model: Model, tile: Tile, overlap: int, ratio: int, planes: Array) -> Array:
+def _run_on_tile(model: Model, tile: Tile, overlap: int, ratio: float, planes: Array) -> Array:
     """Run the network on a tile's window, of which it may see only ``overlap`` around the tile.
 
     The window is wider than that if bicubic needs more. The extra part of the result is zero.
@@ -219,7 +226,7 @@ def _run_on_tile(model: Model, tile: Tile, overlap: int, ratio: int, planes: Arr
     seen = planes[tile.inner(enlarged_by, overlap)]
     if seen.shape == planes.shape:
         return _ensemble(model, planes)
-    height, width = (side // enlarged_by * ratio for side in planes.shape[1:])
+    height, width = map(model.geometry.covering, planes.shape[1:])
     large = np.zeros((len(planes), height, width))
     large[tile.inner(ratio, overlap)] = _ensemble(model, seen)
     return large
@@ -242,13 +249,15 @@ def _run(model: Model, planes: Array) -> Array:
     """Give the network levels from 0 to 255, and return float64 on the same scale."""
     assert model.run is not None
     _, height, width = planes.shape
-    if multiple := model.options.pad_to:
+    geometry = model.geometry
+    if (
+        multiple := math.lcm(model.options.pad_to or 1, 1 if model.edge_to_edge else geometry.lr)
+    ) > 1:
         planes = np.pad(
             planes, ((0, 0), (0, -height % multiple), (0, -width % multiple)), "reflect"
         )
     out = model.run(np.ascontiguousarray(planes, np.float32) / np.float32(255))
-    ratio = 1 if model.upsampled else model.scale
-    expected = (model.channels, planes.shape[1] * ratio, planes.shape[2] * ratio)
+    expected = (model.channels, *geometry.large_size(planes.shape[1:]))
     if out.shape != expected:
         raise SRDataError(
             f"{model.name} turned an input of {planes.shape} into {out.shape}, not {expected}. "
@@ -257,4 +266,4 @@ def _run(model: Model, planes: Array) -> Array:
     if not np.isfinite(out).all():
         way_out = "Leave out --half" if model.options.half else "Check its weights"
         raise SRDataError(f"{model.name} gave NaN or infinite values. {way_out}.")
-    return out[:, : height * ratio, : width * ratio].astype(np.float64) * 255
+    return out[:, : geometry.covering(height), : geometry.covering(width)].astype(np.float64) * 255

@@ -11,7 +11,7 @@ import torch
 
 from srdata.base.messages import few, warn
 from srdata.base.parallel import Progress
-from srdata.base.validation import PathLike, whole_number
+from srdata.base.validation import PathLike, as_scale
 from srdata.errors import OptionError
 from srdata.formats.image_file import Unreadable
 from srdata.formats.options import (
@@ -47,7 +47,7 @@ class Upscaled:
     given, recorded or found, if there was any.
     """
 
-    scale: int
+    scale: float
     outputs: list[str]
     comparisons: list[str]
     note: str | None = None
@@ -66,7 +66,7 @@ def upscale(  # type: ignore[misc]
     weights: PathLike | None = None,
     model: ModelLike | None = None,
     arch: str | None = None,
-    scale: int | None = None,
+    scale: float | None = None,
     format: str | None = None,
     compare: bool = False,
     skip_bad: bool = False,
@@ -99,7 +99,7 @@ def upscale(  # type: ignore[misc]
         model: A callable as for ``evaluate``, or "path/net.py:Net" to load ``weights`` into.
             "bicubic" uses no network, and needs no range.
         arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
-        scale: Needed unless the weights record it. At scale 1 the size is kept, as for denoising.
+        scale: Needed unless the weights record one. At scale 1 the size is kept, as for denoising.
         format: For a folder, the format of the results, such as "jpg".
         compare: Also write NAME_compare, with bicubic on the left and the network on the right. At
             scale 1 the left is the input itself.
@@ -216,7 +216,7 @@ def _with_tiles(model: Model, tile: int | None, overlap: int | None) -> Model:
     if tile is None and model.takes_tiles:
         # An upsampled tile's memory grows with the square of the scale.
         large = model.upsampled or model.run is None
-        tile = max(384 // model.scale, min(32, 1024 // model.scale)) if large else 256
+        tile = int(max(384 / model.scale, min(32, 1024 / model.scale))) if large else 256
     return replace(model, options=replace(model.options, tile=tile, tile_overlap=overlap))
 
 
@@ -235,14 +235,14 @@ def _require_destination(images: object, output_path: object, about_files: bool)
         raise OptionError(f"Give an output_path for the enlarged {images}.")
 
 
-def _choose_scale(scale: int | None, known: list[int], name: PathLike) -> int:
+def _choose_scale(scale: float | None, known: list[float], name: PathLike) -> float:
     if scale is None:
         if len(known) != 1:
             raise OptionError(f"{name} does not record one scale. Give it with --scale.")
         return known[0]
-    if whole_number("--scale", scale, 1) > _MAX_SCALE and scale not in known:
+    if (scale := as_scale(scale)) > _MAX_SCALE and scale not in known:
         raise OptionError(
             f"--scale must be at most {_MAX_SCALE}, not {scale}: it is a factor, not a size in "
             f"pixels. Give the scale that {name} was trained at: {few(known) or 'often 2 to 4'}."
         )
-    return int(scale)
+    return scale

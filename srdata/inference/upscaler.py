@@ -125,7 +125,7 @@ class Upscaler:
         large = predict(image, self._tiled(image))
         if image.alpha is None:
             return large
-        alpha = imresize(image.alpha, self.model.scale)
+        alpha = imresize(image.alpha, self.model.scale)[: large.size[0], : large.size[1]]
         return replace(large, alpha=alpha.clip(0, image.opaque).astype(alpha.dtype))
 
     def with_bicubic(self) -> "Upscaler":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from srdata.base.messages import count, few, format_bytes
-from srdata.base.validation import PathLike
+from srdata.base.validation import PathLike, as_scales
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, Shape, ValueRange
 
@@ -56,7 +56,7 @@ class Info:
             pairs += f" from {count(self.sources, 'image')}"
         words = [pairs, f"{self.layout} layout", format_bytes(self.size)]
         if self.recipe:
-            words.insert(0, f"{self.recipe['preset']} x{few(self.recipe['scales'])}")
+            words.insert(0, f"{self.recipe['preset']} x{few(as_scales(self.recipe['scales']))}")
         left_out = {"skipped": len(self.skipped), "too small": len(self.too_small)}
         return words + [f"{number:,} {why}" for why, number in left_out.items() if number]
 

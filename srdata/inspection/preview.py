@@ -16,9 +16,10 @@ from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import PathLike, whole_number
 from srdata.degradations.chain import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array, to_depth
-from srdata.store.compact.live import with_chain
-from srdata.store.open import open_reader
+from srdata.pixels.masks import repeated
+from srdata.store.open import open_reader, with_chain
 from srdata.store.reader import DegradedLocation, Jitter, Location, Reader, ValueRange
 
 _MARK = "srdata preview"
@@ -154,12 +155,13 @@ def _cell(reader: Reader, index: int) -> Cell:
     lr, hr = reader.pair(index, 255)
     sizes = f"LR {lr.shape[2]}x{lr.shape[1]}, HR {hr.shape[2]}x{hr.shape[1]}"
     border = reader.recipe.label_border if reader.recipe else 0
-    ratio = max(1, round((hr.shape[1] + 2 * border) / lr.shape[1]))
+    ratio = max(1, (hr.shape[1] + 2 * border) / lr.shape[1])
+    ratio = ratio if reader.recipe else round(ratio)
     if max(hr.shape[1:]) > 2 * _SIDE or reader.whole_images:
-        side = max(1, _SIDE // ratio)
+        side = max(1, int(_SIDE / ratio))
         top, left = (max(0, (length - side) // 2) for length in lr.shape[1:])
-        lr = lr[:, top : top + side, left : left + side]
-        hr = hr[:, top * ratio : (top + side) * ratio, left * ratio : (left + side) * ratio]
+        lr, large = lr[:, top : top + side, left : left + side], round(side * ratio)
+        hr = hr[:, round(top * ratio) :, round(left * ratio) :][:, :large, :large]
     zoom = max(1, round(_SIDE / (max(lr.shape[1:]) * ratio)))
     first, second = enlarged(lr, zoom * ratio), enlarged(hr, zoom)
     width, height = max(first.width, second.width), max(first.height, second.height)
@@ -187,17 +189,16 @@ def _strip(reader: Reader, index: int, seed: int) -> Cell:
     indices = np.array([index], np.int64)
     jitter = Jitter(random_bits(seed, Draws(0), indices), crop=False, flips=False)
     (inputs,), (labels,) = reader.batch(indices, jitter, 255)
-    ratio = reader.recipe.grid.ratio if reader.recipe else 1
-    side, shown = min(inputs.shape[-1], max(1, 2 * _SIDE // ratio)), min(len(inputs), _MOST_FRAMES)
-    zoom = max(1, _SIDE // (side * ratio))
-    pitch = side * ratio * zoom + 4
+    at, shown = reader.locate(index, jitter), min(len(inputs), _MOST_FRAMES)
+    ratio, side, large = _corner(reader, at)
+    zoom = max(1, _SIDE // large)
+    pitch = large * zoom + 4
     picture = Image.new("RGB", (shown * pitch - 4, 2 * pitch - 4), "white")
     for place, lr in enumerate(inputs[:shown]):
         picture.paste(enlarged(lr[:, :side, :side], zoom * ratio), (place * pitch, 0))
     at_middle = [(min(len(inputs) // 2, shown - 1), labels)]
     for place, hr in enumerate(labels[:shown]) if labels.ndim > 3 else at_middle:
-        picture.paste(enlarged(hr[:, : side * ratio, : side * ratio], zoom), (place * pitch, pitch))
-    at = reader.locate(index, jitter)
+        picture.paste(enlarged(hr[:, :large, :large], zoom), (place * pitch, pitch))
     caption = f"#{index} from {at.source[-40:]} at {at.x}, {at.y}, x{at.scale}"
     return Cell(picture, [caption, *(_describe_draws(at) if reader.live else [])])
 
@@ -211,14 +212,21 @@ def _row_of_draws(reader: Reader, index: int, draws: int, seed: int) -> list[Cel
     jitter = Jitter(random_bits(seed, Draws(np.arange(draws)), indices), crop=False, flips=False)
     inputs, labels = reader.batch(indices, jitter, 255)
     places = [reader.locate(index, jitter.of(slice(row, row + 1))) for row in range(draws)]
-    ratio = reader.recipe.grid.ratio if reader.recipe else 1
-    side = min(inputs.shape[2], max(1, 2 * _SIDE // ratio))  # A larger patch shows its corner.
-    zoom, at = max(1, round(2 * _SIDE / (side * ratio))), places[0]
-    label = enlarged(labels[0, :, : side * ratio, : side * ratio], zoom)
+    ratio, side, large = _corner(reader, at := places[0])
+    zoom = max(1, round(2 * _SIDE / large))
+    label = enlarged(labels[0, :, :large, :large], zoom)
     cells = [Cell(label, [f"#{index} {at.source[-24:]} at {at.x}, {at.y}", f"HR, x{at.scale}"])]
     for lr, place in zip(inputs, places, strict=True):
         cells.append(Cell(enlarged(lr[:, :side, :side], zoom * ratio), _describe_draws(place)))
     return cells
+
+
+def _corner(reader: Reader, at: Location) -> tuple[float, int, int]:
+    """Return a pair's ratio, and the sides that are shown. A large patch shows only its corner."""
+    assert reader.recipe is not None
+    ratio = 1 if reader.recipe.upsampled else at.scale
+    side = min(reader.recipe.patch_size, max(1, int(2 * _SIDE / ratio)))
+    return ratio, side, Geometry.of(ratio).covering(side)
 
 
 def _describe_draws(at: Location) -> list[str]:
@@ -261,11 +269,11 @@ def legend(channels: int) -> str:
     return f"; channels {red}, {green} and {blue} of {channels} as red, green and blue"
 
 
-def enlarged(plane: Array, zoom: int) -> Image.Image:
+def enlarged(plane: Array, zoom: float) -> Image.Image:
     """Return ``plane`` (C, H, W), from 0 to 255, with each pixel as a square."""
     plane = plane[shown_channels(len(plane))]
     pixels = np.moveaxis(to_depth(np.nan_to_num(plane), 255, np.uint8), 0, 2)
-    pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
+    pixels = repeated(pixels, zoom)
     return Image.fromarray(pixels[..., 0] if len(plane) == 1 else pixels)
 
 

@@ -17,6 +17,7 @@ from srdata.loading.sampler import rank_and_world
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle, Request
+from srdata.store.open import with_changes
 from srdata.store.reader import Jitter, Reader, Run
 
 _BUILD = "Build it with `srdata prepare --preset edsr --scale {}`."
@@ -51,9 +52,12 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         paths = as_paths(self._option("dataroot_gt", []), "dataroot_gt")
         self._trains = self._option("phase", "train") == "train"
         request = Request(paths, whole_images=not self._trains)
-        files = [replace(request, paths=[path]).open() for path in paths]
+        files, changes = [replace(request, paths=[path]).open() for path in paths], dict[str, Any]()
+        if any(file.any_scale for file in files):
+            changes["scales"] = (whole_number("scale", self._option("scale"), 1),)
+            files = [with_changes(file, changes) for file in files]
         scale, *_ = [self._scale_of(file) for file in files]
-        side, changes = self._input_side(scale) if self._trains else None, dict[str, Any]()
+        side = self._input_side(scale) if self._trains else None
         if side and any(file.shapes(0)[0][1] != side for file in files):
             changes["patch_size"] = side
         if any(file.live for file in files):  # Real-ESRGAN's models sharpen the label themselves.
@@ -146,6 +150,8 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
             raise SRDataError(f"{reader.path} holds no pairs.")
         if len(reader.shapes(0)[0]) > 3:
             raise SRDataError(f"{reader.path} holds clips. Build it without --frames.")
+        if reader.whole_images and reader.recipe and len(reader.recipe.scales) > 1:
+            raise SRDataError(f"{reader.path} holds several scales. Build it with one --scale.")
         (channels, *small), (_, *large) = reader.shapes(0)
         scale = whole_number("scale", self._option("scale", max(1, large[0] // small[0])), 1)
         if [side * scale for side in small] != large:

@@ -15,6 +15,7 @@ class DataLoaderRead(NamedTuple):
     fetcher: object  #: A ``DataLoader`` makes a new one for each pass, in each worker.
     #: Lasts for as long as the outermost wrapper's call, in which it may read a pair several times.
     memo: dict[Any, Any]
+    batch_memo: dict[str, int]  #: Lasts for as long as one batch is read.
 
 
 def data_loader_read() -> DataLoaderRead | None:
@@ -25,7 +26,8 @@ def data_loader_read() -> DataLoaderRead | None:
             if frame.f_code.co_name == "fetch":
                 # A frame keeps further names that are put in its f_locals, as debuggers need.
                 memo = wrapper.f_locals.setdefault("__srdata_reads__", memo) if wrapper else memo
-                return DataLoaderRead(frame.f_locals["self"], memo)
+                batch_memo = frame.f_locals.setdefault("__srdata_batch__", {})
+                return DataLoaderRead(frame.f_locals["self"], memo, batch_memo)
         elif module.startswith(_TORCH_DATA):
             wrapper = wrapper if isinstance(frame.f_locals.get("self"), Subset) else frame
         elif not module.startswith("srdata."):

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from srdata.base.messages import bullets, count, few
 from srdata.base.randomness import Draws
-from srdata.base.validation import whole_number
+from srdata.base.validation import parameter_of, plain_scale, whole_number
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.epochs import Serving, serving
 from srdata.loading.loader import PatchLoader
@@ -26,7 +26,7 @@ from srdata.pixels.arrays import as_array
 from srdata.pixels.levels import Array
 from srdata.store.reader import Shape
 
-_KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"))
+_KEYS = (("lr", "hr"), ("lq", "gt"), ("input", "target"), ("data", "label"), ("inp", "gt"))
 _CHUNK, _VALUES_IN_A_CHUNK = 256, 1 << 24
 _MOST_DEGRADED = 256  # A live chain takes milliseconds for a sample, and all its pairs are alike.
 _ON_CHANNELS = (
@@ -122,7 +122,7 @@ class Survey:
 
 def check(
     dataset_or_loader: Any,
-    model: Callable[[torch.Tensor], Any] | None = None,
+    model: Callable[..., Any] | None = None,
     *,
     limit: int | None = None,
     tolerance: float = 0.0,
@@ -156,22 +156,40 @@ def check(
         hasattr(dataset, method) for method in ("__getitem__", "__iter__")
     ):
         raise OptionError(f"check takes a dataset or a loader, not {dataset!r}.")
-    survey = Survey(tolerance, _marks_holes(dataset))
+    ours = _pairs_in(dataset)
     if limit is None:
-        limit = _MOST_DEGRADED if any(pairs.live for pairs in _pairs_in(dataset)) else 1_000_000
+        limit = _MOST_DEGRADED if any(each.live or each.any_scale for each in ours) else 1_000_000
     limit = whole_number("limit", limit, 1)
-    with _leaving_no_trace():
-        if collate:
-            _read_batches(_samples(dataset, limit, survey), collate, batch_size or 1, survey)
-        elif not _survey_whole_batches(dataset, limit, survey):
-            _read_samples(_samples(dataset, limit, survey), survey)
-        problems = survey.problems(must_stack=batch_size != 1 and collate is None)
-        if model is not None and survey.shapes:
-            problems += model_problems(model, *survey.examples[survey.usual])
-    if problems:
-        raise SRDataError(f"This would break training:{bullets(problems)}")
+    recipes = (each.reader.recipe for each in ours if each.any_scale)
+    for draw in range(max((len(r.scales) for r in recipes if r and not r.points), default=1)):
+        survey = Survey(tolerance, _marks_holes(dataset))
+        with _leaving_no_trace(draw):
+            if collate:
+                _read_batches(_samples(dataset, limit, survey), collate, batch_size or 1, survey)
+            elif not _survey_whole_batches(dataset, limit, survey, draw):
+                _read_samples(_samples(dataset, limit, survey), survey)
+            problems = survey.problems(must_stack=batch_size != 1 and collate is None)
+            if model is not None and survey.shapes:
+                keywords = _keywords_for(model, ours[0], draw) if ours else {}
+                problems += model_problems(model, *survey.examples[survey.usual], keywords)
+        if problems:
+            raise SRDataError(f"This would break training:{bullets(problems)}")
     samples = sum(map(len, survey.shapes.values()))
     return Checked(samples, *survey.usual, survey.low, survey.high)
+
+
+def _keywords_for(model: object, pairs: Pairs, draw: int) -> dict[str, Any]:
+    """Return what a network takes besides the first pair's input: its scale, or its points."""
+    reader, first = pairs.reader, pairs.in_file(np.zeros(1, np.int64))
+    jitter = pairs.jitter(first, Draws(0, 0, draw))
+    if reader.recipe and reader.recipe.points:
+        _, _, coord, cell = map(torch.from_numpy, reader.batch(first, jitter))
+        return {"coord": coord, "cell": cell}
+    if not (reader.recipe and parameter_of(model, "scale")):
+        return {}
+    is_stored = reader.planes is not None and not reader.whole_images
+    scale = reader.scales(first, jitter).item() if is_stored or reader.any_scale else None
+    return {"scale": plain_scale(scale or reader.recipe.scales[0])}
 
 
 def _unpack(given: Any) -> tuple[Any, int | None, Any]:
@@ -186,11 +204,11 @@ def _unpack(given: Any) -> tuple[Any, int | None, Any]:
 
 
 @contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def _leaving_no_trace(draw: int) -> Iterator[None]:
     """Leave the dataset's crops and the global random generators as they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]), serving(Serving(epoch=0, dry_run=True)):
+        with torch.random.fork_rng(devices=[]), serving(Serving(epoch=0, dry_run=True, draw=draw)):
             yield
     finally:
         random.setstate(python_state)
@@ -219,7 +237,7 @@ def _spread(length: int, limit: int) -> Array:
     return np.linspace(0, length - 1, min(limit, length)).round().astype(np.int64)
 
 
-def _survey_whole_batches(dataset: Any, limit: int, survey: Survey) -> bool:
+def _survey_whole_batches(dataset: Any, limit: int, survey: Survey, draw: int) -> bool:
     """Read many pairs at a time, or return False if each sample must be read on its own."""
     if not _is_indexed(dataset):
         return False
@@ -236,7 +254,8 @@ def _survey_whole_batches(dataset: Any, limit: int, survey: Survey) -> bool:
     for start in range(0, len(indices), step):
         some = indices[start : start + step]
         in_file = pairs.in_file(tree.find(some)[1])
-        survey.add(some, *pairs.reader.batch(in_file, pairs.jitter(in_file, Draws(0))))
+        lr, hr, *_ = pairs.reader.batch(in_file, pairs.jitter(in_file, Draws(0, 0, draw)))
+        survey.add(some, lr, hr)
     return True
 
 
@@ -302,7 +321,9 @@ def _name_samples(indices: Sequence[int]) -> str:
     return f"{noun} {few(indices, 10)}"
 
 
-def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -> list[str]:
+def model_problems(
+    model: Callable[..., Any], lr: Array, hr: Array, keywords: dict[str, Any]
+) -> list[str]:
     """Run a copy of the model on ``lr``, and describe how its output fails to match ``hr``."""
     batch = torch.tensor(np.ascontiguousarray(lr))
     if isinstance(model, torch.nn.Module):
@@ -314,7 +335,7 @@ def model_problems(model: Callable[[torch.Tensor], Any], lr: Array, hr: Array) -
         model = copy.deepcopy(model, computed).cpu().eval()
     try:
         with torch.no_grad():
-            output = as_array(model(batch))
+            output = as_array(model(batch, **keywords))
     except Exception as error:
         hint = _ON_CHANNELS if "channel" in str(error) else ""
         return [f"The model fails on a {lr.dtype} input of shape {lr.shape}: {error}.{hint}"]

@@ -41,7 +41,7 @@ class Batch(UserList[Any]):
 
     @classmethod
     def of(cls, *stacked: torch.Tensor) -> "Batch":
-        """``stacked`` is the inputs, the labels, and perhaps the indices."""
+        """``stacked`` is the inputs, the labels, and perhaps the scales and the indices."""
         batch = cls()
         batch.stacked = list(stacked)
         return batch
@@ -59,7 +59,7 @@ class Batch(UserList[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if self.stacked and type(index) is int and index == 0:
-            return _MarkedSample(t[0] if t.ndim > 1 else int(t[0]) for t in self.stacked)
+            return _MarkedSample(t[0] if t.ndim > 1 else t[0].item() for t in self.stacked)
         return self.data[index]
 
     def __copy__(self) -> list[Any]:  # type: ignore[override]

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +12,8 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 
 from srdata.base.messages import warn
-from srdata.base.randomness import Draws, mix, random_bits
-from srdata.base.validation import Paths, as_paths, whole_number
+from srdata.base.randomness import BATCH_DRAWS, Draws, mix, random_bits
+from srdata.base.validation import Paths, as_list, as_paths, as_scales, parameter_of, whole_number
 from srdata.degradations.chain import ChainLike, Degradation, about_scale, require_libraries
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Batch, Sample, with_size_check
@@ -22,58 +21,80 @@ from srdata.loading.epochs import Epochs, is_serving
 from srdata.loading.pairs import Pairs, in_units, warn_of_mixed_ranges
 from srdata.loading.prefetch import warm_cache
 from srdata.pixels.levels import Array
+from srdata.recipes.presets import Scales
 from srdata.store.handle import Handle, Request
-from srdata.store.reader import Location, Reader, ValueRange
+from srdata.store.reader import Jitter, Location, Reader, ValueRange
 
 #: Called as ``transform(lr, hr)``, with ``generator=`` as well if it requires that.
 Transform: TypeAlias = Callable[..., Any]
 Self = TypeVar("Self", bound="_PairDataset")
 
 
+#: LIIF's names for an input, its label's pixels, and their coordinates and cells.
+_POINT_KEYS = ("inp", "gt", "coord", "cell")
+
+
 @dataclass(frozen=True)
 class Finish:
-    """The last steps from a cut pair to a sample: the user's transform, and adding the index."""
+    """The last steps from a cut pair to a sample: the user's transform, and adding any extras."""
 
     transform: Transform | None = None
     with_index: bool = False
+    with_scale: bool = False
+    as_points: bool = False
 
     def __post_init__(self) -> None:
         if self.transform is not None and not callable(self.transform):
             raise OptionError(f"transform must be a function of (lr, hr), not {self.transform!r}.")
+        if self.transform is not None and self.as_points:
+            raise OptionError("scale_range serves no (lr, hr) for a transform. Leave that out.")
 
-    def stacked(self, cut: Sample, indices: Array) -> tuple[torch.Tensor, ...]:
+    def extras(
+        self, pairs: Pairs, indices: Array, in_file: Array, jitter: Jitter | None
+    ) -> dict[str, Array]:
+        """Return what is added to each sample, by name."""
+        extras = {"scale": pairs.reader.scales(in_file, jitter)} if self.with_scale else {}
+        return {**extras, "index": indices} if self.with_index else extras
+
+    def stacked(self, cut: Sequence[torch.Tensor], extras: Mapping[str, Array]) -> Any:
         """Return a batch as it is served when there is no transform."""
-        return (*cut, torch.from_numpy(indices.copy())) if self.with_index else cut
+        added = {name: torch.from_numpy(values.copy()) for name, values in extras.items()}
+        return _extended(self._plain(cut), added)
 
     @cached_property
     def takes_generator(self) -> bool:
         """Whether the transform has a ``generator`` parameter with no default."""
-        function = getattr(self.transform, "forward", self.transform)
-        try:
-            parameter = inspect.signature(function).parameters.get("generator")  # type: ignore[arg-type]
-        except (TypeError, ValueError):  # No transform, or one written in C.
-            return False
+        parameter = parameter_of(self.transform, "generator")
         return parameter is not None and parameter.default is parameter.empty
 
-    def samples(self, cut: Sample, indices: Array, seeds: Array | None) -> Sequence[Any]:
+    def samples(
+        self, cut: Sequence[torch.Tensor], extras: Mapping[str, Array], seeds: Array | None
+    ) -> Sequence[Any]:
         """Return a cut's samples. ``seeds`` are needed only if the transform takes a generator."""
-        if self.transform is None:
-            return Batch.of(*self.stacked(cut, indices))
+        if self.transform is None and not self.as_points:
+            return Batch.of(*self.stacked(cut, extras))
         rows = enumerate(zip(*(tensor.unbind() for tensor in cut), strict=True))
-        return [self.sample(lr, hr, row, indices, seeds) for row, (lr, hr) in rows]
+        return [self.sample(pair, row, extras, seeds) for row, pair in rows]
 
     def sample(
-        self, lr: torch.Tensor, hr: torch.Tensor, row: int, indices: Array, seeds: Array | None
+        self,
+        pair: Sequence[torch.Tensor],
+        row: int,
+        extras: Mapping[str, Array],
+        seeds: Array | None,
     ) -> Any:
-        """Return the sample for one pair, whose index and seed are at ``row``."""
+        """Return the sample for one pair, whose extras and seed are at ``row``."""
         if self.transform is None:
-            sample = lr, hr
+            sample = self._plain(pair)
         elif seeds is None:
-            sample = self.transform(lr, hr)
+            sample = self.transform(*pair)
         else:
             generator = torch.Generator().manual_seed(int(seeds[row]))
-            sample = self.transform(lr, hr, generator=generator)
-        return _with_index(sample, int(indices[row])) if self.with_index else sample
+            sample = self.transform(*pair, generator=generator)
+        return _extended(sample, {name: values[row].item() for name, values in extras.items()})
+
+    def _plain(self, pair: Sequence[torch.Tensor]) -> Any:
+        return dict(zip(_POINT_KEYS, pair, strict=True)) if self.as_points else tuple(pair)
 
     def seeds(self, seed: int, draws: Draws, in_file: Array) -> Array | None:
         """Return a seed for each pair's generator, unrelated to the bits that placed its crop."""
@@ -82,12 +103,14 @@ class Finish:
         return mix(random_bits(seed, draws, in_file).view(np.uint64))
 
 
-def _with_index(sample: Any, index: int) -> Any:
+def _extended(sample: Any, extras: Mapping[str, Any]) -> Any:
+    if not extras:
+        return sample
     if isinstance(sample, Mapping):
-        if "index" in sample:
-            raise OptionError('The transform gives an "index" of its own. Leave out with_index.')
-        return {**sample, "index": index}
-    return (*sample, index) if isinstance(sample, (tuple, list)) else (sample, index)
+        for name in extras.keys() & sample.keys():
+            raise OptionError(f'The transform gives its own "{name}". Leave out with_{name}.')
+        return {**sample, **extras}
+    return (*(sample if isinstance(sample, (tuple, list)) else [sample]), *extras.values())
 
 
 class _PairDataset(Dataset[Sample]):
@@ -205,9 +228,15 @@ class H5PatchDataset(_PairDataset):
         label: "all" for every frame of a clip, or "middle" for that one alone, as (C, H, W).
         interval: Take every so many frames of a clip.
         reverse: Serve half of the clips backwards, at random.
+        scales: Serve each batch at one of these, such as [2, 3, 4], with inputs that are made from
+            HR as it is read. By default, the file's own.
+        scale_range: Serve each sample at its own scale, from (low, high), as LIIF's dict of
+            ``inp``, ``coord``, ``cell`` and ``gt``.
+        points: How many pixels of the label such a sample has. By default, as many as the input.
         degrade: A chain that makes each input afresh from HR, in place of a compact file's own
             inputs or chain: a built-in name, a path or a ``Degradation``.
         seed: With the epoch and the index, decides all that is random. See ``set_epoch``.
+        with_scale: Serve ``(lr, hr, scale)``.
         with_index: Serve ``(lr, hr, index)``, where ``index`` is the one that ``locate`` takes.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
@@ -236,8 +265,12 @@ class H5PatchDataset(_PairDataset):
         label: str | None = None,
         interval: int | None = None,
         reverse: bool = False,
+        scales: Scales | None = None,
+        scale_range: Sequence[float] | None = None,
+        points: int | None = None,
         degrade: ChainLike | None = None,
         seed: int = 0,
+        with_scale: bool = False,
         with_index: bool = False,
         keys: Sequence[str] | None = None,
         value_range: ValueRange | None = None,
@@ -253,11 +286,12 @@ class H5PatchDataset(_PairDataset):
         }
         changes |= {"interval": interval, "reverse": bool(reverse) or None}
         changes = {name: value for name, value in changes.items() if value is not None}
+        changes |= _scaling(scales, scale_range, points)
         request = Request(as_paths(h5_file, "h5_file"), False, keys, value_range, changes, chain)
         handle, seed = Handle.open(request), whole_number("seed", seed, 0)
         reader = handle.reader()
         if random_crop is None:
-            random_crop = reader.built_to_crop()
+            random_crop = reader.built_to_crop() or scale_range is not None
         for message in about_scale(chain, reader.recipe.scales) if reader.recipe else ():
             warn(message)
         if (label or interval or reverse) and len(reader.shapes(0)[0]) == 3:
@@ -267,11 +301,16 @@ class H5PatchDataset(_PairDataset):
                 require_libraries(part.recipe.chain)
         crops, varies = bool(random_crop), bool(reverse)
         pairs = Pairs(handle, len(reader), None, seed, crops, bool(flips), reader.live, varies)
-        super().__init__(h5_file, Finish(transform, bool(with_index)), pairs)
+        finish = Finish(transform, bool(with_index), bool(with_scale), scale_range is not None)
+        super().__init__(h5_file, finish, dataclasses.replace(pairs, any_scale=reader.any_scale))
         for part in pairs.reader.members():
             if random_crop and part.planes is None:
                 raise part.needs_planes("random_crop")
-            if flips and any(shape and shape[-2] != shape[-1] for shape in part.shapes(0)):
+            if (
+                flips
+                and not part.any_scale
+                and any(shape and shape[-2] != shape[-1] for shape in part.shapes(0))
+            ):
                 raise SRDataError(f"{part.path} has oblong patches, which flips=True cannot turn.")
 
     def set_epoch(self, epoch: int) -> None:
@@ -294,18 +333,18 @@ class H5PatchDataset(_PairDataset):
         self._epochs.set(whole_number("epoch", epoch, 0))
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
-        lr, hr, indices, seeds = self._cut([index])
-        pair = torch.from_numpy(lr[0]), torch.from_numpy(hr[0])
-        sample: Sample = self._finish.sample(*pair, 0, indices, seeds)
+        cut, extras, seeds = self._cut(self._pairs.checked([index]))
+        pair = [torch.from_numpy(array[0]) for array in cut]
+        sample: Sample = self._finish.sample(pair, 0, extras, seeds)
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> Sequence[Sample]:
         if not _gathers(self):
             return [self[index] for index in indices]
-        lr, hr, checked, seeds = self._cut(indices)
+        cut, extras, seeds = self._cut(checked := self._pairs.checked(indices))
         if not (self._was_shuffled or is_serving()) and (np.diff(checked) < 0).any():
             self._notice_shuffling()
-        return self._finish.samples((torch.from_numpy(lr), torch.from_numpy(hr)), checked, seeds)
+        return self._finish.samples(list(map(torch.from_numpy, cut)), extras, seeds)
 
     def _notice_shuffling(self) -> None:
         """Start to read the file into the cache, now that a batch has come out of order.
@@ -318,18 +357,35 @@ class H5PatchDataset(_PairDataset):
             reader = self._pairs.reader
             warm_cache(reader.files, self._pairs.length / len(reader), worker is None)
 
-    def _cut(self, given: Sequence[SupportsIndex]) -> tuple[Array, Array, Array, Array | None]:
-        """Return the inputs, the labels, their indices, and any seeds for the transform."""
-        pairs = self._pairs
-        indices = pairs.checked(given)
+    def _cut(self, indices: Array) -> tuple[tuple[Array, ...], dict[str, Array], Array | None]:
+        """Return the inputs and the labels, their extras, and any seeds for the transform."""
+        pairs, finish = self._pairs, self._finish
         in_file = pairs.in_file(indices)
         draws = self._epochs.draw(in_file)
-        lr, hr = pairs.reader.batch(in_file, pairs.jitter(in_file, draws))
-        return lr, hr, indices, self._finish.seeds(pairs.seed, draws, in_file)
+        if pairs.any_scale:
+            own = int(mix(random_bits(pairs.seed, draws, in_file).view(np.uint64))[0]) % BATCH_DRAWS
+            draws = draws._replace(batch=self._epochs.batch_draw(in_file, own))
+        jitter = pairs.jitter(in_file, draws)
+        extras = finish.extras(pairs, indices, in_file, jitter)
+        return pairs.reader.batch(in_file, jitter), extras, finish.seeds(pairs.seed, draws, in_file)
 
     def _track_epochs(self) -> None:
         if self._pairs.random or self._finish.takes_generator:
-            self._epochs.track(len(self._pairs.reader))
+            self._epochs.track(len(self._pairs.reader), by_batch=self._pairs.any_scale)
+
+
+def _scaling(scales: Scales | None, span: object, points: int | None) -> dict[str, Any]:
+    """Return the changes to a recipe that a dataset's options for scales ask for."""
+    if span is None:
+        if points is not None:
+            raise OptionError("points goes with scale_range, as in scale_range=(1, 4).")
+        return {} if scales is None else {"scales": tuple(sorted(as_scales(scales, "scales")))}
+    if scales is not None:
+        raise OptionError("Give either scales or scale_range, and not both.")
+    ends = as_scales(span, "Each end of scale_range")
+    if len(as_list(span)) != 2 or ends[0] > ends[-1]:
+        raise OptionError(f"scale_range must be (low, high), such as (1, 4), not {span!r}.")
+    return {"scales": ends, "points": None if points is None else whole_number("points", points, 1)}
 
 
 class H5EvalDataset(_PairDataset):
@@ -381,13 +437,15 @@ class H5EvalDataset(_PairDataset):
         in_file = self._pairs.in_file(indices)
         lr, hr = self._pairs.reader.pair(int(in_file[0]))
         if size := self._crop:
-            ratio = max(1, hr.shape[1] // lr.shape[1])
+            if lr.shape[1] * (ratio := max(1, hr.shape[1] // lr.shape[1])) < hr.shape[1]:
+                raise OptionError("At a fraction, test images are served whole. Leave out crop.")
             top, left = ((side - size) // 2 for side in lr.shape[1:])
             lr = lr[:, top : top + size, left : left + size].copy()
             hr = hr[:, top * ratio :, left * ratio :][:, : size * ratio, : size * ratio].copy()
         planes = torch.from_numpy(lr), torch.from_numpy(hr)
         seeds = self._finish.seeds(0, Draws(0), in_file)
-        sample: Sample = self._finish.sample(*planes, 0, indices, seeds)
+        extras = self._finish.extras(self._pairs, indices, in_file, None)
+        sample: Sample = self._finish.sample(planes, 0, extras, seeds)
         return sample
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
@@ -426,6 +484,13 @@ def internals(dataset: object) -> Internals | None:
     if not isinstance(dataset, _PairDataset):
         return None
     return Internals(dataset._pairs, dataset._epochs, dataset._finish, _gathers(dataset))
+
+
+def with_scales(dataset: H5PatchDataset) -> H5PatchDataset:
+    """Return a copy whose samples end with their scale."""
+    copied = copy.copy(dataset)
+    copied._finish = dataclasses.replace(dataset._finish, with_scale=True, with_index=False)
+    return copied
 
 
 def reader_of(dataset: _PairDataset) -> Reader:

@@ -52,12 +52,14 @@ class Serving:
 
     A pair may come several times in an epoch, with a new crop for each repeat. ``repeats`` maps a
     dataset, and then an index in its file, to the repeat numbers that this batch will read.
-    A ``dry_run`` draws the crops of ``epoch`` and is not counted as a read.
+    A ``dry_run`` draws the crops of ``epoch`` and is not counted as a read. ``draw`` is the batch's
+    own, as in ``Draws``.
     """
 
     epoch: int
     repeats: Mapping["Epochs", Mapping[int, deque[int]]] = field(default_factory=dict)
     dry_run: bool = False
+    draw: int = 0
 
 
 _serving: ContextVar[Serving | None] = ContextVar("serving", default=None)
@@ -128,17 +130,19 @@ class Epochs:
         """Whether the dataset draws anything at random."""
         return bool(self._shared)
 
-    def track(self, pairs: int) -> None:
+    def track(self, pairs: int, by_batch: bool) -> None:
         """Start to keep the epoch, which is -1 until it is set, and to count reads."""
         if not self.random:
             epoch = torch.full((1,), self.choice.epoch if self.choice else -1, dtype=torch.int64)
-            self._share(epoch, torch.zeros(min(pairs, _MOST_COUNTERS), dtype=torch.int16))
+            lengths = min(pairs, _MOST_COUNTERS), min(pairs, _MOST_COUNTERS) if by_batch else 1
+            self._share(epoch, *(torch.zeros(length, dtype=torch.int16) for length in lengths))
         self._pairs = pairs
 
-    def _share(self, epoch: torch.Tensor, reads: torch.Tensor) -> None:
-        """Put both in shared memory, where even a DataLoader's persistent workers see changes."""
-        self._shared = epoch.share_memory_(), reads.share_memory_()  # type: ignore[no-untyped-call]
-        self._epoch, self._reads = epoch.numpy(), reads.numpy().view(np.uint16)
+    def _share(self, *tensors: torch.Tensor) -> None:
+        """Put them in shared memory, where even a DataLoader's persistent workers see changes."""
+        self._shared = tuple(tensor.share_memory_() for tensor in tensors)  # type: ignore[no-untyped-call]
+        self._epoch, reads, self._batch_draws = (tensor.numpy() for tensor in tensors)
+        self._reads = reads.view(np.uint16)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._shared, self.choice, self._pairs, rank_and_world()[0]
@@ -178,6 +182,19 @@ class Epochs:
         self._reads[counters] = reads + 1
         return Draws(reads, self._rank())
 
+    def batch_draw(self, in_file: Array, own: int) -> int:
+        """Return the draw of the batch that is being read, which is its first read's ``own``."""
+        if batch := _serving.get():
+            own = batch.draw
+        elif read := data_loader_read():  # Through a wrapper, it reads one sample at a time.
+            own = read.batch_memo.setdefault("draw", own)
+        if not (batch and batch.dry_run):
+            self.note_batch(in_file, own)
+        return own
+
+    def note_batch(self, in_file: Array, draw: int) -> None:
+        self._batch_draws[in_file % len(self._batch_draws)] = draw
+
     def _repeats(self, in_file: Array, epoch: int) -> int | Array:
         if (read := data_loader_read()) is None:
             return 0
@@ -202,13 +219,14 @@ class Epochs:
         """Return the draws with which these pairs were last read."""
         if not self._shared:
             return _NO_DRAWS
+        batch = self._batch_draws[in_file % len(self._batch_draws)]
         if self._served_epoch is not None:
             repeats = 0 if self._served_repeats is None else self._served_repeats[in_file]
-            return Draws(self._served_epoch, repeats)
+            return Draws(self._served_epoch, repeats, batch)
         counters = self._reads[in_file % len(self._reads)]
         if self._epoch[0] >= 0:
-            return Draws(int(self._epoch[0]), counters)
-        return Draws(np.maximum(counters, 1) - 1, self._rank())
+            return Draws(int(self._epoch[0]), counters, batch)
+        return Draws(np.maximum(counters, 1) - 1, self._rank(), batch)
 
     def _rank(self) -> int:
         """Return the rank, to mix into the draws. Ranks count reads alike, and would crop alike."""

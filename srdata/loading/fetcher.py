@@ -85,12 +85,13 @@ class Fetcher:
             in_file[leaves == number] = ours.pairs.in_file(own[leaves == number])
         repeats = np.broadcast_to(self._repeats(picks) if random else 0, len(indices))
         reads = list(zip(leaves.tolist(), in_file.tolist(), repeats.tolist(), strict=True))
-        for start in range(0, len(indices), size):
+        draws = picks.batch_draws(size).tolist()
+        for start, draw in zip(range(0, len(indices), size), draws, strict=True):
             due: dict[int, dict[int, deque[int]]] = {n: defaultdict(deque) for n in random}
             for leaf, index, repeat in reads[start : start + size]:
                 if leaf in due:
                     due[leaf][index].append(repeat)
-            batch = Serving(epoch, {random[leaf].epochs: due[leaf] for leaf in due})
+            batch = Serving(epoch, {random[leaf].epochs: due[leaf] for leaf in due}, draw=draw)
             yield indices[start : start + size].tolist(), batch
 
     def _repeats(self, picks: Picks) -> int | Array:
@@ -112,24 +113,29 @@ class Fetcher:
         own = self._tree.find(picks.indices)[1]
         in_file, random = pairs.in_file(own), epochs.random
         repeats = self._repeats(picks) if random else 0
-        jitter = pairs.jitter(in_file, Draws(epoch, repeats))
+        shared = picks.batch_draws(size).repeat(size)[: len(own)] if pairs.any_scale else 0
+        jitter = pairs.jitter(in_file, Draws(epoch, repeats, shared))
+        extras = finish.extras(pairs, own, in_file, jitter)
         prefetcher = self._prefetcher(source)
         cuts = prefetcher.batches(in_file, jitter, size)
-        moves = self._moves and (finish.with_index or prefetcher.cutter.on_cpu)
-        if not (random or finish.with_index or moves) and finish.transform is None:
+        moves = self._moves and (bool(extras) or prefetcher.cutter.on_cpu)
+        if not (random or extras or moves) and finish.transform is None:
             yield from cuts
             return
         for start, cut in zip(range(0, len(own), size), cuts, strict=True):
             rows = slice(start, start + size)
             if random:
                 epochs.note(in_file[rows], epoch, _of(repeats, rows))
+            if not isinstance(shared, int):
+                epochs.note_batch(in_file[rows], shared[start])
+            its = {name: values[rows] for name, values in extras.items()}
             if finish.transform is not None:
                 seeds = finish.seeds(pairs.seed, Draws(epoch, _of(repeats, rows)), in_file[rows])
-                yield self.collate(finish.samples(cut, own[rows], seeds))
+                yield self.collate(finish.samples(cut, its, seeds))
             elif moves:
-                yield tuple(map(self._move, finish.stacked(cut, own[rows])))
+                yield self._move(finish.stacked(cut, its))
             else:
-                yield finish.stacked(cut, own[rows])
+                yield finish.stacked(cut, its)
 
     def _prefetcher(self, source: Internals) -> Prefetcher:
         """Make it at the first batch, by when a trainer has chosen this rank's device.
@@ -143,6 +149,8 @@ class Fetcher:
 
     def _new_cutter(self, pairs: Pairs, on_device: bool) -> Cutter[Any]:
         recipes = [member.recipe for member in pairs.reader.members() if member.recipe]
+        if pairs.any_scale:
+            return CpuChainCutter(pairs, self._jobs)
         if any(each.frames or (each.chain and not runs_on_a_gpu(each.chain)) for each in recipes):
             on_device = False
         if pairs.live and on_device:

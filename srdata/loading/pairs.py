@@ -36,10 +36,11 @@ class Pairs:
     flips: bool = False
     live: bool = False
     reverses: bool = False
+    any_scale: bool = False
 
     @property
     def random(self) -> bool:
-        return self.random_crop or self.flips or self.live or self.reverses
+        return self.random_crop or self.flips or self.live or self.reverses or self.any_scale
 
     @property
     def reader(self) -> Reader:
@@ -104,7 +105,8 @@ class Pairs:
         """Return the random bits of these pairs, or None if nothing about them is random."""
         if not self.random:
             return None
-        return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips)
+        batch = np.broadcast_to(draws.batch, len(in_file)) if self.any_scale else None
+        return Jitter(random_bits(self.seed, draws, in_file), self.random_crop, self.flips, batch)
 
     def split(self, fraction: float, seed: int) -> tuple["Pairs", "Pairs"]:
         """Return ``fraction`` of the sources, and the rest. Copies and clips stay together."""

@@ -28,7 +28,7 @@ from srdata.loading.pairs import Pairs
 from srdata.loading.sampler import rank_and_world
 from srdata.pixels.levels import Array
 from srdata.store.hdf5 import MappedFile
-from srdata.store.reader import Jitter, Pair
+from srdata.store.reader import Jitter
 
 Cut = TypeVar("Cut")
 
@@ -139,7 +139,7 @@ def in_whole_batches(pairs: int, batch_size: int) -> int:
     return max(1, pairs // batch_size) * batch_size
 
 
-class CpuCutter(Cutter[Pair]):
+class CpuCutter(Cutter[tuple[Array, ...]]):
     """Cuts stored pairs on the CPU, several batches at a time.
 
     Unless ``jobs`` is given, its threads rest while the training loop is slow: a training step on
@@ -166,19 +166,23 @@ class CpuCutter(Cutter[Pair]):
             rests=self._jobs is None,
         )
 
-    def cut(self, indices: Array, draws: Jitter | None) -> Pair:
+    def cut(self, indices: Array, draws: Jitter | None) -> tuple[Array, ...]:
         return self._pairs.reader.batch(indices, draws)
 
-    def batches(self, cuts: Sequence[Pair], batch_size: int) -> Iterator[Sample]:
-        lr, hr = cuts[0] if len(cuts) == 1 else map(np.concatenate, zip(*cuts, strict=True))
-        as_tensor = torch.from_numpy
-        for start in range(0, len(lr), batch_size):
-            stop = start + batch_size
-            yield as_tensor(lr[start:stop]), as_tensor(hr[start:stop])
+    def batches(self, cuts: Sequence[tuple[Array, ...]], batch_size: int) -> Iterator[Sample]:
+        whole = cuts[0] if len(cuts) == 1 else list(map(np.concatenate, zip(*cuts, strict=True)))
+        rows = [slice(at, at + batch_size) for at in range(0, len(whole[0]), batch_size)]
+        each = (map(torch.from_numpy, map(array.__getitem__, rows)) for array in whole)
+        return zip(*each, strict=True)
 
 
 class CpuChainCutter(CpuCutter):
-    """Runs a live chain on the CPU. That is slow, so threads share the pairs of each batch."""
+    """Makes inputs on the CPU. That is slow, so threads share the pairs of each batch."""
+
+    def __init__(self, pairs: Pairs, jobs: int | None) -> None:
+        super().__init__(pairs, jobs)
+        if (recipe := pairs.reader.recipe) and recipe.points:  # They are taken from a whole crop.
+            self._label_values = recipe.channels * recipe.grid.patch**2 // 2
 
     def pace(self, batch_size: int) -> Pace:
         values = self._label_values

@@ -16,7 +16,7 @@ import numpy as np
 import torch.distributed as dist
 
 from srdata.base.messages import count
-from srdata.base.randomness import Draws, mix, random_bits
+from srdata.base.randomness import BATCH_DRAWS, Draws, mix, random_bits
 from srdata.base.validation import as_list, real_number
 from srdata.errors import OptionError
 from srdata.pixels.grid import running_total
@@ -56,6 +56,12 @@ class Picks(NamedTuple):
     indices: Array
     laps: Array
     needs: BlockSpan | None = None
+    key: int = 0  #: Stands for the seed, the epoch and the first batch, whatever the rank.
+
+    def batch_draws(self, size: int) -> Array:
+        """Return the draw of each batch of ``size``."""
+        steps = self.key + np.arange(-(-len(self.indices) // size), dtype=np.int64)
+        return random_bits(0, Draws(0), steps) % BATCH_DRAWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,9 +199,11 @@ class Sampler:
 
     def plans(self, epoch: int, first_batch: int) -> Iterator[Picks]:
         """Yield the pairs from ``first_batch`` on, many whole batches at a time."""
-        if self.window:
-            return self._sliding(self.window, epoch, first_batch)
-        return self._whole(epoch, first_batch)
+        key = int(shuffle_keys(self.seed, epoch, 0)[0]) // 2 + first_batch
+        order = partial(self._sliding, self.window) if self.window else self._whole
+        for picks in order(epoch, first_batch):
+            yield picks._replace(key=key)
+            key += len(picks.indices) // self.batch_size
 
     def _whole(self, epoch: int, first_batch: int) -> Iterator[Picks]:
         size, end = self.batch_size, self.samples

@@ -15,7 +15,7 @@ import torch
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import count, few, lookalike_at, warn
-from srdata.base.validation import PathLike
+from srdata.base.validation import PathLike, as_scale
 from srdata.errors import SRDataError
 from srdata.formats.options import MEASURING
 from srdata.models.model import MODEL_RANGES
@@ -44,10 +44,10 @@ class Weights:
     other_tensors: State
 
     @property
-    def scales(self) -> list[int]:
+    def scales(self) -> list[float]:
         """The scales that the file records, or that the layers of a classic ESPCN show."""
         if self.fields:
-            return list(self.fields["scales"])
+            return list(map(as_scale, self.fields["scales"]))
         first = self.state.get("first_part.0.weight")
         last = self.state.get("last_part.0.weight")
         if first is None or last is None or first.ndim != 4:
@@ -136,12 +136,12 @@ def _checked_fields(path: str, fields: dict[str, Any]) -> dict[str, Any]:
     require_schema(path, fields, {"version": int})
     if fields["version"] > VERSION:
         raise SRDataError(f"{path} is from a newer srdata. Upgrade srdata to load it.")
-    require_schema(path, fields, {"arch": str, "scales": [int], "state_dict": Mapping})
+    require_schema(path, fields, {"arch": str, "scales": [int | float], "state_dict": Mapping})
     for key, sound in (
         ("version", fields["version"] >= _version_for(fields)),
         ("arch", fields["arch"] in ARCHITECTURES or "white" in fields),
         ("white", fields.get("white", 1) in MODEL_RANGES),
-        ("scales", min(fields["scales"], default=0) >= 1),
+        ("scales", bool(fields["scales"]) and all(1 <= s <= 10_000 for s in fields["scales"])),
     ):
         if not sound:
             raise damaged_checkpoint(path, f"{key} cannot be {fields[key]!r}")
@@ -155,7 +155,8 @@ def _version_for(fields: dict[str, Any]) -> int:
     One of version 2 would take someone else's network, or a later field of the recipe, for damage.
     """
     recipe = fields.get("recipe")
-    if "white" in fields or (isinstance(recipe, Mapping) and needs_version_3(recipe)):
+    is_later = "white" in fields or any(scale % 1 for scale in fields["scales"])
+    if is_later or (isinstance(recipe, Mapping) and needs_version_3(recipe)):
         return 3
     measured = isinstance(recipe, Mapping) and (
         recipe.get("color") == "bands" or any(map(recipe.get, MEASURING))

@@ -15,10 +15,12 @@ from typing import Any
 
 import torch
 
+from srdata.base.validation import plain_scale
 from srdata.errors import OptionError, SRDataError
 from srdata.models.checkpoint import Weights
 from srdata.models.model import Model
 from srdata.models.networks import Needs, Network
+from srdata.models.runner import at_scale, takes_any_scale
 
 _SCALE_PARAMETERS = ("scale", "scale_factor", "upscale", "upscale_factor")
 _FILE_MODULE = "_network_file"
@@ -32,6 +34,7 @@ class OwnNetwork(Network):
         self.model, self.white = module, white
         self.arch, self.upsampled = type(module).__name__, found.upsampled
         self.frames, self.label = found.frames, found.label
+        self.any_scale = takes_any_scale(module)
 
     @property
     def bare(self) -> torch.nn.Module:
@@ -41,14 +44,14 @@ class OwnNetwork(Network):
     def needs(self) -> Needs:
         return Needs(self.channels, self.scale, self.upsampled, white=1, frames=self.frames)
 
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        output = self.model(image * self.white)
+    def forward(self, image: torch.Tensor, scale: float | None = None) -> torch.Tensor:
+        output = at_scale(self.model, scale or self.scale or 1)(image * self.white)
         # In training, some networks return further outputs after the picture.
         picture: torch.Tensor = output[0] if isinstance(output, (tuple, list)) else output
         return picture / self.white
 
 
-def from_factory(spec: str, scale: int, weights: Weights | None) -> tuple[Any, bool]:
+def from_factory(spec: str, scale: float, weights: Weights | None) -> tuple[Any, bool]:
     """Call ``path/net.py:Net`` or ``package.module:factory``, with the scale if it takes one.
 
     Return the network, and whether its weights are random.
@@ -93,10 +96,10 @@ def _parts(spec: str, rule: str) -> tuple[str, str]:
     return module_name, attribute
 
 
-def _at_scale(factory: Callable[..., Any], scale: int) -> Callable[[], Any]:
+def _at_scale(factory: Callable[..., Any], scale: float) -> Callable[[], Any]:
     parameters = inspect.signature(factory).parameters
     name = next((name for name in _SCALE_PARAMETERS if name in parameters), None)
-    return partial(factory, **{name: scale}) if name else factory
+    return partial(factory, **{name: plain_scale(scale)}) if name else factory
 
 
 def _names_a_file(module_name: str) -> bool:

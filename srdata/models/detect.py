@@ -52,7 +52,7 @@ class FoundNetwork:
 
     arch: str
     channels: int
-    scale: int | None
+    scale: float | None
     state: State
     keys: list[str]
     width: int
@@ -75,12 +75,12 @@ class Recognised:
 
     path: str
     arch: str
-    scales: list[int]
+    scales: list[float]
     match: FoundNetwork
     warning: str = ""
     note: str = ""
 
-    def network(self, scale: int | None) -> Network:
+    def network(self, scale: float | None) -> Network:
         known = self.scales
         if scale is None and not known and self.arch == "fsrcnn":
             raise OptionError(f"{self.path} does not record its scale. Give it with --scale.")
@@ -103,7 +103,7 @@ class Recognised:
         return network.eval()
 
 
-def load(weights: PathLike, *, scale: int | None = None, arch: str | None = None) -> Network:
+def load(weights: PathLike, *, scale: float | None = None, arch: str | None = None) -> Network:
     """Return the network in a checkpoint or a state dict, on the CPU and in eval mode.
 
     A bare state dict is recognised by the shapes of its layers, and a warning says what that

@@ -9,11 +9,12 @@ import numpy as np
 from srdata.base.messages import count
 from srdata.base.validation import whole_number
 from srdata.errors import OptionError
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array, Units
 from srdata.recipes.recipe import MOST_FRAMES, Recipe
 
 #: A function of tensors, or the name of a class as "path/net.py:Net" or "module:factory".
-ModelLike: TypeAlias = Callable[[Any], Any] | str
+ModelLike: TypeAlias = Callable[..., Any] | str
 OVERLAP = 16
 MODEL_RANGES = (1, 255)
 _MOST_PADDING = 4096
@@ -84,7 +85,7 @@ class Model:
     name: str
     #: Maps float32 (C, H, W) in [0, 1] to the same, enlarged. None stands for plain bicubic.
     run: Callable[[Array], Array] | None
-    scale: int
+    scale: float
     channels: int = 1
     upsampled: bool = False  #: Its input is already enlarged by bicubic.
     halo: int = 0  #: How many LR pixels around an output pixel affect it, or 0 if that is unknown.
@@ -100,6 +101,20 @@ class Model:
     frames: int | None = None
     label: str = "middle"  #: Or "all", if the network itself returns every frame.
     whole_shots: bool = False  #: It takes any number of frames, and ``run`` returns them all.
+    #: At a fraction it also takes a side that ends inside a block, and rounds the result's.
+    takes_any_side: bool = False
+    edge_to_edge: bool = False  #: Such a side is given to it as it is, and not padded to a block.
+
+    @property
+    def geometry(self) -> Geometry:
+        """That between what ``run`` takes and what it returns."""
+        return Geometry.of(1 if self.upsampled else self.scale)
+
+    @property
+    def needs_whole_blocks(self) -> bool:
+        """Whether its result for LIIF's crop would not line up with that crop."""
+        is_cut_up = self.options.tile or self.options.pad_to or self.frames
+        return self.geometry.lr > 1 and bool(is_cut_up or not self.takes_any_side)
 
     def trained_on(self, recipe: Recipe | None) -> "Model":
         """Return the model with what ``recipe`` says of the values that it takes."""
@@ -115,7 +130,7 @@ class Model:
         return self.channels == 3
 
     @classmethod
-    def bicubic(cls, scale: int) -> "Model":
+    def bicubic(cls, scale: float) -> "Model":
         """Return the model that has no network. ``predict`` allows for bicubic's own reach."""
         return cls("bicubic", None, scale, halo=1)
 

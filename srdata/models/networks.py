@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from srdata.base.messages import few
-from srdata.base.validation import one_of, whole_number
-from srdata.errors import SRDataError
+from srdata.base.validation import as_scale, one_of, whole_number
+from srdata.errors import OptionError, SRDataError
 from srdata.pixels.resize import imresize
 
 ARCHITECTURES = ("srcnn", "srcnn-915", "fsrcnn", "espcn", "espcn-relu")
@@ -29,7 +29,7 @@ class Needs:
     """
 
     channels: int | None = None
-    scale: int | None = None
+    scale: float | None = None
     upsampled: bool | None = None
     reach: int = 0
     half: str | None = "float16"
@@ -43,14 +43,14 @@ def needs_of(model: object) -> Needs:
     return needs if isinstance(needs, Needs) else Needs()
 
 
-def require_scale(name: str, known: list[int], scale: int) -> None:
+def require_scale(name: str, known: list[float], scale: float) -> None:
     """Refuse any other scale, for a network whose layers fix it."""
     require_same_task(name, known, scale)
     if scale not in known:
         raise SRDataError(f"{name} enlarges by {known[0]}, not by {scale}. Use --scale {known[0]}.")
 
 
-def require_same_task(name: str, known: list[int], scale: int) -> None:
+def require_same_task(name: str, known: list[float], scale: float) -> None:
     """Refuse to enlarge with a model for scale 1, or the reverse. Its shapes may allow either."""
     if known == [1] and scale != 1:
         raise SRDataError(
@@ -62,6 +62,15 @@ def require_same_task(name: str, known: list[int], scale: int) -> None:
             f"{name} enlarges by {few(known)}, and is not for scale 1. "
             f"Use it at --scale {known[0]}, or train a network at scale 1."
         )
+
+
+def _whole(scale: float | None, arch: str) -> int:
+    if isinstance(scale, float) and scale % 1:
+        raise OptionError(
+            f"{arch} enlarges only by whole numbers, and not by {scale}. Use --preset srcnn, or a "
+            "--model of your own."
+        )
+    return whole_number("scale", scale, 1)
 
 
 def filters_of(arch: str, width: int = 1) -> tuple[int, int]:
@@ -88,12 +97,13 @@ class Network(nn.Module):
 
     upsampled = False  #: Whether the input is already enlarged by bicubic.
     frames: int | None = None  #: How many it takes, if it is for clips.
+    any_scale = False  #: Whether its call takes the scale.
     label = "all"  #: Which of those it returns.
     arch: str  #: One of ``ARCHITECTURES``, or else the name of someone else's network.
 
-    def __init__(self, scale: int | None, channels: int, width: int = 1) -> None:
+    def __init__(self, scale: float | None, channels: int, width: int = 1) -> None:
         super().__init__()
-        self.scale = None if scale is None and self.upsampled else whole_number("scale", scale, 1)
+        self.scale = None if scale is None and self.upsampled else as_scale(scale, "scale")
         self.channels = whole_number("channels", channels, 1)
         self.width = whole_number("width", width, 1)
 
@@ -130,7 +140,7 @@ class SRCNN(Network):
 
     def __init__(
         self,
-        scale: int | None = None,
+        scale: float | None = None,
         *,
         channels: int = 1,
         kernels: Sequence[int] = (9, 5, 5),
@@ -167,7 +177,7 @@ class FSRCNN(Network):
     arch = "fsrcnn"
 
     def __init__(self, scale: int, *, channels: int = 1, width: int = 1) -> None:
-        super().__init__(scale, channels, width)
+        super().__init__(_whole(scale, "FSRCNN"), channels, width)
         wide, narrow = filters_of("fsrcnn", self.width)
         self.first_part = nn.Sequential(_conv(channels, wide, 5), nn.PReLU(wide))
         layers = [(wide, narrow, 1), *[(narrow, narrow, 3)] * 4, (narrow, wide, 1)]
@@ -218,11 +228,11 @@ class ESPCN(Network):
         return output
 
 
-def build(arch: str, scale: int | None, channels: int, width: int = 1) -> Network:
+def build(arch: str, scale: float | None, channels: int, width: int = 1) -> Network:
     if one_of("--arch", arch, ARCHITECTURES).startswith("srcnn"):
         kernels = (9, 1, 5) if arch == "srcnn-915" else (9, 5, 5)
         return SRCNN(scale, channels=channels, kernels=kernels, width=width)
-    scale = whole_number("scale", scale, 1)
+    scale = _whole(scale, arch)
     if arch == "fsrcnn":
         return FSRCNN(scale, channels=channels, width=width)
     activation = "relu" if arch == "espcn-relu" else "tanh"
@@ -259,7 +269,7 @@ def start_as_bicubic(network: Network) -> None:
     nn.init.zeros_(last.weight)
     nn.init.constant_(last.bias, centre)
     for channel in range(network.channels):
-        _set_interpolation(last, channel, 1 if network.upsampled else network.scale or 1)
+        _set_interpolation(last, channel, 1 if network.upsampled else int(network.scale or 1))
     last.weight /= gain
 
 

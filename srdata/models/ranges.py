@@ -16,6 +16,7 @@ from srdata.errors import SRDataError
 from srdata.models.model import Model
 from srdata.models.runner import trial_side
 from srdata.pixels.color import luma
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array
 from srdata.pixels.resize import bicubic
 from srdata.sources.find import sample_images
@@ -56,7 +57,9 @@ def gain_at_255(model: Model) -> float:
 
 def _scorer(model: Model) -> Callable[[Callable[[Array], Array] | None], float]:
     """Return a function that gives a run's PSNR on a small picture, or for None bicubic's."""
-    if (side := trial_side(model.options) * model.scale) > _LARGEST_SIDE:
+    if (
+        side := Geometry.of(model.scale).large(trial_side(model.options, model.scale))
+    ) > _LARGEST_SIDE:
         return lambda run: -math.inf
     truth = _picture(model.channels, side)
     if model.scale == 1:

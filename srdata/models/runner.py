@@ -13,15 +13,18 @@ import numpy as np
 import torch
 
 from srdata.base.messages import bullets, few, warn
+from srdata.base.validation import parameter_of, plain_scale
 from srdata.errors import SRDataError
 from srdata.loading.gpu import is_out_of_memory, usable_device, why_unusable
 from srdata.models.model import Model, RunOptions
 from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array
+from srdata.pixels.geometry import Geometry, Size
 from srdata.pixels.levels import Array, to_unit
 
 _TRIAL_SIDE = 48
 _USUAL_FRAMES = (5, 7, 3, 9, 15)
+_QUERY, _POINTS_AT_ONCE = ("coord", "cell"), 1 << 17
 _PADDING_ADVICE = "If its input's sides must divide by N, give --pad-to N."
 NO_ROOM = "Close other programs that use its memory, or choose another --device."
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
@@ -63,15 +66,15 @@ def fastest_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
-def trial_side(options: RunOptions) -> int:
-    multiple = options.pad_to or 1
+def trial_side(options: RunOptions, scale: float) -> int:
+    multiple = math.lcm(options.pad_to or 1, Geometry.of(scale).lr)
     return math.ceil(_TRIAL_SIDE / multiple) * multiple
 
 
 def as_model(
-    model: Callable[[torch.Tensor], Any],
+    model: Callable[..., Any],
     name: str,
-    scale: int,
+    scale: float,
     options: RunOptions,
     channels: Iterable[int] = (1, 3),
 ) -> Model:
@@ -83,26 +86,27 @@ def as_model(
     """
     like, needs, failures = _first_weight(model), needs_of(model), []
     half = _half_type(name, needs.half) if options.half else None
+    call, geometry = at_scale(model, scale), Geometry.of(scale)
 
     def run(planes: Array) -> Array:
         halved = half_precision(like.device, half) if half else nullcontext()
         try:
             batch = torch.from_numpy(planes)[None].to(like.device, like.dtype)
             with torch.no_grad(), full_precision(), halved, _evaluating(model):
-                output = as_array(model(batch))
+                output = as_array(call(batch))
         except Exception as error:
             raise _NetworkError(name, (1, *planes.shape), error) from error
         return output[0] if output.ndim >= 4 else output
 
-    side = trial_side(options)
+    side = trial_side(options, scale)
     halo = math.ceil(needs.reach / scale) if needs.upsampled else needs.reach  # In LR pixels.
     tried: list[int] = []
     to_try = iter([needs.channels] if needs.channels else channels)
 
-    def shape_for(*leading: int) -> tuple[int, ...] | str:
+    def shape_for(*leading: int, size: Size = (side, side)) -> tuple[int, ...] | str:
         """Return the shape of the result, or why there is none."""
         try:
-            return run(np.full((*leading, side, side), 0.5, np.float32)).shape
+            return run(np.full((*leading, *size), 0.5, np.float32)).shape
         except _NetworkError as failure:
             if is_out_of_memory(failure.args[2]):
                 raise SRDataError(f"{name} does not fit on {like.device}. {NO_ROOM}") from failure
@@ -120,9 +124,9 @@ def as_model(
     for frames in (stated, None, *_USUAL_FRAMES) if stated else (None, *_USUAL_FRAMES):
         for bands in each_bands():
             shape = shape_for(frames, bands) if frames else shape_for(bands)
-            for ratio in (1, scale):
-                picture = bands, side * ratio, side * ratio
-                found = Model(name, run, scale, bands, ratio == 1, halo, options, needs.tiles)
+            for large in (side, geometry.large(side)):
+                picture = bands, large, large
+                found = Model(name, run, scale, bands, large == side, halo, options, needs.tiles)
                 if frames and shape in (picture, (1, *picture), (frames, *picture)):
                     label = "all" if shape == (frames, *picture) else "middle"
                     whole = label == "all" and shape_for(frames + 1, bands) == (
@@ -133,6 +137,10 @@ def as_model(
                     return replace(
                         found, run=on_clips, frames=frames, label=label, whole_shots=whole
                     )
+                if shape == picture and found.geometry.lr > 1:
+                    odd = _awkward_size(geometry, side)
+                    rounds = shape_for(bands, size=odd) == (bands, *geometry.large_size(odd))
+                    return replace(found, takes_any_side=rounds)
                 if shape == picture:
                     return found
             if frames in (None, stated):
@@ -146,6 +154,37 @@ def as_model(
         f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
         f"Check --scale and its padding. {_PADDING_ADVICE}{bullets(failures)}"
     )
+
+
+def takes_any_scale(model: object) -> bool:
+    """Whether its call takes the scale, or as LIIF's does the places at which to give pixels."""
+    return bool(parameter_of(model, "scale")) or all(parameter_of(model, n) for n in _QUERY)
+
+
+def at_scale(model: Callable[..., Any], scale: float) -> Callable[[torch.Tensor], Any]:
+    """Return ``model`` as a function of the input alone."""
+    if all(parameter_of(model, name) for name in _QUERY):
+        return partial(_every_pixel, model, Geometry.of(scale))
+    return partial(model, scale=plain_scale(scale)) if parameter_of(model, "scale") else model
+
+
+def _every_pixel(model: Callable[..., Any], geometry: Geometry, lr: torch.Tensor) -> torch.Tensor:
+    size = geometry.large_size(lr.shape[-2:])
+    centres = ((2 * torch.arange(side, device=lr.device) + 1) / side - 1 for side in size)
+    coords = torch.cartesian_prod(*centres).to(lr.dtype).expand(len(lr), -1, -1)
+    cell = lr.new_tensor([2 / side for side in size])
+    parts = [
+        model(lr, coord=coord.contiguous(), cell=cell.expand_as(coord).contiguous())
+        for coord in coords.split(_POINTS_AT_ONCE, dim=1)  # type: ignore[no-untyped-call]
+    ]
+    return torch.cat(parts, dim=1).mT.reshape(len(lr), -1, *size)
+
+
+def _awkward_size(geometry: Geometry, side: int) -> Size:
+    """Return the sides past ``side`` whose enlargements are rounded furthest up, and down."""
+    sides = range(side, side + 2 * geometry.lr)
+    errors = {each: geometry.large(each) - each * geometry.ratio for each in sides}
+    return max(errors, key=errors.__getitem__), min(errors, key=errors.__getitem__)
 
 
 def _run_on_clip(run: Callable[[Array], Array], frames: int, whole: bool, planes: Array) -> Array:

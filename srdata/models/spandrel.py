@@ -70,7 +70,7 @@ class Published:
     warning: str
 
     @property
-    def scales(self) -> list[int]:
+    def scales(self) -> list[float]:
         return [self.descriptor.scale]
 
     @property
@@ -78,7 +78,7 @@ class Published:
         name, scale = self.descriptor.architecture.name, self.descriptor.scale
         return f"spandrel takes {self.path} as {name} x{scale}."
 
-    def network(self, scale: int | None) -> Network:
+    def network(self, scale: float | None) -> Network:
         if scale is not None:
             require_scale(self.path, self.scales, scale)
         if self.warning:

@@ -85,12 +85,17 @@ class ModelSpec:
         return getattr(self._model, "__name__", type(self._model).__name__)
 
     @property
-    def scales(self) -> list[int]:
+    def scales(self) -> list[float]:
         """The scales that it is known to be for."""
         if known := self._recognised or self._weights:
             return known.scales
         scale = needs_of(self._model).scale
         return [scale] if scale else []
+
+    @property
+    def any_scale(self) -> bool:
+        """Whether its checkpoint says that its call takes the scale, and so serves others."""
+        return bool(self._weights and self._weights.fields.get("any_scale"))
 
     @property
     def recipe(self) -> Recipe | None:
@@ -103,7 +108,7 @@ class ModelSpec:
         notes = (self._recognised.note if self._recognised else None, self.range_note)
         return " ".join(filter(None, notes)) or None
 
-    def for_training(self, scale: int, channels: int, seed: int) -> tuple[Network, bool]:
+    def for_training(self, scale: float, channels: int, seed: int) -> tuple[Network, bool]:
         """Return the network as training begins, and whether it has been trained before.
 
         The caller's random state is left alone.
@@ -136,7 +141,7 @@ class ModelSpec:
             return module, trained or bool(self._weights)
         return OwnNetwork(module, found, white), trained or bool(self._weights)
 
-    def at(self, scale: int, channels: Iterable[int] = (1, 3)) -> Model:
+    def at(self, scale: float, channels: Iterable[int] = (1, 3)) -> Model:
         """Return the model for ``scale``. It is tried on each of ``channels`` until one fits."""
         require_same_task(self._weights.path if self._weights else self.name, self.scales, scale)
         network = self._model if callable(self._model) else self._build(scale)
@@ -167,7 +172,7 @@ class ModelSpec:
         )
         return True
 
-    def _build(self, scale: int) -> Any:
+    def _build(self, scale: float) -> Any:
         """Build the network from its weights or its factory, on the chosen device."""
         if self._recognised:
             built = self._recognised.network(scale)

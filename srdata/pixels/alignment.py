@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.pixels.color import rgb_to_y
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.resize import imresize
 
@@ -149,14 +150,8 @@ def grey_of(pixels: Array) -> Array:
     return np.asarray(mean if floats else mean.round(out=mean), pixels.dtype)
 
 
-def _middle_corner(pixels: Array) -> tuple[int, int]:
-    top, left = (max(0, side - _WINDOW) // 2 for side in pixels.shape[:2])
-    return top, left
-
-
 def _middle(pixels: Array) -> Array:
-    top, left = _middle_corner(pixels)
-    return pixels[top : top + _WINDOW, left : left + _WINDOW]
+    return middles(pixels, pixels, Geometry(1), _WINDOW)[0]
 
 
 def correlation(a: Array, b: Array) -> float:
@@ -167,15 +162,23 @@ def distance(a: Array, b: Array) -> float:
     return float(np.sqrt(np.square(a - b).mean()))
 
 
-def misalignment(hr: Array, lr: Array, scale: int) -> str | None:
+def middles(lr: Array, hr: Array, geometry: Geometry, most: int) -> tuple[Array, Array]:
+    """Return the middle of ``lr``, of up to about ``most`` a side, and the same part of ``hr``."""
+    sides = [min(side, geometry.in_lr_blocks(most)) for side in lr.shape[:2]]
+    starts = [
+        (a - b) // 2 // geometry.lr * geometry.lr for a, b in zip(lr.shape, sides, strict=False)
+    ]
+    small = [slice(start, start + side) for start, side in zip(starts, sides, strict=True)]
+    large = [slice(geometry.large(each.start), geometry.large(each.stop)) for each in small]
+    return lr[tuple(small)], hr[tuple(large)]
+
+
+def misalignment(hr: Array, lr: Array, scale: float) -> str | None:
     """Return what is wrong with a pair of pictures of matching sizes, or None."""
-    top, left = _middle_corner(lr)
-    given = _grey(_middle(lr))
-    height, width = given.shape
-    if min(height, width) < 12:
+    given, window = map(_grey, middles(lr, hr, Geometry.of(scale), _WINDOW))
+    if min(given.shape) < 12:
         return None
-    window = hr[top * scale : (top + height) * scale, left * scale : (left + width) * scale]
-    ours = imresize(_grey(window), 1 / scale)
+    ours = imresize(window, size=given.shape)
     if np.isnan(ours).any() or np.isnan(given).any():  # Holes leave nothing certain.
         return None
     if ours.std() < _FLAT and given.std() < 30:  # A flat picture, perhaps under noise.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.masks import any_within
 
@@ -18,13 +19,17 @@ class PatchGrid:
 
     patch: int
     stride: int
-    ratio: int
+    ratio: float
     border: int = 0
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.ratio)
 
     @property
     def label(self) -> int:
         """The side of an HR patch."""
-        return self.patch * self.ratio - 2 * self.border
+        return int(self.geometry.large(self.patch)) - 2 * self.border
 
     @property
     def half_stride(self) -> int:
@@ -51,8 +56,8 @@ class PatchGrid:
         ``hr`` is a stored plane (C, H, W) and ``min_std`` is in 8-bit levels. The variance is taken
         within each channel and averaged, so that a plain blue sky is flat.
         """
-        rows, columns = (int(self.steps(side // self.ratio)) for side in hr.shape[1:])
-        step, area = self.stride * self.ratio, self.label**2
+        rows, columns = (int(self.steps(self.geometry.small(side))) for side in hr.shape[1:])
+        step, area = self.geometry.large(self.stride), self.label**2
         lefts = np.arange(columns) * step + self.border
         variance = np.zeros((rows, columns))
         for row in range(rows if columns else 0):

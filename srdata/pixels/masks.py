@@ -5,10 +5,12 @@ true where a pixel is missing or spoilt.
 """
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from fractions import Fraction
 
 import numpy as np
 
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.levels import Array
 from srdata.pixels.resize import inputs_of
 from srdata.pixels.tiling import tiles
@@ -92,17 +94,23 @@ def widened(mask: Array, radius: int) -> Array:
     return any_within(mask, down, across)
 
 
-def pooled(mask: Array, ratio: int) -> Array:
-    """Return which blocks of ``ratio`` pixels a side hold a masked one."""
-    if ratio == 1:
+def pooled(mask: Array, scale: float) -> Array:
+    """Return which pixels of a plane that is ``scale`` times smaller lie over a masked one."""
+    if scale == 1:
         return mask
-    down, across = (np.arange(side // ratio) * ratio for side in mask.shape)
-    return any_within(mask, (down, down + ratio), (across, across + ratio))
+    hr, lr = astuple(Geometry.of(scale))
+    edges = (np.arange(side * lr // hr + 1, dtype=np.int64) * hr for side in mask.shape)
+    down, across = ((at[:-1] // lr, -(-at[1:] // lr)) for at in edges)
+    return any_within(mask, down, across)
 
 
-def repeated(mask: Array, ratio: int) -> Array:
-    """Return ``mask`` with each pixel made a block of ``ratio`` a side."""
-    return mask.repeat(ratio, axis=0).repeat(ratio, axis=1)
+def repeated(mask: Array, scale: float) -> Array:
+    """Return ``mask`` enlarged by nearest neighbour, to the size that ``imresize`` would give."""
+    geometry = Geometry.of(scale)
+    for axis, side in enumerate(mask.shape[:2]):
+        centres = (np.arange(geometry.covering(side)) + 0.5) / scale
+        mask = mask.take(centres.astype(np.int64), axis, mode="clip")
+    return mask
 
 
 def any_within(mask: Array, down: tuple[Array, Array], across: tuple[Array, Array]) -> Array:

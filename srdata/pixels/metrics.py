@@ -29,8 +29,10 @@ class Rules(NamedTuple):
     #: SSIM rounds Y after all, and clips its contrast and structure term at zero.
     clipped_ssim: bool = False
 
-    def border(self, scale: int) -> int:
-        return scale if self.has_border and scale > 1 else 0  # Denoising leaves none out.
+    def border(self, scale: float) -> int:
+        return (
+            math.ceil(scale) if self.has_border and scale > 1 else 0
+        )  # Denoising leaves none out.
 
 
 PROTOCOLS = {
@@ -45,7 +47,7 @@ def psnr(
     reference: Any,
     *,
     protocol: str | None = None,
-    scale: int | None = None,
+    scale: float | None = None,
     color: str | None = None,
     data_range: float | None = None,
     shave: int | None = None,
@@ -87,7 +89,7 @@ def ssim(
     reference: Any,
     *,
     protocol: str | None = None,
-    scale: int | None = None,
+    scale: float | None = None,
     color: str | None = None,
     data_range: float | None = None,
     shave: int | None = None,
@@ -132,7 +134,7 @@ class _Asked(NamedTuple):
     """The options of ``psnr`` and ``ssim``."""
 
     protocol: str | None
-    scale: int | None
+    scale: float | None
     color: str | None
     data_range: float | None
     shave: int | None

@@ -10,6 +10,7 @@ partial sum is exact in float64.
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -17,10 +18,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from srdata.base.validation import real_number
+from srdata.base.validation import as_list, real_number, whole_number
 from srdata.errors import OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
-from srdata.pixels.levels import Array, store_levels
+from srdata.pixels.geometry import Size
+from srdata.pixels.levels import Array, store_levels, to_depth, white_of
 
 #: When it enlarges, bicubic draws on this many pixels on each side.
 BICUBIC_REACH = 2
@@ -32,6 +34,7 @@ _SERIAL_PRODUCT = 1 << 18
 # for the GIL after every call.
 _TILE_VALUES = 1 << 17
 _WIDENED_VALUES = 1 << 18
+_STRIP = 16
 
 
 class _BandedMatrix(NamedTuple):
@@ -53,12 +56,15 @@ class _BandedMatrix(NamedTuple):
         return self._replace(weights=narrow, transposed=narrow.T.copy())
 
 
-def imresize(array: ArrayLike, scale: float) -> Any:
+def imresize(
+    array: ArrayLike, scale: float | None = None, *, size: Sequence[int] | None = None
+) -> Any:
     """Resize an image as MATLAB's bicubic ``imresize`` does, which is how papers make LR images.
 
     Args:
-        array: An array (H, W) or (H, W, C), or a tensor (C, H, W).
+        array: An array (H, W), (H, W, C) or (N, H, W, C), or a tensor (C, H, W) or (N, C, H, W).
         scale: The factor, such as 1 / 3 to shrink. Each side becomes ``ceil(side * scale)``.
+        size: In place of ``scale``, the result's (height, width).
 
     Returns:
         An array or a tensor of the same type. uint8 and uint16 are rounded and clipped after each
@@ -70,43 +76,62 @@ def imresize(array: ArrayLike, scale: float) -> Any:
         [[7, 7, 7], [7, 7, 7]]
     """
     image, tensor = as_array(array), is_tensor(array)
-    ratio = _as_ratio(real_number("scale", scale, 1e-4, 1e4))
-    shapes = "an array (H, W) or (H, W, C), or a tensor (C, H, W)"
-    if image.ndim not in (2, 3) or image.size == 0:
+    target = _target(scale, size)
+    shapes = "an array (H, W) or ([N,] H, W, C), or a tensor ([N,] C, H, W)"
+    if image.ndim not in (2, 3, 4) or image.size == 0:
         raise OptionError(f"imresize takes {shapes}, not shape {image.shape}.")
-    last = image.ndim == 2 or channels_come_last(image.shape, tensor)
-    if last:
-        return _resize_image(image, ratio)
-    if last is None or not tensor:
+    last = image.ndim == 2 or channels_come_last(image.shape[-3:], tensor)
+    if image.ndim == 4 and tensor and last is None:
+        last = False
+    if last is None or not (last or tensor):
         raise OptionError(
             f"imresize takes {shapes}, and this {'tensor' if tensor else 'array'} of {image.shape} "
             "looks the other way round. Move its channels, or resize one channel at a time."
         )
-    resized = np.moveaxis(_resize_image(np.moveaxis(image, 0, 2), ratio), 2, 0)
-    return cast(Any, array).new_tensor(np.ascontiguousarray(resized))
+    has_channels_last = last and image.ndim > 2
+    planes = np.moveaxis(image, -1, -3) if has_channels_last else image
+    out = bicubic(planes.reshape(-1, *planes.shape[-2:]), target)
+    out = out.reshape(*planes.shape[:-2], *out.shape[1:])
+    out = np.ascontiguousarray(np.moveaxis(out, -3, -1) if has_channels_last else out)
+    return out if (last and image.ndim < 4) or not tensor else cast(Any, array).new_tensor(out)
 
 
-def _resize_image(image: Array, ratio: Fraction) -> Array:
-    integer = image.dtype in (np.uint8, np.uint16)
-    if not integer and image.dtype.kind != "f":
+def _target(scale: float | None, size: Sequence[int] | None) -> float | Size:
+    if (scale is None) == (size is None):
+        raise OptionError("imresize takes either a scale, or size=(height, width).")
+    if size is None:
+        return real_number("scale", scale, 1e-4, 1e4)
+    if len(sides := as_list(size)) != 2:
+        raise OptionError(f"size must be (height, width), not {size!r}.")
+    height, width = (whole_number("Each side of size", side, 1, 1_000_000) for side in sides)
+    return height, width
+
+
+def bicubic(planes: Array, target: float | Size) -> Array:
+    """Resize (C, H, W) as ``imresize`` does: by a factor, or edge to edge to a size."""
+    integer = planes.dtype in (np.uint8, np.uint16)
+    if not integer and planes.dtype.kind != "f":
         raise OptionError(
-            f"imresize takes uint8, uint16 or float pixels, not {image.dtype}. Convert with astype."
+            f"imresize takes uint8, uint16 or float pixels, not {planes.dtype}. Use astype."
         )
-    shape = (math.ceil(image.shape[0] * ratio), math.ceil(image.shape[1] * ratio))
-    planes = np.moveaxis(np.atleast_3d(image), 2, 0)
+    (height, width), ratio = planes.shape[1:], None
+    if not isinstance(target, tuple):
+        ratio = _as_ratio(target)
+        target = math.ceil(height * ratio), math.ceil(width * ratio)
+    elif target[1] * height < target[0] * width:  # MATLAB takes the side that shrinks more first.
+        return bicubic(planes.swapaxes(1, 2), (target[1], target[0])).swapaxes(1, 2)
     if integer:
-        white = np.iinfo(image.dtype).max
-        out = resize(planes, ratio, shape, white, image.dtype, round_passes=True)
-    else:
-        out = np.stack([resize_by_taps(plane, ratio, shape, None, False) for plane in planes])
-    out = out[0] if image.ndim == 2 else np.moveaxis(out, 0, 2)
-    return np.ascontiguousarray(out, image.dtype)
+        return resize(
+            planes, ratio, target, white_of(planes.dtype), planes.dtype, round_passes=True
+        )
+    out = [resize_by_taps(plane, ratio, target, None, False) for plane in planes]
+    return np.stack(out).astype(planes.dtype, copy=False)
 
 
 def resize(
     planes: Array,
-    scale: float | Fraction,
-    shape: tuple[int, int],
+    scale: float | Fraction | None,
+    shape: Size,
     white: int,
     dtype: DTypeLike,
     *,
@@ -114,13 +139,15 @@ def resize(
 ) -> Array:
     """Return the top-left ``shape`` of ``planes`` (C, H, W) resized, the same on every CPU.
 
-    ``white`` is 255 or 65535. float64 output is left as computed; any other ``dtype`` is stored as
-    ``store_levels`` does. ``round_passes`` rounds after each pass, as MATLAB does for integers.
+    With no ``scale``, they are resized edge to edge. ``white`` is 255 or 65535. float64 output is
+    left as computed; any other ``dtype`` is stored as ``store_levels`` does. ``round_passes``
+    rounds after each pass, as MATLAB does for integers.
     """
-    ratio = _as_ratio(scale)
+    ratios = set(map(Fraction, shape, planes.shape[1:])) if scale is None else {_as_ratio(scale)}
+    ratio = ratios.pop() if len(ratios) == 1 else None
     out = np.empty((len(planes), *shape), dtype)
     for plane, target in zip(planes, out, strict=True):
-        if max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
+        if ratio and max(ratio.numerator, ratio.denominator) <= _LONGEST_PERIOD:
             matrix = _banded_matrix(ratio, round_passes and plane.dtype == np.uint8)
             _resize_by_matrix(plane, matrix, white, round_passes, target)
         else:
@@ -129,12 +156,33 @@ def resize(
     return out
 
 
-def resize_to(planes: Array, shape: tuple[int, int], white: int) -> Array:
-    """Return ``planes`` (C, H, W) resized edge to edge, as float64."""
-    down, across = map(Fraction, shape, planes.shape[1:])
-    if down == across:
-        return resize(planes, down, shape, white, np.float64)
-    return np.stack([resize_by_taps(plane, None, shape, white, False) for plane in planes])
+def shrink_square(planes: Array, side: int, *, round_passes: bool) -> Array:
+    """Return what ``resize`` makes of small square ``planes``, in their type, in fewer calls."""
+    white, values = white_of(planes.dtype), planes.astype(np.float64)
+    for is_first in (True, False):
+        if not (planes.dtype.kind == "u" and (is_first or round_passes)):
+            _limit_bits(values, white)
+        done = np.empty((len(values), values.shape[2], side))
+        for outputs, inputs, weights in _strips(planes.shape[1], side):
+            np.matmul(values[:, inputs].swapaxes(1, 2), weights, out=done[..., outputs])
+        values = done
+        if round_passes:
+            _round(values, white)
+    return values.astype(planes.dtype) if round_passes else to_depth(values, white, planes.dtype)
+
+
+@lru_cache(maxsize=512)
+def _strips(inputs: int, outputs: int) -> list[tuple[slice, slice, Array]]:
+    """Return the weights (inputs, outputs) in strips of outputs, each with the inputs it reads."""
+    positions, taps = _taps(Fraction(outputs, inputs), outputs, exact=True)
+    positions, weights = mirrored(positions, inputs), np.zeros((inputs, outputs))
+    np.add.at(weights, (positions, np.arange(outputs)[:, None]), taps)
+    strips = []
+    for start in range(0, outputs, _STRIP):
+        own = slice(start, start + _STRIP)
+        read = slice(positions[own].min(), positions[own].max() + 1)
+        strips.append((own, read, weights[read, own].copy()))
+    return strips
 
 
 def inputs_of(scale: float | Fraction, size: int, outputs: int) -> tuple[Array, Array]:
@@ -345,8 +393,3 @@ def _pass_across(tall: Array, matrix: _BandedMatrix, steps: int) -> Array:
     done = np.empty((len(tall), steps, size), tall.dtype)
     np.matmul(windows, matrix.transposed, out=done.transpose(1, 0, 2))
     return done.reshape(len(tall), -1)
-
-
-def bicubic(planes: Array, scale: float) -> Array:
-    """Resize (C, H, W) as ``imresize`` does."""
-    return np.stack([imresize(plane, scale) for plane in planes])

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from srdata.pixels.geometry import Geometry
+
 Cut: TypeAlias = tuple[slice, slice, slice]
 
 
@@ -22,20 +24,22 @@ class Tile(NamedTuple):
         )
         return slice(None), rows, columns
 
-    def inner(self, ratio: int, margin: int = 0) -> Cut:
+    def inner(self, ratio: float, margin: int = 0) -> Cut:
         """Return the slices that cut the tile from its ``window`` enlarged by ``ratio``.
 
         They keep ``margin`` pixels of the halo.
         """
         starts = (min(at, self.halo) for at in (self.y, self.x))
+        large = Geometry.of(ratio).large
         rows, columns = (
-            slice(max(0, at - margin) * ratio, (at + self.side + margin) * ratio) for at in starts
+            slice(large(max(0, at - margin)), large(at + self.side + margin)) for at in starts
         )
         return slice(None), rows, columns
 
-    def place(self, ratio: int) -> Cut:
+    def place(self, ratio: float) -> Cut:
         """Return the slices at which the tile lies in the whole input enlarged by ``ratio``."""
-        rows, columns = (slice(at * ratio, (at + self.side) * ratio) for at in (self.y, self.x))
+        large = Geometry.of(ratio).large
+        rows, columns = (slice(large(at), large(at + self.side)) for at in (self.y, self.x))
         return slice(None), rows, columns
 
 

@@ -1,7 +1,6 @@
 """From an image and a recipe to LR and HR planes, by the paper protocol or the classic one."""
 
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ from srdata.degradations.steps import JPEG_REACH, Drawn, make_program, with_endi
 from srdata.degradations.window import full_reach
 from srdata.pixels.arrays import contiguous_if_small
 from srdata.pixels.color import rgb_to_grey, to_channels
+from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
-from srdata.pixels.resize import gaussian_radius, resize
+from srdata.pixels.resize import BICUBIC_REACH, gaussian_radius, resize
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame
 
@@ -45,7 +45,7 @@ class Holes(NamedTuple):
 def spoilt_inputs(
     holes: Holes,
     recipe: Recipe,
-    scale: int,
+    scale: float,
     factor: float,
     size: tuple[int, int],
     drawn: dict[str, float],
@@ -57,20 +57,21 @@ def spoilt_inputs(
     ``chain_reach`` is how many HR pixels a frozen chain looks around.
     """
     hr = holes.hr[: size[0], : size[1]] if factor == 1 else resized(holes.hr, factor, size)
+    geometry, ratio = Geometry.of(scale), 1 if recipe.upsampled else scale
     if recipe.chain:  # A live chain has no reach here: its reader keeps it off the holes.
-        spoilt = pooled(widened(hr, chain_reach) if chain_reach else hr, recipe.grid.ratio)
+        spoilt = pooled(widened(hr, chain_reach) if chain_reach else hr, ratio)
         return spoilt if spoilt.any() else None
-    small = size[0] // scale, size[1] // scale
+    small = geometry.small_size(size)
     if holes.lr is None:
         blurred = widened(hr, gaussian_radius(drawn["blur"])) if drawn.get("blur") else hr
-        lr = resized(blurred, Fraction(1, scale), small)
+        lr = resized(blurred, 1 / geometry.ratio, small)
     else:
         lr = holes.lr[: size[0], : size[1]]
     if drawn.get("jpeg"):
         lr = widened(lr, JPEG_REACH)
     if recipe.upsampled and lr.shape == small:
         lr = resized(lr, scale, size)
-    spoilt = lr | pooled(hr, recipe.grid.ratio)
+    spoilt = lr | pooled(hr, ratio)
     return spoilt if spoilt.any() else None
 
 
@@ -81,22 +82,26 @@ class Planes(NamedTuple):
     LR that lie over a hole or are computed from one. It is None if there are none.
     """
 
-    scale: int
+    scale: float
     factor: int
     lr: Array
     hr: Array
     spoilt: Array | None = None
 
 
-def hr_sizes(height: int, width: int, recipe: Recipe) -> Iterator[tuple[int, int, int, int]]:
+def hr_sizes(
+    height: int, width: int, recipe: Recipe, has_holes: bool = False
+) -> Iterator[tuple[float, int, int, int]]:
     """Yield (scale, factor's place, HR height, HR width) for each plane that a source gives.
 
-    Sides are cropped to a multiple of the scale. Resizing to that size instead would blur the
-    ground truth and inflate PSNR.
+    Sides are cropped to whole blocks. Resizing to that size instead would blur the ground truth and
+    inflate PSNR. At a fraction, test images with plain bicubic inputs get LIIF's crop.
     """
+    is_plain_test = recipe.eval and not (recipe.degraded or recipe.paired or has_holes)
     for place, factor in enumerate(recipe.factors):
-        for scale in recipe.scales:
-            rows, columns = (int(side * factor) // scale * scale for side in (height, width))
+        for scale in recipe.scales[:1] if recipe.any_scale else recipe.scales:
+            multiple = 1 if recipe.any_scale else scale if is_plain_test else Geometry.of(scale).hr
+            rows, columns = cut_to((int(height * factor), int(width * factor)), multiple)
             if rows and columns:
                 yield scale, place, rows, columns
 
@@ -107,11 +112,13 @@ def make_planes(
     given_lr: Array | None = None,
     holes: Holes | None = None,
     frame: Frame | None = None,
+    *,
+    is_cut: bool = False,
 ) -> tuple[list[Planes], dict[str, Any]]:
     """Return the planes of an upright picture, and the degradations that were drawn for it.
 
     Float ``pixels`` go into HR as they are, even past black and white. They are clipped to make LR.
-    ``frame`` is the picture's place in a clip, if it is in one.
+    ``frame`` is the picture's place in a clip, if it is in one. One that ``is_cut`` keeps its size.
     """
     if recipe.makes_grey and pixels.ndim == 3:
         pixels = rgb_to_grey(pixels)
@@ -123,7 +130,10 @@ def make_planes(
     degradation = SourceDraw(recipe.spans, recipe.seed, image)
     drawn: dict[str, Any] = dict(degradation.drawn)
     planes = []
-    for scale, place, height, width in hr_sizes(image.shape[1], image.shape[2], recipe):
+    sizes = hr_sizes(image.shape[1], image.shape[2], recipe, holes is not None)
+    if is_cut:
+        sizes = iter([(recipe.scales[0], 0, image.shape[1], image.shape[2])])
+    for scale, place, height, width in sizes:
         factor, size, reach = recipe.factors[place], (height, width), 0
         if factor == 1:
             hr = contiguous_if_small(image[:, :height, :width])
@@ -131,7 +141,7 @@ def make_planes(
             hr = resize(image, factor, size, white, image.dtype, round_passes=rounded)
         label = whole[:, :height, :width] if exact and factor == 1 else hr
         inputs = _InputMaker(recipe, scale, size, white, rounded, degradation)
-        if recipe.live:
+        if recipe.live or recipe.any_scale:
             lr = np.empty((0, *inputs.stored_size), recipe.dtype)
         elif recipe.chain:
             if holes:
@@ -160,19 +170,19 @@ class _InputMaker(NamedTuple):
     """How the input plane is made for an HR plane of ``size``."""
 
     recipe: Recipe
-    scale: int
-    size: tuple[int, int]
+    scale: float
+    size: Size
     white: int
     rounded: bool
     degradation: SourceDraw
 
     @property
     def small(self) -> tuple[int, int]:
-        return self.size[0] // self.scale, self.size[1] // self.scale
+        return Geometry.of(self.scale).small_size(self.size)
 
     @property
     def stored_size(self) -> tuple[int, int]:
-        return self.size if self.recipe.upsampled else self.small
+        return self.recipe.stored_geometry(self.scale).small_size(self.size)
 
     def shrunk_from(self, hr: Array) -> Array:
         if self.recipe.color != "bands" or self.recipe.jpeg:
@@ -183,9 +193,9 @@ class _InputMaker(NamedTuple):
         return lr
 
     def _shrunk(self, hr: Array) -> Array:
-        blurred, ratio = self.degradation.before_shrinking(hr, self.white), Fraction(1, self.scale)
+        blurred = self.degradation.before_shrinking(hr, self.white)
         return self.finished(
-            resize(blurred, ratio, self.small, self.white, np.float64, round_passes=self.rounded)
+            resize(blurred, None, self.small, self.white, np.float64, round_passes=self.rounded)
         )
 
     def finished(self, lr: Array) -> Array:
@@ -194,11 +204,37 @@ class _InputMaker(NamedTuple):
         lr = self.degradation.after_shrinking(lr, self.white, clips)
         if not clips:
             if self.recipe.upsampled and lr.shape[1:] != self.size:
-                lr = resize(lr, self.scale, self.size, self.white, np.float64)
+                lr = resize(lr, None, self.size, self.white, np.float64)
             return (lr * (255 / self.white)).astype(np.float32)
         if self.recipe.upsampled and lr.shape[1:] == self.small:  # A given LR may be enlarged.
-            return resize(lr, self.scale, self.size, self.white, dtype, round_passes=self.rounded)
+            return resize(lr, None, self.size, self.white, dtype, round_passes=self.rounded)
         return to_depth(lr, self.white, dtype)
+
+
+def shrunk_patch(hr: Array, y: int, x: int, recipe: Recipe) -> tuple[Array, Array]:
+    """Return the pair at (y, x) of the input plane that a build would make of the plane ``hr``.
+
+    Only the patch and all that bicubic reads around it are shrunk, which gives the same values.
+    """
+    (scale,), grid = recipe.scales, recipe.grid
+    geometry, stored = Geometry.of(scale), grid.geometry
+    margin = geometry.in_hr_blocks(BICUBIC_REACH * scale * (2 if recipe.upsampled else 1))
+    top, left, side = map(stored.large, (y, x, grid.patch))
+    rows, columns = (
+        slice(
+            max(0, at // geometry.hr * geometry.hr - margin),
+            min(end, geometry.in_hr_blocks(at + side) + margin),
+        )
+        for at, end in zip((top, left), cut_to(hr.shape[1:], geometry.hr), strict=True)
+    )
+    window, is_float = hr[:, rows, columns], hr.dtype.kind == "f"
+    window = window.clip(0, 255) if is_float else window
+    size, rounded = (window.shape[1], window.shape[2]), recipe.color == "rgb" and not is_float
+    nothing = SourceDraw({}, 0, window)
+    lr = _InputMaker(recipe, scale, size, white_of(hr.dtype), rounded, nothing).shrunk_from(window)
+    top, left = top - rows.start, left - columns.start
+    lr = lr[:, stored.small(top) :, stored.small(left) :][:, : grid.patch, : grid.patch]
+    return lr, window[:, top + grid.border :, left + grid.border :][:, : grid.label, : grid.label]
 
 
 def _frozen_draws(hr: Array, recipe: Recipe, frame: Frame | None) -> list[Drawn]:
@@ -211,7 +247,7 @@ def _frozen_draws(hr: Array, recipe: Recipe, frame: Frame | None) -> list[Drawn]
 
 
 def frozen_pair(
-    hr: Array, scale: int, recipe: Recipe, frame: Frame | None = None
+    hr: Array, scale: float, recipe: Recipe, frame: Frame | None = None
 ) -> tuple[Array, Array, list[Any]]:
     """Run the recipe's chain once on a whole plane, with draws that its pixels and the seed fix.
 
@@ -253,9 +289,8 @@ def make_classic_planes(rgb: Array, recipe: Recipe) -> list[Planes]:
         shrunk = image.resize((int(image.width * factor), int(image.height * factor)), _BICUBIC)
         for degrees in recipe.rotations:
             turned = shrunk.rotate(degrees, expand=True)
-            small = (turned.width // scale, turned.height // scale)
-            hr = turned.resize((small[0] * scale, small[1] * scale), _BICUBIC)
-            lr = hr.resize(small, _BICUBIC)
+            hr = turned.resize(cut_to(turned.size, scale), _BICUBIC)
+            lr = hr.resize(Geometry.of(scale).small_size(hr.size), _BICUBIC)
             if recipe.upsampled:
                 lr = lr.resize(hr.size, _BICUBIC)
             planes.append(Planes(scale, place, _classic_luma(lr), _classic_luma(hr)))

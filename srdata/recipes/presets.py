@@ -1,20 +1,24 @@
 """The papers' recipes by name, and the options that vary them."""
 
 import contextlib
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from srdata.base.validation import as_list, as_scale, one_of
+from srdata.base.validation import as_list, as_scales, one_of
 from srdata.degradations.chain import ChainLike, Degradation, about_scale
 from srdata.degradations.fixed import SPAN_LIMITS, Span
 from srdata.errors import OptionError
 from srdata.formats.options import MEASURING, ReadKeywords, ReadOptions, is_set, require_keywords
-from srdata.recipes.recipe import Recipe
+from srdata.recipes.recipe import Recipe, patch_multiple
 
 #: A value, a (low, high) pair or "LOW:HIGH".
 SpanLike: TypeAlias = float | str | Sequence[float]
+
+#: A number or a fraction such as "3/2", or several.
+Scales: TypeAlias = float | str | Sequence[float | str]
 
 PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr", "realesrgan", "edvr", "basicvsr")
 AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
@@ -64,10 +68,10 @@ _PATCHES_ONLY = ("patch_size", "stride", "label_border", "min_std", *_AUGMENTATI
 _NOT_CLASSIC = ("label_border", "aug_flip", "degrade", "blur", "noise", "jpeg", "min_std", "frames")
 
 
-def _preset(name: str, scale: int) -> _Preset:
+def _preset(name: str, scale: float) -> _Preset:
     return {
         "srcnn": _Preset("y", True, 33, 14),
-        "fsrcnn": _Preset("y", False, *_FSRCNN_GRIDS.get(scale, (6, scale))),
+        "fsrcnn": _Preset("y", False, *_FSRCNN_GRIDS.get(math.ceil(scale), (6, math.ceil(scale)))),
         "espcn": _Preset("y", False, 17, 13),
         "vdsr": _Preset("y", True, 41, 41),
         "edsr": _Preset("rgb", False, 48, 48),
@@ -78,7 +82,7 @@ def _preset(name: str, scale: int) -> _Preset:
 
 
 def make_recipe(
-    preset: str, scale: int | Sequence[int] | None, options: RecipeOptions, *, paired: bool = False
+    preset: str, scale: Scales | None, options: RecipeOptions, *, paired: bool = False
 ) -> tuple[Recipe, list[str]]:
     """Return the recipe, and a warning for each option that it had to leave out."""
     require_keywords(options, RecipeOptions, "prepare")
@@ -88,14 +92,23 @@ def make_recipe(
         given["degrade"] = chain
     if scale is None:
         scale = (chain and chain.scale) or 3
-    scales = tuple(sorted(set(map(as_scale, as_list(scale)))))
+    scales = tuple(sorted(as_scales(scale)))
     base = _preset(preset, scales[0] if scales else 2)
-    if len(scales) > 1 and (preset != "vdsr" or paired):
-        raise OptionError(
-            f"--scale was given {len(scales)} values, but only --preset vdsr, without --lr-dir, "
-            "holds several scales in one file. Build a file for each scale."
-        )
     whole_images, compat = bool(given.get("eval")), bool(given.get("compat"))
+    any_scale = len(scales) > 1 and preset != "vdsr" and not whole_images
+    fixed = [name for name in SPAN_LIMITS if name in given and any_scale]
+    if len(scales) > 1 and (paired or compat or fixed):
+        raise OptionError(
+            f"--scale was given {len(scales)} values, but with "
+            f"{_flags(fixed or ['compat' if compat else 'lr_dir'])} a file holds only one. Build a "
+            f"file for each scale{', or write the damage as a chain' if fixed else ''}."
+        )
+    step = patch_multiple(scales)
+    if compat and step > 1:
+        raise OptionError("--compat reproduces the classic scripts, whose scale is a whole number.")
+    if not base.upsampled:  # The preset's sizes give way to a fraction. The user's do not.
+        patch_size, stride = (-(-size // step) * step for size in (base.patch_size, base.stride))
+        base = base._replace(patch_size=patch_size, stride=stride)
     reading = ReadOptions.parse(options, given.get("color"))
     if compat:
         _check_compat(preset, given, paired, reading)
@@ -141,6 +154,7 @@ def make_recipe(
         random_crop=base.random_crop and not whole_images,
         frames=given.get("frames", base.frames),
         label=base.label if given.get("frames", base.frames) else "all",
+        any_scale=any_scale,
         reading=reading,
     )
     if recipe.frames and (varied := [name for name, (a, b) in recipe.spans.items() if a < b]):

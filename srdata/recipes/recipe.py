@@ -1,6 +1,7 @@
 """The recipe: all that decides a dataset's pixels and geometry."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from srdata.base.messages import few
 from srdata.base.validation import (
     MAX_BANDS,
     as_scale,
@@ -24,6 +26,7 @@ from srdata.formats.options import (
     ReadOptions,
     is_set,
 )
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.grid import PatchGrid
 from srdata.pixels.levels import WHITE, Units
 
@@ -35,6 +38,7 @@ _ALWAYS_STORED = (
     *("min_std", "white_level", "paired", "compat"),
 )
 MOST_FRAMES = 1000  #: In one sample.
+_LARGEST_CROP = 2048  # The side of the HR square from which points are drawn.
 _REAL_TYPES = tuple(np.dtype(code).name for code in "?bBhHiIqQefd")
 
 
@@ -85,6 +89,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "frames": lambda n: None if n is None else whole_number("--frames", n, 0, MOST_FRAMES) or None,
     "interval": partial(whole_number, "interval", low=1, high=MOST_FRAMES),
     "label": partial(one_of, "label", choices=("all", "middle")),
+    "points": lambda n: None if n is None else whole_number("points", n, 1),
     "hr_type": lambda name: name and one_of("hr_type", name, _REAL_TYPES),
     "chain": lambda steps: steps if isinstance(steps, Degradation | None) else Degradation(steps),
     **{name: partial(_span, name) for name in SPAN_LIMITS},
@@ -96,7 +101,7 @@ class Recipe:
     """A build, as a file records it. docs/format.md describes each field."""
 
     preset: str
-    scales: tuple[int, ...]
+    scales: tuple[float, ...]
     color: str
     upsampled: bool
     patch_size: int
@@ -129,6 +134,10 @@ class Recipe:
     interval: int = 1
     label: str = "all"  #: Or "middle", for that frame alone.
     reverse: bool = False  #: Half of the samples run backwards.
+    #: Only HR is used, and each batch's inputs are made from it, at one of ``scales``.
+    any_scale: bool = False
+    #: A label is so many pixels of a crop, at any scale from the first to the last of ``scales``.
+    points: int | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -136,14 +145,47 @@ class Recipe:
             object.__setattr__(self, name, check(getattr(self, name)))
         reading = replace(self.reading, keeps_bands=self.color == "bands", clips=bool(self.frames))
         object.__setattr__(self, "reading", reading)
-        if len(self.scales) > 1 and not self.upsampled:
-            raise OptionError("Several scales share one patch shape only with --preset vdsr.")
+        if len(self.scales) > 1 and not (self.upsampled or self.eval or self.any_scale):
+            raise OptionError("Stored inputs of several scales need --preset vdsr.")
+        if self.points:
+            self._require_room_for_points(self.points)
+        elif not (self.upsampled or self.eval):
+            self._require_whole_pixels()
         if self.label == "middle" and (self.frames or 1) % 2 == 0:
             raise OptionError(f"{self.frames} frames have no middle one. Give an odd number.")
-        if self.grid.label < 1:
+        if (label := self._grid_at(min(self.scales)).label) < 1:
             raise OptionError(
                 f"--label-border {self.label_border} leaves nothing of a label of "
-                f"{self.patch_size * self.grid.ratio} pixels. Lower it or raise --patch-size."
+                f"{label + 2 * self.label_border} pixels. Lower it or raise --patch-size."
+            )
+
+    def _require_whole_pixels(self) -> None:
+        step = patch_multiple(self.scales)
+        sizes = {"--patch-size": self.patch_size, "--stride": 0 if self.any_scale else self.stride}
+        for flag, size in sizes.items():
+            if size % step:
+                nearest = sorted({size // step * step, -(-size // step) * step} - {0})
+                raise OptionError(
+                    f"At x{few(self.scales)}, {flag} {size} would cover only part of an HR pixel. "
+                    f"It must be a multiple of {step}, such as {' or '.join(map(str, nearest))}."
+                )
+
+    def _require_room_for_points(self, points: int) -> None:
+        least, most = (round(self.patch_size * self.scales[end]) for end in (0, -1))
+        if self.upsampled or self.frames or self.label_border:
+            raise OptionError(
+                "scale_range serves small still inputs, with no label border. Build the file with "
+                "--preset edsr, or for a file of clips give frames=0."
+            )
+        if points > least**2:
+            raise OptionError(
+                f"points must be at most {least**2:,}, the pixels of the smallest crop, not "
+                f"{points:,}. Lower it, or raise patch_size."
+            )
+        if most > _LARGEST_CROP:
+            raise OptionError(
+                f"The largest crop would be {most:,} pixels a side, and may be {_LARGEST_CROP:,}. "
+                "Lower scale_range or patch_size."
             )
 
     @property
@@ -157,19 +199,39 @@ class Recipe:
 
     @property
     def grid(self) -> PatchGrid:
-        ratio = 1 if self.upsampled else self.scales[0]
+        """With ``any_scale`` it lies on HR, and a cell holds the label of every scale."""
+        if not self.any_scale:
+            return self._grid_at(self.scales[0])
+        large = Geometry.of(1 if self.upsampled else max(self.scales)).large
+        side = large(self.patch_size)
+        if self.upsampled:
+            side = max(Geometry.of(scale).in_hr_blocks(side) for scale in self.scales)
+        return PatchGrid(side, large(self.stride), 1)
+
+    def _grid_at(self, scale: float) -> PatchGrid:
+        ratio = 1 if self.upsampled else scale
         return PatchGrid(self.patch_size, self.stride, ratio, self.label_border)
+
+    def stored_geometry(self, scale: float) -> Geometry:
+        """Return that between the LR and the HR plane which are stored for ``scale``."""
+        return Geometry.of(1 if self.upsampled or self.any_scale else scale)
+
+    def at(self, scale: float) -> "Recipe":
+        """Return the recipe for one of its scales alone."""
+        stride = Geometry.of(1 if self.upsampled else scale).in_lr_blocks(self.stride)
+        return replace(self, scales=(scale,), stride=stride, any_scale=False)
 
     @property
     def span(self) -> int:
         """How many frames of a clip one sample reaches over."""
         return (self.frames - 1) * self.interval + 1 if self.frames and not self.eval else 1
 
-    def in_time(
-        self, lr: tuple[int, ...], hr: tuple[int, ...]
-    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Return the shapes of a sample, given those of one frame's patches."""
-        if not self.frames or self.eval:
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Those of a sample's input and label, at the largest scale."""
+        grid = self._grid_at(max(self.scales))
+        lr, hr = ((self.channels, side, side) for side in (grid.patch, grid.label))
+        if not self.frames:
             return lr, hr
         return (self.frames, *lr), hr if self.label == "middle" else (self.frames, *hr)
 
@@ -218,8 +280,8 @@ class Recipe:
 
     @property
     def stored_channels(self) -> tuple[int, int]:
-        """The channels of an LR and of an HR plane. A live recipe stores no LR."""
-        return 0 if self.live else self.channels, self.channels
+        """The channels of an LR and of an HR plane. There is no LR if it is made as it is read."""
+        return 0 if self.live or self.any_scale else self.channels, self.channels
 
     def to_dict(self) -> dict[str, Any]:
         """Return the flat JSON that a file stores.
@@ -252,11 +314,18 @@ class Recipe:
         return ", ".join(f"{name} {mine[name]} against {theirs[name]}" for name in names)
 
 
+def patch_multiple(scales: Sequence[float]) -> int:
+    """Return the fewest LR pixels that cover whole HR pixels at each of ``scales``."""
+    return math.lcm(*(Geometry.of(scale).lr for scale in scales))
+
+
 def needs_version_3(stored: Mapping[str, Any]) -> bool:
     """Whether a recipe, as it is stored, has anything that a reader of version 2 does not know."""
-    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable", "frames")
+    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable", "frames", "any_scale")
     has_later_values = stored.get("range") == "each" or is_new_in_version_3(stored.get("chain"))
-    return has_later_values or any(map(stored.get, later))
+    scales = stored.get("scales", ())
+    has_later_scales = patch_multiple(scales) > 1 or (len(scales) > 1 and not stored["upsampled"])
+    return has_later_values or has_later_scales or any(map(stored.get, later))
 
 
 def reading_like(

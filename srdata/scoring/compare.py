@@ -142,7 +142,7 @@ def compare(
     if pair.hr.mask is not None:  # So that the box goes where the scores come from.
         pictures = [np.where(pair.hr.mask, truth, picture) for picture in pictures]
     if chosen is None:
-        chosen = where_they_differ(_rivals(pictures, outputs[0], truth), pair.scale)
+        chosen = where_they_differ(_rivals(pictures, outputs[0], truth), math.ceil(pair.scale))
     metrics = [name for name in scores[0].metrics if not name.startswith(f"{RMSE} band ")]
     captions = [["HR", " / ".join(["PSNR", "SSIM", *metrics])]]
     captions += [_caption(row, metrics) for row in scores]

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 from srdata.base.messages import few
 from srdata.base.parallel import Progress
-from srdata.base.validation import PathLike, Paths, as_list, as_paths, as_scale
+from srdata.base.validation import PathLike, Paths, as_paths, as_scales
 from srdata.errors import OptionError
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,
     require_keywords,
 )
-from srdata.models.model import Model, ModelLike, RunOptions
+from srdata.models.model import Model, RunOptions
+from srdata.recipes.presets import Scales
 from srdata.scoring.footnotes import below_baseline
-from srdata.scoring.methods import Method, Weights, choose_lineup, gather_given, reading_for
+from srdata.scoring.methods import Method, Models, Weights, choose_lineup, gather_given, reading_for
 from srdata.scoring.metrics import Metrics, own_metrics
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.saving import Saver
@@ -32,9 +33,9 @@ if TYPE_CHECKING:
 
 def evaluate(
     sets: "Sets | None" = None,
-    model: ModelLike | Sequence[ModelLike | None] | None = None,
+    model: Models | Sequence[Models | None] | None = None,
     *,
-    scale: int | Sequence[int] | None = None,
+    scale: Scales | None = None,
     include: Patterns | None = None,
     exclude: Patterns | None = None,
     lr_dir: Paths | None = None,
@@ -78,9 +79,9 @@ def evaluate(
             them. By default, the bundled photographs.
         model: Any callable from a float32 tensor (1, C, H, W) in [0, 1] to a tensor or an array, or
             "module:factory". A trial call shows whether it takes Y or RGB, and a small or an
-            upsampled input.
-        scale: One or more scales. By default, that of the weights or of each file. At scale 1 the
-            baseline is the input itself.
+            upsampled input. It gets ``scale=`` if it takes that. A dict has one for each scale.
+        scale: One or more, such as 2, 1.5 or "4/3". By default, that of the weights or of each
+            file. At scale 1 the baseline is the input itself.
         include: Use only the images that match these patterns, such as "*_HR.png".
         exclude: Leave out the images that match these patterns.
         lr_dir: LR images to use as the inputs, in place of ours.
@@ -89,7 +90,7 @@ def evaluate(
         results_dir: A folder of images that another tool enlarged.
         name: A label for each method.
         protocol: "srcnn", "basicsr" as in papers since EDSR, or "pyiqa" as in those on diffusion.
-            By default "basicsr" if any method is RGB, and otherwise "srcnn".
+            By default "basicsr" for an RGB method or a fractional scale, and otherwise "srcnn".
         color: "y", "rgb" or "bands". By default Y, or the bands of a network or file that has them.
         shave: Pixels to leave out on each side. By default the scale, or none at scale 1.
         clips: Take videos and numbered frames as clips, and give the mean of the clips' means, by
@@ -125,7 +126,7 @@ def evaluate(
         [('bicubic', 30.78), ('nearest', 28.81)]
     """
     paths = as_sets(sample_images("eval") if sets is None else sets, "The test sets")
-    stated = tuple(dict.fromkeys(map(as_scale, [] if scale is None else as_list(scale))))
+    stated = as_scales([] if scale is None else scale)
     rules = Protocol(protocol, color, shave, clips=bool(clips))
     run_options = RunOptions(pad_to, tile, tile_overlap, self_ensemble, half, model_range, frames)
     given = gather_given(model, weights, results_dir)
@@ -181,7 +182,7 @@ def _without_white_level(method: Method) -> Method:
     return method
 
 
-def _about_borrowed_units(methods: Mapping[int, Sequence[Method]], stated: bool) -> list[str]:
+def _about_borrowed_units(methods: Mapping[float, Sequence[Method]], stated: bool) -> list[str]:
     networks = [e for each in methods.values() for e in each if isinstance(e, Model)]
     bare = list(dict.fromkeys(network.name for network in networks if network.units is None))
     if stated or not bare or not any(network.units for network in networks):

@@ -58,7 +58,7 @@ class Footnotes:
                 )
         return notes
 
-    def in_words(self, scales: Sequence[int], rows: Sequence[Row]) -> list[str]:
+    def in_words(self, scales: Sequence[float], rows: Sequence[Row]) -> list[str]:
         words = [self._protocol.in_words(scales, " or ".join(self._values))]
         if self._hides_colour:
             words.append("Y leaves out errors of colour; to count them, score with --color rgb.")

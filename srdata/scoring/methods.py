@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from srdata.base.messages import count, few
 from srdata.base.validation import PathLike, as_list, as_paths, as_scale, as_several
@@ -17,7 +17,10 @@ from srdata.scoring.tables import baseline_name
 if TYPE_CHECKING:
     from srdata.models.spec import ModelSpec
 
-Weights: TypeAlias = PathLike | Mapping[int, PathLike]
+Weights: TypeAlias = PathLike | Mapping[float, PathLike]
+Models: TypeAlias = ModelLike | Mapping[float, ModelLike]
+
+T = TypeVar("T")
 
 _SCALE = "{scale}"
 _BASELINES = (baseline_name(1), baseline_name(2))
@@ -26,7 +29,7 @@ _BASELINES = (baseline_name(1), baseline_name(2))
 class Given(NamedTuple):
     """One method: a model, weights, a model with weights, or a folder of results."""
 
-    model: ModelLike | None = None
+    model: Models | None = None
     weights: Weights | None = None
     results_dir: PathLike | None = None
 
@@ -61,7 +64,7 @@ class _Provider(NamedTuple):
     """What serves a method at ``scales``, or at any if there are none. ``origin`` labels it."""
 
     origin: tuple[str, ...]
-    scales: tuple[int, ...]
+    scales: tuple[float, ...]
     spec: "ModelSpec | None" = None
     folder: str = ""
     only: bool = False  #: The caller has tied it to its scales.
@@ -74,7 +77,7 @@ class Lineup:
         self,
         given: Sequence[Given],
         names: str | Sequence[str] | None,
-        scales: tuple[int, ...],
+        scales: tuple[float, ...],
         choose: Callable[[ModelLike | None, PathLike | None], "ModelSpec"],
     ) -> None:
         parts = [_parts(each, scales, choose) for each in given]
@@ -85,7 +88,7 @@ class Lineup:
         self._parts = [part for each in parts for part in each]
 
     @property
-    def scales(self) -> tuple[int, ...]:
+    def scales(self) -> tuple[float, ...]:
         """The scales that any of the networks is known to be for."""
         return tuple(dict.fromkeys(scale for part in self._parts for scale in part.scales))
 
@@ -108,9 +111,9 @@ class Lineup:
     def has_networks(self) -> bool:
         return any(part.spec for part in self._parts)
 
-    def at(self, scales: Sequence[int], bands: Sequence[int] = ()) -> dict[int, list[Method]]:
+    def at(self, scales: Sequence[float], bands: Sequence[int] = ()) -> dict[float, list[Method]]:
         """Return the methods that are scored at each scale, on images of these numbers of bands."""
-        methods: dict[int, list[Method]] = {scale: [] for scale in scales}
+        methods: dict[float, list[Method]] = {scale: [] for scale in scales}
         for label, parts in self._methods.items():
             for scale in scales:
                 serving = [part for part in parts if self._serves(part, scale, scales)]
@@ -122,13 +125,15 @@ class Lineup:
                 methods[scale] += [_method(part, label, scale, bands) for part in serving]
         return methods
 
-    def _serves(self, part: _Provider, scale: int, scales: Sequence[int]) -> bool:
+    def _serves(self, part: _Provider, scale: float, scales: Sequence[float]) -> bool:
         """A network that is alone, or fits no scale, is tried at each, and says what is wrong."""
-        chooses = part.only or (len(self._parts) > 1 and set(part.scales) & set(scales))
+        is_for_any = part.spec and part.spec.any_scale
+        fits_some = len(self._parts) > 1 and not is_for_any and set(part.scales) & set(scales)
+        chooses = part.only or fits_some
         return scale in part.scales or not chooses
 
 
-def _method(part: _Provider, label: str, scale: int, bands: Sequence[int]) -> Method:
+def _method(part: _Provider, label: str, scale: float, bands: Sequence[int]) -> Method:
     if part.spec is None:
         return Folder(label, part.folder)
     # Where sets differ in their bands, only a model that takes one at a time serves them all.
@@ -136,7 +141,9 @@ def _method(part: _Provider, label: str, scale: int, bands: Sequence[int]) -> Me
     return replace(part.spec.at(scale, channels), name=label)
 
 
-def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Provider]:
+def _parts(given: Given, scales: tuple[float, ...], choose: Any) -> list[_Provider]:
+    if isinstance(given.model, Mapping):
+        return _parts_of_models(given.model, given.weights, scales, choose)
     place = given.weights if given.results_dir is None else given.results_dir
     if place is None:
         spec = choose(given.model, None)
@@ -155,13 +162,30 @@ def _parts(given: Given, scales: tuple[int, ...], choose: Any) -> list[_Provider
     return parts
 
 
-def _by_scale(place: Weights, scales: tuple[int, ...]) -> dict[int | None, str]:
+def _parts_of_models(
+    models: Mapping[float, ModelLike],
+    weights: Weights | None,
+    scales: tuple[float, ...],
+    choose: Any,
+) -> list[_Provider]:
+    """Tie each model to its scale. The first gives them all its name."""
+    parts: list[_Provider] = []
+    for scale, model in _among(models, scales, "models").items():
+        (part,) = _parts(Given(model, weights), (scale,), choose)
+        parts.append(part._replace(scales=(scale,), only=True))
+    return parts
+
+
+def _among(by_scale: Mapping[float, T], scales: tuple[float, ...], what: str) -> dict[float, T]:
+    every = {as_scale(scale): value for scale, value in by_scale.items()}
+    if not (chosen := {s: value for s, value in every.items() if s in (scales or every)}):
+        raise OptionError(f"The {what} are for scales {few(list(every))}. Score at one of them.")
+    return chosen
+
+
+def _by_scale(place: Weights, scales: tuple[float, ...]) -> dict[float | None, str]:
     if isinstance(place, Mapping):
-        chosen = {s: path for s, path in place.items() if as_scale(s) in (scales or place)}
-        if not chosen:
-            raise OptionError(
-                f"The weights are for scales {few(list(place))}. Score at one of them."
-            )
+        chosen = _among(place, scales, "weights")
         return {scale: as_paths([path], "weights")[0] for scale, path in chosen.items()}
     (path,) = as_paths([place], "Each of weights and results_dir")
     if _SCALE not in path or os.path.lexists(path):
@@ -205,7 +229,7 @@ def _named(names: str | Sequence[str], given: Sequence[Given]) -> list[str]:
 def choose_lineup(
     given: Sequence[Given],
     names: str | Sequence[str] | None,
-    scales: tuple[int, ...],
+    scales: tuple[float, ...],
     device: str,
     arch: str | None,
     options: RunOptions,

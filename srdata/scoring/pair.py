@@ -20,6 +20,7 @@ from srdata.inference.predict import predict
 from srdata.models.model import Model
 from srdata.pixels import masks
 from srdata.pixels.color import RGB_PER_Y, luma, rgb_to_grey, rgb_to_y, with_luma
+from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255, to_depth
 from srdata.pixels.resize import bicubic
@@ -27,7 +28,6 @@ from srdata.recipes.planes import Holes, make_planes
 from srdata.recipes.presets import make_recipe
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame
-from srdata.sources.pairing import Size, cut_to
 
 #: All planes here have black at 0 and white at 255. Only data with a range can lie past those.
 LEVELS = Units(((0.0, 255.0),))
@@ -39,7 +39,7 @@ class Pair:
     """``hr`` and ``lr`` are in ``LEVELS``. The mask of ``hr`` marks what no score counts."""
 
     name: str
-    scale: int
+    scale: float
     hr: Image
     lr: Image | None = None  #: Small or already upsampled. None if it is to be made from ``hr``.
     grey: bool = False  #: The source is grey, so its pixels are its Y, even if ``hr`` repeats them.
@@ -53,9 +53,10 @@ class Pair:
     source: Source | None = None
 
     @classmethod
-    def of(cls, source: Source, scale: int, image: Image, options: ReadOptions) -> "Pair":
-        """Return the pair whose LR is the bicubic of ``image``."""
-        size = cut_to(image.size, scale)
+    def of(cls, source: Source, scale: float, image: Image, options: ReadOptions) -> "Pair":
+        """Return the pair whose LR is the bicubic of ``image``. A photograph gets LIIF's crop."""
+        measured, geometry = image.deep or options.keeps_bands, Geometry.of(scale)
+        size = cut_to(image.size, geometry.hr if measured or image.mask is not None else scale)
         if not all(size):
             raise SRDataError(
                 f"{source.name} is smaller than x{scale}. Lower --scale, or remove it."
@@ -63,9 +64,8 @@ class Pair:
         hr = image.flattened(exact=True).cropped(*size)
         spoilt = hr.mask
         if spoilt is not None and scale > 1:
-            small = size[0] // scale, size[1] // scale
-            spoilt = reached_by(masks.resized(spoilt, Fraction(1, scale), small), size)
-        measured = image.deep or options.keeps_bands
+            small = geometry.small_size(size)
+            spoilt = reached_by(masks.resized(spoilt, 1 / geometry.ratio, small), size)
         data = hr.data.astype(np.float32, copy=False) if measured else hr.data
         return cls(
             source.name,
@@ -96,7 +96,7 @@ class Pair:
         grey, color = self.grey or recipe.makes_grey, recipe.color
         if self.hr.measured and grey and color == "y":
             color = "grey"
-        mask = None if spoilt is None else reached_by(spoilt, self.hr.size)
+        mask = None if spoilt is None else reached_by(spoilt, (hr.shape[1], hr.shape[2]))
         return replace(
             self,
             hr=replace(self.hr, data=hr, color=color, mask=mask),
@@ -114,13 +114,15 @@ class Pair:
         """Whether a file holds the input enlarged, and the small one cannot be made again."""
         return self.lr is not None and not self.lr_is_bicubic and self.lr.size == self.hr.size
 
-    def cut_to(self, multiple: int) -> "Pair":
+    def cut_to(self, multiple: float) -> "Pair":
         """Return the pair as it would be if HR had been cut to ``multiple`` at its far edges."""
         height, width = cut_to(self.hr.size, multiple)
         lr = self.lr
+        if self.lr_is_bicubic and self.scale % 1:  # It may not line up with the new cut.
+            lr = None
         if lr is not None:
-            ratio = self.hr.size[0] // lr.size[0]
-            lr = lr.cropped(height // ratio, width // ratio)
+            geometry = Geometry.of(1 if lr.size == self.hr.size else self.scale)
+            lr = lr.cropped(*geometry.small_size((height, width)))
         return replace(self, hr=self.hr.cropped(height, width), lr=lr)
 
     def as_rgb(self) -> "Pair":
@@ -172,7 +174,7 @@ class Pair:
         if self.lr_is_bicubic and (color, upsampled) != (self.hr.color, is_upsampled):
             return self._papers_planes(color, upsampled, dtype)
         if upsampled and not is_upsampled:
-            lr = bicubic(lr, self.scale)
+            lr = bicubic(lr, self.hr.size)
         lr = lr.astype(np.float32, copy=False)
         lr = lr if self.denoising else lr.clip(0, 255)
         if color == self.hr.color:
@@ -187,7 +189,7 @@ class Pair:
             levels = to_depth(levels, 255, np.uint8 if whole else np.uint16)
         pixels = levels[0] if self.grey or len(levels) == 1 else np.moveaxis(levels, 0, 2)
         recipe, _ = make_recipe("srcnn", self.scale, {"eval": True, "color": color, "dtype": dtype})
-        (planes,), _ = make_planes(pixels, replace(recipe, upsampled=upsampled))
+        (planes,), _ = make_planes(pixels, replace(recipe, upsampled=upsampled), is_cut=True)
         return planes.lr, planes.hr
 
     def _unrounded_planes(self, color: str, upsampled: bool) -> tuple[Array, Array]:
@@ -217,6 +219,7 @@ class Pair:
             raise SRDataError(
                 f"{model.name} takes {model.channels} bands. Keep them all with --color bands."
             )
+        model = replace(model, edge_to_edge=not model.needs_whole_blocks)
         run = partial(predict, model=model, upsampled=model.upsampled, noisy=self.denoising)
         if self.denoising and (model.channels, color) == (1, "rgb"):  # Each channel has its noise.
             return run(Image(self.planes("rgb", True)[0], "bands", LEVELS), dtype=np.uint8).data
@@ -357,7 +360,7 @@ class TestImage(NamedTuple):
 
 def reached_by(spoilt: Array, size: Size) -> Array:
     """Return the pixels at the truth's ``size`` in which bicubic draws on a spoilt input."""
-    ratio = size[0] // len(spoilt)
+    ratio = Fraction(size[0], len(spoilt))
     return spoilt if ratio == 1 else masks.resized(spoilt, ratio, size)
 
 

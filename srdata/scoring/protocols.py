@@ -38,9 +38,9 @@ class Protocol:
         return PROTOCOLS[self.name or "srcnn"]
 
     def for_methods(self, are_rgb: Sequence[bool], sets: Sequence[TestSet]) -> "Protocol":
-        """Papers on RGB methods use ``basicsr``, which is for 8-bit pictures that have colours."""
+        """Papers on RGB methods, video and fractions use ``basicsr``, which is for 8-bit RGB."""
         name = self.name or "srcnn"
-        if self.name is None and (self.clips or any(are_rgb)):
+        if self.name is None and (self.clips or any(are_rgb) or any(s.scale % 1 for s in sets)):
             firsts = (entry.load().hr for each in sets for entry in each.entries[:1])
             if not any(image.measured or image.color == "y" for image in firsts):
                 name = "basicsr"
@@ -96,18 +96,20 @@ class Protocol:
             what = "grey"
         return f"{what}, rounded to 8 bits"
 
-    def border(self, scale: int) -> int:
+    def border(self, scale: float) -> int:
         if self.shave is not None:
             return self.shave
         return 0 if self.clips else self.rules.border(scale)
 
-    def in_words(self, scales: Collection[int], values: str) -> str:
+    def in_words(self, scales: Collection[float], values: str) -> str:
         if self.shave is not None:
             border = f"less {self.shave} pixels on each side"
         elif not any(map(self.border, scales)):
             border = "with no border left out"
         else:
             border = "less as many pixels as the scale on each side"
+            if any(scale % 1 for scale in scales):
+                border += ", rounded up"
             if 1 in scales:
                 border += " (none at x1)"
         over = "each clip's frames and then over clips" if self.clips else "images"

@@ -25,6 +25,7 @@ from srdata.pixels.alignment import (
     to_grey_or_rgb,
 )
 from srdata.pixels.color import rgb_to_y
+from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, to_255, to_depth, white_of
 from srdata.pixels.resize import imresize
@@ -33,9 +34,7 @@ from srdata.scoring.pair import Pair
 from srdata.scoring.testset import TestSet
 from srdata.sources.find import find_sources
 from srdata.sources.pairing import (
-    Size,
     common_multiple,
-    cut_to,
     find_partners,
     is_enlarged,
     is_for_other_scale,
@@ -65,11 +64,11 @@ class Results:
         self._has_units = False
         headers = map(Decoder.header, self._decoders, self.sources)
         pairs = [(h.size, hr) for h, (_, hr) in zip(headers, sizes, strict=True)]
-        self.multiple = common_multiple(pairs, scale, is_enlarged)
+        self.multiple = common_multiple(pairs, scale, is_enlarged, least=scale)
         for source, (image, _), (size, hr) in zip(self.sources, sizes, pairs, strict=True):
             if not is_enlarged(size, hr, scale, self.multiple):
                 raise _wrong_size(source, size, image, cut_to(hr, self.multiple), scale)
-        if self.multiple != scale:
+        if self.multiple not in (scale, Geometry.of(scale).hr):
             warn(
                 f"The results in {folder} were made from {dataset} cut to a multiple of "
                 f"{self.multiple}. Every row at x{scale} is scored on that cut, and so differs a "
@@ -203,15 +202,17 @@ def _is_y_three_times(pixels: Array, luma: Array) -> bool:
     return is_full_range(pixels[..., 0], luma) is False
 
 
-def _require_aligned(source: Source, pixels: Array, luma: Array, scale: int) -> None:
-    if misalignment(luma, imresize(pixels, 1 / scale), scale):
+def _require_aligned(source: Source, pixels: Array, luma: Array, scale: float) -> None:
+    if misalignment(
+        luma, imresize(pixels, size=Geometry.of(scale).small_size(pixels.shape)), scale
+    ):
         raise SRDataError(
             f"{source.name} is smaller than its HR image, and does not start at its top left. "
             "A result must be the LR image enlarged, with no border removed."
         )
 
 
-def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: int) -> SRDataError:
+def _wrong_size(source: Source, size: Size, name: str, hr: Size, scale: float) -> SRDataError:
     return SRDataError(
         f"{source.name} is {size[1]}x{size[0]}, but {name} at x{scale} is {hr[1]}x{hr[0]}. "
         "A result must be the LR image enlarged, with no border removed."

@@ -42,7 +42,7 @@ class Saver:
         self,
         folder: str,
         sets: Sequence[TestSet],
-        methods: Mapping[int, Sequence[Method]],
+        methods: Mapping[float, Sequence[Method]],
         inputs: Iterable[str],
     ) -> None:
         require_allowed(Path(folder))
@@ -73,7 +73,7 @@ class Saver:
         if theirs == ours:
             return
         replaced = {p.with_suffix("") for paths in self._paths.values() for p in paths}
-        earlier = sorted(folder.glob(f"*/*_x{model.scale}.*"))
+        earlier = sorted(p for p in folder.glob("*/*") if p.stem.endswith(f"_x{model.scale}"))
         if left := [path for path in earlier if path.with_suffix("") not in replaced]:
             raise SRDataError(
                 f"{folder} holds outputs of other weights, such as {few(left, 2)}. Give this "

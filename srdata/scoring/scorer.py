@@ -16,6 +16,7 @@ from srdata.base.parallel import Progress
 from srdata.errors import SRDataError
 from srdata.inference.clips import FrameToEnlarge, frame_models
 from srdata.models.model import Model
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.levels import Array
 from srdata.scoring.footnotes import Footnotes
 from srdata.scoring.methods import Folder, Method
@@ -67,7 +68,7 @@ class Scorer:
         self.sets = open_sets(sets, request)
 
     @property
-    def scales(self) -> list[int]:
+    def scales(self) -> list[float]:
         return list(dict.fromkeys(test_set.scale for test_set in self.sets))
 
     @property
@@ -82,7 +83,7 @@ class Scorer:
 
     def score(
         self,
-        by_scale: Mapping[int, Sequence[Method]],
+        by_scale: Mapping[float, Sequence[Method]],
         progress: Progress | None = None,
         keep: Callable[[Output], None] | None = None,
     ) -> Evaluation:
@@ -100,7 +101,12 @@ class Scorer:
                 folders = [each for each in methods if isinstance(each, Results)]
                 for folder in folders:
                     notes.enter_context(folder.reporting())
-                multiple = folders[0].multiple if folders else test_set.scale
+                multiple = self._multiple(test_set, methods, folders)
+                if multiple != test_set.scale and test_set.scale % 1:
+                    gaps.append(
+                        f"At x{test_set.scale}, {test_set.name} was cut to a multiple of "
+                        f"{multiple} in place of LIIF's crop, so that every result lines up."
+                    )
                 for place, pair, ready in self._posed(test_set, methods, multiple):
                     outputs = self._outputs(test_set, place, pair, ready, footnotes, keep)
                     for output, truth in outputs:
@@ -116,8 +122,27 @@ class Scorer:
             rows += [self._row(test_set, name, each, one_unit) for name, each in scores.items()]
         return self._evaluation(rows, gaps, footnotes)
 
+    def _multiple(
+        self, test_set: TestSet, methods: Sequence[Model | Results], folders: Sequence[Results]
+    ) -> float:
+        """Return the multiple to which HR is cut, so that every method's result lines up."""
+        scale, block = test_set.scale, Geometry.of(test_set.scale).hr
+        strict = [
+            each.name for each in methods if isinstance(each, Model) and each.needs_whole_blocks
+        ]
+        if not folders:
+            return block if strict or self.protocol.clips else scale
+        multiple = folders[0].multiple
+        is_ragged = any(cut_to(e.size, multiple) != cut_to(e.size, block) for e in test_set.entries)
+        if strict and multiple == scale and is_ragged:
+            raise SRDataError(
+                f"At x{scale}, {strict[0]} needs HR cut to a multiple of {block}, and the results "
+                f"in {folders[0].folder} have LIIF's crop. Score them in separate tables."
+            )
+        return multiple
+
     def _posed(
-        self, test_set: TestSet, methods: Sequence[Model | Results], multiple: int
+        self, test_set: TestSet, methods: Sequence[Model | Results], multiple: float
     ) -> Iterator[tuple[int, Pair, list[Model | Results]]]:
         """Yield each pair with its place, and each method as it is to run on that pair."""
         frames = _frames_of(test_set) if self.protocol.clips else []
@@ -161,7 +186,7 @@ class Scorer:
         return Evaluation(rows, " ".join(words), gaps + footnotes.notes(rows), higher)
 
     def _with_results(
-        self, by_scale: Mapping[int, Sequence[Method]]
+        self, by_scale: Mapping[float, Sequence[Method]]
     ) -> tuple[list[list[Model | Results]], list[str]]:
         """Return each set's methods, with each folder's files found and checked, and any notes.
 

@@ -15,6 +15,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.options import ReadOptions
 from srdata.formats.registry import has_array_suffix
 from srdata.pixels.alignment import distance
+from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255
 from srdata.pixels.masks import repeated
@@ -44,8 +45,8 @@ class StoredPairs:
         self.band_counts = {channels} if self._keeps_bands and len(reader) else set()
 
     def whole_images(
-        self, scales: tuple[int, ...], only: set[str] | None
-    ) -> dict[int, list[TestImage]]:
+        self, scales: tuple[float, ...], only: set[str] | None
+    ) -> dict[float, list[TestImage]]:
         """Return an eval file's images by scale. ``only`` holds the hashes of those to keep."""
         reader, entries = self._reader, {scale: list[TestImage]() for scale in scales}
         sources = [number for number, run in enumerate(self._runs) for _ in range(run.pairs)]
@@ -58,7 +59,7 @@ class StoredPairs:
                 entries[scale].append(self._entry(name, reader.shapes(index)[1], source, load))
         return entries
 
-    def behind_patches(self, only: set[str]) -> dict[int, list[TestImage]]:
+    def behind_patches(self, only: set[str]) -> dict[float, list[TestImage]]:
         """Return, by scale, each source whose hash is in ``only``: whole, and not augmented."""
         planes, recipe = self._reader.planes, self._recipe
         assert planes is not None and recipe is not None
@@ -67,9 +68,9 @@ class StoredPairs:
         for source, (entry, pixels) in enumerate(planes.entries()):
             if source in chosen and schema.sha256([pixels]) != entry.record["checksum"]:
                 raise planes.file.damaged(f"{entry.record['name']} fails its checksum")
-        largest, rows = recipe.factors.index(max(recipe.factors)), dict[tuple[int, int], int]()
-        origins = planes.table[:, [schema.SOURCE, schema.SCALE, schema.FACTOR]].tolist()
-        for row, (source, scale, factor) in enumerate(origins):
+        largest, rows = recipe.factors.index(max(recipe.factors)), dict[tuple[float, int], int]()
+        for row, scale in self._reader.whole_pairs():
+            source, factor = planes.table[row, [schema.SOURCE, schema.FACTOR]].tolist()
             if source in chosen and factor == largest:
                 rows.setdefault((scale, source), row)  # With --compat, later rows are rotations.
         entries = defaultdict(list)
@@ -83,33 +84,33 @@ class StoredPairs:
     ) -> TestImage:
         return TestImage(name, (shape[1], shape[2]), lambda: self._runs[source].sha256, load)
 
-    def _whole_image(self, name: str, scale: int, source: int, index: int) -> Pair:
+    def _whole_image(self, name: str, scale: float, source: int, index: int) -> Pair:
         lr, hr, spoilt = _filled_pair(self._reader, index)
         self._reader.files[0].release()
         return self._pair(name, scale, source, lr, hr, spoilt)
 
-    def _whole_plane(self, scale: int, source: int, row: int) -> Pair:
+    def _whole_plane(self, scale: float, source: int, row: int) -> Pair:
         """A live chain gives each plane the same input every time."""
         planes, recipe = self._reader.planes, self._recipe
         assert planes is not None and recipe is not None
-        lr, hr = self._reader.whole_pair(row)
-        alone = replace(recipe, scales=(scale,), factors=(1.0,))
+        lr, hr = self._reader.whole_pair(row, scale)
+        alone = replace(recipe.at(scale), factors=(1.0,))
         if self._lr_is_bicubic and (recipe.color, recipe.dtype) == ("y", "uint8"):
             # A training file rounds LR to 8 bits, where an eval file and a folder do not.
-            lr = make_planes(hr[0], replace(alone, dtype="float32"))[0][0].lr
+            lr = make_planes(hr[0], replace(alone, dtype="float32"), is_cut=True)[0][0].lr
         marked = planes.spoilt(row)
         spoilt = None if marked is None else marked.whole()
         if spoilt is not None and recipe.live:
             # A live file marks the holes alone, but on a whole image its chain reaches further.
             stored = Image(planes.pair(row)[1], recipe.color, LEVELS)
-            holes = Holes(repeated(spoilt, recipe.grid.ratio))
+            holes = Holes(repeated(spoilt, alone.grid.ratio))
             spoilt = make_planes(stored.pixels, replace(alone, eval=True), holes=holes)[0][0].spoilt
         pair = self._pair(self._runs[source].name, scale, source, to_255(lr), to_255(hr), spoilt)
         planes.file.release(*self._source_offsets[source : source + 2].tolist())
         return pair
 
     def _pair(
-        self, name: str, scale: int, source: int, lr: Array, hr: Array, spoilt: Array | None
+        self, name: str, scale: float, source: int, lr: Array, hr: Array, spoilt: Array | None
     ) -> Pair:
         """``spoilt`` marks the pixels of ``lr`` that lie over a hole or draw on one."""
         deep, units = self._depth(hr, source)
@@ -127,7 +128,7 @@ class StoredPairs:
         planes = self._reader.planes
         starts_scene = planes is not None and "starts_scene" in planes.sources[source]
         has_units = deep or replace(self._reading, keeps_bands=keeps_bands).measuring
-        return Pair(
+        pair = Pair(
             name,
             scale,
             Image(hr, color, LEVELS, mask, measured=measured, starts_scene=starts_scene),
@@ -141,6 +142,7 @@ class StoredPairs:
             denoising=self._recipe is not None and self._recipe.denoising,
             band_numbers=self._reading.bands,
         )
+        return pair.cut_to(Geometry.of(scale).hr) if measured and scale % 1 else pair
 
     def _depth(self, hr: Array, source: int) -> tuple[bool, Units | None]:
         """Return whether a source had more than 8 bits, and its units.
@@ -187,7 +189,7 @@ def _has_fractions(planes: Array) -> bool:
     return any((plane > np.floor(plane)).any() for plane in planes)
 
 
-def foreign_scale(reader: Reader, stated: tuple[int, ...]) -> tuple[int, ...]:
+def foreign_scale(reader: Reader, stated: tuple[float, ...]) -> tuple[float, ...]:
     """Return the scale of another tool's file, from its shapes or else as ``stated``."""
     shapes = [reader.shapes(index) for index in range(len(reader))]
     ratios = {hr[axis] / lr[axis] for lr, hr in shapes for axis in (1, 2)}
@@ -207,8 +209,8 @@ def _filled_pair(reader: Reader, index: int) -> tuple[Array, Array, Array | None
     missing = np.isnan(hr[0])
     if reader.planes is None or not missing.any():
         return lr, hr, None
-    ratio = hr.shape[1] // lr.shape[1]
-    return lr, to_255(reader.whole_pair(index)[1]), missing[::ratio, ::ratio]
+    spoilt = reader.planes.spoilt(index)
+    return lr, to_255(reader.whole_pair(index)[1]), spoilt.whole() if spoilt else None
 
 
 def warn_unless_comparable(reader: Reader) -> None:
@@ -231,11 +233,13 @@ def given_lr_is_bicubic(reader: Reader, recipe: Recipe) -> bool:
     """Whether given LR images are within rounding of ours, as MATLAB's own files are."""
     scale, distances = recipe.scales[0], []
     for lr, hr in _some_whole_pairs(reader):
-        if hr.shape[1] != lr.shape[1] * recipe.grid.ratio:  # A patch whose label lost a border.
+        if hr.shape[1] != recipe.grid.geometry.large(
+            lr.shape[1]
+        ):  # A patch whose label lost a border.
             return False
         ours = bicubic(hr, 1 / scale).clip(0, 255)
         ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
-        edge = min(4 * scale if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
+        edge = min(math.ceil(4 * scale) if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
         inner = np.s_[:, edge : -edge or None, edge : -edge or None]  # Tools pad in their own ways.
         distances.append(distance(lr[inner], ours[inner]))
     return sum(distances) <= _ROUNDING * len(distances)

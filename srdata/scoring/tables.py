@@ -45,7 +45,7 @@ class Row:
     """
 
     dataset: str
-    scale: int
+    scale: float
     method: str
     psnr: float
     ssim: float
@@ -57,7 +57,7 @@ class Row:
         return len(self.per_image)
 
 
-def baseline_name(scale: int) -> str:
+def baseline_name(scale: float) -> str:
     """Name the row that shows what a method has to beat."""
     return "input" if scale == 1 else "bicubic"
 
@@ -65,7 +65,7 @@ def baseline_name(scale: int) -> str:
 def listed(rows: Sequence[Row], markup: Markup, per_image: bool) -> Grid:
     """A row for each set and method, and for each scale a column and one for each metric."""
     scales, metrics = sorted({row.scale for row in rows}), _metrics(rows)
-    lines: defaultdict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
+    lines: defaultdict[tuple[str, ...], dict[float, list[str]]] = defaultdict(dict)
     for names, row, score in _lines(rows, per_image):
         lines[tuple(names)][row.scale] = _cells(_printed(score, metrics))
     header = [
@@ -111,7 +111,7 @@ def legend(markup: Markup, higher: Mapping[str, bool | None]) -> list[str]:
 
 def coverage(rows: Sequence[Row]) -> str:
     """Say how many images each set's scores cover, by scale where that differs."""
-    counts: defaultdict[str, dict[int, int]] = defaultdict(dict)
+    counts: defaultdict[str, dict[float, int]] = defaultdict(dict)
     for row in rows:
         counts[row.dataset][row.scale] = row.images
     noun, sentences = "clip" if _are_clips(rows) else "image", []
@@ -144,7 +144,7 @@ def listed_csv(rows: Sequence[Row], protocol: str, per_image: bool) -> str:
 def pivoted_csv(rows: Sequence[Row], protocol: str) -> str:
     datasets, metrics = list(dict.fromkeys(row.dataset for row in rows)), _metrics(rows)
     columns = ["psnr", "ssim", *metrics]
-    found: defaultdict[tuple[str, int], dict[str, list[str]]] = defaultdict(dict)
+    found: defaultdict[tuple[str, float], dict[str, list[str]]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: row.scale):
         found[row.method, row.scale][row.dataset] = _printed(row, metrics, in_csv=True)
     header = [_inert(f"{dataset} {column}") for dataset in datasets for column in columns]

@@ -52,7 +52,7 @@ class TestSet:
     """The pairs of one set at one scale."""
 
     name: str
-    scale: int
+    scale: float
     entries: list[TestImage]
     decoder: Decoder  #: Reads another tool's results as the ground truth was read.
     band_counts: set[int]  #: Empty unless its bands are kept.
@@ -72,7 +72,7 @@ class TestSet:
 class SetRequest:
     """What the caller asks of every set."""
 
-    scales: tuple[int, ...] = ()  #: Empty for those of each file.
+    scales: tuple[float, ...] = ()  #: Empty for those of each file.
     #: How images are read: as the user ``stated``, or else as the networks' own were.
     reading: ReadOptions = field(default_factory=ReadOptions)
     stated: ReadOptions = field(default_factory=ReadOptions)
@@ -150,14 +150,14 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
     names = [source.name for source in every] if request.reading.clips else []
     in_clips = dict(zip(every, frames_named(names), strict=False))
 
-    def load(source: Source, scale: int) -> Pair:
+    def load(source: Source, scale: float) -> Pair:
         image = decoder.read(source)
         pair = Pair.of(source, scale, image, decoder.options)
         if not isinstance(request.damage, Recipe):
             return pair
         return pair.degraded(image, request.damage, in_clips.get(source))
 
-    def entry(source: Source, scale: int) -> TestImage:
+    def entry(source: Source, scale: float) -> TestImage:
         size = headers[source].size
         return TestImage(
             source.name, size, lambda: decoder.hashed(source)[0], partial(load, source, scale)
@@ -212,7 +212,7 @@ def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[Test
     return sets
 
 
-def _gather(path: str, lr_dir: str | None, scale: int, request: SetRequest) -> FoundJobs:
+def _gather(path: str, lr_dir: str | None, scale: float, request: SetRequest) -> FoundJobs:
     decoder = Decoder(request.reading)
     gathered = find_jobs([path], lr_dir, request.files, decoder, (scale,))
     if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.
@@ -222,7 +222,7 @@ def _gather(path: str, lr_dir: str | None, scale: int, request: SetRequest) -> F
     return replace(gathered, jobs=[job for job in jobs if job.source in kept or job.cause])
 
 
-def _plan(path: str, lr_dir: str, scale: int, gathered: FoundJobs, options: ReadOptions) -> Plan:
+def _plan(path: str, lr_dir: str, scale: float, gathered: FoundJobs, options: ReadOptions) -> Plan:
     """LR images that are enlarged already are tried if small ones do not fit."""
     color = "bands" if options.keeps_bands else "rgb"
     recipe, _ = make_recipe("edsr", scale, {"eval": True, "color": color}, paired=True)
@@ -280,7 +280,7 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         lr = replace(lr, data=np.broadcast_to(given, (len(high.data), *lr.size)), color=high.color)
         hr = replace(hr, data=to_255(high.data), color=high.color, measured=True)
     if low.mask is not None or high.mask is not None:
-        spoilt = _mask_of(low) | pooled(_mask_of(high), hr.size[0] // lr.size[0])
+        spoilt = _mask_of(low) | pooled(_mask_of(high), hr.size[0] / lr.size[0])
         hr = replace(hr, mask=reached_by(spoilt, hr.size))
     return replace(
         pair,
@@ -391,7 +391,9 @@ def _from_patches(reader: Reader, only: set[str], request: SetRequest) -> list[T
     ]
 
 
-def _scales(name: str, offered: Sequence[int], wanted: Sequence[int], way_out: str) -> list[int]:
+def _scales(
+    name: str, offered: Sequence[float], wanted: Sequence[float], way_out: str
+) -> list[float]:
     """Return those of the ``wanted`` scales that a file offers, or all if none is wanted."""
     scales = [scale for scale in wanted or offered if scale in offered]
     if wanted and not scales:

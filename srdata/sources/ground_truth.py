@@ -45,7 +45,7 @@ _WHOLE_NUMBER = re.compile(r"(?<![^\W_])0*(\d+)(?![^\W_])")
 
 
 def ground_truth(
-    found: FoundSources, where: str, chosen: Filter, decoder: Decoder, scale: int | None
+    found: FoundSources, where: str, chosen: Filter, decoder: Decoder, scale: float | None
 ) -> FoundSources:
     """Return ``found`` less its LR images and results, unless ``--include`` has named them."""
     if chosen.takes_everything:
@@ -108,7 +108,7 @@ class TruthVerdict:
     versions: list[list[Source]] = field(default_factory=list)
 
 
-def find_truth(sources: Sequence[Source], decoder: Decoder, scale: int | None) -> TruthVerdict:
+def find_truth(sources: Sequence[Source], decoder: Decoder, scale: float | None) -> TruthVerdict:
     """Find the derived images. Of ground truth stored for each scale, prefer that for ``scale``."""
     search = _Search(sources, decoder)
     search.among_extensions()
@@ -195,7 +195,7 @@ class _Search:
         common = [w for w in common if times[w] > 1 or len(places) == 2 or is_tag(w)]
         return sorted(common, key=lambda w: (not is_tag(w), -times[w], w))[:_MOST_WORDS]
 
-    def keep_to_scale(self, scale: int | None) -> None:
+    def keep_to_scale(self, scale: float | None) -> None:
         """Where a set has its ground truth once for each scale, leave out that for the others."""
         kinds = defaultdict(list)
         for at in self.left():

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from srdata.base.messages import few
 from srdata.errors import SRDataError
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
+from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.sources.find import FoundSources, uniquely_named
 from srdata.sources.name_tags import PathWords, is_scale, untagged
 from srdata.sources.patterns import Link, own_words, relate, stem_pieces, stem_words
@@ -16,7 +17,6 @@ _NOT_A_RESULT = frozenset({"lr", "hr", "gt", "lq", "hq", "bicubic", "input", "co
 _SAMPLES = 3  # How many pairs of a pattern may be compared.
 _MOST_MISSES = 12  # After so many patterns of unrelated pictures, no more are compared.
 
-Size: TypeAlias = tuple[int, int]  #: Height and width.
 # Sets are often cut to 12, which serves x2, x3 and x4 at once, or to suit a network.
 _USUAL_MULTIPLES = (12, 8, 16, 24, 32, 48, 60, 64)
 
@@ -30,10 +30,10 @@ class Rank(NamedTuple):
     rest: tuple[int, ...]
 
 
-def is_for_other_scale(name: str, scale: int) -> bool:
+def is_for_other_scale(name: str, scale: float) -> bool:
     """Whether ``name`` says that it belongs to another scale, as ``X2/0001x2.png`` does."""
     scales = PathWords.of(name).scales
-    return bool(scales) and scale not in scales
+    return bool(scales) and int(scale) not in scales  # The word in x2.5 is x2.
 
 
 class Partners(NamedTuple):
@@ -79,7 +79,7 @@ def find_partners(
     return partners
 
 
-def rank_as_lr(scale: int, name: str, other: str) -> Rank:
+def rank_as_lr(scale: float, name: str, other: str) -> Rank:
     """An LR image is named as its HR image is, but for tags and for DIV2K's m, d and w."""
     if other == name:
         return Rank(False, False, 0, (0,))
@@ -91,14 +91,14 @@ def rank_as_lr(scale: int, name: str, other: str) -> Rank:
     return Rank(is_for_other_scale(other, scale), inferred, _lost(name, other), (added,))
 
 
-def rank_as_result(scale: int, name: str, other: str) -> Rank | None:
+def rank_as_result(scale: float, name: str, other: str) -> Rank | None:
     """A result's name starts as its image's does, and should name the scale.
 
     Tools often save the bicubic, LR or HR image beside their own, so those come last.
     """
     own = own_words(other, name)
     scales = {word for word in own if is_scale(word)}
-    if scales and f"x{scale}" not in scales:
+    if scales and f"x{int(scale)}" not in scales:
         return None
     ours, theirs = stem_pieces(name), stem_pieces(other)
     inferred = not ours or theirs[: len(ours)] != ours
@@ -141,9 +141,9 @@ def _by_size(first: Source, second: Source, decoder: Decoder) -> int:
         ratio = decoder.header(first).width / decoder.header(second).width
     except BadSource:  # It is reported later, when it is read for use.
         return 0
-    if ratio > 1.5:
+    if ratio > 1.2:
         return 1
-    return -1 if ratio < 1 / 1.5 else 0
+    return -1 if ratio < 1 / 1.2 else 0
 
 
 def _by_words(first: Source, second: Source) -> int:
@@ -163,34 +163,33 @@ def _by_repeats(pairs: list[tuple[Source, Source]]) -> set[int]:
     return {1 if first < second else -1}
 
 
-def cut_to(size: Size, multiple: int) -> Size:
-    return size[0] // multiple * multiple, size[1] // multiple * multiple
-
-
-def is_downscaled(lr: Size, hr: Size, scale: int, multiple: int) -> bool:
+def is_downscaled(lr: Size, hr: Size, scale: float, multiple: float) -> bool:
     """Whether ``lr`` is ``hr``, cut to ``multiple``, shrunk by ``scale``."""
-    return (lr[0] * scale, lr[1] * scale) == cut_to(hr, multiple)
+    return lr == Geometry.of(scale).small_size(cut_to(hr, multiple))
 
 
-def is_enlarged(image: Size, hr: Size, scale: int, multiple: int) -> bool:
+def is_enlarged(image: Size, hr: Size, scale: float, multiple: float) -> bool:
     """Whether ``image`` has the size of ``hr`` cut to ``multiple``.
 
     If ``multiple`` is the scale, ``image`` may have a few more rows and columns, which the scale
     would cut off too.
     """
-    return cut_to(image, scale) == cut_to(hr, multiple) and (
-        multiple == scale or image == cut_to(hr, multiple)
-    )
+    cut, is_least = cut_to(hr, multiple), multiple in (scale, Geometry.of(scale).hr)
+    return image == cut or (is_least and cut_to(image, multiple) == cut)
 
 
 def common_multiple(
-    pairs: Sequence[tuple[Size, Size]], scale: int, fits: Callable[[Size, Size, int, int], bool]
-) -> int:
+    pairs: Sequence[tuple[Size, Size]],
+    scale: float,
+    fits: Callable[[Size, Size, float, float], bool],
+    least: float | None = None,
+) -> float:
     """Return the multiple that HR was cut to, judged by which fits most (image, hr) ``pairs``.
 
-    In a tie it is the scale.
+    In a tie it is the ``least``, which by default is one block.
     """
-    multiples = [scale, *(m for m in _USUAL_MULTIPLES if m % scale == 0)]
-    if all(fits(*pair, scale, scale) for pair in pairs):
-        return scale
+    block = Geometry.of(scale).hr
+    multiples = [least or block, block, *(m for m in _USUAL_MULTIPLES if m % block == 0)]
+    if all(fits(*pair, scale, multiples[0]) for pair in pairs):
+        return multiples[0]
     return max(multiples, key=lambda m: sum(fits(*pair, scale, m) for pair in pairs))

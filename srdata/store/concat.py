@@ -76,7 +76,12 @@ class JoinedReader(Reader):
                     f"with {other.path}, whose pairs are {shapes[1][0]} to {shapes[1][1]}. "
                     "Build both with one preset and scale, or re-cut them with patch_size=."
                 )
-        self.readers = list(readers)
+        self.readers, self.any_scale = list(readers), first.any_scale
+        if len({each.any_scale and each.recipe and each.recipe.scales for each in readers}) > 1:
+            raise SRDataError(
+                f"Cannot join {few([each.path for each in readers])}, which have different scales. "
+                "Choose those for them all with scales=."
+            )
         self.path = few([reader.path for reader in readers], 3)
         self.files = [file for reader in readers for file in reader.files]
         self.whole_images, self.recipe = first.whole_images, first.recipe
@@ -112,11 +117,24 @@ class JoinedReader(Reader):
             places = np.flatnonzero(owners == owner)
             yield owner, places, indices[places] - self.starts[owner], jitter and jitter.of(places)
 
-    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in self.shapes(0))
+    def batch(
+        self, indices: Array, jitter: Jitter | None = None, white: int = 1
+    ) -> tuple[Array, ...]:
+        whole: list[Array] = []
         for owner, places, local, share in self.shares(indices, jitter):
-            lr[places], hr[places] = self.readers[owner].batch(local, share, white)
-        return lr, hr
+            parts = self.readers[owner].batch(local, share, white)
+            whole = whole or [np.empty((len(indices), *p.shape[1:]), np.float32) for p in parts]
+            for target, part in zip(whole, parts, strict=True):
+                target[places] = part
+        return tuple(whole) or self.readers[0].batch(indices, jitter, white)
+
+    def scales(self, indices: Array, jitter: Jitter | None) -> Array:
+        known = [scale for each in self.readers if each.recipe for scale in each.recipe.scales]
+        is_float = (self.recipe and self.recipe.points) or any(scale % 1 for scale in known)
+        scales = np.empty(len(indices), np.float64 if is_float else np.int64)
+        for owner, places, local, share in self.shares(indices, jitter):
+            scales[places] = self.readers[owner].scales(local, share)
+        return scales
 
     def shapes(self, index: int) -> tuple[Shape, Shape]:
         reader, index = self._owner(index)

@@ -8,10 +8,9 @@ from typing import Any
 from srdata.base.messages import count, few, warn
 from srdata.degradations.chain import Degradation
 from srdata.errors import SRDataError
-from srdata.store.compact.live import with_chain
 from srdata.store.compact.reader import CompactReader
 from srdata.store.concat import JoinedReader
-from srdata.store.open import open_reader
+from srdata.store.open import open_reader, with_chain, with_changes
 from srdata.store.reader import Reader, ValueRange
 
 
@@ -45,7 +44,7 @@ class Request:
             )
         if self.chain is not None:
             reader = with_chain(reader, self.chain)
-        return reader.recut(self.changes) if self.changes else reader
+        return with_changes(reader, self.changes) if self.changes else reader
 
 
 @dataclass
@@ -75,8 +74,8 @@ class Handle:
             )
         elif not len(reader):
             raise SRDataError(f"No patch fits on the images of {reader.path}. Lower patch_size.")
-        if "patch_size" in request.changes:
-            _warn_of_small_images(reader, request.changes["patch_size"])
+        if {"patch_size", "scales"} & set(request.changes):
+            _warn_of_small_images(reader)
         if {"frames", "interval"} & set(request.changes):
             _warn_of_short_clips(reader)
         reader.accelerate()
@@ -104,17 +103,18 @@ class Handle:
         return {**vars(self), "_reader": None}
 
 
-def _warn_of_small_images(reader: Reader, patch_size: int) -> None:
+def _warn_of_small_images(reader: Reader) -> None:
     """Name the images that gave patches at the file's own size, and give none at this one."""
     for part in reader.members():
-        if part.planes is None:
+        if part.planes is None or part.recipe is None:
             continue
         built = CompactReader(part.planes, part.planes.recipe, part.planes.kept)
+        at = f" at x{max(part.recipe.scales)}" if part.any_scale else ""
         known = set(built.details()["too_small"])  # `prepare` has reported these.
         if lost := [name for name in part.details()["too_small"] if name not in known]:
             warn(
-                f"patch_size={patch_size} leaves out {count(len(lost), 'image')} of {part.path} "
-                f"smaller than a patch: {few(lost)}. To use them all, lower it."
+                f"patch_size={part.recipe.patch_size}{at} leaves out {count(len(lost), 'image')} "
+                f"of {part.path} smaller than a patch: {few(lost)}. To use them all, lower it."
             )
 
 

@@ -1,7 +1,7 @@
 """The one protocol through which every file of pairs is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -50,15 +50,17 @@ class Jitter(NamedTuple):
     """63 random bits for each pair of a batch.
 
     They choose where it is cut if ``crop`` is set, and its orientation if ``flips`` is. They also
-    seed any live chain.
+    seed any live chain. ``batch`` is a number for each pair that all of its batch share.
     """
 
     bits: Array
     crop: bool
     flips: bool
+    batch: Array | None = None
 
     def of(self, rows: slice | Array) -> "Jitter":
-        return Jitter(self.bits[rows], self.crop, self.flips)
+        batch = None if self.batch is None else self.batch[rows]
+        return Jitter(self.bits[rows], self.crop, self.flips, batch)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Location:
     source: str
     y: int
     x: int
-    scale: int
+    scale: float
     factor: float
     rotation: int
     flipped: bool
@@ -102,7 +104,7 @@ class Reader(ABC):
     The HR of a whole image is NaN where a pixel is missing, or its input was made from one. With a
     ``white`` of 255, that HR is not clipped to the recipe's range.
 
-    Only a reader that has ``planes`` can ``recut``, ``locate``, give ``walks`` or crop at random.
+    Only a reader that has ``planes`` can be re-cut, ``locate``, give ``walks`` or crop at random.
     """
 
     path: str
@@ -117,6 +119,7 @@ class Reader(ABC):
     planes: StoredPlanes | None = None
     has_checksums = True
     live = False  #: Whether a chain makes any of its inputs as they are read.
+    any_scale = False  #: Whether it makes all its inputs as they are read, at the scale it draws.
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -144,15 +147,22 @@ class Reader(ABC):
     def pair(self, index: int, white: int = 1) -> Pair: ...
 
     @abstractmethod
-    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        """Return the patches at int64 ``indices`` as two arrays (N, C, H, W)."""
+    def batch(
+        self, indices: Array, jitter: Jitter | None = None, white: int = 1
+    ) -> tuple[Array, ...]:
+        """Return the inputs and the labels (N, C, H, W) at int64 ``indices``.
+
+        If the labels are single pixels, arrays that say where they lie come after them.
+        """
+
+    def scales(self, indices: Array, jitter: Jitter | None) -> Array:
+        """Return the scale of each pair."""
+        if self.recipe is None or len(self.recipe.scales) > 1:
+            raise self.needs_planes("with_scale")
+        return np.full(len(indices), self.recipe.scales[0])
 
     def locate(self, index: int, jitter: Jitter | None = None) -> Location:
         raise self.needs_planes("locate")
-
-    def recut(self, changes: Mapping[str, Any]) -> "Reader":
-        """Return the pairs that a rebuild would give with these fields of the recipe changed."""
-        raise self.needs_planes("frames" if "frames" in changes else "patch_size or stride")
 
     def groups(self) -> list[str]:
         """Return a key for each of ``runs``, which copies share, and so do a clip's frames."""
@@ -169,7 +179,11 @@ class Reader(ABC):
         """Return each pair's piece of HR plane and its drawn chain, for a GPU to degrade."""
         raise self.needs_planes("a chain")
 
-    def whole_pair(self, row: int) -> Pair:
+    def whole_pairs(self) -> Iterator[tuple[int, float]]:
+        """Yield each row of ``planes`` and scale that ``whole_pair`` takes."""
+        raise self.needs_planes("whole images")
+
+    def whole_pair(self, row: int, scale: float | None = None) -> Pair:
         """Return the LR and HR of one row of ``planes``, in their stored type."""
         raise self.needs_planes("whole images")
 
@@ -235,7 +249,8 @@ class Reader(ABC):
                 yield lr[None], hr[None]
             else:
                 indices = np.arange(first, min(stop, first + step), dtype=np.int64)
-                yield self.batch(indices, None, white)
+                lr, hr = self.batch(indices, None, white)
+                yield lr, hr
             for file in self.files:
                 file.release()
 

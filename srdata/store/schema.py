@@ -42,6 +42,11 @@ def version_for(recipe: Recipe | None, holes: bool = False) -> int:
     return 2 if newer or holes else 1
 
 
+def scale_codes(recipe: Recipe) -> dict[float, int]:
+    """Return what stands for each scale in ``planes``: itself, or for a fraction -1 - its place."""
+    return {s: -1 - place if s % 1 else int(s) for place, s in enumerate(recipe.scales)}
+
+
 def encode(value: Any) -> bytes:
     """Return canonical JSON. It is ASCII, so names that are not valid Unicode survive."""
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()

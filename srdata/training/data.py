@@ -39,16 +39,19 @@ def open_training_set(
     value_range: ValueRange | None,
     cutting: dict[str, Any],
     augments: bool,
+    scale: float | None,
 ) -> H5PatchDataset:
     """``cutting`` holds options of the dataset, or None for each that the user left open.
 
-    If it ``augments``, those are as the file's paper has them.
+    If it ``augments``, those are as the file's paper has them. ``scale`` chooses one of several.
     """
     options: dict[str, Any] = {"keys": keys, "value_range": value_range, **cutting}
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(given, H5PatchDataset):
         if given_here := few([f"{name}={value!r}" for name, value in options.items()]):
             raise OptionError(f"Give {given_here} to the H5PatchDataset, and not to train.")
+        if (recipe := reader_of(given).recipe) and recipe.points:
+            raise OptionError("train takes whole labels, so give scales in place of scale_range.")
         dataset = given
     else:
         paths = _paths_of(given)
@@ -56,6 +59,9 @@ def open_training_set(
             warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
             dataset = H5PatchDataset(paths, seed=seed, **options)
             members = reader_of(dataset).members()
+            if scale is not None and any(m.recipe and len(m.recipe.scales) > 1 for m in members):
+                options["scales"] = scale
+                dataset = H5PatchDataset(paths, seed=seed, **options)
             if augments and all(m.planes and m.planes.recipe.wants_augmenting for m in members):
                 options = {"random_crop": True, "flips": True} | options
                 dataset = H5PatchDataset(paths, seed=seed, **options)

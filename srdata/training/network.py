@@ -8,7 +8,7 @@ import torch
 
 from srdata.base.memory import available_memory
 from srdata.base.messages import count, few
-from srdata.base.validation import as_scale
+from srdata.base.validation import as_scale, plain_scale
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.check import check
 from srdata.loading.datasets import H5PatchDataset
@@ -25,8 +25,8 @@ _FINE_TUNING = 20  # By this much the rate is lowered for a network that is alre
 
 
 def choose_scales(
-    reader: Reader, scale: int | None, eval_set: "GivenSet | None", known: list[int]
-) -> tuple[int, ...]:
+    reader: Reader, scale: float | None, eval_set: "GivenSet | None", known: list[float]
+) -> tuple[float, ...]:
     """Return the scales that the file records, or else those that anything else shows.
 
     The network is ``known`` to be for some scales, or for none.
@@ -34,7 +34,7 @@ def choose_scales(
     parts = reader.members()
     recorded = tuple(sorted({s for part in parts if part.recipe for s in part.recipe.scales}))
     if recorded:
-        if scale is not None and (scale,) != recorded:
+        if scale is not None and (as_scale(scale),) != recorded:
             raise OptionError(f"{reader.path} is at scale {few(recorded)}. Leave out --scale.")
         return recorded
     if scale is not None:
@@ -67,18 +67,23 @@ def frames_of(reader: Reader) -> int | None:
     return lr[0] if len(lr) > 3 else None
 
 
-def changes_for(network: Network, reader: Reader, is_fixed: bool) -> dict[str, Any]:
-    """Return the dataset's options that give the frames which the network takes and returns."""
+def changes_for(
+    network: Network, reader: Reader, scales: tuple[float, ...], is_fixed: bool
+) -> dict[str, Any]:
+    """Return the dataset's options that give the frames and scales which the network takes."""
     frames, label = frames_of(reader), "all" if len(reader.shapes(0)[1]) > 3 else "middle"
     if is_fixed and frames != network.frames:
         raise OptionError(
             f"{network.arch} takes {count(network.frames or 1, 'frame')} at a time. Leave out "
             "--frames, or give a --model that takes (N, T, C, H, W)."
         )
+    # Upsampled pairs of several scales would otherwise share a batch.
+    is_mixed = network.any_scale and len(scales) > 1 and not reader.any_scale
+    changes: dict[str, Any] = {"scales": scales} if is_mixed else {}
     if network.frames is None:
-        return {"frames": 0} if frames else {}
+        return changes | ({"frames": 0} if frames else {})
     wanted = {"frames": network.frames, "label": network.label}
-    return {} if wanted == {"frames": frames, "label": label} else wanted
+    return changes | ({} if wanted == {"frames": frames, "label": label} else wanted)
 
 
 def choose_rate(network: Network, trained: bool) -> float:
@@ -94,9 +99,12 @@ def choose_rate(network: Network, trained: bool) -> float:
     return rate / _FINE_TUNING if trained else rate
 
 
-def described(network: Network, scales: tuple[int, ...], recipe: Recipe | None) -> dict[str, Any]:
+def described(network: Network, scales: tuple[float, ...], recipe: Recipe | None) -> dict[str, Any]:
     """Return what a checkpoint says of the network, besides its weights."""
-    fields: dict[str, Any] = {"arch": network.arch, "scale": scales[0], "scales": list(scales)}
+    fields: dict[str, Any] = {"arch": network.arch, "scales": list(map(plain_scale, scales))}
+    fields["scale"] = fields["scales"][0]
+    if network.any_scale:
+        fields["any_scale"] = True
     fields["recipe"] = recipe.to_dict() if recipe else None
     if network.width > 1:
         fields["width"] = network.width
@@ -107,17 +115,18 @@ def described(network: Network, scales: tuple[int, ...], recipe: Recipe | None) 
 
 def check_network(
     network: Network,
-    scales: tuple[int, ...],
+    scales: tuple[float, ...],
     dataset: H5PatchDataset,
     reader: Reader,
     window: int | None,
 ) -> None:
     """Run ``check`` on the network, with its output cropped to the label as it is for the loss."""
     lr, hr = reader.shapes(0)
-    if network.scale == 1 and len(scales) > 1 and not network.upsampled:
+    serves_one = not (network.upsampled or network.any_scale)
+    if len(scales) > 1 and serves_one and (network.scale == 1 or reader.any_scale):
         raise OptionError(
-            f"{reader.path} holds scales {few(scales)}, and {type(network).__name__} serves only "
-            "one. Use --arch srcnn, or a file with one scale."
+            f"{reader.path} holds scales {few(scales)}, and {network.arch} serves only one. "
+            "Choose it with --scale, or give a --model whose call takes `scale`."
         )
     if not any(weight.requires_grad for weight in network.parameters()):
         raise OptionError(
@@ -131,8 +140,9 @@ def check_network(
         )
     network = copy.deepcopy(network).cpu().eval()  # A trial must not change its statistics.
 
-    def cropped_network(batch: torch.Tensor) -> torch.Tensor:
-        return cropped_to(network(batch), hr)
+    def cropped_network(batch: torch.Tensor, scale: float = scales[0]) -> torch.Tensor:
+        label = reader.recipe.at(scale).shapes[1] if reader.any_scale and reader.recipe else hr
+        return cropped_to(network(batch, scale) if network.any_scale else network(batch), label)
 
     # Cropping would hide that the network takes the wrong kind of input.
     right_input = network.upsampled == _is_upsampled(reader)

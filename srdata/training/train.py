@@ -17,7 +17,7 @@ from srdata.base.messages import add_note, count, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, real_number, whole_number
 from srdata.errors import MissingExtraError, OptionError, SRDataError
-from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of
+from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of, with_scales
 from srdata.loading.gpu import explaining_memory
 from srdata.loading.loader import PatchLoader
 from srdata.models.custom import OwnNetwork
@@ -123,7 +123,7 @@ def train(
     arch: str | None = None,
     model: torch.nn.Module | str | None = None,
     weights: PathLike | None = None,
-    scale: int | None = None,
+    scale: float | None = None,
     epochs: int | None = None,
     steps: int | None = None,
     minutes: float | None = None,
@@ -169,7 +169,7 @@ def train(
             last.pt, or the name of its class, as in "net.py:Net".
         weights: A checkpoint to start from. Without ``model``, it may be of any network that srdata
             or spandrel knows.
-        scale: Needed only where another tool's file does not show it.
+        scale: Chooses one of a file's several, or gives that which another tool's does not show.
         epochs: Stop after this many passes over the pairs.
         steps: Stop after this many batches.
         minutes: Stop after training for this long.
@@ -235,7 +235,7 @@ def train(
         holdout = real_number("--holdout", holdout, 0, 1)
 
     def sets(augments: bool) -> tuple[H5PatchDataset, "GivenSet | None"]:
-        whole = data.open_training_set(h5_file, seed, keys, value_range, cutting, augments)
+        whole = data.open_training_set(h5_file, seed, keys, value_range, cutting, augments, scale)
         return (whole, eval_set) if holdout is None else data.hold_out(whole, holdout)
 
     dataset, scored = sets(augments=True)
@@ -246,7 +246,7 @@ def train(
     spec = ModelSpec(model, weights, arch=arch, options=options)
     scales = choose_scales(reader, scale, scored, spec.scales)
     network, trained = spec.for_training(scales[0], reader.shapes(0)[0][-3], seed)
-    if changes := changes_for(network, reader, is_fixed=bool(frames)):
+    if changes := changes_for(network, reader, scales, is_fixed=bool(frames)):
         cutting |= changes
         dataset, scored = sets(augments=True)
         reader = reader_of(dataset)
@@ -287,8 +287,9 @@ def train(
     }
     less_memory = "Lower --batch-size, or give --no-resident to keep the pairs off the GPU."
     with process_group(target), explaining_memory(target, less_memory):
+        gives_scale = network.any_scale and len(scales) > 1
         loader = PatchLoader(
-            dataset,
+            with_scales(dataset) if gives_scale else dataset,
             batch_size,
             shuffle=True,
             # Batch norm may fail on a batch of one.
@@ -313,7 +314,7 @@ def train(
                     f"{folder.last} has had {trainer.steps:,} steps already, which is more than "
                     f"--steps {steps}. Raise --steps, or start a shorter run in another folder."
                 )
-            _run(trainer, loader, schedule, score, progress, on_epoch)
+            _run(trainer, loader, gives_scale, schedule, score, progress, on_epoch)
     if callable(model):
         model.load_state_dict(adam.average.bare.state_dict())
     best = str(folder.best) if score and folder.best.exists() else None
@@ -345,6 +346,7 @@ def _advising_resume(folder: RunFolder, is_main_rank: bool) -> Iterator[None]:
 def _run(
     trainer: Trainer,
     loader: PatchLoader,
+    gives_scale: bool,
     schedule: Schedule,
     score: Validator | None,
     progress: Progress | None,
@@ -362,8 +364,8 @@ def _run(
     with closing(_batches(loader, trainer.steps // steps_in_epoch)) as batches:
         while trainer.steps < last_step and not out_of_time:
             row_steps = schedule.row_steps(trainer.steps, steps_in_epoch)
-            lr, hr = next(batches)
-            trainer.step(lr, hr)
+            lr, hr, *extras = next(batches)
+            trainer.step(lr, hr, extras[-1][0].item() if gives_scale else None)
             if progress and trainer.is_main_rank:
                 progress(trainer.steps - row_steps.start, len(row_steps))
             reads_clock = trainer.steps % 10 == 0
@@ -385,11 +387,11 @@ def _run(
 
 def _batches(
     loader: PatchLoader, first_epoch: int
-) -> Generator[tuple[torch.Tensor, torch.Tensor], None, None]:
+) -> Generator[Sequence[torch.Tensor], None, None]:
     """Yield one epoch after another, from any place that the loader was resumed at."""
     for epoch in itertools.count(first_epoch):
         loader.set_epoch(epoch)
         for batch in loader:
             if isinstance(batch, Mapping):
                 raise OptionError("train needs a transform that returns (lr, hr), not a dict.")
-            yield batch[0], batch[1]
+            yield batch

@@ -81,9 +81,12 @@ class AveragedAdam:
         """Return the newest weights' share in an average over about the last 5% of all steps."""
         return min(1.0, COPIED_STEPS / step)
 
-    def step(self, step: int, lr: torch.Tensor, hr: torch.Tensor) -> None:
+    def step(
+        self, step: int, lr: torch.Tensor, hr: torch.Tensor, scale: float | None = None
+    ) -> None:
+        """``scale`` is the batch's, for a network that is trained on several."""
         with nullcontext() if self._is_ours else self._seeded(step):
-            self.gradient_step(lr, hr, self.rate_at(step))
+            self.gradient_step(lr, hr, self.rate_at(step), scale)
         if step % AVERAGE_EVERY == 0 or step < COPIED_STEPS:
             self.update_average(self.average_weight_at(step))
 
@@ -98,10 +101,16 @@ class AveragedAdam:
                 torch.cuda.default_generators[self._device.index].manual_seed(seed)
             yield
 
-    def gradient_step(self, lr: torch.Tensor, hr: torch.Tensor, rate: float | torch.Tensor) -> None:
+    def gradient_step(
+        self,
+        lr: torch.Tensor,
+        hr: torch.Tensor,
+        rate: float | torch.Tensor,
+        scale: float | None = None,
+    ) -> None:
         self.optimizer.param_groups[0]["lr"] = rate
         with torch.autocast(self._device.type, self._half) if self._half else nullcontext():
-            output = self._forward(lr)
+            output = self._forward(lr) if scale is None else self._forward(lr, scale)
         loss = self._loss(cropped_to(output, hr.shape).to(hr.dtype), hr)
         self.optimizer.zero_grad()
         torch.autograd.backward(self.scaler.scale(loss))
@@ -212,10 +221,13 @@ class Trainer:
         if self.is_main_rank and not self._folder.holds_other_run:
             self._save_best_and_log()
 
-    def step(self, lr: torch.Tensor, hr: torch.Tensor) -> None:
+    def step(self, lr: torch.Tensor, hr: torch.Tensor, scale: float | None) -> None:
         self.steps += 1
         try:
-            (self._graphed or self._adam).step(self.steps, lr, hr)
+            if self._graphed:
+                self._graphed.step(self.steps, lr, hr)
+            else:
+                self._adam.step(self.steps, lr, hr, scale)
         except (TypeError, ValueError, AttributeError) as error:
             raise SRDataError(
                 f"{self._metadata['arch']} or its loss fails at step {self.steps}, on inputs of "

@@ -38,7 +38,7 @@ def prepare(**options):
 @pytest.mark.parametrize("whole", [False, True])
 def test_every_preset_serves_the_given_pixels(preset, whole):
     pictures = write_pairs()[0]
-    path = prepare(preset=preset, eval=whole).path
+    path = prepare(preset=preset, eval=whole, frames=0).path
     served = (srdata.H5EvalDataset if whole else srdata.H5PatchDataset)(
         path, **({} if whole else {"random_crop": False})
     )[0]

@@ -147,7 +147,7 @@ def test_any_draws_are_a_chain_that_draws_them_again():
 def test_an_unknown_name_lists_the_built_in_chains():
     result = cli("prepare", "--degrade", "real-esrgan")
     assert result.exit_code == 2
-    assert "realesrgan, bsrgan, mild, denoise, jpeg" in result.output
+    assert "realesrgan, bsrgan, realbasicvsr, mild, denoise, jpeg" in result.output
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

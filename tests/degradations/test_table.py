@@ -1,4 +1,7 @@
-"""What every record in the table of steps must keep to. A new step needs no entry here."""
+"""What every record in the table of steps must keep to. A new step needs no entry here.
+
+A codec shares its bits over the whole picture, and has one runner, so it has tests of its own.
+"""
 
 import subprocess
 import sys
@@ -18,7 +21,7 @@ from srdata.degradations.window import full_reach
 HR = photo(160, 176).transpose(2, 0, 1).astype(np.float32)
 
 
-@pytest.fixture(params=STEPS)
+@pytest.fixture(params=[name for name, kind in STEPS.items() if kind.torch])
 def steps(request):
     """One step, with each option that it needs a tenth of the way along its range."""
     options = {

@@ -29,7 +29,7 @@ def test_the_baseline_is_the_whole_input(pairs, preset):
     assert [(row.method, row.scale) for row in result] == [("input", 1), ("<lambda>", 1)]
     assert [row.psnr for row in result] == pytest.approx([mean_psnr(lumas(pairs))] * 2, abs=1e-3)
     assert "with no border left out" in result.protocol
-    assert ("--color rgb" in result.protocol) == (preset in ("edsr", "realesrgan"))
+    assert ("--color rgb" in result.protocol) == (preset in PRESETS[PRESETS.index("edsr") :])
 
 
 def test_colour_and_shave_apply(pairs):

@@ -122,7 +122,7 @@ def test_a_list_that_is_not_unicode_is_refused_for_its_encoding(encoding, listed
 @pytest.mark.parametrize("start", [b"data/\0\0\0", b"\0\0\0\x18ftyp", b"7\0\0\xdc"])
 def test_a_binary_file_is_not_taken_for_a_list(start):
     Path("set.bin").write_bytes(start + bytes(range(256)))
-    with pytest.raises(SRDataError, match="not a folder, a zip, an image or a text list"):
+    with pytest.raises(SRDataError, match="not a folder, a zip, a tar, an image or a text list"):
         names("set.bin")
 
 

@@ -19,7 +19,7 @@ from srdata.pixels.levels import Array, to_255, to_unit
 from srdata.store.compact.index import HR_OFFSET, LR_OFFSET, PatchIndex
 from srdata.store.reader import Jitter, Pair, Shape
 
-_NO_BITS = np.zeros(0, np.int64)
+_NO_JITTER = Jitter(np.zeros(0, np.int64), crop=False, flips=False)
 
 
 # The sizes of batch, in bytes, whose memory is reused. malloc may hand a block this large back to
@@ -38,9 +38,8 @@ class Gatherer:
         self._pool = BufferPool.shared()
         self._kernel: ModuleType | None = None
         grid = index.grid
-        geometry = np.array(
-            [grid.stride, grid.ratio, grid.border, grid.half_stride, grid.patch], np.int64
-        )
+        in_blocks = index.stride, index.patch, index.reach
+        geometry = np.array([*in_blocks, grid.geometry.lr, grid.geometry.hr, grid.border], np.int64)
         tables = (index.starts, index.table, index.orientations, index.words, index.ranks)
         self._fixed = (*tables, WALKS, geometry)
 
@@ -112,7 +111,7 @@ class Gatherer:
         return self.index.walks(places, label=False), self.index.walks(places, label=True)
 
     def _find(self, kernel: ModuleType, indices: Array, jitter: Jitter | None) -> Array:
-        found: Array = kernel.find(*self._fixed, indices, *(jitter or (_NO_BITS, False, False)))
+        found: Array = kernel.find(*self._fixed, indices, *(jitter or _NO_JITTER)[:3])
         return found
 
     def _sides(self, indices: Array, jitter: Jitter | None) -> Iterator[tuple[Array, Shape]]:

@@ -10,7 +10,7 @@ from srdata.store import schema
 from srdata.store.reader import Jitter
 
 #: The columns of ``PatchIndex.table``. A plane serves CELLS cells, of a grid that is ACROSS wide.
-#: HEIGHT and WIDTH are the LR plane's. FIRST_WORD is where its bitmap of kept cells starts, after
+#: HEIGHT and WIDTH count blocks. FIRST_WORD is where its bitmap of kept cells starts, after
 #: FIRST_RANK set bits. FIRST_PINNED is where its bitmap of cells that no crop may move starts.
 CELLS, ACROSS, LR_OFFSET, HR_OFFSET, HEIGHT, WIDTH, FIRST_RANK, FIRST_WORD, FIRST_PINNED = range(9)
 NONE = -1  #: In FIRST_WORD or FIRST_PINNED: the plane has no such bitmap.
@@ -48,7 +48,11 @@ class PatchIndex:
         bitmaps: Array,
         serves: Array | bool = True,
     ) -> None:
-        self.grid = grid
+        self.grid, block = grid, grid.geometry.lr
+        #: The grid's stride and patch, and how far a crop may move from its cell, in blocks.
+        self.stride, self.patch, self.reach = (
+            size // block for size in (grid.stride, grid.patch, grid.half_stride)
+        )
         self.orientations = np.array(orientations, np.int64)
         self.words = kept.copy().view("<u8")
         heights, widths = planes[:, schema.LR_HEIGHT], planes[:, schema.LR_WIDTH]
@@ -65,8 +69,8 @@ class PatchIndex:
                 cells,
                 grid.steps(widths),
                 *offsets,
-                heights,
-                widths,
+                heights // grid.geometry.lr,
+                widths // grid.geometry.lr,
                 self.ranks[firsts],
                 np.where(bitmaps > 0, firsts, NONE),
                 np.where(bitmaps > 1, ends, NONE),
@@ -100,10 +104,11 @@ class PatchIndex:
         reach: Array | int = ANYWHERE
         if len(self.words):
             cell, reach = self._among_kept(rows, cell)
-        y, x = (step * self.grid.stride for step in np.divmod(cell, rows[:, ACROSS]))
+        y, x = (step * self.stride for step in np.divmod(cell, rows[:, ACROSS]))
         if jitter is not None and jitter.crop:
             y = self._moved(y, rows[:, HEIGHT], reach, jitter.bits >> Y_SHIFT & CROP_MASK)
             x = self._moved(x, rows[:, WIDTH], reach, jitter.bits >> X_SHIFT & CROP_MASK)
+        y, x = y * self.grid.geometry.lr, x * self.grid.geometry.lr
         if jitter is not None and jitter.flips:
             return Places(plane, y, x, jitter.bits & 7)
         return Places(plane, y, x, self.orientations[turn])
@@ -118,7 +123,7 @@ class PatchIndex:
         cell[filtered] = (
             self._set_bit(own[:, FIRST_RANK] + cell[filtered]) - 64 * own[:, FIRST_WORD]
         )
-        reach = np.where(filtered, self.grid.half_stride, np.int64(ANYWHERE))
+        reach = np.where(filtered, self.reach, np.int64(ANYWHERE))
         words = self.words[rows[holed, FIRST_PINNED] + cell[holed] // 64].view(np.int64)
         reach[holed] *= 1 - (words >> cell[holed] % 64 & 1)
         return cell, reach
@@ -126,12 +131,15 @@ class PatchIndex:
     def walks(self, places: Places, label: bool) -> Array:
         """Return (N, 4): each patch's first pixel, and its steps by channel, row and column."""
         grid, rows = self.grid, self.table[places.plane]
-        ratio, border, size = (grid.ratio, grid.border, grid.label) if label else (1, 0, grid.patch)
-        height, width = rows[:, HEIGHT] * ratio, rows[:, WIDTH] * ratio
+        zoom, border, size = grid.geometry.lr, 0, grid.patch
+        if label:
+            zoom, border, size = grid.geometry.hr, grid.border, grid.label
+        height, width = rows[:, HEIGHT] * zoom, rows[:, WIDTH] * zoom
+        y, x = (at // grid.geometry.lr * zoom + border for at in (places.y, places.x))
         moves = WALKS[places.orientation]
         corner, down, across = (moves[:, 0::2] * width[:, None] + moves[:, 1::2]).T
         first = rows[:, HR_OFFSET if label else LR_OFFSET] + corner * (size - 1)
-        first += (places.y * ratio + border) * width + places.x * ratio + border
+        first += y * width + x
         return np.column_stack([first, height * width, down, across])
 
     def _set_bit(self, rank: Array) -> Array:
@@ -144,5 +152,5 @@ class PatchIndex:
     def _moved(self, at: Array, side: Array, reach: Array | int, bits: Array) -> Array:
         """Return a random coordinate within ``reach`` of ``at``, at which a patch still fits."""
         low = np.maximum(at - reach, 0)
-        high = np.minimum(at + reach, side - self.grid.patch)
+        high = np.minimum(at + reach, side - self.patch)
         return np.asarray(low + bits % (high - low + 1))

@@ -173,7 +173,7 @@ def find(
     The six are the four numbers of ``PatchIndex.walks``, the offset of the patch's top left pixel,
     and the width of its plane.
     """
-    stride, ratio, border, half_stride, patch = geometry[:5]
+    stride, patch, half_stride, lr_zoom, hr_zoom, border = geometry[:6]
     found = np.empty((len(indices), 2, 6), np.int64)
     for sample in range(len(indices)):
         plane = _last_at_most(starts, indices[sample])
@@ -191,10 +191,8 @@ def find(
             x = _moved(x, width - patch, reach, bits[sample] >> X_SHIFT)
         way = bits[sample] & 7 if flips else orientations[turn]
         for label in range(2):
-            size, zoom, margin = (
-                (patch * ratio - 2 * border, ratio, border) if label else (patch, 1, 0)
-            )
-            pitch = width * zoom
+            zoom, margin = (hr_zoom, border) if label else (lr_zoom, 0)
+            size, pitch = patch * zoom - 2 * margin, width * zoom
             corner = table[plane, HR_OFFSET if label else LR_OFFSET]
             corner += (y * zoom + margin) * pitch + x * zoom + margin
             found[sample, label, 0] = corner + (walks[way, 0] * pitch + walks[way, 1]) * (size - 1)

@@ -57,6 +57,7 @@ class StoredPlanes:
     def _read_manifest(self, fields: dict[str, Any]) -> None:
         self._stored_recipe = fields["recipe"]
         self.recipe = Recipe.from_dict(self._stored_recipe)
+        self._scales = {code: scale for scale, code in schema.scale_codes(self.recipe).items()}
         self.skipped = [{**s, "name": s["name"], "cause": s["cause"]} for s in fields["skipped"]]
         self.source_count = whole_number("its source count", fields["sources"], 0, self.file.size)
         self.part = None if fields["part"] is None else schema.Part(**fields["part"])
@@ -87,8 +88,8 @@ class StoredPlanes:
         owners, factors = table[:, schema.SOURCE], table[:, schema.FACTOR]
         if (
             (table[:, [LR_OFFSET, HR_OFFSET]].reshape(-1) != offsets[:-1]).any()
-            or (hr_sides != lr_sides * recipe.grid.ratio).any()
-            or not np.isin(table[:, schema.SCALE], recipe.scales).all()
+            or not np.isin(table[:, schema.SCALE], list(self._scales)).all()
+            or not all(self._fit(code, scale) for code, scale in self._scales.items())
             or ((factors < 0) | (factors >= len(recipe.factors))).any()
             or ((owners < 0) | (owners >= self.source_count)).any()
             or (np.diff(owners) < 0).any()
@@ -101,6 +102,23 @@ class StoredPlanes:
         self.first_rows = np.searchsorted(owners, np.arange(self.source_count + 1))
         self._first_values = offsets[::2][self.first_rows]
         self._first_kept = 8 * running_total(words)[self.first_rows]
+
+    def _fit(self, code: int, scale: float) -> bool:
+        """Whether each HR plane at one scale has the size of its LR plane, enlarged."""
+        rows, geometry = self.table[:, schema.SCALE] == code, self.recipe.stored_geometry(scale)
+        lr, hr = (self.table[rows, at : at + 2] for at in (LR_HEIGHT, HR_HEIGHT))
+        in_blocks = self.recipe.eval or not (lr % geometry.lr).any()
+        return in_blocks and bool((hr == geometry.large(lr)).all())
+
+    def scales(self, rows: Array) -> Array:
+        """Return the scale at which each of ``rows`` is stored."""
+        codes, scales = self.table[rows, schema.SCALE], np.array(self.recipe.scales)
+        return np.asarray(np.where(codes > 0, codes, scales[(-1 - codes).clip(0)]))
+
+    @property
+    def of_first_scale(self) -> Array:
+        """Which rows are. They hold each HR plane once."""
+        return np.asarray(self.table[:, schema.SCALE] == next(iter(self._scales)))
 
     @cached_property
     def sources(self) -> list[dict[str, Any]]:
@@ -148,10 +166,10 @@ class StoredPlanes:
         start = self.file.offset_of(self.pixels) or 0  # A shard may be empty.
         return np.asarray(start + self._first_values * self.pixels.itemsize)
 
-    def origin(self, row: int) -> tuple[str, int, float]:
+    def origin(self, row: int) -> tuple[str, float, float]:
         """Return the source's name, the scale and the factor of one row."""
         source, scale, factor = self.table[row, :LR_OFFSET].tolist()
-        return self.sources[source]["name"], scale, self.recipe.factors[factor]
+        return self.sources[source]["name"], self._scales[scale], self.recipe.factors[factor]
 
     def entries(self) -> Iterator[tuple[Entry, Array]]:
         """Yield each source as a writer takes it, with its pixels."""

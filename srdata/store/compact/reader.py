@@ -1,12 +1,13 @@
 """Reading pairs from the planes of a compact file."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from srdata.pixels.grid import running_total
+from srdata.base.validation import as_scale
+from srdata.pixels.grid import PatchGrid, running_total
 from srdata.pixels.levels import Array, Units, to_255, to_unit
 from srdata.pixels.masks import repeated
 from srdata.recipes.recipe import Recipe
@@ -47,7 +48,11 @@ class CompactReader(Reader):
         self._timeline = Timeline(planes, self.clips, recipe) if has_time else None
         serves = True if self._timeline is None else self._timeline.starts
         grid, orientations = recipe.grid, recipe.orientations
-        self._index = PatchIndex(planes.table, grid, orientations, kept, bitmaps, serves)
+        table, self.any_scale = planes.table, recipe.any_scale
+        if recipe.any_scale:  # Its grid lies on HR.
+            table, serves = table.copy(), serves & planes.of_first_scale
+            table[:, [schema.LR_HEIGHT, schema.LR_WIDTH]] = table[:, schema.HR_HEIGHT :]
+        self._index = PatchIndex(table, grid, orientations, kept, bitmaps, serves)
         if not self._index.marks_only_real_cells():
             raise planes.file.damaged("`kept` marks patches outside their planes")
         self._gather = Gatherer(planes.pixels, self._index, recipe.channels)
@@ -55,26 +60,11 @@ class CompactReader(Reader):
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
 
-    def recut(self, changes: Mapping[str, Any]) -> Reader:
-        recipe = replace(self.recipe, **changes)
-        if not recipe.frames:
-            recipe = replace(recipe, interval=1, label="all", reverse=False)
-        return self if recipe == self.recipe else self._with(recipe, flat=False)
-
     def dropped_pairs(self) -> Reader | None:
-        flat = self._with(self.recipe, flat=True) if self.recipe.min_std else None
-        return flat or None
-
-    def _with(self, recipe: Recipe, flat: bool) -> Reader:
-        """Return a reader for another grid. With ``flat``, it serves what ``min_std`` drops."""
-        planes = self.planes
-        rows = np.flatnonzero(bitmaps_of(recipe, planes.holed)).tolist()
-        parts = (cell_bits(recipe, planes.pair(r)[1], self._spoilt(r), flat)[0] for r in rows)
-        return type(self)(planes, recipe, np.frombuffer(b"".join(parts), np.uint8))
-
-    def _spoilt(self, row: int) -> Array | None:
-        spoilt = self.planes.spoilt(row)
-        return None if spoilt is None else spoilt.whole()
+        if not self.recipe.min_std:
+            return None
+        kept = kept_cells(self.planes, self.recipe, flat=True)
+        return type(self)(self.planes, self.recipe, kept) or None
 
     def __len__(self) -> int:
         return len(self.planes) if self.whole_images else len(self._index)
@@ -95,7 +85,7 @@ class CompactReader(Reader):
 
     def shapes(self, index: int) -> tuple[Shape, Shape]:
         if not self.whole_images:
-            return self.recipe.in_time(self._gather.lr_shape, self._gather.hr_shape)
+            return self.recipe.shapes
         lr, hr = self.planes.pair(index)
         return lr.shape, hr.shape
 
@@ -104,13 +94,15 @@ class CompactReader(Reader):
             lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
             if white == 1 and self.recipe.reading.ranged:
                 hr.clip(0, 1, out=hr)
-            if (spoilt := self._spoilt(index)) is not None:
-                hr[:, repeated(spoilt, self.recipe.grid.ratio)] = np.nan
+            if (spoilt := _spoilt(self.planes, index)) is not None:
+                hr[:, repeated(spoilt, hr.shape[1] / lr.shape[1])] = np.nan
             return lr, hr
         lr, hr = self.batch(np.array([index], np.int64), None, white)
         return lr[0], hr[0]
 
-    def batch(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
+    def batch(
+        self, indices: Array, jitter: Jitter | None = None, white: int = 1
+    ) -> tuple[Array, ...]:
         if self._timeline is None:
             lr, hr = self._gather(indices, jitter, white)
         else:
@@ -130,7 +122,14 @@ class CompactReader(Reader):
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
         return self._gather.walks(indices, jitter)
 
-    def whole_pair(self, row: int) -> Pair:
+    def scales(self, indices: Array, jitter: Jitter | None) -> Array:
+        return self.planes.scales(self._index.planes_of(indices))
+
+    def whole_pairs(self) -> Iterator[tuple[int, float]]:
+        rows = np.arange(len(self.planes))
+        return enumerate(map(as_scale, self.planes.scales(rows).tolist()))
+
+    def whole_pair(self, row: int, scale: float | None = None) -> Pair:
         self.planes.file.require_same_size()
         return self.planes.pair(row)
 
@@ -138,22 +137,21 @@ class CompactReader(Reader):
         if not self.whole_images:
             self._gather.compile()
 
-    def locate(self, index: int, jitter: Jitter | None = None) -> Location:
+    def _located(self, index: int, jitter: Jitter | None) -> tuple[int, Location]:
+        """Return a pair's row of ``planes``, and its place there."""
         row, y, x, orientation = index, 0, 0, 0
         if not self.whole_images:
             places = self._index.find(np.array([index], np.int64), jitter)
             row, y, x, orientation = (int(values[0]) for values in places)
+        return row, self._location(row, y, x, orientation, self.recipe.grid)
+
+    def _location(self, row: int, y: int, x: int, orientation: int, grid: PatchGrid) -> Location:
         source, scale, factor = self.planes.origin(row)
-        grid = self.recipe.grid
-        location = Location(
-            source=source,
-            y=y * grid.ratio + grid.border,
-            x=x * grid.ratio + grid.border,
-            scale=scale,
-            factor=factor,
-            rotation=orientation % 4 * 90,
-            flipped=orientation >= 4,
-        )
+        y, x = (grid.geometry.large(at) + grid.border for at in (y, x))
+        return Location(source, y, x, scale, factor, orientation % 4 * 90, orientation >= 4)
+
+    def locate(self, index: int, jitter: Jitter | None = None) -> Location:
+        row, location = self._located(index, jitter)
         if self._timeline is not None:
             rows = self._timeline.rows(np.array([row], np.int64), jitter)[0].tolist()
             frames = tuple(self.planes.origin(each)[0] for each in rows)
@@ -210,3 +208,15 @@ class CompactReader(Reader):
 
     def problems(self) -> Iterator[str]:
         return self.planes.problems()
+
+
+def kept_cells(planes: StoredPlanes, recipe: Recipe, flat: bool = False) -> Array:
+    """Return ``kept`` for another grid. With ``flat``, it marks what ``min_std`` drops."""
+    rows = np.flatnonzero(bitmaps_of(recipe, planes.holed)).tolist()
+    parts = (cell_bits(recipe, planes.pair(r)[1], _spoilt(planes, r), flat)[0] for r in rows)
+    return np.frombuffer(b"".join(parts), np.uint8)
+
+
+def _spoilt(planes: StoredPlanes, row: int) -> Array | None:
+    spoilt = planes.spoilt(row)
+    return None if spoilt is None else spoilt.whole()

@@ -47,7 +47,7 @@ def describe_planes(
         masks = [] if pair.spoilt is None else [Spoilt.pack(pair.spoilt)]
         arrays += [contiguous_if_small(pair.lr), contiguous_if_small(pair.hr), *masks]
         sides = (*pair.lr.shape[1:], *pair.hr.shape[1:])
-        rows.append([pair.scale, pair.factor, *sides, *map(len, masks)])
+        rows.append([schema.scale_codes(recipe)[pair.scale], pair.factor, *sides, *map(len, masks)])
         bits, spoilt = cell_bits(recipe, pair.hr, pair.spoilt)
         kept, spoilt_cells = kept + bits.hex(), spoilt_cells + spoilt
     counts = {"spoilt_cells": spoilt_cells} if spoilt_cells else {}
