@@ -37,6 +37,7 @@ nav:
       - prepare.md
       - folders.md
       - degradations.md
+      - scales.md
       - video.md
       - science.md
       - checking.md

@@ -97,7 +97,7 @@ class Window(NamedTuple):
             hr = hr[:, max(y - room, 0) : y + end, max(x - room, 0) : x + end]
             y, x = min(y, room), min(x, room)
         return cls(
-            _square(hr, y - top, x - left, side),
+            mirrored_square(hr, y - top, x - left, side),
             make_program(steps, (side, side), scale, shift_blocks=True, clips=clips),
             stored.small_size((top, left)),
             (top + grid.border, left + grid.border),
@@ -126,7 +126,7 @@ def _cut(plane: Array, at: tuple[int, int], side: int) -> Array:
     return plane[:, at[0] : at[0] + side, at[1] : at[1] + side]
 
 
-def _square(plane: Array, top: int, left: int, side: int) -> Array:
+def mirrored_square(plane: Array, top: int, left: int, side: int) -> Array:
     """Where the square leaves the plane, the plane is mirrored."""
     inside = plane[:, max(top, 0) : top + side, max(left, 0) : left + side]
     if inside.shape[1:] == (side, side):

@@ -181,8 +181,8 @@ class CpuChainCutter(CpuCutter):
 
     def __init__(self, pairs: Pairs, jobs: int | None) -> None:
         super().__init__(pairs, jobs)
-        if (recipe := pairs.reader.recipe) and recipe.points:  # They are taken from a whole crop.
-            self._label_values = recipe.channels * recipe.grid.patch**2 // 2
+        if (recipe := pairs.reader.recipe) and recipe.points and recipe.chain:  # It takes a crop.
+            self._label_values = recipe.channels * recipe.grid.patch**2 // 4
 
     def pace(self, batch_size: int) -> Pace:
         values = self._label_values

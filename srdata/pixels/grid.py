@@ -77,8 +77,9 @@ def orient(patches: Array, orientation: int) -> Array:
     It is turned counter-clockwise by ``orientation % 4`` quarter turns, and then, from 4 up,
     mirrored left to right.
     """
-    turned = np.rot90(patches, orientation % 4, axes=(-2, -1))
-    return turned[..., ::-1] if orientation >= 4 else turned
+    turns = orientation % 4
+    down, across = -1 if turns in (1, 2) else 1, -1 if (turns > 1) != (orientation >= 4) else 1
+    return (patches.swapaxes(-2, -1) if turns % 2 else patches)[..., ::down, ::across]
 
 
 def _walk(orientation: int) -> list[int]:

@@ -77,20 +77,21 @@ def to_depth(values: Array, white: float, dtype: DTypeLike) -> Array:
     return out
 
 
-def to_255(stored: Array) -> Array:
-    """Return stored values as fresh float32 from 0 to 255."""
-    values = stored.astype(np.float32, order="C")
+def to_255(stored: Array, out: Array | None = None) -> Array:
+    """Return stored values as float32 from 0 to 255, in ``out`` or else in a fresh array."""
+    values = np.empty(stored.shape, np.float32) if out is None else out
+    values[...] = stored
     if stored.itemsize == 2:
         values /= np.float32(257)
     return values
 
 
-def to_unit(stored: Array) -> Array:
-    """Return stored values as fresh float32 from 0 to 1.
+def to_unit(stored: Array, out: Array | None = None) -> Array:
+    """Return stored values as float32 from 0 to 1, in ``out`` or else in a fresh array.
 
     Going by way of 0-255 gives the same bits as reading the same pairs from a classic file.
     """
-    values = to_255(stored)
+    values = to_255(stored, out)
     values /= np.float32(255)
     return values
 

@@ -22,11 +22,12 @@ from srdata.base.validation import as_list, real_number, whole_number
 from srdata.errors import OptionError
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.geometry import Size
-from srdata.pixels.levels import Array, store_levels, to_depth, white_of
+from srdata.pixels.levels import Array, store_levels, white_of
 
 #: When it enlarges, bicubic draws on this many pixels on each side.
 BICUBIC_REACH = 2
-_WEIGHT_STEP = 2.0**-21
+WEIGHT_BITS = 21
+_WEIGHT_STEP = 2.0**-WEIGHT_BITS
 _LONGEST_PERIOD = 100
 # Above this many multiply-adds OpenBLAS starts threads, which would compete with ours for cores.
 _SERIAL_PRODUCT = 1 << 18
@@ -34,7 +35,6 @@ _SERIAL_PRODUCT = 1 << 18
 # for the GIL after every call.
 _TILE_VALUES = 1 << 17
 _WIDENED_VALUES = 1 << 18
-_STRIP = 16
 
 
 class _BandedMatrix(NamedTuple):
@@ -156,33 +156,11 @@ def resize(
     return out
 
 
-def shrink_square(planes: Array, side: int, *, round_passes: bool) -> Array:
-    """Return what ``resize`` makes of small square ``planes``, in their type, in fewer calls."""
-    white, values = white_of(planes.dtype), planes.astype(np.float64)
-    for is_first in (True, False):
-        if not (planes.dtype.kind == "u" and (is_first or round_passes)):
-            _limit_bits(values, white)
-        done = np.empty((len(values), values.shape[2], side))
-        for outputs, inputs, weights in _strips(planes.shape[1], side):
-            np.matmul(values[:, inputs].swapaxes(1, 2), weights, out=done[..., outputs])
-        values = done
-        if round_passes:
-            _round(values, white)
-    return values.astype(planes.dtype) if round_passes else to_depth(values, white, planes.dtype)
-
-
 @lru_cache(maxsize=512)
-def _strips(inputs: int, outputs: int) -> list[tuple[slice, slice, Array]]:
-    """Return the weights (inputs, outputs) in strips of outputs, each with the inputs it reads."""
-    positions, taps = _taps(Fraction(outputs, inputs), outputs, exact=True)
-    positions, weights = mirrored(positions, inputs), np.zeros((inputs, outputs))
-    np.add.at(weights, (positions, np.arange(outputs)[:, None]), taps)
-    strips = []
-    for start in range(0, outputs, _STRIP):
-        own = slice(start, start + _STRIP)
-        read = slice(positions[own].min(), positions[own].max() + 1)
-        strips.append((own, read, weights[read, own].copy()))
-    return strips
+def integer_taps(inputs: int, outputs: int) -> tuple[Array, Array]:
+    """Return the pixels that ``resize`` reads for each output, and weights of WEIGHT_BITS."""
+    positions, weights = _taps(Fraction(outputs, inputs), outputs, exact=True)
+    return mirrored(positions, inputs), (weights / _WEIGHT_STEP).astype(np.int32)
 
 
 def inputs_of(scale: float | Fraction, size: int, outputs: int) -> tuple[Array, Array]:

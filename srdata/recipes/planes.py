@@ -16,7 +16,7 @@ from srdata.pixels.color import rgb_to_grey, to_channels
 from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.pixels.masks import pooled, resized, widened
-from srdata.pixels.resize import BICUBIC_REACH, gaussian_radius, resize
+from srdata.pixels.resize import gaussian_radius, resize
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame
 
@@ -211,30 +211,11 @@ class _InputMaker(NamedTuple):
         return to_depth(lr, self.white, dtype)
 
 
-def shrunk_patch(hr: Array, y: int, x: int, recipe: Recipe) -> tuple[Array, Array]:
-    """Return the pair at (y, x) of the input plane that a build would make of the plane ``hr``.
-
-    Only the patch and all that bicubic reads around it are shrunk, which gives the same values.
-    """
-    (scale,), grid = recipe.scales, recipe.grid
-    geometry, stored = Geometry.of(scale), grid.geometry
-    margin = geometry.in_hr_blocks(BICUBIC_REACH * scale * (2 if recipe.upsampled else 1))
-    top, left, side = map(stored.large, (y, x, grid.patch))
-    rows, columns = (
-        slice(
-            max(0, at // geometry.hr * geometry.hr - margin),
-            min(end, geometry.in_hr_blocks(at + side) + margin),
-        )
-        for at, end in zip((top, left), cut_to(hr.shape[1:], geometry.hr), strict=True)
-    )
-    window, is_float = hr[:, rows, columns], hr.dtype.kind == "f"
-    window = window.clip(0, 255) if is_float else window
-    size, rounded = (window.shape[1], window.shape[2]), recipe.color == "rgb" and not is_float
-    nothing = SourceDraw({}, 0, window)
-    lr = _InputMaker(recipe, scale, size, white_of(hr.dtype), rounded, nothing).shrunk_from(window)
-    top, left = top - rows.start, left - columns.start
-    lr = lr[:, stored.small(top) :, stored.small(left) :][:, : grid.patch, : grid.patch]
-    return lr, window[:, top + grid.border :, left + grid.border :][:, : grid.label, : grid.label]
+def bicubic_input(hr: Array, recipe: Recipe) -> Array:
+    """Return the input that a build makes of a stored plane whose sides are whole blocks."""
+    size, rounded = (hr.shape[1], hr.shape[2]), recipe.color == "rgb" and hr.dtype.kind == "u"
+    white, nothing = white_of(hr.dtype), SourceDraw({}, 0, hr)
+    return _InputMaker(recipe, recipe.scales[0], size, white, rounded, nothing).shrunk_from(hr)
 
 
 def _frozen_draws(hr: Array, recipe: Recipe, frame: Frame | None) -> list[Drawn]:

@@ -90,8 +90,9 @@ def test_several_scales_store_hr_once(photos, several):
 
 
 @pytest.mark.parametrize("preset", ["edsr", "espcn", "srcnn"])
-@pytest.mark.parametrize("scale", [3, 1.5])
-def test_one_scale_of_them_equals_its_own_build(photos, preset, scale):
+@pytest.mark.parametrize("scale, numba", [(3, ""), (1.5, ""), (1.5, "1")])
+def test_one_scale_of_them_equals_its_own_build(photos, preset, scale, numba, monkeypatch):
+    monkeypatch.setenv("SRDATA_NO_NUMBA", numba)
     options = SMALL | {"preset": preset, "aug_rotations": [0, 90]}
     own = H5PatchDataset(srdata.prepare(photos, scale=scale, **options).path)
     chosen = H5PatchDataset(srdata.prepare(photos, scale=[2, 4], **options).path, scales=[scale])

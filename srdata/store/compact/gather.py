@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from types import ModuleType
 from typing import NamedTuple
@@ -15,7 +16,8 @@ import numpy as np
 
 from srdata.base.messages import warn
 from srdata.pixels.grid import WALKS
-from srdata.pixels.levels import Array, to_255, to_unit
+from srdata.pixels.levels import Array, to_255, to_unit, white_of
+from srdata.pixels.resize import integer_taps, resize
 from srdata.store.compact.index import HR_OFFSET, LR_OFFSET, PatchIndex
 from srdata.store.reader import Jitter, Pair, Shape
 
@@ -43,25 +45,37 @@ class Gatherer:
         tables = (index.starts, index.table, index.orientations, index.words, index.ranks)
         self._fixed = (*tables, WALKS, geometry)
 
-    def compile(self) -> None:
-        """Switch to the numba kernel, if it is installed, and load it before any worker forks."""
+    def compile(self, trial: Callable[[], object] | None = None) -> None:
+        """Switch to the numba kernel, if it is installed, and load it before any worker forks.
+
+        ``trial`` runs what is to be loaded, which by default is one cut.
+        """
         if len(self.index) and not os.environ.get("SRDATA_NO_NUMBA"):
             try:
-                self._load_kernel()
+                self._load_kernel(trial or partial(self, np.zeros(1, np.int64)))
             except Exception as error:  # Such as a numba that does not fit this NumPy.
                 self._kernel = None
                 if not (isinstance(error, ImportError) and find_spec("numba") is None):
                     warn(f"numba is installed but fails ({error}), so batches are cut more slowly.")
 
-    def _load_kernel(self) -> None:
+    def _load_kernel(self, trial: Callable[[], object]) -> None:
         from srdata.store.compact import kernel
 
-        self._kernel, first = kernel, np.zeros(1, np.int64)
+        self._kernel = kernel
         try:
-            self(first)
+            trial()
         except Exception:  # numba's cache may be half written, after a full disk or a kill.
             kernel.forget_cache()
-            self(first)
+            trial()
+
+    def shrunk(self, square: Array, side: int, is_rgb: bool) -> Array:
+        """Return a ``square`` of HR shrunk to ``side``. As in a build, RGB is rounded each pass."""
+        if self._kernel is not None and is_rgb and square.dtype == np.uint8:
+            taps = integer_taps(square.shape[1], side)
+            small: Array = self._kernel.shrink(np.ascontiguousarray(square), *taps)
+            return small
+        white, rounds = white_of(square.dtype), is_rgb and square.dtype.kind == "u"
+        return resize(square, None, (side, side), white, square.dtype, round_passes=rounds)
 
     def __call__(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
         if self._kernel is None or white != 1:

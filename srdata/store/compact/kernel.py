@@ -1,4 +1,4 @@
-"""``PatchIndex.find`` and the NumPy gather, compiled with numba. It needs the ``fast`` extra.
+"""``PatchIndex.find``, the NumPy gather and ``resize``, compiled by the ``fast`` extra's numba.
 
 Nothing here checks bounds: the reader has checked the file's table, and its callers the indices.
 numba's cache notices changes to this file alone, so touch it when an imported constant changes.
@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from srdata.pixels.levels import Array
+from srdata.pixels.resize import WEIGHT_BITS
 from srdata.store.compact.index import (
     ACROSS,
     ANYWHERE,
@@ -47,7 +48,7 @@ def _compiled(function: F) -> F:
 
 def forget_cache() -> None:
     """Empty the cache of each function here. numba never replaces one that it cannot read."""
-    for function in (_last_at_most, _set_bit, _moved, find, gather):
+    for function in (_last_at_most, _set_bit, _moved, find, gather, _shrink_rows, shrink):
         cast(Any, function).recompile()
 
 
@@ -227,3 +228,28 @@ def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
                         _prefetch(out, to + column + _FLOATS_AHEAD)
                     _convert_row(pixels, at, across, size, out, to)
                     at, later, to = at + down, later + pitch, to + size
+
+
+@_compiled
+def _shrink_rows(plane: Array, positions: Array, weights: Array, transposed: Array) -> None:
+    total = np.empty(plane.shape[1], np.int32)
+    for output in range(len(positions)):
+        total[:] = 1 << WEIGHT_BITS - 1
+        for tap in range(positions.shape[1]):
+            row, weight = plane[positions[output, tap]], weights[output, tap]
+            for column in range(len(total)):
+                total[column] += np.int32(weight * np.int32(row[column]))
+        for column in range(len(total)):
+            transposed[column, output] = min(max(total[column] >> WEIGHT_BITS, 0), 255)
+
+
+@_compiled
+def shrink(planes: Array, positions: Array, weights: Array) -> Array:
+    """Return square 8-bit ``planes`` as ``imresize`` shrinks them, given ``integer_taps``."""
+    side = len(positions)
+    small = np.empty((len(planes), side, side), np.uint8)
+    tall = np.empty((planes.shape[2], side), np.uint8)
+    for channel in range(len(planes)):
+        _shrink_rows(planes[channel], positions, weights, tall)
+        _shrink_rows(tall, positions, weights, small[channel])
+    return small

@@ -48,7 +48,7 @@ class LiveReader(CompactReader):
             inputs, labels = zip(*pairs, strict=True)
             for frames, sample in ((inputs, lr[at]), (labels[self._labelled], hr[at])):
                 for frame, out in zip(frames, sample.reshape(-1, *frames[0].shape), strict=True):
-                    out[...] = convert(frame)
+                    convert(frame, out)
         return lr, hr
 
     def _recipe_of(self, indices: Array, jitter: Jitter | None) -> Recipe:

@@ -13,12 +13,12 @@ import numpy as np
 
 from srdata.base.randomness import Draws, random_bits
 from srdata.degradations.steps import Drawn, make_program, with_ending
-from srdata.degradations.window import Window
-from srdata.pixels.geometry import Geometry
+from srdata.degradations.window import Window, mirrored_square
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.grid import WALKS, PatchGrid, orient
 from srdata.pixels.levels import Array, to_255, to_unit
-from srdata.pixels.resize import shrink_square
-from srdata.recipes.planes import make_planes, shrunk_patch
+from srdata.pixels.resize import BICUBIC_REACH
+from srdata.recipes.planes import bicubic_input, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact import index
 from srdata.store.compact.index import Places
@@ -74,9 +74,28 @@ class ScaledReader(LiveReader):
     ) -> list[Pair]:
         if recipe.chain:
             return super()._pairs(rows, place, recipe, drawn)
-        y, x, turn = place
-        pairs = (shrunk_patch(self.planes.pair(row)[1], y, x, recipe) for row in rows)
-        return [(orient(lr, turn), orient(hr, turn)) for lr, hr in pairs]
+        return [self._bicubic_pair(self.planes.pair(row)[1], place, recipe) for row in rows]
+
+    def _bicubic_pair(self, hr: Array, place: list[int], recipe: Recipe) -> Pair:
+        """Shrink the patch with all that bicubic reads around it, which gives a build's values."""
+        (scale,), grid, (*corner, turn) = recipe.scales, recipe.grid, place
+        geometry, stored = Geometry.of(scale), grid.geometry
+        margin = geometry.in_hr_blocks(BICUBIC_REACH * scale * (2 if recipe.upsampled else 1))
+        (y, x), (height, width) = map(stored.large, corner), cut_to(hr.shape[1:], geometry.hr)
+        top, left = (at % geometry.hr + margin for at in (y, x))
+        side = geometry.in_hr_blocks(max(top, left) + stored.large(grid.patch)) + margin
+        window = _in_range(mirrored_square(hr[:, :height, :width], y - top, x - left, side))
+        if recipe.upsampled:
+            lr = bicubic_input(window, recipe)
+        else:
+            lr = self._gather.shrunk(window, geometry.small(side), recipe.color == "rgb")
+        lr = lr[:, stored.small(top) :, stored.small(left) :][:, : grid.patch, : grid.patch]
+        label = window[:, top + grid.border :, left + grid.border :][:, : grid.label, : grid.label]
+        return orient(lr, turn), orient(label, turn)
+
+    def accelerate(self) -> None:
+        if not self.live:
+            self._gather.compile(lambda: self.batch(np.zeros(1, np.int64)))
 
     def _scale(self, row: int, recipe: Recipe) -> float:
         return recipe.scales[0]
@@ -133,26 +152,24 @@ class PointReader(ScaledReader):
             zip(self._drawn(indices, jitter), samples, strict=True)
         ):
             row, y, x, turn, side, key = sample
-            small, label = self._shrunk(
-                self.planes.pair(row)[1][:, y : y + side, x : x + side], drawn
-            )
-            lr[at] = convert(orient(small, turn))
-            rows, columns = np.divmod(_distinct(side * side, count, key), side)
+            crop = _in_range(self.planes.pair(row)[1][:, y : y + side, x : x + side])
+            small, label = self._shrunk(crop, drawn)
+            convert(orient(small, turn), lr[at])
+            chosen = _distinct(side * side, count, key)
+            coord[at, :, 0] = rows = chosen // side
+            coord[at, :, 1] = columns = chosen - rows * side
             corner, down, across = (WALKS[turn].reshape(3, 2) @ (side, 1)).tolist()
             upright = rows * down + (columns * across + corner * (side - 1))
             values[at] = convert(label.reshape(channels, -1).take(upright, axis=1)).T
-            centres = ((2 * np.arange(side) + 1) / side - 1).astype(np.float32)
-            coord[at, :, 0], coord[at, :, 1] = centres.take(rows), centres.take(columns)
-            cell[at] = 2 / side
+        each = sides.astype(np.float32)[:, None, None]
+        coord, cell[...] = (2 * coord + 1) / each - 1, 2 / each
         return lr, values, coord, cell
 
     def _shrunk(self, crop: Array, drawn: list[Drawn]) -> Pair:
         """Return the input and the label, which as in LIIF are made from the crop alone."""
         recipe, side = self.recipe, crop.shape[1]
-        crop = crop.clip(0, 255) if crop.dtype.kind == "f" else np.ascontiguousarray(crop)
         if recipe.chain is None:
-            rounded = recipe.color == "rgb" and crop.dtype.kind == "u"
-            return shrink_square(crop, recipe.patch_size, round_passes=rounded), crop
+            return self._gather.shrunk(crop, recipe.patch_size, recipe.color == "rgb"), crop
         scale, steps = side / recipe.patch_size, with_ending(drawn, upsampled=False)
         size, clips = (side, side), recipe.clips_inputs
         program = make_program(steps, size, scale, shift_blocks=True, clips=clips)
@@ -166,6 +183,11 @@ class PointReader(ScaledReader):
         return row, replace(location, scale=self.scales(indices, jitter).item())
 
 
+def _in_range(pixels: Array) -> Array:
+    """Return a copy. Floats may have been stored with values past black and white."""
+    return pixels.clip(0, 255) if pixels.dtype.kind == "f" else pixels.copy()
+
+
 def _distinct(total: int, count: int, key: int) -> Any:
     """Return ``count`` different numbers below ``total``, which 63 random bits choose.
 
@@ -177,7 +199,7 @@ def _distinct(total: int, count: int, key: int) -> Any:
     some = _shuffle(length)[start : start + length]
     for stretch in (count * length // total * 9 // 8 + 16, length):
         numbers = some[:stretch] ^ flipped
-        if len(numbers := numbers[numbers < total]) >= count:
+        if len(numbers := numbers.compress(numbers < total)) >= count:
             break
     return numbers[:count]
 
