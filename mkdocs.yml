@@ -36,6 +36,7 @@ nav:
       - download.md
       - prepare.md
       - folders.md
+      - pairs.md
       - degradations.md
       - scales.md
       - video.md

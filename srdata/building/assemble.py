@@ -18,6 +18,7 @@ from srdata.building.cluster import WorkerError, build_remotely
 from srdata.building.plan import bad_files_error
 from srdata.building.worker import Builder, BuildJob
 from srdata.errors import SRDataError
+from srdata.pixels.alignment import Misfit
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.writer import CompactWriter, Entry
@@ -116,6 +117,7 @@ class Assembly:
     done: int = 0
     resumed: int = 0
     notes: list[tuple[str, str]] = field(default_factory=list)
+    misfits: dict[str, Misfit] = field(default_factory=dict)
 
     def is_finished_in(self, output: Path) -> bool:
         """Whether ``output`` is already what this build would write."""
@@ -198,6 +200,8 @@ class Assembly:
             known, unread = f"{name}: {entry.record['cause']}", self.jobs[self.done + 1 :]
             raise bad_files_error([known], unread, self.builder, self.threads)
         self.notes += [(name, note) for note in entry.notes]
+        if entry.misfit:
+            self.misfits[name] = Misfit._make(entry.misfit)
         self.done += 1
         if self.progress:
             self.progress(self.done, len(self.jobs))

@@ -47,8 +47,12 @@ def find_jobs(
     chosen: Filter,
     decoder: Decoder,
     scales: tuple[float, ...],
+    align: bool = False,
 ) -> FoundJobs:
-    """Find the HR images in ``roots``, and pair them with those in ``lr_dir`` if that is given."""
+    """Find the HR images in ``roots``, and pair them with those in ``lr_dir`` if that is given.
+
+    Pairs to ``align`` are not compared here, since registering them shows if they belong together.
+    """
     where, scale = few(roots), scales[0] if len(scales) == 1 else None
     kinds = {"arrays": decoder.options.measuring, "videos": decoder.options.clips}
     everything = hr_first(find_sources(roots, pairs=True, **kinds), where, decoder)
@@ -69,7 +73,7 @@ def find_jobs(
     kept = Filter(exclude=chosen.exclude).applied(given, "--lr-dir").sources
     hr_sources, lr_sources = _separate_hr_and_lr(found, kept, decoder, scales[0])
     found = ground_truth(replace(found, sources=hr_sources), where, chosen, decoder, scale)
-    jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0])
+    jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0], align)
     if chosen:  # LR images are left over because the patterns left out their HR images.
         unpaired_lr = []
     if decoder.options.clips:  # One folder often holds the LR of the training and the test clips.
@@ -114,7 +118,7 @@ def _frames(job: BuildJob, decoder: Decoder) -> list[BuildJob]:
 
 
 def _pair(
-    hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: float
+    hr_sources: list[Source], lr_sources: list[Source], decoder: Decoder, scale: float, align: bool
 ) -> tuple[list[BuildJob], list[Source], list[str]]:
     """Return the jobs, the LR images left over, and a warning if any pairing was inferred."""
 
@@ -126,7 +130,9 @@ def _pair(
         return False
 
     hr_names, lr_names = ([source.name for source in each] for each in (hr_sources, lr_sources))
-    partners = find_partners(hr_names, lr_names, partial(rank_as_lr, scale), show_the_same)
+    partners = find_partners(
+        hr_names, lr_names, partial(rank_as_lr, scale), lambda link: align or show_the_same(link)
+    )
     jobs, taken = [], set[int]()
     for hr, found in zip(hr_sources, partners, strict=True):
         taken.update(found.places)

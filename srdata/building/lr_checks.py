@@ -1,18 +1,21 @@
 """Checking a given LR image against its HR image: first their sizes, and then their pixels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from srdata.base.messages import count, few
 from srdata.formats.geotiff import offset_on_ground
 from srdata.formats.image_file import Unreadable
 from srdata.formats.read import blame
 from srdata.formats.source import Source, Window
 from srdata.pixels.alignment import (
     BLOCKS,
-    NOT_THE_SAME,
     SWAPPED,
+    Misfit,
+    color_difference,
     differs_by_noise,
     has_opposite_hues,
     is_full_range,
@@ -27,6 +30,13 @@ from srdata.pixels.resize import imresize
 from srdata.recipes.recipe import Recipe
 from srdata.sources.pairing import common_multiple, is_downscaled, is_enlarged
 
+NOT_THE_SAME = "does not look like the same picture"
+SHRUNK = (
+    "its LR image is already enlarged to its size, so it was shrunk for a network of small inputs. "
+    "For denoising or deblurring, give --scale 1 instead."
+)
+_MOST, _FAR = 0.5, 3  # A share of the pairs, and HR pixels.
+_CAST, _STRONG_CAST = 4, 20  # In levels.
 _COMPARED = 480  # HR pixels a side in which colours are compared.
 
 
@@ -71,18 +81,13 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: float) -
     The set's HR images were cut to a multiple of ``multiple`` before LR was made from them.
     """
     scale = recipe.scales[0]
-    if is_downscaled(lr, hr, scale, multiple):
+    if fits(lr, hr, scale, multiple):
         return None
-    if is_enlarged(lr, hr, scale, multiple):
-        if recipe.upsampled:
-            return None
-        return (
-            f"its LR image {name} is already enlarged to its size, and --preset {recipe.preset} "
-            "takes small inputs. Use --preset srcnn or vdsr, or for denoising --scale 1."
-        )
     height, width = Geometry.of(scale).small_size(cut_to(hr, multiple))
     own = common_multiple([(lr, hr)], scale, fits)
-    way_out = "Check --scale, and that neither image has lost a border."
+    way_out = (
+        "Check --scale, and that neither image has lost a border. For real pairs, add --align."
+    )
     if fits(lr, hr, scale, own):
         way_out += f" It would fit if cut to a multiple of {own}, which the other pairs are not."
     return (
@@ -91,29 +96,54 @@ def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: float) -
     )
 
 
-def content_fault(lr: Array, hr: Array, scale: float) -> tuple[str | None, bool]:
-    """Return what is wrong with ``lr``, if anything, and whether it is another picture."""
-    fault = _same_size_fault(lr, hr) if scale == 1 else _fault_when_small(lr, hr, scale)
-    return fault, fault is not None and fault.startswith(NOT_THE_SAME)
+def measure(lr: Array, hr: Array, scale: float, is_aligned: bool) -> Misfit:
+    """A pair of one size is shrunk unless it is tiny, or noise would hide a shift."""
+    by = scale if scale > 1 else 3 if min(hr.shape[:2]) >= 60 else 1
+    height, width = cut_to(hr.shape[:2], Geometry.of(by).hr)
+    small = imresize(lr[:height, :width], 1 / by) if is_upsampled(lr.shape, hr.shape, by) else lr
+    misfit = Misfit() if is_aligned else misalignment(hr, small, by)
+    if scale == 1:  # There another exposure may be the very thing to mend.
+        return misfit._replace(same=misfit.same or differs_by_noise(hr, lr))
+    return misfit._replace(color=color_difference(hr[:height, :width], small))
 
 
-def _fault_when_small(lr: Array, hr: Array, scale: float) -> str | None:
-    if _is_upsampled(lr, hr, scale):
-        height, width = cut_to(hr.shape[:2], Geometry.of(scale).hr)
-        lr = imresize(lr[:height, :width], 1 / scale)
-    return misalignment(hr, lr, scale)
+def is_upsampled(lr: Sequence[int], hr: Sequence[int], scale: float) -> bool:
+    return lr[0] * Geometry.of(scale).ratio > hr[0]
 
 
-def _is_upsampled(lr: Array, hr: Array, scale: float) -> bool:
-    return len(lr) * Geometry.of(scale).ratio > len(hr)
+def is_identical(lr: Array, hr: Array) -> bool:
+    return np.array_equal(lr, hr) and bool(np.ptp(hr, axis=(0, 1)).any())
 
 
-def _same_size_fault(lr: Array, hr: Array) -> str | None:
-    """Check a pair at scale 1. Both are shrunk unless tiny, or noise would hide a shift."""
-    if np.array_equal(lr, hr) and np.ptp(hr, axis=(0, 1)).any():
-        return "is identical to it, so there is nothing to restore. Check the pairing."
-    fault = _fault_when_small(lr, hr, 3 if min(hr.shape[:2]) >= 60 else 1)
-    return None if fault and fault.startswith(NOT_THE_SAME) and differs_by_noise(hr, lr) else fault
+def about_misfits(misfits: Mapping[str, Misfit]) -> list[str]:
+    """Return one warning for a set whose pairs, given by name, do not line up or match.
+
+    Some pairs of any real set are a little off, so it takes most of them, or one that is far off.
+    """
+    same = {name: each for name, each in misfits.items() if each.same}
+    if not same:
+        return []
+    shifts, casts = np.array([(each.furthest, each.color) for each in same.values()]).T
+    is_moved = np.mean([not each.lines_up for each in same.values()]) > _MOST or shifts.max() > _FAR
+    is_cast = np.median(casts) > _CAST or casts.max() > _STRONG_CAST
+    if not (is_moved or is_cast):
+        return []
+    off = {
+        name: each
+        for name, each in same.items()
+        if (is_moved and not each.lines_up) or (is_cast and each.color > _CAST)
+    }
+    _, right, down, zoom, _, color = np.median(list(off.values()), axis=0)
+    spread = max(math.hypot(each.right, each.down) for each in off.values())
+    worst = sorted(off, key=lambda name: -(off[name].furthest if is_moved else off[name].color))
+    flags = [flag for flag, is_due in (("--align", is_moved), ("--match-color", is_cast)) if is_due]
+    kernel = " If you made LR, use a centred kernel." if is_moved else ""
+    return [
+        f"{len(off):,} of {count(len(same), 'pair')} do not match, most of all {few(worst, 3)}. "
+        f"LR is typically shifted by x {right:+.1f}, y {down:+.1f} HR pixels (at most "
+        f"{spread:.1f}) and zoomed by {zoom - 1:+.1%}, and its colours differ by {color:.1f} "
+        f"levels. A network would learn that. Add {' and '.join(flags)}.{kernel}"
+    ]
 
 
 def colour_fault(lr: Array, hr: Array, scale: float) -> str | None:
@@ -123,7 +153,7 @@ def colour_fault(lr: Array, hr: Array, scale: float) -> str | None:
     """
     if hr.ndim == 2:
         return None
-    geometry = Geometry.of(1 if _is_upsampled(lr, hr, scale) else scale)
+    geometry = Geometry.of(1 if is_upsampled(lr.shape, hr.shape, scale) else scale)
     size = geometry.small_size(cut_to(hr.shape[:2], Geometry.of(scale).hr))
     most = max(geometry.small(_COMPARED), BLOCKS)
     lr, hr = middles(lr[: size[0], : size[1]], hr, geometry, most)

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +17,13 @@ from srdata.base.parallel import Progress, map_small, ordered_map
 from srdata.base.validation import whole_number
 from srdata.building.jobs import FoundJobs
 from srdata.building.lr_checks import fits, on_shared_ground, size_fault
+from srdata.building.registration import LEAST_DETAIL
+from srdata.building.warps import opencv
 from srdata.building.worker import Builder, BuildJob
 from srdata.degradations.chain import require_channels
 from srdata.degradations.fixed import require_jpeg_channels
 from srdata.errors import OptionError, SRDataError
+from srdata.formats.image_file import Unreadable
 from srdata.formats.read import BadSource
 from srdata.formats.source import Source, once_for_each_file
 from srdata.inspection.info import Info
@@ -65,7 +70,7 @@ def make_plan(
     may_use_uint16: bool,
     progress: Progress | None = None,
 ) -> Plan:
-    """Read the headers, and complete the recipe from them. Only finding a range reads pixels."""
+    """Read the headers, and complete the recipe from them. Ranges and clips' warps need pixels."""
     scale, all_jobs, unpaired_lr = builder.recipe.scales[0], found_jobs.jobs, found_jobs.unpaired_lr
     reading, warnings = builder.recipe.reading, found_jobs.warnings
     if may_use_uint16 or reading.ranged or reading.keeps_bands:  # Shards must agree on the recipe.
@@ -77,6 +82,13 @@ def make_plan(
         jobs = shard_of(jobs, shard)
     else:
         jobs = _read_headers(shard_of(all_jobs, shard), builder, threads)
+    if builder.recipe.align or builder.recipe.match_color:
+        opencv()
+        clips = [list(frames) for _, frames in groupby(jobs, lambda j: j.frame and j.frame.clip)]
+        each = ordered_map(
+            partial(_registered, builder), clips, threads, lambda c: 10 * c[0].pixels
+        )
+        jobs = [job for frames in each for job in frames]
     unpaired = [
         f"{source.name}: is an LR image with no HR image of its name." for source in unpaired_lr
     ]
@@ -90,6 +102,16 @@ def make_plan(
     )
 
 
+def _registered(builder: Builder, jobs: list[BuildJob]) -> list[BuildJob]:
+    """Give the frames of a clip the one registration that they share."""
+    usable = [job for job in jobs if job.frame and not job.cause]
+    try:
+        registration = builder.register_clip(usable) if usable else None
+    except Unreadable as error:
+        return [replace(job, header=None, cause=job.cause or str(error)) for job in jobs]
+    return [replace(job, registration=registration) for job in jobs]
+
+
 def _read_headers(jobs: list[BuildJob], builder: Builder, threads: int) -> list[BuildJob]:
     def read(job: BuildJob) -> tuple[BuildJob, list[Header]]:
         if job.cause:
@@ -100,7 +122,7 @@ def _read_headers(jobs: list[BuildJob], builder: Builder, threads: int) -> list[
                 headers.append(builder.decoder.header(source))
             except BadSource as error:
                 return replace(job, cause=job.cause_of(error, source)), []
-        if job.lr:
+        if job.lr and not builder.recipe.align:
             try:
                 hr, lr = on_shared_ground(job.files, headers, builder.recipe)
             except BadSource as error:
@@ -126,7 +148,9 @@ def _with_checked_sizes(
 ) -> BuildJob:
     """Return a pair's job with the header of its HR as it will be cut, or with a cause."""
     hr, lr = headers
-    if cause := size_fault(lr.size, hr.size, job.files[1].name, recipe, multiple):
+    if not recipe.align and (
+        cause := size_fault(lr.size, hr.size, job.files[1].name, recipe, multiple)
+    ):
         return replace(job, header=None, cause=cause)
     if recipe.reading.keeps_bands and lr.bands != hr.bands:
         cause = (
@@ -135,6 +159,10 @@ def _with_checked_sizes(
         )
         return replace(job, header=None, cause=cause)
     height, width = cut_to(hr.size, multiple)
+    if recipe.align:  # The most that the two can share.
+        multiple, large = Geometry.of(recipe.scales[0]).hr, Geometry.of(recipe.scales[0]).large
+        sides = zip(lr.size, hr.size, strict=True)
+        height, width = (min(large(low), int(high / LEAST_DETAIL)) for low, high in sides)
     header = replace(hr, width=width, height=height, dtype=(lr if lr.deep else hr).dtype)
     return replace(job, header=header, multiple=multiple)
 
@@ -275,7 +303,8 @@ def set_id(jobs: list[BuildJob], builder: Builder) -> str:
 class Estimate:
     """A file's pairs and size in bytes, worked out from its sources' headers.
 
-    The count is exact, unless sources turn out bad, pairs are dropped or a video has cuts.
+    The count is exact, unless sources turn out bad, pairs are dropped or aligned, or a video
+    has cuts.
     """
 
     pairs: int

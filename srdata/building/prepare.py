@@ -15,6 +15,7 @@ from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.assemble import Assembly
 from srdata.building.cluster import choose_workers
 from srdata.building.jobs import find_jobs, frame_by_frame
+from srdata.building.lr_checks import about_misfits
 from srdata.building.output import (
     Earlier,
     choose_layout,
@@ -120,6 +121,9 @@ def prepare(
         stride: The distance between patches in input pixels, in place of the preset's.
         frames: Take videos, stacks and folders of numbered frames as clips, and make each sample of
             so many frames.
+        align: Warp each HR image to line up with its given LR image, and crop both to what they
+            share. Parts that still differ become holes.
+        match_color: Bring each HR image to the colours and exposure of its given LR image.
         color: "y" for brightness alone, "rgb", or "bands" to keep every band as it is.
         label_border: HR pixels to cut from each side of a label, for a network without padding.
         min_std: Drop pairs whose HR patch has a smaller standard deviation, in 8-bit levels.
@@ -160,7 +164,7 @@ def prepare(
     output = choose_path(output_path, name, recipe, which)
 
     found_jobs = find_jobs(
-        roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales
+        roots, lr_dir, Filter.of(include, exclude), builder.decoder, recipe.scales, recipe.align
     )
     require_not_input([output], found_jobs.inputs)
     found_jobs = frame_by_frame(found_jobs, builder.decoder)
@@ -253,6 +257,7 @@ def _report(summary: Info, plan: Plan, assembly: Assembly, about_options: list[s
     if sum(note == FAR_FROM_BLACK for _, note in notes) != summary.sources:
         notes = [(name, note) for name, note in notes if note != FAR_FROM_BLACK]
     warnings += [note for note in summarise_notes(notes) if note not in warnings]
+    warnings += about_misfits(assembly.misfits)
     warnings += once_for_each_file(f"Skipped {s['name']}: {s['cause']}" for s in summary.skipped)
     for message in warnings:
         warn(message)
@@ -272,7 +277,8 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
         cause = f"--min-std {recipe.min_std:g} dropped all {summary.dropped:,} as flat. Lower it."
     elif summary.dropped_for_holes:
         cause = (
-            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel. "
+            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel"
+            f"{', or where the two images differ' if recipe.align else ''}. "
             "Lower --patch-size and --stride, or choose bands with fewer holes with --bands."
         )
     elif summary.too_short and not summary.clips:
@@ -299,7 +305,8 @@ def _size_advice(recipe: Recipe) -> str:
         flags.append("--scale")
     if side > least(1):
         flags.append("--patch-size")
+    one_size = " For pairs of one size, as for denoising, give --scale 1."
     return (
         f"At x{scale} a pair needs {side:,}x{side:,} pixels. "
-        f"Lower {' or '.join(flags)}, or use larger images."
+        f"Lower {' or '.join(flags)}, or use larger images.{one_size * (recipe.paired and scale > 1)}"
     )

@@ -101,6 +101,7 @@ _HEADINGS = {
 @click.option(
     "--lr-dir", multiple=True, metavar="PATH", help="LR images that you have, matched by name."
 )
+@options.registering
 @options.include
 @options.exclude
 @click.option("--skip-bad", is_flag=True, help="Go on without unusable files, and record them.")
@@ -145,7 +146,7 @@ def prepare_command(as_json: bool, **flags: Any) -> None:
     facts["would replace" if result.dry_run else "replaced"] = result.replaced
     if result.dry_run:
         facts["size"] = f"about {facts['size']}"
-        if given["min_std"] or result.clips:
+        if given["min_std"] or given["align"] or result.clips:
             facts["pairs"] = f"at most {facts['pairs']}"
         print_facts(f"Would write {result.path}", facts)
     else:

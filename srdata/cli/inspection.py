@@ -74,6 +74,7 @@ def verify_command(as_json: bool, **flags: Any) -> None:
 @click.option("--draws", type=int, help="How many draws of a live chain for each.  [default: 4]")
 @options.degrade
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides pairs and draws.")
+@click.option("--worst", is_flag=True, help="Show the images that --align left furthest off.")
 @click.option("--dropped", is_flag=True, help="Show the pairs that --min-std dropped.")
 @click.option(
     "--force",

@@ -140,6 +140,12 @@ arch = click.option(
     "[default: what fits their shapes]",
 )
 #: A flag for each field of ``RunOptions``.
+registering = group(
+    click.option("--align", is_flag=True, help="Warp HR to line up with your LR, and crop both."),
+    click.option(
+        "--match-color", is_flag=True, help="Give HR the colours and exposure of your LR."
+    ),
+)
 running = group(
     click.option(
         "--pad-to",

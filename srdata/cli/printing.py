@@ -103,6 +103,7 @@ def file_facts(info: "Info") -> dict[str, object]:
         "too short": info.too_short
         and f"{count(len(info.too_short), 'clip')}: {few(info.too_short)}",
         "skipped": _listed(skipped, "unusable"),
+        "registered": recipe and info.registration and _registration(info.registration, recipe),
         "range": reading
         and ("each file's own" if reading.each else reading.range and str(reading.units)),
         "LR range": reading and reading.lr_range and str(reading.for_lr().units),
@@ -110,6 +111,17 @@ def file_facts(info: "Info") -> dict[str, object]:
         "missing": info.missing and count(info.missing, "pixel"),
         "dropped": [words for number, words in dropped if number],
     }
+
+
+def _registration(found: dict[str, Any], recipe: Recipe) -> list[str]:
+    lines = {
+        "typically shifted by {shift:.1f} HR pixels, zoomed {zoom:.3f} times and turned by "
+        "{turn:.2f} degrees": recipe.align,
+        "colours typically changed by {color_change:.1f} levels": recipe.match_color,
+        "typically {error:.2f} HR pixels remain, and at most {worst_error:.2f}, in {worst}": True,
+        "{holes:.1%} of the area still differs, and is left out": found["holes"],
+    }
+    return [line.format(**found) for line, applies in lines.items() if applies]
 
 
 def _clipped(info: "Info", recipe: Recipe | None) -> str | None:

@@ -71,6 +71,7 @@ _method_options = options.group(
         metavar="PATH",
         help="LR images to use as inputs; once for each set.",
     ),
+    options.registering,
     options.include,
     options.exclude,
     options.device,

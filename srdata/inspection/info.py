@@ -19,7 +19,8 @@ class Info:
     how a file that is not compact is being read. ``clipped`` counts the sources' values that lay
     past the recipe's range, ``missing`` their missing pixels, and ``dropped_for_holes`` the pairs
     that those cost. ``clips`` counts the unbroken runs of frames that give samples, and
-    ``too_short`` names the others.
+    ``too_short`` names the others. ``registration`` has the medians of what ``align`` and
+    ``match_color`` found.
     """
 
     path: str
@@ -46,6 +47,7 @@ class Info:
     dropped_for_holes: int = 0
     clips: int | None = None
     too_short: list[str] = field(default_factory=list)
+    registration: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.path!r}: {', '.join(self._in_words())}>"

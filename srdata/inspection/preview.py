@@ -17,6 +17,7 @@ from srdata.base.validation import PathLike, whole_number
 from srdata.degradations.chain import ChainLike, Degradation
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.geometry import Geometry
+from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array, to_depth
 from srdata.pixels.masks import repeated
 from srdata.store.open import open_reader, with_chain
@@ -58,6 +59,7 @@ def preview(
     degrade: ChainLike | None = None,
     seed: int = 0,
     dropped: bool = False,
+    worst: bool = False,
     force: bool = False,
     keys: Sequence[str] | None = None,
     value_range: ValueRange | None = None,
@@ -75,6 +77,7 @@ def preview(
         degrade: A chain to show in place of the file's own.
         seed: Decides the pairs and the draws.
         dropped: Show the pairs that ``min_std`` left out.
+        worst: Show a pair from each of the images that ``align`` left furthest off, worst first.
         force: Replace a picture that is not an earlier sheet, or is write-protected.
         keys: In another tool's file, the names of the input and label arrays.
         value_range: In another tool's file, the value of white, or (black, white).
@@ -110,7 +113,9 @@ def preview(
         reader = flat
     reader.require_pairs()
     indices = sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader))))
-    if dropped:
+    if worst:
+        indices, kind = _worst(reader)[:count], "pairs, from the worst images first"
+    elif dropped:
         kind = "dropped pairs"
     elif reader.whole_images:
         kind = "image centres"
@@ -146,6 +151,18 @@ def _how_many(reader: Reader, count: int | None, draws: int | None) -> tuple[int
     return count, draws
 
 
+def _worst(reader: Reader) -> list[int]:
+    """Return the middle pair of each source, by the error that registering it left."""
+    recipe, planes = reader.recipe, reader.planes
+    if not (planes and recipe and (recipe.align or recipe.match_color)):
+        raise OptionError(f"{reader.path} was not built with --align. Leave out --worst.")
+    counts = np.array([run.pairs for run in reader.runs() or ()], np.int64)
+    with planes.file.parsing():
+        order = np.argsort([-s["registration"]["error"] for s in planes.sources], kind="stable")
+    middles = running_total(counts)[:-1] + counts // 2
+    return [int(middles[source]) for source in order if counts[source]]
+
+
 def _is_sheet(path: Path) -> bool:
     with open(path, "rb") as file:
         return _MARK.encode() in file.read(256)
@@ -172,6 +189,9 @@ def _cell(reader: Reader, index: int) -> Cell:
         return Cell(picture, [f"#{index}", sizes])
     at = reader.locate(index)
     facts = [sizes, f"x{at.scale}"]
+    if (recipe := reader.recipe) and recipe.align:
+        source = next(each for each in reader.planes.sources if each["name"] == at.source)
+        facts.append(f"{source['registration']['error']:.2f} px off")
     if at.factor != 1:
         facts.append(f"factor {at.factor:g}")
     if at.rotation:

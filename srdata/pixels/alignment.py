@@ -21,7 +21,7 @@ _THUMBNAIL_CORRELATION = 0.95
 _EDGE_CORRELATION = 0.8
 _SOFTER = 0.9
 _SAME_DETAIL, _PALER, _MOST_LABELS = 0.85, 0.85, 8
-NOT_THE_SAME = "does not look like the same picture"
+_LEAST_QUARTER = 24
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
 _LEAST_CORRELATION = 0.7
 _FLAT = 1.0  # Standard deviation, in 8-bit levels, below which there is nothing to align.
@@ -173,32 +173,77 @@ def middles(lr: Array, hr: Array, geometry: Geometry, most: int) -> tuple[Array,
     return lr[tuple(small)], hr[tuple(large)]
 
 
-def misalignment(hr: Array, lr: Array, scale: float) -> str | None:
-    """Return what is wrong with a pair of pictures of matching sizes, or None."""
-    given, window = map(_grey, middles(lr, hr, Geometry.of(scale), _WINDOW))
+class Misfit(NamedTuple):
+    """How LR lies against HR. The rest means nothing unless it shows the ``same`` picture."""
+
+    same: bool = True
+    right: float = 0  #: The shift of the middle, in HR pixels.
+    down: float = 0
+    zoom: float = 1
+    furthest: float = 0  #: How many HR pixels some part is surely off by.
+    color: float = 0  #: The difference in colour and exposure, in 8-bit levels.
+
+    @property
+    def lines_up(self) -> bool:
+        return self.same and self.furthest <= _LEAST_SHIFT
+
+
+def misalignment(hr: Array, lr: Array, scale: float) -> Misfit:
+    """Measure a pair of matching sizes, in its middle and in the middle of each quarter."""
+    geometry = Geometry.of(scale)
+    same, middle = _shift_of(*middles(lr, hr, geometry, _WINDOW), scale)
+    half = [side // 2 // geometry.lr * geometry.lr for side in lr.shape[:2]]
+    places, shifts = [], []
+    for down, right in np.ndindex(2, 2) if min(half) >= _LEAST_QUARTER else ():
+        top, left = down * half[0], right * half[1]
+        quarter = lr[top : top + half[0], left : left + half[1]]
+        on_hr = hr[geometry.large(top) :, geometry.large(left) :]
+        if (
+            found := _shift_of(*middles(quarter, on_hr, geometry, _WINDOW // 3), scale)[1]
+        ) is not None:
+            places.append([(down - 0.5) * half[0] * scale, (right - 0.5) * half[1] * scale])
+            shifts.append(found)
+    if middle is None and len(shifts) < 3:
+        return Misfit(same)
+    shift, error = np.mean(shifts, axis=0) if middle is None else middle
+    furthest, zoom = (np.abs(shift) - 3 * error).max(), 0
+    if len(shifts) >= 3:
+        # As complex numbers, a zoom and a turn are one factor.
+        at, (moves, errors) = np.array(places) @ [1j, 1], (np.array(shifts) @ [1j, 1]).T
+        at, moves = at - at.mean(), moves - moves.mean()
+        factor = np.vdot(at, moves) / np.vdot(at, at)
+        doubt = max(np.abs(moves - factor * at).max(), np.abs(errors).mean())
+        if (outwards := abs(factor) * np.abs(at).max() - 3 * doubt) > 0:
+            furthest, zoom = max(furthest, outwards), factor.real
+    return Misfit(True, *map(float, (shift[1], shift[0], 1 + zoom, max(furthest, 0))))
+
+
+def _shift_of(lr: Array, hr: Array, scale: float) -> tuple[bool, Array | None]:
+    """Return whether they may show one picture, and any (down, right) shift above its error."""
+    given = _grey(lr)
     if min(given.shape) < 12:
-        return None
-    ours = imresize(window, size=given.shape)
+        return True, None
+    ours = imresize(_grey(hr), size=given.shape)
     if np.isnan(ours).any() or np.isnan(given).any():  # Holes leave nothing certain.
-        return None
+        return True, None
     if ours.std() < _FLAT and given.std() < 30:  # A flat picture, perhaps under noise.
-        return None
-    tries = [(0, 0), _whole_shift(given, ours)]
+        return True, None
+    tries = [(0, 0), whole_shift(given, ours)]
     fits = [correlation(*_overlap(given, ours, shift)) for shift in tries]
     best = 1 if fits[1] > fits[0] + 0.002 else 0
-    if fits[best] < _LEAST_CORRELATION:
+    if fits[best] < _LEAST_CORRELATION:  # Under haze, no shift can be measured.
         thumbnails = _thumbnails(given.astype(np.float32), ours.astype(np.float32))
-        if _agreement(*thumbnails) >= 0:  # Under haze, no shift can be measured.
-            return None
-        return f"{NOT_THE_SAME} (correlation {fits[best]:.2f})."
+        return _agreement(*thumbnails) >= 0, None
     rest, error = _small_shift(*_overlap(given, ours, tries[best]))
-    down, right = offset = (np.array(tries[best]) + rest) * scale
-    if (np.abs(offset) <= _LEAST_SHIFT + 3 * error * scale).all():
-        return None
-    return (
-        f"is shifted by x {right:+.1f}, y {down:+.1f} HR pixels, so a network would learn to move "
-        "the picture. Make LR with a centred kernel, or register the pair."
-    )
+    return True, np.array([np.array(tries[best]) + rest, error]) * scale
+
+
+def color_difference(hr: Array, lr: Array) -> float:
+    """Return how far the colours of one view differ, in 8-bit levels, in the worst channel."""
+    if hr.shape[2:] != lr.shape[2:] or min(lr.shape[:2]) < BLOCKS:
+        return 0
+    ours, theirs = (block_means(each, BLOCKS // 2).reshape(BLOCKS**2 // 4, -1) for each in (hr, lr))
+    return float(np.median(np.abs(ours - theirs), axis=0).max())
 
 
 def differs_by_noise(hr: Array, lr: Array) -> bool:
@@ -224,7 +269,7 @@ def _smooth(plane: Array) -> Array:
     return np.asarray((plane[:, :-2] + 2 * plane[:, 1:-1] + plane[:, 2:]) / 16)
 
 
-def _whole_shift(moved: Array, fixed: Array) -> tuple[int, int]:
+def whole_shift(moved: Array, fixed: Array) -> tuple[int, int]:
     """Return the (down, right) shift in whole pixels by phase correlation, up to a quarter side."""
     height, width = fixed.shape
     taper = np.outer(np.hanning(height), np.hanning(width))

@@ -21,6 +21,7 @@ SpanLike: TypeAlias = float | str | Sequence[float]
 Scales: TypeAlias = float | str | Sequence[float | str]
 
 PRESETS = ("srcnn", "fsrcnn", "espcn", "vdsr", "edsr", "realesrgan", "edvr", "basicvsr")
+NEEDS_GIVEN_LR = "--align and --match-color are for LR images that you have. Add --lr-dir."
 AUG_FACTORS = (1.0, 0.9, 0.8, 0.7, 0.6)
 AUG_ROTATIONS = (0, 90, 180, 270)
 
@@ -31,6 +32,8 @@ class RecipeOptions(ReadKeywords, total=False):
     patch_size: int | None
     stride: int | None
     frames: int | None
+    align: bool
+    match_color: bool
     color: str | None
     label_border: int | None
     dtype: str | None
@@ -155,6 +158,8 @@ def make_recipe(
         frames=given.get("frames", base.frames),
         label=base.label if given.get("frames", base.frames) else "all",
         any_scale=any_scale,
+        align=bool(given.get("align")),
+        match_color=bool(given.get("match_color")),
         reading=reading,
     )
     if recipe.frames and (varied := [name for name, (a, b) in recipe.spans.items() if a < b]):
@@ -182,6 +187,8 @@ def require_something_to_learn(recipe: Recipe) -> None:
             "--lr-range is for LR images that you give, beside a --range of auto or LOW:HIGH for "
             "HR. Add --lr-dir and --range, or leave it out."
         )
+    if (recipe.align or recipe.match_color) and not recipe.paired:
+        raise OptionError(NEEDS_GIVEN_LR)
     if 1 in recipe.scales and not (recipe.degraded or recipe.paired):
         raise OptionError(
             "At --scale 1 each input would equal its label. Add a degradation, such as "

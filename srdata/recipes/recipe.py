@@ -129,6 +129,8 @@ class Recipe:
     hr_type: str | None = None  #: That of the HR images, if given LR images differ from them.
     plain_label: bool = False  #: A chain that sharpens does so for the input alone.
     band_count: int = 1
+    align: bool = False  #: HR was warped to line up with the given LR images.
+    match_color: bool = False
     #: A sample is so many frames of a clip, ``interval`` apart. None stands for still images.
     frames: int | None = None
     interval: int = 1
@@ -321,7 +323,17 @@ def patch_multiple(scales: Sequence[float]) -> int:
 
 def needs_version_3(stored: Mapping[str, Any]) -> bool:
     """Whether a recipe, as it is stored, has anything that a reader of version 2 does not know."""
-    later = ("denoising", "unclipped", "hr_type", "lr_range", "variable", "frames", "any_scale")
+    later = (
+        "denoising",
+        "unclipped",
+        "hr_type",
+        "lr_range",
+        "variable",
+        "frames",
+        "any_scale",
+        "align",
+        "match_color",
+    )
     has_later_values = stored.get("range") == "each" or is_new_in_version_3(stored.get("chain"))
     scales = stored.get("scales", ())
     has_later_scales = patch_multiple(scales) > 1 or (len(scales) > 1 and not stored["upsampled"])

@@ -39,6 +39,8 @@ def evaluate(
     include: Patterns | None = None,
     exclude: Patterns | None = None,
     lr_dir: Paths | None = None,
+    align: bool = False,
+    match_color: bool = False,
     weights: Weights | Sequence[Weights | None] | None = None,
     arch: str | None = None,
     results_dir: PathLike | Sequence[PathLike] | None = None,
@@ -85,6 +87,8 @@ def evaluate(
         include: Use only the images that match these patterns, such as "*_HR.png".
         exclude: Leave out the images that match these patterns.
         lr_dir: LR images to use as the inputs, in place of ours.
+        align: Warp HR to line up with those, and score what both show alike.
+        match_color: Bring HR to their colours and exposure.
         weights: A checkpoint. For one at each scale, a dict by scale or a path with "{scale}".
         arch: The network in ``weights``, where its shapes do not show it, such as "espcn-relu".
         results_dir: A folder of images that another tool enlarged.
@@ -134,6 +138,11 @@ def evaluate(
     if save_dir is not None and not lineup.has_networks:
         raise OptionError("--save-dir keeps a network's outputs. Give --weights or --model.")
 
+    if align and any(each.results_dir for each in given):
+        raise OptionError(
+            "--align crops LR, so it has no whole results to score. Build the pairs with `srdata "
+            "prepare --eval --align`, export them, and run the other tool on those."
+        )
     lr_dirs = [] if lr_dir is None else as_paths(lr_dir, "--lr-dir")
     require_keywords(options, ReadKeywords, "evaluate")
     stated_reading = ReadOptions.parse(options)
@@ -147,6 +156,8 @@ def evaluate(
         color=color,
         chosen=Filter.of(include, exclude),
         lr_dirs=lr_dirs,
+        align=bool(align),
+        match_color=bool(match_color),
         keys=keys,
         value_range=value_range,
         scale_stated=bool(stated),

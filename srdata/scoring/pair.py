@@ -13,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from srdata.base.messages import count, warn
+from srdata.building.registration import shrunk
 from srdata.errors import SRDataError
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
 from srdata.inference.predict import predict
 from srdata.models.model import Model
 from srdata.pixels import masks
+from srdata.pixels.alignment import Misfit
 from srdata.pixels.color import RGB_PER_Y, luma, rgb_to_grey, rgb_to_y, with_luma
 from srdata.pixels.geometry import Geometry, Size, cut_to
 from srdata.pixels.image import Image
@@ -32,6 +34,7 @@ from srdata.sources.clips import Frame
 #: All planes here have black at 0 and white at 255. Only data with a range can lie past those.
 LEVELS = Units(((0.0, 255.0),))
 _BLACK_Y = 16
+_FITS = Misfit()
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Pair:
     denoising: bool = False  #: ``lr`` has Gaussian noise that is neither clipped nor rounded.
     band_numbers: tuple[int, ...] | None = None  #: As in ``--bands``.
     source: Source | None = None
+    misfit: Misfit = _FITS  #: How a given LR image lies against HR.
 
     @classmethod
     def of(cls, source: Source, scale: float, image: Image, options: ReadOptions) -> "Pair":
@@ -161,6 +165,9 @@ class Pair:
     def planes(self, color: str, upsampled: bool, dtype: str = "float32") -> tuple[Array, Array]:
         """Return LR and HR (C, H, W) in ``color``. An 8-bit picture's new planes are ``dtype``."""
         self._require_colour(color)
+        if self.only_upsampled and not upsampled and self.source and self.lr and self.scale > 1:
+            warn("The LR images are already enlarged, so they are shrunk for small inputs.")
+            return replace(self, lr=shrunk(self.lr, self.scale)).planes(color, upsampled, dtype)
         if self.only_upsampled and not upsampled:
             raise SRDataError(
                 f"{self.name} is stored already upsampled, and the model takes a small input. "

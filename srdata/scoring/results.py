@@ -203,9 +203,9 @@ def _is_y_three_times(pixels: Array, luma: Array) -> bool:
 
 
 def _require_aligned(source: Source, pixels: Array, luma: Array, scale: float) -> None:
-    if misalignment(
+    if not misalignment(
         luma, imresize(pixels, size=Geometry.of(scale).small_size(pixels.shape)), scale
-    ):
+    ).lines_up:
         raise SRDataError(
             f"{source.name} is smaller than its HR image, and does not start at its top left. "
             "A result must be the LR image enlarged, with no border removed."

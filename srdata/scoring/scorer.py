@@ -177,6 +177,9 @@ class Scorer:
         words = footnotes.in_words(self.scales, rows)
         if self._request.lr_dirs:
             words.append("The inputs are the given LR images.")
+        changes = {"aligned": self._request.align, "matched in colour": self._request.match_color}
+        if done := [change for change, is_done in changes.items() if is_done]:
+            words.append(f"HR was {' and '.join(done)} with LR.")
         if self._own_metrics:
             names = few([metric.name for metric in self._own_metrics], 99)
             words.append(f"{names}: {footnotes.metrics_in_words()}.")

@@ -16,17 +16,18 @@ import numpy as np
 from srdata.base.messages import bullets, count, few, warn
 from srdata.base.validation import PathLike, as_list, as_paths
 from srdata.building.jobs import FoundJobs, find_jobs, frame_by_frame
+from srdata.building.lr_checks import about_misfits, is_upsampled
 from srdata.building.plan import Plan, make_plan
 from srdata.building.worker import FAR_FROM_BLACK, Builder, BuildJob
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.options import MEASURING, ReadOptions, is_set
 from srdata.formats.read import Decoder
 from srdata.formats.source import Source, once_for_each_file
+from srdata.pixels.alignment import Misfit
 from srdata.pixels.image import Image
-from srdata.pixels.levels import Array, Units, to_255
-from srdata.pixels.masks import pooled
+from srdata.pixels.levels import Units, to_255
 from srdata.recipes.planes import NOT_COMPARABLE
-from srdata.recipes.presets import make_recipe
+from srdata.recipes.presets import NEEDS_GIVEN_LR, RecipeOptions, make_recipe
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.scoring.stored import StoredPairs, foreign_scale, is_prepared, warn_unless_comparable
@@ -36,6 +37,7 @@ from srdata.sources.find import FoundSources, find_sources, short_name
 from srdata.sources.ground_truth import ground_truth
 from srdata.sources.ranges import SLIVER, require_no_slivers, settle_ranges
 from srdata.sources.warnings import Notes, require_readable
+from srdata.store.compact.masks import Spoilt
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
 
@@ -61,11 +63,14 @@ class TestSet:
 
     def pairs(self, places: Iterable[int]) -> Iterator[Pair]:
         """Read the pairs at ``places`` of ``entries``, one at a time."""
+        misfits = {}
         with self.notes:
             for place in places:
                 pair = self.entries[place].load()
                 self.notes.add(pair.name, pair.hr.notes)
+                misfits[pair.name] = pair.misfit
                 yield pair
+            self.notes.add(self.name, about_misfits(misfits))
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ class SetRequest:
     color: str | None = None
     chosen: Filter = field(default_factory=Filter)
     lr_dirs: Sequence[str] = ()
+    align: bool = False
+    match_color: bool = False
     keys: Sequence[str] | None = None
     value_range: ValueRange | None = None
     scale_stated: bool = True  #: False if the scales come from a model or a training file.
@@ -119,6 +126,11 @@ def open_set(given: GivenSet, request: SetRequest, lr_dir: str | None = None) ->
     is_folder = isinstance(given, str) and not is_prepared(given)
     if lr_dir is not None and not is_folder:
         raise OptionError(f"{given} holds its own inputs. Leave out --lr-dir, or give HR images.")
+    registers = request.align or request.match_color
+    if registers and not is_folder:
+        raise OptionError(
+            f"{given} holds its own inputs. Give --align or --match-color to prepare."
+        )
     if not isinstance(given, str):
         return _from_dataset(given, request)
     if not is_folder:
@@ -128,6 +140,8 @@ def open_set(given: GivenSet, request: SetRequest, lr_dir: str | None = None) ->
         return _from_pairs(given, own if os.path.isdir(own) else lr_dir, request)
     reading = request.reading
     found = find_sources(given, pairs=True, arrays=reading.measuring, videos=reading.clips)
+    if registers and not found.partners:
+        raise OptionError(NEEDS_GIVEN_LR)
     return (
         _from_pairs(given, None, request) if found.partners else _from_folder(given, found, request)
     )
@@ -206,7 +220,7 @@ def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[Test
         )
 
     for scale, gathered in found.items():
-        plan = _plan(path, lr_dir or path, scale, gathered, decoder.options)
+        plan = _plan(path, lr_dir or path, scale, gathered, decoder.options, request)
         bands = {plan.builder.recipe.band_count} if request.reading.keeps_bands else set()
         sets.append(TestSet(path, scale, [entry(job, plan) for job in plan.jobs], decoder, bands))
     return sets
@@ -214,7 +228,7 @@ def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[Test
 
 def _gather(path: str, lr_dir: str | None, scale: float, request: SetRequest) -> FoundJobs:
     decoder = Decoder(request.reading)
-    gathered = find_jobs([path], lr_dir, request.files, decoder, (scale,))
+    gathered = find_jobs([path], lr_dir, request.files, decoder, (scale,), request.align)
     if len(gathered.jobs) == 1:  # One image, as for a figure, leaves the others' LR images over.
         gathered = replace(gathered, unpaired_lr=[])
     jobs = frame_by_frame(gathered, decoder).jobs
@@ -222,18 +236,27 @@ def _gather(path: str, lr_dir: str | None, scale: float, request: SetRequest) ->
     return replace(gathered, jobs=[job for job in jobs if job.source in kept or job.cause])
 
 
-def _plan(path: str, lr_dir: str, scale: float, gathered: FoundJobs, options: ReadOptions) -> Plan:
-    """LR images that are enlarged already are tried if small ones do not fit."""
-    color = "bands" if options.keeps_bands else "rgb"
-    recipe, _ = make_recipe("edsr", scale, {"eval": True, "color": color}, paired=True)
-
-    def planned(upsampled: bool) -> Plan:
-        builder = Builder(replace(recipe, upsampled=upsampled, reading=options))
-        return make_plan(gathered, builder, None, 1, may_use_uint16=False)
-
-    plan = planned(upsampled=False)
-    if _misfits(plan):
-        plan = min(plan, planned(upsampled=True), key=_misfits)
+def _plan(
+    path: str,
+    lr_dir: str,
+    scale: float,
+    gathered: FoundJobs,
+    options: ReadOptions,
+    request: SetRequest,
+) -> Plan:
+    """LR images that are enlarged already stay so, unless they are to be aligned."""
+    asked: RecipeOptions = {
+        "eval": True,
+        "align": request.align,
+        "match_color": request.match_color,
+    }
+    asked["color"] = "bands" if options.keeps_bands else "rgb"
+    recipe = replace(make_recipe("edsr", scale, asked, paired=True)[0], reading=options)
+    plan = make_plan(gathered, Builder(recipe), None, 1, may_use_uint16=False)
+    pairs = ((job.lr, job.header.size) for job in plan.jobs if job.lr and job.header)
+    header = plan.builder.decoder.header
+    if not request.align and any(is_upsampled(header(lr).size, hr, scale) for lr, hr in pairs):
+        plan = replace(plan, builder=Builder(replace(plan.builder.recipe, upsampled=True)))
     if bad := [f"{job.source.name}: {job.cause}" for job in plan.jobs if job.cause] + plan.unpaired:
         raise SRDataError(
             f"{lr_dir} must hold one LR image at x{scale} for each image of {path}. Fix these, or "
@@ -242,10 +265,6 @@ def _plan(path: str, lr_dir: str, scale: float, gathered: FoundJobs, options: Re
     for message in plan.warnings:
         warn(message)
     return plan
-
-
-def _misfits(plan: Plan) -> int:
-    return sum(bool(job.cause) for job in plan.jobs)
 
 
 def _given_pair(job: BuildJob, builder: Builder) -> Pair:
@@ -258,6 +277,8 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
     hr = Image(
         to_255(planes[1]), "rgb", LEVELS, notes=notes, starts_scene="starts_scene" in entry.record
     )
+    if len(planes) > 2:
+        hr = replace(hr, mask=reached_by(Spoilt.at(planes[2], *lr.size).whole(), hr.size))
     pair = Pair(
         job.source.name,
         builder.recipe.scales[0],
@@ -265,23 +286,19 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         lr,
         grey=entry.record["grey"],
         source=job.source,
+        misfit=Misfit._make(entry.misfit or Misfit()),
     )
-    if not ((job.header and job.header.deep) or options.measuring or "missing" in entry.record):
+    if not ((job.header and job.header.deep) or options.measuring):
         return pair
-    # The built planes are clipped and have no holes, so measurements are read again as they are.
+    # The built planes are clipped, so measurements are read again as they are.
     high, low = map(builder.decoder.read, job.files, builder.decoder.options_for(job.files))
     units = high.units if high.deep or options.measuring else None
-    high, low = (
-        high.flattened(exact=True).cropped(*hr.size),
-        low.flattened(exact=True).cropped(*lr.size),
-    )
+    high, low = builder.lined_up(job, high.flattened(exact=True), low.flattened(exact=True), {}, [])
+    high, low = high.cropped(*hr.size), low.cropped(*lr.size)
     if high.deep or options.keeps_bands:
         given = to_255(low.data).mean(axis=0, keepdims=True) if pair.grey else to_255(low.data)
         lr = replace(lr, data=np.broadcast_to(given, (len(high.data), *lr.size)), color=high.color)
         hr = replace(hr, data=to_255(high.data), color=high.color, measured=True)
-    if low.mask is not None or high.mask is not None:
-        spoilt = _mask_of(low) | pooled(_mask_of(high), hr.size[0] / lr.size[0])
-        hr = replace(hr, mask=reached_by(spoilt, hr.size))
     return replace(
         pair,
         hr=hr,
@@ -292,10 +309,6 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         has_own_range=options.each,
         band_numbers=options.bands,
     )
-
-
-def _mask_of(image: Image) -> Array:
-    return np.zeros(image.size, bool) if image.mask is None else image.mask
 
 
 def _from_eval_file(path: str, request: SetRequest, only: set[str] | None = None) -> list[TestSet]:

@@ -69,7 +69,7 @@ def test_blurred_noisy_and_compressed_lr_passes_clean():
     for lr in (
         np.asarray(Image.open(packed)),
         np.asarray(image.filter(ImageFilter.GaussianBlur(4)).resize((50, 40))),
-        (imresize(HR, 1 / 4) * 0.8 + 20 + noise).clip(0, 255).astype(np.uint8),
+        (imresize(HR, 1 / 4) + noise).clip(0, 255).astype(np.uint8),
     ):
         assert not build(lr).warnings
 
@@ -116,8 +116,10 @@ def test_lr_that_is_enlarged_already_serves_as_it_is(size):
     options = {"lr_dir": "lr", "scale": 4, "color": "rgb", "eval": True}
     ((lr, _),) = H5EvalDataset(srdata.prepare("hr", **options).path)
     np.testing.assert_array_equal((lr * 255).round().permute(1, 2, 0), enlarged[:160, :200])
-    with pytest.raises(SRDataError, match=r"already enlarged.*--preset srcnn"):
-        srdata.prepare("hr", preset="edsr", **options)
+    with pytest.warns(SRDataWarning, match=r"already enlarged.* shrunk.*--scale 1"):
+        ((lr, _),) = H5EvalDataset(srdata.prepare("hr", preset="edsr", **options).path)
+    small = imresize(enlarged[:160, :200], 1 / 4)
+    np.testing.assert_array_equal((lr * 255).round().permute(1, 2, 0), small)
     put_image("lr/a.png", np.roll(enlarged, 5, axis=1))
     with pytest.warns(SRDataWarning, match="shifted"):
         srdata.prepare("hr", **options)

@@ -106,5 +106,5 @@ def test_an_input_of_half_the_size_is_refused():
 
 def test_pairs_of_one_size_at_another_scale_point_to_scale_one():
     write_pairs()
-    with pytest.raises(SRDataError, match="for denoising --scale 1"):
+    with pytest.raises(SRDataError, match="for denoising, give --scale 1"):
         srdata.prepare("clean", lr_dir="noisy", preset="edsr")

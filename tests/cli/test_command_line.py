@@ -28,7 +28,7 @@ def test_the_main_job_runs_on_the_samples_and_prints_a_line_that_loads_it():
     "flags",
     [
         "--scale 1",
-        "--scale 2 3",
+        "--scale 2 3 --compat",
         "--stride 0",
         "--patch-size -1",
         "--jobs 0",

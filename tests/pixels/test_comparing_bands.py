@@ -21,8 +21,8 @@ def scene(channels, dtype):
 def test_pictures_of_any_bands_are_compared(channels, dtype):
     hr = scene(channels, dtype)
     lr = imresize(hr, 0.5)
-    assert misalignment(hr, lr, 2) is None
-    assert "shifted by x +2.0" in misalignment(hr, np.roll(lr, 1, axis=1), 2)
+    assert misalignment(hr, lr, 2).lines_up
+    assert misalignment(hr, np.roll(lr, 1, axis=1), 2).right == pytest.approx(2, abs=0.05)
     assert likeness(lr, hr).smaller
     assert not likeness(lr[::-1], hr).same
     assert not has_opposite_hues(hr[..., ::-1], hr)
@@ -31,12 +31,12 @@ def test_pictures_of_any_bands_are_compared(channels, dtype):
 
 def test_dark_floats_of_three_bands_are_compared():
     hr = scene(3, np.float32) / 20
-    assert "shifted" in misalignment(hr, np.roll(imresize(hr, 0.5), 1, axis=1), 2)
+    assert not misalignment(hr, np.roll(imresize(hr, 0.5), 1, axis=1), 2).lines_up
 
 
 def test_holes_draw_no_false_finding():
     hr = scene(4, np.float32)
     lr = imresize(hr, 0.5)
     hr[40, 40, 2] = np.nan
-    assert misalignment(hr, lr, 2) is None
+    assert misalignment(hr, lr, 2).lines_up
     assert not likeness(lr[::-1], hr).same

@@ -62,7 +62,7 @@ def test_another_tools_file_is_at_scale_one_only_when_the_user_says_so(input_psn
 
 def test_only_srcnn_serves_scale_one_among_others(images):
     path = srdata.prepare(images, "a.h5", scale=[1, 2], preset="vdsr", noise=10).path
-    with pytest.raises(SRDataError, match="Use --arch srcnn"):
+    with pytest.raises(SRDataError, match="Choose it with --scale"):
         srdata.train(path, arch="espcn")
     last = srdata.train(path, epochs=1).last
     assert [models.load(last, scale=scale).scale for scale in (1, 2)] == [1, 2]

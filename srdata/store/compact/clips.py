@@ -6,7 +6,6 @@ from itertools import pairwise
 import numpy as np
 
 from srdata.base.randomness import mix
-from srdata.errors import SRDataError
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame, Shot, find_shots, frames_named, too_short
@@ -82,11 +81,6 @@ class Timeline:
     """The rows of ``planes`` that make up a sample, given that of its first frame."""
 
     def __init__(self, planes: StoredPlanes, clips: Clips, recipe: Recipe) -> None:
-        if planes.holed.any():
-            raise SRDataError(
-                f"{planes.file.path} has missing pixels, which clips cannot have. Use its frames "
-                "as still images, or fill the holes first."
-            )
         self._first_rows, self._owners = planes.first_rows, planes.table[:, schema.SOURCE]
         self._reverses = recipe.reverse
         self._steps = np.arange(0, recipe.span, recipe.interval, dtype=np.int64)

@@ -30,6 +30,8 @@ from srdata.store.reader import (
     common_shape,
 )
 
+_FIGURES = ("shift", "zoom", "turn", "color_change", "error")
+
 
 class CompactReader(Reader):
     """Cuts ``planes`` into patches on the grid of ``recipe``. ``kept`` marks those to serve."""
@@ -42,12 +44,14 @@ class CompactReader(Reader):
         self.planes, self.recipe, self.part = planes, recipe, planes.part
         self.path, self.files, self.identity = planes.file.path, [planes.file], planes.content_id
         self.whole_images = recipe.eval
-        bitmaps = bitmaps_of(recipe, planes.holed)
         self.clips = Clips(planes)
         has_time = recipe.frames and not recipe.eval
         self._timeline = Timeline(planes, self.clips, recipe) if has_time else None
         serves = True if self._timeline is None else self._timeline.starts
-        grid, orientations = recipe.grid, recipe.orientations
+        grid, orientations, holed = recipe.grid, recipe.orientations, planes.holed
+        if self._timeline is not None and holed.any():
+            holed, kept = self._clear_of_holes(self._timeline)
+        bitmaps = bitmaps_of(recipe, holed)
         table, self.any_scale = planes.table, recipe.any_scale
         if recipe.any_scale:  # Its grid lies on HR.
             table, serves = table.copy(), serves & planes.of_first_scale
@@ -59,6 +63,16 @@ class CompactReader(Reader):
         shapes = [self.shapes(index) for index in range(len(self) if self.whole_images else 1)]
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
+
+    def _clear_of_holes(self, timeline: Timeline) -> tuple[Array, Array]:
+        """Return ``holed`` and ``kept`` for samples that avoid the holes of all their frames."""
+        planes, holed, parts = self.planes, np.zeros(len(self.planes), bool), []
+        for row in range(len(planes)):
+            rows = timeline.rows(np.array([row]), None)[0] if timeline.starts[row] else []
+            each = [mask for at in rows if (mask := _spoilt(planes, at)) is not None]
+            holed[row], spoilt = bool(each), np.any(each, axis=0) if each else None
+            parts.append(cell_bits(self.recipe, planes.pair(row)[1], spoilt)[0])
+        return holed, np.frombuffer(b"".join(parts), np.uint8)
 
     def dropped_pairs(self) -> Reader | None:
         if not self.recipe.min_std:
@@ -189,11 +203,14 @@ class CompactReader(Reader):
         planes, holes = self.planes, bool(self.planes.holed.any())
         for_holes = planes.total("spoilt_cells") * len(self.recipe.orientations) if holes else 0
         clips = {}
+        if self._timeline is not None and holes:
+            for_holes = self._index.dropped
         if self.recipe.frames:
             short = self.clips.too_short(self.recipe)
             clips = {"clips": len(self.clips.shots) - len(short), "too_short": short}
         return {
             **clips,
+            "registration": self._registration(),
             "format_version": schema.version_for(planes.recipe, holes),
             "dtype": self.recipe.dtype,
             "sources": self.planes.source_count,
@@ -205,6 +222,17 @@ class CompactReader(Reader):
             "clipped": planes.total("clipped") if self.recipe.reading.ranged else 0,
             "part": asdict(self.part) if self.part else None,
         }
+
+    def _registration(self) -> dict[str, Any] | None:
+        """Return the median of each figure that was recorded for a pair, and the worst pair."""
+        if not ((self.recipe.align or self.recipe.match_color) and self.planes.sources):
+            return None
+        with self.planes.file.parsing():
+            each = {source["name"]: source["registration"] for source in self.planes.sources}
+            worst = max(each, key=lambda name: each[name]["error"])
+            medians = {k: float(np.median([v[k] for v in each.values()])) for k in _FIGURES}
+            holes = float(np.mean([figures["holes"] for figures in each.values()]))
+            return medians | {"holes": holes, "worst": worst, "worst_error": each[worst]["error"]}
 
     def problems(self) -> Iterator[str]:
         return self.planes.problems()

@@ -26,6 +26,7 @@ class Entry:
     planes: list[list[int]] = field(default_factory=list)
     kept: str = ""  #: Its part of ``kept``, in hex.
     notes: list[str] = field(default_factory=list)
+    misfit: list[float] | None = None  #: How a given LR image lies against HR, as in ``Misfit``.
 
     @property
     def skipped(self) -> bool:
