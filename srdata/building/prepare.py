@@ -305,8 +305,10 @@ def _size_advice(recipe: Recipe) -> str:
         flags.append("--scale")
     if side > least(1):
         flags.append("--patch-size")
-    one_size = " For pairs of one size, as for denoising, give --scale 1."
+    if_paired = ""
+    if recipe.paired and scale > 1:
+        if_paired = " For pairs of one size, as for denoising, give --scale 1."
     return (
         f"At x{scale} a pair needs {side:,}x{side:,} pixels. "
-        f"Lower {' or '.join(flags)}, or use larger images.{one_size * (recipe.paired and scale > 1)}"
+        f"Lower {' or '.join(flags)}, or use larger images.{if_paired}"
     )
