@@ -104,7 +104,15 @@ def measure(lr: Array, hr: Array, scale: float, is_aligned: bool) -> Misfit:
     misfit = Misfit() if is_aligned else misalignment(hr, small, by)
     if scale == 1:  # There another exposure may be the very thing to mend.
         return misfit._replace(same=misfit.same or differs_by_noise(hr, lr))
-    return misfit._replace(color=color_difference(hr[:height, :width], small))
+    down, right = round(misfit.down / by), round(misfit.right / by)
+    small = _without_edge(small, down, right)
+    hr = _without_edge(hr[:height, :width], -round(down * by), -round(right * by))
+    return misfit._replace(color=color_difference(hr, small))
+
+
+def _without_edge(pixels: Array, down: int, right: int) -> Array:
+    """Leave out what a shift has brought in."""
+    return pixels[max(down, 0) : min(down, 0) or None, max(right, 0) : min(right, 0) or None]
 
 
 def is_upsampled(lr: Sequence[int], hr: Sequence[int], scale: float) -> bool:
@@ -133,7 +141,7 @@ def about_misfits(misfits: Mapping[str, Misfit]) -> list[str]:
         for name, each in same.items()
         if (is_moved and not each.lines_up) or (is_cast and each.color > _CAST)
     }
-    _, right, down, zoom, _, color = np.median(list(off.values()), axis=0)
+    _, right, down, zoom, turn, _, color = np.median(list(off.values()), axis=0)
     spread = max(math.hypot(each.right, each.down) for each in off.values())
     worst = sorted(off, key=lambda name: -(off[name].furthest if is_moved else off[name].color))
     flags = [flag for flag, is_due in (("--align", is_moved), ("--match-color", is_cast)) if is_due]
@@ -141,8 +149,9 @@ def about_misfits(misfits: Mapping[str, Misfit]) -> list[str]:
     return [
         f"{len(off):,} of {count(len(same), 'pair')} do not match, most of all {few(worst, 3)}. "
         f"LR is typically shifted by x {right:+.1f}, y {down:+.1f} HR pixels (at most "
-        f"{spread:.1f}) and zoomed by {zoom - 1:+.1%}, and its colours differ by {color:.1f} "
-        f"levels. A network would learn that. Add {' and '.join(flags)}.{kernel}"
+        f"{spread:.1f}), zoomed by {zoom - 1:+.1%} and turned by {abs(turn):.1f} degrees, and its "
+        f"colours differ by {color:.1f} levels. A network would learn that. "
+        f"Add {' and '.join(flags)}.{kernel}"
     ]
 
 

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from srdata.building import warps
-from srdata.building.warps import AtLowResolution, blurred, covered, opencv, shift, warped, zoom
+from srdata.building.warps import (
+    AtLowResolution,
+    Tiles,
+    blurred,
+    covered,
+    opencv,
+    shift,
+    warped,
+    zoom,
+)
 from srdata.formats.image_file import Unreadable
 from srdata.formats.source import Window
 from srdata.pixels import masks
@@ -25,6 +34,8 @@ _ALIASES = 1.1  # A warp that shrinks by more needs a filter first.
 _LONGEST_SIDE = 32_000  # OpenCV's limit is a little higher.
 _BLACK, _EVEN = 24, 4  # In levels: a bar is darker than the first, and varies by under the second.
 _COLOUR_SAMPLES, _RIDGE = 6000, 1e-5
+_PIECES = 16  # Of a tone curve, each of which is straight.
+_CLIPPED = 0.02  # A share of pixels at black or white that is enough to matter.
 # Pictures disagree where they differ by more than so many levels, times their usual difference,
 # and what a shift of so many LR pixels would cause.
 _LEAST_LEVELS, _TIMES_USUAL, _ALLOWED_SHIFT = 6, 3, 0.5
@@ -101,22 +112,19 @@ class Registration:
     def compare(self, hr: Image, lr: Image) -> tuple[Array, dict[str, Any]]:
         """Return where the cropped LR still disagrees with HR, and what a file records of it."""
         ours, theirs = self._side_by_side(hr, lr)
-        matched = _recoloured(
-            ours, _fit_color([(ours, theirs)]) if self.color is None else self.color
-        )
-        holes = _disagreeing(matched, theirs)
-        _, error = warps.agreement(matched.mean(axis=0), theirs.mean(axis=0), ~holes)
+        color = _fit_color([(ours, theirs)]) if self.color is None else self.color
+        matched = _recoloured(ours, color)
+        holes, tiles = _disagreeing(matched.clip(0, 255), theirs)
         centre = np.array(self.crop[:1:-1]) / 2 - 0.5
         slopes = warps.slopes_at(self._from_crop, centre)
-        # As the same place on HR would have to move, if both pictures were at the pair's ratio.
-        moved = warps.moved(zoom(self.ratio) @ shift(self.crop.left, self.crop.top), centre[None])
-        right, down = (moved - warps.moved(self._from_crop, centre[None]))[0]
+        middle = np.array([lr.size[::-1]]) / self.shrunk / 2 - 0.5
+        right, down = warps.moved(self.warp, middle)[0] - (np.array(hr.size[::-1]) - 1) / 2
         figures = {
             "shift": math.hypot(right, down),
             "zoom": self.ratio / math.sqrt(np.linalg.det(slopes)),
             "turn": math.degrees(math.atan2(slopes[1, 0] - slopes[0, 1], slopes.trace())),
             "color_change": np.abs(matched - ours).mean(),
-            "error": error * self.ratio,
+            "error": tiles.usual_shift * self.ratio,
             "holes": holes.mean(),
         }
         record = {"warp": self.warp.tolist(), "crop": list(self.crop), "shrunk": self.shrunk}
@@ -160,6 +168,16 @@ def _as_it_is(hr: Image, lr: Image, recipe: Recipe) -> Registration:
 
 
 def _aligned(hr: Image, lr: Image, recipe: Recipe) -> Registration:
+    """Overexposure moves edges, so an LR image that has it is registered again with HR to match."""
+    found = _found(hr, lr, recipe)
+    high, low = ((to_255(each.data[:, ::3, ::3]) > 254).mean() for each in (hr, lr))
+    if low - high < _CLIPPED or len(hr.data) != len(lr.data):
+        return found
+    color = _fit_color([found._side_by_side(hr, lr)])
+    return _found(replace(hr, data=_recoloured(to_255(hr.data), color).clip(0, 255)), lr, recipe)
+
+
+def _found(hr: Image, lr: Image, recipe: Recipe) -> Registration:
     scale, greys = recipe.scales[0], (_grey(hr), _grey(lr))
     if max(*hr.size, *lr.size) > _LONGEST_SIDE:
         raise Unreadable(f"has a side of over {_LONGEST_SIDE:,} pixels, too long to warp. Cut it.")
@@ -239,70 +257,101 @@ def _largest_rectangle(inside: Array) -> tuple[int, int, int, int]:
     return best
 
 
-def _terms(planes: Array, channel: int) -> list[Array]:
-    """Return what a channel is made of: 1, its first three powers, and the other colours."""
-    own = planes[channel]
-    others = [planes[at] - own for at in range(3) if at != channel] if len(planes) == 3 else []
-    square = own * own
-    return [np.ones_like(own), own, square, square * own, *others]
+def _others(planes: Array, channel: int) -> list[Array]:
+    """Return how the other colours differ from one, which is what is mixed into it."""
+    others = [at for at in range(3) if at != channel and len(planes) == 3]
+    return [planes[at] - planes[channel] for at in others]
 
 
 def _recoloured(planes: Array, color: Array) -> Array:
-    """``color`` holds the weights of each channel's ``_terms``, for values from 0 to 1."""
+    """A row of ``color`` has a tone curve at even steps, and then the weights of ``_others``."""
     out = np.empty_like(planes)
-    for top in range(0, planes.shape[1], 64):
-        strip = planes[:, top : top + 64] / np.float32(255)
-        for channel in range(len(planes)):
-            weights = color[channel % len(color)].astype(np.float32) * 255
-            terms = zip(weights, _terms(strip, channel), strict=False)
-            out[channel, top : top + 64] = sum(weight * term for weight, term in terms)
+    for channel in range(len(planes)):
+        curve, mix = np.split(color[channel % len(color)].astype(np.float32), [_PIECES + 1])
+        slopes = np.diff(curve) * _PIECES
+        starts = 255 * (curve[:-1] - slopes * np.arange(_PIECES, dtype=np.float32) / _PIECES)
+        for top in range(0, planes.shape[1], 64):
+            strip = planes[:, top : top + 64]
+            piece = (strip[channel] * np.float32(_PIECES / 255)).astype(np.intp)
+            toned = (
+                starts.take(piece, mode="clip") + slopes.take(piece, mode="clip") * strip[channel]
+            )
+            mixed = zip(mix, _others(strip, channel), strict=False)
+            out[channel, top : top + 64] = sum((weight * other for weight, other in mixed), toned)
     return out
 
 
 def _fit_color(pairs: Sequence[tuple[Array, Array]]) -> Array:
-    """Fit it to blurred pictures, allowing for LR's blur, which would pass for less contrast."""
+    """Fit it to blurred pictures, allowing for LR's blur, which would pass for less contrast.
+
+    A curve never falls, and past the tones that the picture has it goes straight on.
+    """
 
     def samples(planes: Array, sigma: float) -> Array:
         step = math.ceil(math.sqrt(planes[0].size * len(pairs) / _COLOUR_SAMPLES))
         return np.stack([blurred(plane, sigma)[::step, ::step].ravel() / 255 for plane in planes])
 
+    def bends(tones: Array) -> Array:
+        return np.vstack([np.ones_like(tones), (tones - knots[:-1, None]).clip(0)])
+
     ours, softer, theirs = (
         np.hstack([samples(pair[side], sigma) for pair in pairs]).astype(np.float64)
         for side, sigma in ((0, 2), (0, 3), (1, 2))
     )
-    rows = []
-    for channel, wanted in enumerate(theirs):
-        design = np.array([*_terms(ours, channel), ours[channel] - softer[channel]])
-        # What the picture does not settle stays as it is, most of all the curve and the mixing.
-        ridge = np.array([1e-12, _RIDGE / 10] + [_RIDGE] * (len(design) - 3) + [1e-9]) * len(wanted)
-        weights, change = np.ones(len(wanted)), wanted - ours[channel]
+    # Where LR was cut off at white or at black, it only bounds the true value.
+    is_over, is_under = (
+        np.hstack([samples(np.float32(255) * (sign * (lr - 127.5) > 125), 2) for _, lr in pairs])
+        > _CLIPPED
+        for sign in (1, -1)
+    )
+    rows, knots = [], np.linspace(0, 1, _PIECES + 1)
+    for channel, (own, wanted) in enumerate(zip(ours, theirs, strict=True)):
+        design = np.vstack([bends(own), *_others(ours, channel), own - softer[channel]])
+        # What the picture does not settle stays as it is, most of all the bends and the mixing.
+        ridge = np.array([1e-12, _RIDGE / 10] + [_RIDGE] * (len(design) - 3) + [1e-9]) * len(own)
+        weights = np.where(is_over[channel] | is_under[channel], 1e-3, 1)
         for _ in range(5):
-            fit, _, errors = warps.least_squares(design, change, weights, ridge)
+            fit, _, errors = warps.least_squares(design, wanted - own, weights, ridge)
             weights = 1 / (1 + (errors / (4 * np.median(errors) + 0.002)) ** 2) ** 2
-        rows.append(fit[:-1] + np.eye(len(fit) - 1)[1])
+            beyond = own + np.einsum("i,in->n", fit, design) - wanted
+            weights[np.where(beyond > 0, is_over[channel], is_under[channel])] = 1e-6
+        curve = np.maximum.accumulate(knots + fit[: _PIECES + 1] @ bends(knots))
+        rows.append(np.append(curve, fit[_PIECES + 1 : -1]))
     return np.array(rows)
 
 
-def _disagreeing(ours: Array, theirs: Array) -> Array:
+def _disagreeing(ours: Array, theirs: Array) -> tuple[Array, Tiles]:
     """Return where two pictures (C, H, W) differ by more than noise, blur and lighting explain."""
-    ours = ours.clip(0, 255)
     grey, other = ours.mean(axis=0), theirs.mean(axis=0)
     marked = _differing(grey, other, 1, _LEAST_LEVELS)
     if len(ours) == 3:  # Cameras and codecs keep colours far less sharp than brightness.
         for at in (0, 2):
             marked |= _differing(ours[at] - grey, theirs[at] - other, 3, 2 * _LEAST_LEVELS)
+    tiles = Tiles.of(_as_soft_as(grey, other), other, ~marked)
+    if not (tiles.mostly_agree or tiles.is_faint):
+        return np.ones_like(marked), tiles
+    marked |= tiles.displaced(marked.shape)
     # Close up what is marked, since a moving thing may match in places, and add a margin.
     cv2, square = opencv(), np.ones((9, 9), np.uint8)
     closed = cv2.morphologyEx(marked.view(np.uint8), cv2.MORPH_CLOSE, square)
-    return np.asarray(cv2.dilate(closed, square[:5, :5]), bool)
+    return np.asarray(cv2.dilate(closed, square[:5, :5]), bool), tiles
+
+
+def _as_soft_as(plane: Array, wanted: Array) -> Array:
+    some = np.s_[:: 1 + plane.size // _COLOUR_SAMPLES]
+    bends = np.array([plane - blurred(plane, by) for by in (1, 2.5)]).reshape(2, -1)
+    blur = warps.least_squares(
+        bends[:, some].astype(float), (wanted - plane).ravel()[some], None, 1
+    )
+    return np.asarray(
+        plane + (blur[0][:, None] * bends).sum(axis=0).reshape(plane.shape), np.float32
+    )
 
 
 def _differing(plane: Array, wanted: Array, sigma: float, least: float) -> Array:
     soft, some = blurred(plane, sigma), np.s_[:: 1 + plane.size // _COLOUR_SAMPLES]
-    rest = blurred(wanted, sigma) - soft
-    bends = np.array([soft - blurred(soft, by) for by in (1, 2.5)]).reshape(2, -1)
-    blur = warps.least_squares(bends[:, some].astype(float), rest.ravel()[some], None, 1)[0]
-    rest -= (blur[:, None] * bends).sum(axis=0).reshape(rest.shape)
+    rest = blurred(wanted, sigma)
+    rest -= _as_soft_as(soft, rest)
     rest -= blurred(rest, 6).clip(-_LIGHTING, _LIGHTING)
     size = np.sqrt(blurred(rest**2, 1.5))
     edges = np.sqrt(blurred(np.square(np.gradient(soft)).sum(axis=0), 2))

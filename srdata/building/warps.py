@@ -22,6 +22,8 @@ _MOST_SAMPLES, _MOST_STEPS, _SERIAL = 12_000, 12, 640
 _COARSE, _FINE = 2.5, 1.0  # The blurs under which pictures are compared, in LR pixels.
 _TILE = 16  # In LR pixels.
 _LEAST_CORRELATION, _LEAST_AGREEING = 0.7, 0.6
+_MOST_SHIFT = 0.6  # In LR pixels: a tile that is further off does not agree.
+_FAINT = 2  # In levels: less detail may be mere noise.
 _MOST_DOUBT = 0.25  # In LR pixels: how far the corners may be left open, as by a plain sky.
 _MOST_STRETCH = 2  # Of one axis against the other.
 _CLEARLY_BETTER = 0.85  # Perspective must leave at most this share of the difference.
@@ -116,10 +118,9 @@ def find_warp(hr: Array, lr: Array, scale: float) -> Array | None:
         except np.linalg.LinAlgError:  # The warp ran away, or there is nothing to go by.
             continue
         warp, _, doubt = bent if bent.difference < _CLEARLY_BETTER * fit.difference else fit
-        if doubt < _MOST_DOUBT and _is_likely(warp, size):
-            agreeing, _ = agreement(draw(warp), lr, covered(warp, on_hr, size))
-            if agreeing >= _LEAST_AGREEING:
-                return np.asarray(warp / warp[2, 2])
+        is_sure = doubt < _MOST_DOUBT and _is_likely(warp, size)
+        if is_sure and Tiles.of(draw(warp), lr, covered(warp, on_hr, size)).mostly_agree:
+            return np.asarray(warp / warp[2, 2])
     return None
 
 
@@ -248,32 +249,54 @@ def _moves(x: Array, y: Array, across: Array, down: Array, perspective: bool) ->
     return [*moves, -outwards * x, -outwards * y] if perspective else moves
 
 
-def agreement(drawn: Array, lr: Array, inside: Array) -> tuple[float, float]:
-    """Return the share of detailed tiles in which two pictures agree, and their usual shift."""
-    ours, theirs = (blurred(each, _FINE) - blurred(each, 4 * _FINE) for each in (drawn, lr))
-    tall, wide = (side // _TILE for side in lr.shape)
+class Tiles(NamedTuple):
+    """How two pictures compare in each square of ``_TILE`` pixels."""
 
-    def means(values: Array) -> Array:
-        tiles = values[: tall * _TILE, : wide * _TILE].reshape(tall, _TILE, wide, _TILE)
-        return np.asarray(tiles.mean(axis=(1, 3), dtype=np.float64))
+    detailed: Array
+    shifts: Array  #: In pixels. NaN where the two show different things, or nothing.
+    is_faint: bool = True  #: Neither has any detail to speak of, as in a fade to black.
 
-    weight = inside.astype(np.float32)
-    ours, theirs, whole = ours * weight, theirs * weight, means(weight) > 0.5
-    if not whole.any():
-        return 0, 0
-    power, other, shared = (
-        means(a * b)[whole] + 1e-9 for a, b in ((ours, ours), (theirs, theirs), (ours, theirs))
-    )
-    detailed = power >= max(np.median(power), np.percentile(power, 98) / 25)
-    agrees = detailed & (shared > _LEAST_CORRELATION * np.sqrt(power * other))
-    if not agrees.any():
-        return 0, 0
-    down, across = np.gradient(ours)
-    xx, xy, yy = (means(a * b)[whole] for a, b in ((across, across), (across, down), (down, down)))
-    bx, by = (
-        means(slope * theirs)[whole] * power / shared - means(slope * ours)[whole]
-        for slope in (across, down)
-    )
-    xx, yy = xx + 0.02 * (xx + yy), yy + 0.02 * (xx + yy)  # Along a straight edge no shift shows.
-    shifts = np.hypot(yy * bx - xy * by, xx * by - xy * bx) / (xx * yy - xy**2 + 1e-18)
-    return float(agrees.sum() / detailed.sum()), float(np.median(shifts[agrees]))
+    @classmethod
+    def of(cls, drawn: Array, lr: Array, inside: Array) -> "Tiles":
+        tall, wide = (side // _TILE for side in lr.shape)
+
+        def means(values: Array) -> Array:
+            tiles = values[: tall * _TILE, : wide * _TILE].reshape(tall, _TILE, wide, _TILE)
+            return np.asarray(tiles.mean(axis=(1, 3), dtype=np.float64))
+
+        weight = inside.astype(np.float32)
+        if not (whole := means(weight) > 0.5).any():
+            return cls(whole, np.zeros(whole.shape))
+        ours, theirs = ((blurred(p, _FINE) - blurred(p, 4 * _FINE)) * weight for p in (drawn, lr))
+        products = (ours, ours), (theirs, theirs), (ours, theirs)
+        power, other, shared = (means(a * b) + 1e-9 for a, b in products)
+        usual, most = np.percentile(power[whole], [50, 98])
+        down, across = np.gradient(ours)
+        xx, xy, yy = (means(a * b) for a, b in ((across, across), (across, down), (down, down)))
+        gain = power / np.maximum(shared, 1e-9)
+        bx, by = (means(slope * theirs) * gain - means(slope * ours) for slope in (across, down))
+        xx, yy = xx + 0.02 * (xx + yy), yy + 0.02 * (xx + yy)  # No shift shows along an edge.
+        shifts = np.hypot(yy * bx - xy * by, xx * by - xy * bx) / (xx * yy - xy**2 + 1e-18)
+        telling = whole & (power >= most / 25)
+        shifts[~telling | (shared <= _LEAST_CORRELATION * np.sqrt(power * other))] = np.nan
+        is_faint = max(most, np.percentile(other[whole], 98)) < _FAINT**2
+        return cls(telling & (power >= usual), shifts, bool(is_faint))
+
+    @property
+    def mostly_agree(self) -> bool:
+        shifts = self.shifts[self.detailed]
+        return bool(len(shifts) and np.mean(shifts <= _MOST_SHIFT) >= _LEAST_AGREEING)
+
+    @property
+    def usual_shift(self) -> float:
+        """Where the two show different things, they count as a whole tile apart."""
+        shifts = np.nan_to_num(self.shifts[self.detailed], nan=_TILE)
+        return 0 if self.is_faint else float(np.median(shifts))
+
+    def displaced(self, size: Size) -> Array:
+        """Return which pixels show the same thing in another place, as with parallax."""
+        tiles = (self.shifts > _MOST_SHIFT) & (not self.is_faint)
+        pixels = np.zeros(size, bool)
+        for top, left in np.argwhere(tiles) * _TILE - _TILE // 2:  # Its edge may be in the next.
+            pixels[max(top, 0) : top + 2 * _TILE, max(left, 0) : left + 2 * _TILE] = True
+        return pixels

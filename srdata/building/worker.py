@@ -33,6 +33,10 @@ from srdata.store.compact.writer import Entry, describe_planes
 
 Built: TypeAlias = tuple[Entry, list[Array]]
 
+_FRAME_IS_OFF = (
+    "does not line up with its LR frame under the warp of its clip, so no pair holds it. Check "
+    "that the two are in step, and cut the clip where its framing changes."
+)
 _FRAMES_REGISTERED, _MOST_HOLES = 5, 0.5
 _HOLES_AT_ANY_SCALE = "has missing pixels, so it needs a file for each scale. Give one --scale."
 _HASHES = ("sha256", "lr_sha256")
@@ -185,6 +189,9 @@ class Builder:
                 f"differs from its LR image in {holes.mean():.0%} of what both show, even when "
                 "they line up. Leave it out."
             )
+        elif holes.mean() > _MOST_HOLES:
+            holes[:] = record["registration"]["holes"] = 1
+            notes.append(_FRAME_IS_OFF)
         hr, lr = registration.apply(hr, lr)
         if self.recipe.align and holes.any():
             lr = replace(lr, mask=holes if lr.mask is None else holes | lr.mask)
@@ -222,6 +229,8 @@ class Builder:
 
     def _check_pair(self, job: BuildJob, hr: Image, lr: Image, notes: list[str]) -> Misfit:
         """Return how LR lies against HR, and add to ``notes`` any fault of this pair alone."""
+        if lr.mask is not None and lr.mask.all():
+            return Misfit()
         scale, name, fault = self.recipe.scales[0], job.files[1].name, None
         seen = to_grey_or_rgb(lr.pixels), to_grey_or_rgb(hr.pixels)
         misfit = measure(*seen, scale, is_aligned=self.recipe.align)

@@ -155,7 +155,7 @@ def _worst(reader: Reader) -> list[int]:
     """Return the middle pair of each source, by the error that registering it left."""
     recipe, planes = reader.recipe, reader.planes
     if not (planes and recipe and (recipe.align or recipe.match_color)):
-        raise OptionError(f"{reader.path} was not built with --align. Leave out --worst.")
+        raise OptionError(f"--worst needs a compact file built with --align, unlike {reader.path}.")
     counts = np.array([run.pairs for run in reader.runs() or ()], np.int64)
     with planes.file.parsing():
         order = np.argsort([-s["registration"]["error"] for s in planes.sources], kind="stable")

@@ -180,6 +180,7 @@ class Misfit(NamedTuple):
     right: float = 0  #: The shift of the middle, in HR pixels.
     down: float = 0
     zoom: float = 1
+    turn: float = 0  #: In degrees.
     furthest: float = 0  #: How many HR pixels some part is surely off by.
     color: float = 0  #: The difference in colour and exposure, in 8-bit levels.
 
@@ -206,16 +207,18 @@ def misalignment(hr: Array, lr: Array, scale: float) -> Misfit:
     if middle is None and len(shifts) < 3:
         return Misfit(same)
     shift, error = np.mean(shifts, axis=0) if middle is None else middle
-    furthest, zoom = (np.abs(shift) - 3 * error).max(), 0
+    furthest, factor = (np.abs(shift) - 3 * error).max(), 0j
     if len(shifts) >= 3:
-        # As complex numbers, a zoom and a turn are one factor.
+        # As complex numbers, a zoom and a turn are one factor, and a stretch is that of the mirror.
         at, (moves, errors) = np.array(places) @ [1j, 1], (np.array(shifts) @ [1j, 1]).T
         at, moves = at - at.mean(), moves - moves.mean()
-        factor = np.vdot(at, moves) / np.vdot(at, at)
-        doubt = max(np.abs(moves - factor * at).max(), np.abs(errors).mean())
-        if (outwards := abs(factor) * np.abs(at).max() - 3 * doubt) > 0:
-            furthest, zoom = max(furthest, outwards), factor.real
-    return Misfit(True, *map(float, (shift[1], shift[0], 1 + zoom, max(furthest, 0))))
+        design = np.column_stack([at, at.conj()][: len(shifts) - 2])
+        fit = np.linalg.lstsq(design, moves, rcond=None)[0]
+        doubt = max(np.abs(moves - design @ fit).max(), np.abs(errors).mean())
+        if (outwards := np.abs(design @ fit).max() - 3 * doubt) > 0:
+            furthest, factor = max(furthest, outwards), fit[0]
+    figures = shift[1], shift[0], 1 + factor.real, math.degrees(factor.imag), max(furthest, 0)
+    return Misfit(True, *map(float, figures))
 
 
 def _shift_of(lr: Array, hr: Array, scale: float) -> tuple[bool, Array | None]:

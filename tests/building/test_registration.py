@@ -139,6 +139,35 @@ def test_a_pair_that_does_not_line_up_is_a_bad_file(lr):
         assert srdata.prepare("hr", align=True, skip_bad=True, **OPTIONS).sources == 1
 
 
+@pytest.mark.parametrize("lr", [np.roll(SCENE, 3, 1), np.roll(SCENE, 24, 1), SCENE[::-1]])
+@pytest.mark.parametrize("match_color", [False, True])
+def test_a_frame_that_is_off_the_warp_of_its_clip_is_in_no_pair(lr, match_color):
+    write_clip("hr/a", [SCENE] * 4 + [SCENE // 60])
+    write_clip(
+        "lr/a", [camera(each, cast=False) for each in (SCENE, SCENE, SCENE, lr, SCENE // 60)]
+    )
+    with pytest.warns(SRDataWarning, match="does not line up") as caught:
+        built = srdata.prepare("hr", align=True, match_color=match_color, frames=3, **OPTIONS)
+    assert [each["holes"] for each in records(built.path)] == [0, 0, 0, 1, 0]
+    assert built.registration["worst_error"] > 2.5 and len(caught) == 1
+
+
+def test_parallax_becomes_a_hole():
+    nearer = SCENE.copy()
+    nearer[256:448, 128:320] = SCENE[256:448, 132:324]
+    put(SCENE, camera(nearer, cast=False))
+    _, hr, _ = whole_pair(align=True)
+    assert np.isnan(hr[256:448, 128:320]).mean() > 0.9 and not np.isnan(hr[:160]).any()
+
+
+def test_highlights_stay_white_and_in_place_when_lr_is_overexposed():
+    put(SCENE, camera((SCENE * 1.8).clip(0, 255), cast=False))
+    _, hr, record = whole_pair(align=True, match_color=True)
+    top, left = (4 * at for at in record["crop"][:2])
+    white = SCENE[top:, left:][: len(hr), : hr.shape[1]].min(axis=2) > 190
+    assert np.nanpercentile(hr[white], 1) > 250 and error_of(record, zoom(4)) < 0.2
+
+
 def test_stripes_leave_the_warp_open_and_a_soft_hr_is_refused():
     stripes = np.dstack([np.tile(SCENE[200, :, 1], (512, 1))] * 3)
     put(stripes, camera(stripes)), put(SCENE, camera(scale=2), "b.png")
@@ -196,6 +225,14 @@ def test_without_the_options_one_message_sums_up_the_set():
         with pytest.warns(SRDataWarning, match=said) as caught:
             work("hr", lr_dir="lr", scale=4)
         assert len(caught) == 1
+
+
+@pytest.mark.parametrize("warp", [shift(30, 12), shift(-5, 0) @ zoom(1.02, 1)])
+def test_a_shift_or_a_stretch_is_not_taken_for_a_cast(warp):
+    moved_scene = cv2.warpPerspective(SCENE, warp, (512, 512), borderMode=cv2.BORDER_REFLECT)
+    put(SCENE, camera(moved_scene, cast=False))
+    with pytest.warns(SRDataWarning, match=r"Add --align\."):
+        srdata.prepare("hr", **OPTIONS)
 
 
 def test_registered_sets_draw_no_message_and_lose_next_to_nothing(reference):

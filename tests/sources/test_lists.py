@@ -92,7 +92,8 @@ def test_an_hr_image_may_have_several_lr_images():
 def test_evaluate_takes_its_inputs_from_the_list():
     for name in NAMES:
         put_image(f"set/two/{name}.png", imresize(photo(64, 80, NAMES.index(name)), 1 / 4) // 2)
-    (listed,) = srdata.evaluate(write_list("one/{0}.png,two/{0}.png"), scale=4)
+    with pytest.warns(srdata.SRDataWarning, match="Add --match-color"):
+        (listed,) = srdata.evaluate(write_list("one/{0}.png,two/{0}.png"), scale=4)
     assert listed.psnr < srdata.evaluate("set/one", scale=4)[0].psnr - 5
 
 
