@@ -3,6 +3,7 @@
 import math
 import threading
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,6 +35,8 @@ _INTERLACED = "is interlaced, so whatever moves has combed edges. Deinterlace it
 # A scene starts where a thumbnail changes by so many levels and far more than it just did, or where
 # so large a share of its colours is new.
 _LEAST_CHANGE, _SUDDEN, _NEW_COLOURS = 10, 2.5, 0.45
+# Animation and raised frame rates show a picture up to so many times, within so many levels.
+_MOST_SHOWINGS, _SAME_PICTURE = 4, 1.5
 
 
 class Video(ImageFile):
@@ -165,18 +168,16 @@ def _decode(source: Source) -> Iterator[tuple[Any, bool]]:
     """Yield each frame, and whether a new scene starts with it."""
     with _opened(source) as (container, stream):
         stream.thread_type, stream.codec_context.options = "AUTO", {"err_detect": "explode"}
-        shrinker, before, change = (
-            _pyav().video.reformatter.VideoReformatter(),
-            None,
-            1.5 * _LEAST_CHANGE,
-        )
+        shrinker, before = _pyav().video.reformatter.VideoReformatter(), None
+        changes = deque([1.5 * _LEAST_CHANGE], _MOST_SHOWINGS)  # The latest is first.
         for frame in container.decode(stream):
             if frame.is_corrupt:
                 return
             small = shrinker.reformat(frame, 32, 18, "rgb24", interpolation="AREA", threads=1)
             now, starts_scene = small.to_ndarray().astype(np.int16), False
             if before is not None:
-                earlier, change = change, float(np.abs(now - before).mean())
+                earlier = next((each for each in changes if each > _SAME_PICTURE), 0)
+                changes.appendleft(change := float(np.abs(now - before).mean()))
                 is_sudden = change > max(_LEAST_CHANGE, _SUDDEN * earlier)
                 is_new = change > 2 * _LEAST_CHANGE and _new_colours(before, now) > _NEW_COLOURS
                 starts_scene = is_sudden or is_new

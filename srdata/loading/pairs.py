@@ -136,7 +136,7 @@ class Pairs:
             if self.reader.recipe is not None and self.reader.recipe.reading.all_frames:
                 why = " The slices of one file are too alike to part, so add a second file."
             elif recipe and recipe.frames:
-                why = " The frames of one clip are too alike to part, so add a second clip."
+                why = " A clip, or a video with all its scenes, stays whole, so add a second clip."
             raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
         shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
         chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])

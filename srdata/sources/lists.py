@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[\s,;]\d+\Z")  # A last column of numbers.
 _BETWEEN = re.compile(r"[\s,;|]+")
 _BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")  # The third slash of file:///C:/
 _MOST_SPLITS = 64
-_BESIDE_LISTS = ("sequences", "train_sharp", "GT")  # The clips of Vimeo-90K, REDS and Vid4.
+_BESIDE_LISTS = ("sequences", "target", "train_sharp", "GT")  # As in Vimeo-90K, REDS and Vid4.
 
 
 class Listed(NamedTuple):

@@ -118,7 +118,8 @@ def _keys(originals: Sequence[str], split: Splitter) -> tuple[list[Words], Count
     each = list(map(split, originals))
     shared = reduce(operator.and_, map(Counter, each)) if len(each) > 1 else Counter()
     keys = [_without(words, shared) for words in each]
-    return (keys, shared) if all(keys) else (each, Counter())
+    tells_apart = all(keys) and len(set(keys)) == len(set(each))  # Not so for 1/im2 and 2/im1.
+    return (keys, shared) if tells_apart else (each, Counter())
 
 
 def _without(words: Words, shared: Counter[str]) -> Words:

@@ -224,6 +224,7 @@ class Scores(NamedTuple):
     images: int | None = None
     rmse: float | None = None
     bicubic_rmse: float | None = None
+    on_clips: bool = False
 
 
 class Validator:
@@ -283,6 +284,7 @@ class Validator:
             max(row.images for row in rows),
             _mean_error(ours),
             _mean_error(baseline),
+            self._scorer.protocol.clips,
         )
 
 

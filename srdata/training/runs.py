@@ -41,6 +41,7 @@ class Epoch:
     baseline: str = field(default="bicubic", compare=False)
     rmse: float | None = None
     bicubic_rmse: float | None = None
+    on_clips: bool = field(default=False, compare=False)  #: ``images`` counts clips.
 
 
 def as_csv(log: Sequence[Epoch], baseline: str) -> str:

@@ -129,3 +129,12 @@ def test_a_folder_gets_the_frames_and_a_wrong_output_is_refused():
         with pytest.raises(SRDataError, match=message):
             srdata.upscale(source, output, **BICUBIC)
         assert not Path(output).exists()
+
+
+@pytest.mark.parametrize("showings", [1, 2, 3])
+def test_fast_motion_is_no_cut_when_each_picture_is_shown_several_times(showings):
+    wave = 128 + 60 * np.sin(np.arange(64) / 8 + 0.4 * np.arange(6)[:, None])
+    frames = np.broadcast_to(wave[:, None, :, None], (6, 48, 64, 3)).repeat(showings, axis=0)
+    assert 10 < np.abs(wave[1] - wave[0]).mean() < 20
+    built = srdata.prepare(write_video("a.mp4", frames), **CLIPS)
+    assert built.clips == 1 and not built.too_short

@@ -102,6 +102,15 @@ def test_flat_folders_stacks_and_vimeos_list_are_clips():
     assert [each.clips for each in built] == [3, 3, 3] and len({e.content_id for e in built}) == 1
 
 
+def test_lr_frames_a_folder_deeper_pair_though_their_numbers_are_alike():
+    for number in (1, 2, 3):
+        frames = panning(3, number)
+        write_clip(f"hr/00001/000{number}", frames, "im{}.png", 1)
+        small = [srdata.imresize(frame, 1 / 2) for frame in frames]
+        write_clip(f"lr/sequences/00001/000{number}", small, "im{}.png", 1)
+    assert srdata.prepare("hr", lr_dir="lr", frames=3, **SMALL).sources == 9
+
+
 def test_given_lr_frames_go_with_their_own_clip_even_if_a_list_leaves_some_out(reds):
     shutil.copytree(reds, "train_sharp")
     for number in range(4):
@@ -163,6 +172,8 @@ def test_check_preview_export_and_a_dataloader_take_clips(clip_file):
     )
     with h5py.File(srdata.export(clip_file, "classic.h5").path) as file:
         assert file["hr"].shape == (56, 5, 3, 32, 32)
+    with pytest.raises(SRDataError, match="exported for another tool"):
+        srdata.info("classic.h5")
 
 
 def test_options_that_cannot_hold_of_clips_are_refused(reds, clip_file, patch_file):

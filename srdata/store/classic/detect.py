@@ -52,6 +52,11 @@ def choose_axes(path: str, pairs: Sequence[tuple[Shape, Shape]], stated: str | N
 
 def _axes_of(path: str, lr: Shape, hr: Shape, stated: str | None, constant: list[str]) -> str:
     options = [axes for axes in ("HW", *_CHANNELS_AT) if _could_be(axes, lr, hr)]
+    if len(lr) == 4 and stated:
+        raise SRDataError(
+            f"{path} holds clips that were exported for another tool. srdata reads clips only from "
+            "the file that prepare built."
+        )
     if not options:
         raise SRDataError(
             f"{path} pairs shape {lr} with {hr}, which are not plainly images with the same 1 to "
