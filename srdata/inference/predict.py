@@ -234,28 +234,30 @@ def _run_on_tile(model: Model, tile: Tile, overlap: int, ratio: float, planes: A
 
 def _ensemble(model: Model, planes: Array) -> Array:
     """Run once, or with ``self_ensemble`` average over the eight flips and quarter turns."""
-    total = _run(model, planes)
-    if not model.options.self_ensemble:
-        return total
-    total += _run(model, planes[..., ::-1])[..., ::-1]
-    for turns in (1, 2, 3):
-        turned = np.rot90(planes, turns, (1, 2))
-        both = _run(model, turned) + _run(model, turned[..., ::-1])[..., ::-1]
-        total += np.rot90(both, -turns, (1, 2))
-    return total / 8
+    geometry, size = model.geometry, planes.shape[1:]
+    block = 1 if model.edge_to_edge else geometry.lr
+    planes = _padded(planes, block)  # Before any flip, or the results would not line up.
+    total = _run(model, planes, block)
+    if model.options.self_ensemble:
+        total += _run(model, planes[..., ::-1], block)[..., ::-1]
+        for turns in (1, 2, 3):
+            turned = np.rot90(planes, turns, (1, 2))
+            both = _run(model, turned, block) + _run(model, turned[..., ::-1], block)[..., ::-1]
+            total += np.rot90(both, -turns, (1, 2))
+        total /= 8
+    return total[:, : geometry.covering(size[0]), : geometry.covering(size[1])]
 
 
-def _run(model: Model, planes: Array) -> Array:
+def _padded(planes: Array, multiple: int) -> Array:
+    ends = [(0, -side % multiple) for side in planes.shape[1:]]
+    return np.pad(planes, [(0, 0), *ends], "reflect") if np.any(ends) else planes
+
+
+def _run(model: Model, planes: Array, block: int) -> Array:
     """Give the network levels from 0 to 255, and return float64 on the same scale."""
     assert model.run is not None
-    _, height, width = planes.shape
-    geometry = model.geometry
-    if (
-        multiple := math.lcm(model.options.pad_to or 1, 1 if model.edge_to_edge else geometry.lr)
-    ) > 1:
-        planes = np.pad(
-            planes, ((0, 0), (0, -height % multiple), (0, -width % multiple)), "reflect"
-        )
+    (_, height, width), geometry = planes.shape, model.geometry
+    planes = _padded(planes, math.lcm(model.options.pad_to or 1, block))
     out = model.run(np.ascontiguousarray(planes, np.float32) / np.float32(255))
     expected = (model.channels, *geometry.large_size(planes.shape[1:]))
     if out.shape != expected:

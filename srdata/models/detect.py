@@ -93,7 +93,9 @@ class Recognised:
             require_same_task(self.path, known, scale)
             if not self.arch.startswith("srcnn"):
                 require_scale(self.path, known, scale)
-            warn(f"{self.path} was trained at scale {few(known)}, so it will do badly at {scale}.")
+            if not (scale % 1 and min(known) < scale < max(known)):
+                trained = f"{self.path} was trained at scale {few(known)}"
+                warn(f"{trained}, so it will do badly at {scale}.")
         if self.warning:
             warn(self.warning)
         scale = scale or next(iter(known), None)

@@ -152,7 +152,8 @@ def as_model(
     kinds = "Y or RGB" if set(tried) <= {1, 3} else f"with C = {few(tried)}"
     raise SRDataError(
         f"{name} must map a tensor (1, C, H, W), {kinds}, to the same size{larger}. "
-        f"Check --scale and its padding. {_PADDING_ADVICE}{bullets(failures)}"
+        f"Check --scale and its padding. {_PADDING_ADVICE} If it takes clips of T frames, give "
+        f"--frames T.{bullets(failures)}"
     )
 
 
@@ -165,7 +166,11 @@ def at_scale(model: Callable[..., Any], scale: float) -> Callable[[torch.Tensor]
     """Return ``model`` as a function of the input alone."""
     if all(parameter_of(model, name) for name in _QUERY):
         return partial(_every_pixel, model, Geometry.of(scale))
-    return partial(model, scale=plain_scale(scale)) if parameter_of(model, "scale") else model
+    if not parameter_of(model, "scale"):
+        return model
+    # torch rounds a size down, and in floats 50 * 2.3 is just under 115.
+    is_under = scale < Geometry.of(scale).ratio
+    return partial(model, scale=math.nextafter(scale, math.inf) if is_under else plain_scale(scale))
 
 
 def _every_pixel(model: Callable[..., Any], geometry: Geometry, lr: torch.Tensor) -> torch.Tensor:

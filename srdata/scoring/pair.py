@@ -60,11 +60,8 @@ class Pair:
     def of(cls, source: Source, scale: float, image: Image, options: ReadOptions) -> "Pair":
         """Return the pair whose LR is the bicubic of ``image``. A photograph gets LIIF's crop."""
         measured, geometry = image.deep or options.keeps_bands, Geometry.of(scale)
-        size = cut_to(image.size, geometry.hr if measured or image.mask is not None else scale)
-        if not all(size):
-            raise SRDataError(
-                f"{source.name} is smaller than x{scale}. Lower --scale, or remove it."
-            )
+        multiple = geometry.hr if measured or image.mask is not None else scale
+        size = _size_cut_to(source.name, image.size, multiple, scale)
         hr = image.flattened(exact=True).cropped(*size)
         spoilt = hr.mask
         if spoilt is not None and scale > 1:
@@ -120,7 +117,7 @@ class Pair:
 
     def cut_to(self, multiple: float) -> "Pair":
         """Return the pair as it would be if HR had been cut to ``multiple`` at its far edges."""
-        height, width = cut_to(self.hr.size, multiple)
+        height, width = _size_cut_to(self.name, self.hr.size, multiple, self.scale)
         lr = self.lr
         if self.lr_is_bicubic and self.scale % 1:  # It may not line up with the new cut.
             lr = None
@@ -385,3 +382,14 @@ def _rescaled(planes: Array, old: Units | None, new: Units | None, is_luma: bool
     if is_luma:
         return _rescaled((planes - _BLACK_Y) * RGB_PER_Y, old, new, False) / RGB_PER_Y + _BLACK_Y
     return new.to_levels(old.from_levels(planes))
+
+
+def _size_cut_to(name: str, size: Size, multiple: float, scale: float) -> Size:
+    if all(cut := cut_to(size, multiple)):
+        return cut
+    if multiple == scale:
+        raise SRDataError(f"{name} is smaller than x{scale}. Lower --scale, or remove it.")
+    raise SRDataError(
+        f"{name} is smaller than the blocks of {multiple} pixels in which it must be scored at "
+        f"x{scale}. Choose a simpler fraction, such as 7/2, or remove it."
+    )

@@ -154,3 +154,18 @@ def test_srcnn_trains_at_a_fraction_and_the_others_say_that_they_cannot(photos):
     assert srdata.upscale(np.zeros((20, 31), np.uint8), weights=run.last).shape == (30, 46)
     with pytest.raises(SRDataError, match="only by whole numbers"):
         srdata.train(srdata.prepare(photos, scale=1.5, preset="espcn").path)
+
+
+def test_a_self_ensemble_lines_up_on_sides_that_end_inside_a_block():
+    picture = panning(1, 0, 51, 53)[0]
+    plain, mean = (
+        srdata.upscale(picture, model=rounding, scale=1.5, self_ensemble=each)
+        for each in (False, True)
+    )
+    assert np.abs(plain.astype(int) - mean).max() <= 1
+
+
+def test_a_network_that_rounds_down_takes_a_scale_that_floats_put_too_low(photos):
+    assert 50 * 2.3 < 115 and len(srdata.evaluate(photos, flooring, scale=2.3)) == 2
+    with pytest.raises(SRDataError, match="smaller than the blocks of 333"):
+        srdata.evaluate(photos, flooring, scale=3.33)
