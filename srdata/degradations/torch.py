@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.functional import pad
 
 from srdata.degradations.kernels import (
     BRIGHTNESS,
@@ -35,7 +36,8 @@ _HALF = 0.5 + 1e-4  # An exact half rounds up, even if floats put it a little sh
 
 #: The most values on a canvas: about 50 patches of 256 pixels, with their margins.
 VALUES_AT_ONCE = 3 << 23
-_FFT_STEP = 32  # An FFT is planned anew for each size, so sizes are multiples of this.
+# A GPU plans an FFT anew for each size and each number of pictures, so there are few of either.
+_FFT_COUNTS = (2, 16)
 
 
 class Canvas(NamedTuple):
@@ -222,11 +224,24 @@ def convolve(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
     for target, kernel in zip(stacked, kernels, strict=True):
         start = (side - len(kernel)) // 2
         target[:, start : side - start, start : side - start] = kernel
-    shape = [-(-(n + side - 1) // _FFT_STEP) * _FFT_STEP for n in (height, width)]
-    spectrum = torch.fft.rfft2(canvas.padded(side // 2, shape))
-    spectrum *= torch.fft.rfft2(upload(stacked, spectrum.device), shape)
-    values = torch.fft.irfft2(spectrum, shape)[:, :, side - 1 :, side - 1 :]
-    return canvas._replace(values=_corner(values, (height, width)))
+    shape = [_fft_side(n + side - 1) for n in (height, width)]
+    weights = pad(upload(stacked, canvas.values.device), (0, shape[1] - side, 0, shape[0] - side))
+    # Each kernel goes through the FFT as a last channel of its picture.
+    padded = canvas.padded(side // 2, shape)
+    planes = torch.cat([padded, weights.expand(len(padded), -1, -1, -1)], dim=1)
+    parts = []
+    for some in planes.split(_FFT_COUNTS[-1]):  # type: ignore[no-untyped-call]
+        count = next(each for each in _FFT_COUNTS if each >= len(some))
+        spectra = torch.fft.rfft2(pad(some, (0, 0, 0, 0, 0, 0, 0, count - len(some))))
+        values = torch.fft.irfft2(spectra[:, :-1] * spectra[:, -1:], shape)
+        parts.append(_corner(values[: len(some), :, side - 1 :, side - 1 :], (height, width)))
+    return canvas._replace(values=torch.cat(parts))
+
+
+def _fft_side(least: int) -> int:
+    """Round up to 4, 5 or 6 times a power of two, from 32."""
+    unit = 1 << max(3, (least - 1).bit_length() - 3)
+    return next(times * unit for times in (4, 5, 6, 8) if times * unit >= least)
 
 
 def resize(canvas: Canvas, steps: Sequence[Drawn]) -> Canvas:
@@ -398,10 +413,10 @@ def _quantised(planes: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     waves = _both_ways(blocks.transpose(3, 4), basis)
     # libjpeg first rounds to eighths, which moves each threshold by a sixteenth.
     waves = waves.abs().add_(1 / 16).div_(steps).add_(0.5).floor_().mul_(steps).copysign_(waves)
-    pixels = _both_ways(waves, basis.T).transpose(3, 4).reshape(planes.shape).float()
+    pixels = _both_ways(waves, basis.T.contiguous()).transpose(3, 4).reshape(planes.shape).float()
     return pixels.add_(128 + _HALF).floor_().clamp_(0, 255)
 
 
 def _both_ways(blocks: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
-    """Return ``basis @ blocks @ basis.T``, in an order that torch runs as two large products."""
-    return ((blocks @ basis.T).mT @ basis.T).mT
+    """Return ``basis @ blocks @ basis.T``, as one large product and not one for each block."""
+    return (blocks.reshape(-1, 64) @ torch.kron(basis, basis).T).view(blocks.shape)

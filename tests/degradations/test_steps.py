@@ -13,6 +13,7 @@ from scipy.special import j1
 import srdata
 from srdata import Degradation, SRDataError
 from srdata.degradations.chain import draw_from
+from srdata.degradations.steps import make_program, with_ending
 from srdata.degradations.torch import degrade_images, make_pairs
 from srdata.degradations.window import Window
 from srdata.pixels.grid import PatchGrid
@@ -314,3 +315,30 @@ def test_patches_of_many_bands_are_the_same_with_opencv_and_torch(channels):
     for row, made in enumerate(zip(*make_pairs(windows, grid, torch.device("cpu")), strict=True)):
         for side, expected in zip(made, windows[row].pair(grid), strict=True):
             np.testing.assert_allclose(side, expected / 65535, atol=1e-4)
+
+
+def shapes_given_to(operations, chain, batches):
+    """Return the input shapes of each call of those of torch's operations, in the GPU's code."""
+    chain, random = Degradation.load(chain), np.random.default_rng(0)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        for count in batches:
+            drawn = [
+                draw_from(chain, seed) for seed in random.integers(1 << 30, size=count).tolist()
+            ]
+            programs = [
+                make_program(with_ending(each, False), (96, 96), 2, shift_blocks=True, clips=True)
+                for each in drawn
+            ]
+            degrade_images(PHOTO[..., :96].expand(count, -1, -1, -1), programs, (count, 3, 48, 48))
+    return [str(each.input_shapes[0]) for each in profile.events() if each.name in operations]
+
+
+def test_on_a_gpu_jpeg_is_a_few_large_products():
+    chain = [{"jpeg": {"quality": [30, 90]}}]
+    assert not shapes_given_to(["aten::bmm"], chain, [8])
+    assert 0 < len(shapes_given_to(["aten::mm"], chain, [8])) <= 8
+
+
+def test_on_a_gpu_a_blur_plans_few_ffts_however_many_pictures_draw_it():
+    chain = [{"blur": {"sigma": [1, 3]}}]
+    assert 0 < len(set(shapes_given_to(["aten::fft_rfft2"], chain, range(1, 13)))) <= 4
