@@ -4,6 +4,7 @@ A ``Cutter`` says how to cut pairs, and how many it likes at once. ``Prefetcher`
 that runs it. The cutters for the CPU are here, and those for a GPU are in ``gpu``.
 """
 
+import itertools
 import math
 import os
 import threading
@@ -14,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -60,7 +62,8 @@ class Pace:
     threads: int = 1  #: With 1, the training loop's own thread makes each cut when it is needed.
     ahead: int = 0  #: The most cuts that threads may have begun and the loop not yet taken.
     pairs_on_a_thread: int | None = None  #: Replaces ``pairs`` for the cuts that threads make.
-    #: Whether threads rest while the training loop is slow, and so leave it their cores.
+    #: Whether threads rest while the training loop is slow, and so leave it their cores. While it
+    #: is quick, its own thread takes a turn as one of them, and so seldom has to be woken.
     rests: bool = False
 
 
@@ -112,11 +115,13 @@ class Prefetcher:
 
         cuts = []
         begun: deque[Callable[[], tuple[int, Any]]] = deque()
-        with closing(Workers(pace.threads)) as workers:
+        turns = itertools.cycle(range(pace.threads))
+        with closing(Workers(max(1, pace.threads - pace.rests))) as workers:
             while taken < total or begun:
                 if self._loop_is_quick or not pace.rests:
                     while taken < total and len(begun) < ahead:
-                        begun.append(workers.begin(cut, take(pairs_on_a_thread)))
+                        begin = partial if pace.rests and not next(turns) else workers.begin
+                        begun.append(begin(cut, take(pairs_on_a_thread)))
                 end, made = begun.popleft()() if begun else cut(take(pace.pairs))
                 cuts.append(made)
                 if end % batch_size == 0 or end == total:

@@ -4,7 +4,8 @@ Nothing here checks bounds: the reader has checked the file's table, and its cal
 numba's cache notices changes to this file alone, so touch it when an imported constant changes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -33,7 +34,7 @@ from srdata.store.compact.index import (
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FLOATS_IN_A_LINE, _FLOATS_AHEAD = 16, 512  # A line of the CPU's cache, and how far to prefetch.
+_CACHE_LINE = 64
 
 # For any byte x, x * a + x * b equals x / 255 to the last bit, and is much quicker to compute.
 _PARTS_OF_A_LEVEL = (257 / 65536, float(np.float32(1 / 255 - 257 / 65536)))
@@ -80,43 +81,70 @@ def _moved(at: int, last: int, reach: int, bits: int) -> int:
     return low + (bits & CROP_MASK) % (high - low + 1)
 
 
-def _converter(lanes: int, adjacent: bool) -> Any:
-    """Return ``convert(pixels, at, step, out, to)``, which does ``lanes`` values as one vector.
+class _Vectors:
+    """Writes the code of an intrinsic ``(pixels, at, step, out, to, pitch)``.
 
-    It is written in LLVM's terms because LLVM leaves loops as short as a patch's row scalar.
+    That is in LLVM's terms, because LLVM leaves loops as short as a patch's row scalar.
     """
 
-    def typed(context: Any, pixels: Any, at: Any, step: Any, out: Any, to: Any) -> Any:
-        stored = pixels.dtype.bitwidth
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self._builder, self._arguments = builder, arguments
+        self._data = {
+            at: context.make_array(signature.args[at])(context, builder, arguments[at]).data
+            for at in (0, 3)
+        }
+        self._bits = signature.args[0].dtype.bitwidth
 
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            def address(array: int, index: Any) -> Any:
-                view = context.make_array(signature.args[array])(context, builder, arguments[array])
-                return builder.gep(view.data, [index])
+    def _address(self, array: int, line: int, kind: Any) -> Any:
+        builder, (first, step) = self._builder, self._arguments[array + 1 : array + 3]
+        index = builder.add(first, builder.mul(step, first.type(line)))
+        return builder.bitcast(builder.gep(self._data[array], [index]), kind.as_pointer())
 
-            first, step = arguments[1:3]
-            raw = ir.VectorType(context.get_data_type(pixels.dtype), lanes)
-            floats = ir.VectorType(ir.FloatType(), lanes)
-            if adjacent:
-                values = builder.load(builder.bitcast(address(0, first), raw.as_pointer()), align=1)
-            else:
-                values = raw(None)
-                for lane in map(first.type, range(lanes)):
-                    value = builder.load(address(0, builder.add(first, builder.mul(step, lane))))
-                    values = builder.insert_element(values, value, lane)
-            if stored < 32:
-                values = builder.uitofp(values, floats)
-            if stored == 8:
-                parts = (builder.fmul(values, floats([part] * lanes)) for part in _PARTS_OF_A_LEVEL)
-                values = builder.fadd(*parts)
-            for divisor in {8: (), 16: (257.0, 255.0), 32: (255.0,)}[stored]:
-                values = builder.fdiv(values, floats([divisor] * lanes))
-            target = builder.bitcast(address(3, arguments[4]), floats.as_pointer())
-            builder.store(values, target, align=4)
+    def load(self, line: int, lanes: int) -> Any:
+        kind = ir.FloatType() if self._bits == 32 else ir.IntType(self._bits)
+        return self._builder.load(self._address(0, line, ir.VectorType(kind, lanes)), align=1)
 
-        return numba.void(pixels, numba.int64, numba.int64, out, numba.int64), emit
+    def chosen(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+        mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
+        return self._builder.shuffle_vector(first, second, mask)
+
+    def store(self, line: int, values: Any) -> None:
+        """Store them as floats from 0 to 1."""
+        builder, lanes = self._builder, values.type.count
+        floats = ir.VectorType(ir.FloatType(), lanes)
+        if self._bits < 32:
+            values = builder.uitofp(values, floats)
+        if self._bits == 8:
+            parts = (builder.fmul(values, floats([part] * lanes)) for part in _PARTS_OF_A_LEVEL)
+            values = builder.fadd(*parts)
+        for divisor in {8: (), 16: (257.0, 255.0), 32: (255.0,)}[self._bits]:
+            values = builder.fdiv(values, floats([divisor] * lanes))
+        builder.store(values, self._address(3, line, floats), align=4)
+
+
+def _intrinsic(write: Callable[[_Vectors], None]) -> Any:
+    def typed(context: Any, pixels: Any, at: Any, step: Any, out: Any, to: Any, pitch: Any) -> Any:
+        places = numba.int64, numba.int64
+        return numba.void(pixels, *places, out, *places), lambda *given: write(_Vectors(*given))
 
     return intrinsic(typed)
+
+
+def _line(lanes: Sequence[int], code: _Vectors) -> None:
+    """Convert adjacent values, in the order of ``lanes``."""
+    values = code.load(0, len(lanes))
+    code.store(0, code.chosen(values, values, lanes))
+
+
+def _square(side: int, code: _Vectors) -> None:
+    """Convert a square, and transpose it. Each round interleaves the two halves of its lines."""
+    lines, half = [code.load(line, side) for line in range(side)], side // 2
+    mixed = [lane // 2 + lane % 2 * side for lane in range(2 * side)]
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [code.chosen(*pair, mixed[at : at + side]) for pair in pairs for at in (0, side)]
+    for line, values in enumerate(lines):
+        code.store(line, values)
 
 
 def _prefetcher(context: Any, pixels: Any, at: Any) -> Any:
@@ -132,27 +160,53 @@ def _prefetcher(context: Any, pixels: Any, at: Any) -> Any:
 
 
 _prefetch = intrinsic(_prefetcher)
-_eight, _four = _converter(8, adjacent=True), _converter(4, adjacent=True)
-_four_apart, _one = _converter(4, adjacent=False), _converter(1, adjacent=False)
 
 
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
-def _convert_row(pixels: Array, at: int, across: int, size: int, out: Array, to: int) -> None:
-    """Convert a row in vectors. The last overlaps the one before, so no pixel is left over."""
-    if across == 1 and size >= 8:
-        for column in range(0, size - 8, 8):
-            _eight(pixels, at + column, 1, out, to + column)
-        _eight(pixels, at + size - 8, 1, out, to + size - 8)
-    elif across == 1 and size >= 4:
-        _four(pixels, at, 1, out, to)
-        _four(pixels, at + size - 4, 1, out, to + size - 4)
-    elif size >= 4:
-        for column in range(0, size - 4, 4):
-            _four_apart(pixels, at + column * across, across, out, to + column)
-        _four_apart(pixels, at + (size - 4) * across, across, out, to + size - 4)
-    else:
-        for column in range(size):
-            _one(pixels, at + column * across, across, out, to + column)
+def _copier(lanes: int) -> Any:
+    """Return a function that converts the inputs or the labels, of at least ``lanes`` a side.
+
+    The last vector of a row overlaps the one before, so no pixel is left over. Most of the time
+    would go to waiting for memory, so each row prefetches the same row of the next patch.
+    """
+    forwards, backwards = (_intrinsic(partial(_line, range(lanes)[::way])) for way in (1, -1))
+    square = _intrinsic(partial(_square, lanes))
+
+    def copy(pixels: Array, found: Array, out: Array) -> None:
+        count, channels, size, _ = out.shape
+        last = size - lanes
+        for sample in range(count):
+            down, across, following = found[sample, 2], found[sample, 3], min(sample + 1, count - 1)
+            for channel in range(channels):
+                at = found[sample, 0] + channel * found[sample, 1]
+                later, pitch = (
+                    found[following, 4] + channel * found[following, 1],
+                    found[following, 5],
+                )
+                for row in range(size):
+                    for column in range(0, size, _CACHE_LINE):
+                        _prefetch(pixels, later + row * pitch + column)
+                    _prefetch(pixels, later + row * pitch + size - 1)
+                    here, to = at + row * down, ((sample * channels + channel) * size + row) * size
+                    if across == 1:
+                        for column in range(0, last, lanes):
+                            forwards(pixels, here + column, 0, out, to + column, 0)
+                        forwards(pixels, here + last, 0, out, to + last, 0)
+                    elif across == -1:
+                        for column in range(0, last, lanes):
+                            backwards(pixels, here - column - lanes + 1, 0, out, to + column, 0)
+                        backwards(pixels, here - size + 1, 0, out, to + last, 0)
+                    elif row == last or (row < last and row % lanes == 0):
+                        if down < 0:  # Begin at the square's last row, which is stored first.
+                            here, to = here + 1 - lanes, to + (lanes - 1) * size
+                        for start in range(0, size, lanes):
+                            column = min(start, last)
+                            source = here + column * across
+                            square(pixels, source, across, out, to + column, down * size)
+
+    return numba.njit(copy)
+
+
+_by_sixteen, _by_four, _by_one = map(_copier, (16, 4, 1))
 
 
 @_compiled
@@ -206,28 +260,14 @@ def find(
 
 @_compiled
 def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
-    """Copy the patches that ``find`` gave into ``lr`` and ``hr``, as floats from 0 to 1.
-
-    Most of the time would go to waiting for memory. So while it copies a row, it prefetches the
-    same row of the next patch, and the output a little further on.
-    """
-    channels = lr.shape[1]
-    for sample in range(len(found)):
-        following = sample + (sample + 1 < len(found))
-        for label in range(2):
-            out = hr if label else lr
-            size, down, across = out.shape[3], found[sample, label, 2], found[sample, label, 3]
-            to, pitch = sample * channels * size * size, found[following, label, 5]
-            for channel in range(channels):
-                at = found[sample, label, 0] + channel * found[sample, label, 1]
-                later = found[following, label, 4] + channel * found[following, label, 1]
-                for _ in range(size):
-                    _prefetch(pixels, later)
-                    _prefetch(pixels, later + size - 1)
-                    for column in range(0, size, _FLOATS_IN_A_LINE):
-                        _prefetch(out, to + column + _FLOATS_AHEAD)
-                    _convert_row(pixels, at, across, size, out, to)
-                    at, later, to = at + down, later + pitch, to + size
+    """Copy the patches that ``find`` gave into ``lr`` and ``hr``, as floats from 0 to 1."""
+    for side, out in enumerate((lr, hr)):
+        if out.shape[3] >= 16:
+            _by_sixteen(pixels, found[:, side], out)
+        elif out.shape[3] >= 4:
+            _by_four(pixels, found[:, side], out)
+        else:
+            _by_one(pixels, found[:, side], out)
 
 
 @_compiled
