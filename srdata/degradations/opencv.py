@@ -153,11 +153,14 @@ def _resize_by_taps(picture: Array, size: tuple[int, int], method: str) -> Array
     """OpenCV reads some rows one pixel too early, as INTER_AREA does from 72 to 80."""
     for axis, outputs in enumerate(size):
         places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), method)
-        weights = weights.reshape(len(weights), -1, *[1] * (2 - axis))
-        total = picture.take(places[0, 0], axis) * weights[0]
-        for tap in range(1, len(places)):
-            total += picture.take(places[tap, 0], axis) * weights[tap]
-        picture = total
+        # A weight is repeated along the whole of a row, since NumPy is slow on runs of three.
+        weights = weights[:, 0].repeat(picture.shape[2], axis=1) if axis else weights[:, 0, :, None]
+        total = None
+        for at, weight in zip(places[:, 0], weights, strict=True):
+            part = _rows(picture.take(at, axis, mode="wrap"))
+            part *= weight
+            total = part if total is None else np.add(total, part, out=total)
+        picture = np.reshape(total, (-1, outputs if axis else picture.shape[1], picture.shape[2]))
     return picture
 
 
