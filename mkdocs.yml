@@ -7,26 +7,6 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 4
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            show_bases: false
-            docstring_section_style: list
-            merge_init_into_class: true
-            inherited_members: true
-            filters: ["!^_", "^__call__$", "!^(forward|needs|upsampled|generator)$"]
-            docstring_options:
-              # The tests hold these lists to the signatures, and to what **options takes.
-              warn_unknown_params: false
-              warn_missing_types: false
-
 nav:
   - Home: index.md
   - Start:

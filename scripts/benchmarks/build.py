@@ -95,6 +95,15 @@ def over_cores(t91: Path, scratch: Path, rounds: int, images: int) -> None:
     print(f"peak memory with --jobs {cores}: {peak:.0f} MB")
 
 
+def starting(t91: Path, scratch: Path, rounds: int) -> None:
+    commands = {
+        "help": [*SRDATA, "--help"],
+        "imports": [sys.executable, "-c", "import click, numpy"],
+    }
+    took = medians({name: partial(seconds, each) for name, each in commands.items()}, 4 * rounds)
+    print(f"--help: {took['help']:.3f} s, {took['help'] / took['imports']:.2f}x click and NumPy")
+
+
 def write_and_sync(original: Path, copy: Path) -> float:
     """Return the seconds that it takes to put the bytes of ``original`` on the disk."""
     contents = original.read_bytes()
@@ -112,7 +121,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("t91", type=Path, help="the folder of T91 images")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", choices=("classic", "decoding", "cores"))
+    parser.add_argument("--only", choices=("classic", "decoding", "cores", "start"))
     parser.add_argument("--images", type=int, default=96, help="how many the cores build from")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure")
     args = parser.parse_args()
@@ -120,6 +129,7 @@ if __name__ == "__main__":
         "classic": against_classic,
         "decoding": against_decoding,
         "cores": partial(over_cores, images=args.images),
+        "start": starting,
     }
     for name in [args.only] if args.only else benchmarks:
         with tempfile.TemporaryDirectory(dir=args.scratch) as temporary:

@@ -1,17 +1,18 @@
 """Time the realesrgan chain, 64 to 256 pixels RGB at batch 12, beside a peer in the same run."""
 
 import argparse
-import runpy
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from measuring import endless, medians, rate, write_mosaics
 from PIL import Image
+from plain_chain import SIDE, pair
 from torch.utils.data import DataLoader
 
 import srdata
@@ -19,16 +20,15 @@ import srdata
 BATCH = 12
 
 
-def plain_batches(script: Path, images: list[Path]) -> Iterator[Any]:
-    """The script defines ``degrade(hr)``, from 320 pixels (H, W, 3) to a pair of 64 and 256."""
-    degrade, random = runpy.run_path(str(script))["degrade"], np.random.default_rng(0)
-    planes = [np.asarray(Image.open(path)) for path in images]
+def plain_batches(images: list[Path]) -> Iterator[Any]:
+    random, planes = np.random.default_rng(0), [np.asarray(Image.open(path)) for path in images]
     while True:
-        crops = [planes[random.integers(len(planes))] for _ in range(BATCH)]
-        corners = random.integers(0, len(planes[0]) - 320, (BATCH, 2))
-        pairs = [
-            degrade(hr[y : y + 320, x : x + 320]) for hr, (y, x) in zip(crops, corners, strict=True)
-        ]
+        pairs, threads = [], cv2.getNumThreads()
+        cv2.setNumThreads(0)
+        for y, x in random.integers(0, len(planes[0]) - SIDE, (BATCH, 2)):
+            hr = planes[random.integers(len(planes))]
+            pairs.append(pair(hr[y : y + SIDE, x : x + SIDE], random))
+        cv2.setNumThreads(threads)
         yield [np.stack(side) for side in zip(*pairs, strict=True)]
 
 
@@ -73,12 +73,9 @@ def compare(contenders: dict[str, Iterator[Any]], rounds: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("t91", type=Path, help="the folder of T91 images")
-    parser.add_argument("--plain", type=Path, help="a script with degrade(hr): the CPU's peer")
     parser.add_argument("--options", type=Path, help="Real-ESRGAN's options file: CUDA's peer")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    if not (args.plain or args.options):
-        parser.error("give a peer with --plain or --options")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         images = sorted(write_mosaics(args.t91, folder / "hr", 48, 480, 480).iterdir())
@@ -88,10 +85,9 @@ if __name__ == "__main__":
         def ours(**options: Any) -> Iterator[Any]:
             return endless(srdata.PatchLoader(dataset, BATCH, True, num_samples=10**6, **options))
 
-        if args.plain:
-            contenders = {"plain script": plain_batches(args.plain, images)}
-            contenders |= {"PatchLoader, one thread": ours(jobs=1), "PatchLoader": ours()}
-            compare(contenders, args.rounds)
+        contenders = {"plain script": plain_batches(images)}
+        contenders |= {"PatchLoader, one thread": ours(jobs=1), "PatchLoader": ours()}
+        compare(contenders, args.rounds)
         if args.options:
             theirs = finished(their_batches(args.options, images, folder))
             compare(

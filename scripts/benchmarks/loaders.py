@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import random
 import statistics
 import subprocess
@@ -23,6 +24,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import srdata
 from srdata import H5PatchDataset, PatchLoader
+from srdata.base.parallel import usable_cores
 
 EPOCH = """
 import sys, srdata
@@ -138,26 +140,76 @@ def small_patches(preset: str, args: argparse.Namespace, scratch: Path) -> list[
     return ratios
 
 
+def numpy_batch(pairs: list[tuple[np.ndarray, ...]], number: int) -> list[np.ndarray]:
+    """The hard peer: random crops and flips of decoded (C, H, W) pixels, straight into floats."""
+    random = np.random.default_rng(number)
+    batch = [np.empty((16, 3, side, side), np.float32) for side in (48, 192)]
+    for at in range(16):
+        pair = pairs[random.integers(len(pairs))]
+        y, x, way = random.integers([pair[0].shape[1] - 47, pair[0].shape[2] - 47, 8]).tolist()
+        for image, out, k in zip(pair, batch, (1, 4), strict=True):
+            patch = image[:, y * k : (y + 48) * k, x * k : (x + 48) * k]
+            patch = patch[:, :: -1 if way & 1 else 1, :: -1 if way & 2 else 1]
+            np.divide(patch.swapaxes(1, 2) if way & 4 else patch, np.float32(255), out=out[at])
+    return batch
+
+
 def large_crops(args: argparse.Namespace, scratch: Path) -> None:
+    import grain
+
     folder = write_mosaics(args.t91, scratch / "large", 12, 1356, 2040)
     path = srdata.prepare(folder, scratch / "edsr.h5", preset="edsr", scale=4).path
     dataset = H5PatchDataset(path, random_crop=True, flips=True)
+    images = [np.asarray(Image.open(file)) for file in sorted(folder.iterdir())]
+    pairs = [(srdata.imresize(hr, 1 / 4), hr) for hr in images]
+    batch = partial(numpy_batch, [[each.transpose(2, 0, 1).copy() for each in p] for p in pairs])
+    threads = grain.ReadOptions(num_threads=usable_cores(), prefetch_buffer_size=4)
     loaders = {
         "PatchLoader": PatchLoader(dataset, 16, shuffle=True),
+        "with no flips": PatchLoader(H5PatchDataset(path, random_crop=True), 16, shuffle=True),
         "DataLoader": DataLoader(dataset, 16, shuffle=True),
+        "NumPy": map(batch, itertools.count()),
+        "NumPy in Grain": grain.MapDataset.range(10**9).map(batch).to_iter_dataset(threads),
         "LMDB": DataLoader(PngsInLmdb(folder, scratch / "lmdb"), 16, shuffle=True),
     }
     found = medians({name: timer(loader) for name, loader in loaders.items()}, args.rounds)
-    for name in ("PatchLoader", "DataLoader"):
-        print(
-            f"edsr x4 crops, {name}: {found[name]:,.0f}, LMDB {found['LMDB']:,.0f}: "
-            f"{found[name] / found['LMDB']:.0f}x"
-        )
+    for name, pairs in found.items():
+        print(f"edsr x4 crops, {name}: {pairs:,.0f}: {found['PatchLoader'] / pairs:.2f}x")
+
+
+def converted(values: int = 1 << 26) -> Callable[[], float]:
+    """Return a timer of the limit, in bytes a second: every core makes adjacent bytes floats."""
+    levels, floats = torch.ones(values, dtype=torch.uint8), torch.zeros(values)
+
+    def once() -> Iterator[Any]:
+        while True:
+            yield None, floats.copy_(levels)
+
+    return lambda: 4 * rate(once())
+
+
+def near_the_limit(args: argparse.Namespace, scratch: Path) -> None:
+    dataset = H5PatchDataset(srdata.prepare(args.t91, scratch / "srcnn.h5").path)
+    contenders = {jobs: timer(PatchLoader(dataset, 256, True, jobs=jobs)) for jobs in (1, None)}
+    found = medians(contenders | {"limit": converted()}, args.rounds)
+    floats = found[None] * sum(each.nbytes for each in dataset[0])
+    print(
+        f"srcnn 256, every core: {found[None]:,.0f}, one {found[1]:,.0f}: {found[None] / found[1]:.2f}x"
+    )
+    limit = found["limit"]
+    print(f"floats: {floats / 1e9:.1f} GB/s, the limit {limit / 1e9:.1f}: {floats / limit:.2f}")
+
+
+def against_ffcv(args: argparse.Namespace, scratch: Path) -> None:
+    ratios = [r for preset in ("srcnn", "fsrcnn") for r in small_patches(preset, args, scratch)]
+    mean = statistics.geometric_mean(ratios)
+    print(f"against FFCV: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
 
 
 def training_steps(args: argparse.Namespace, scratch: Path) -> None:
     """Whether the loader's threads take anything from a training step on the CPU."""
-    dataset, network = H5PatchDataset(scratch / "fsrcnn.h5"), srdata.models.FSRCNN(3)
+    path = srdata.prepare(args.t91, scratch / "fsrcnn.h5", preset="fsrcnn").path
+    dataset, network = H5PatchDataset(path), srdata.models.FSRCNN(3)
 
     def trained(loader: PatchLoader) -> Iterator[Any]:
         for lr, hr in endless(loader):
@@ -180,13 +232,12 @@ def epoch_memory(args: argparse.Namespace, scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("t91", type=Path, help="the folder of T91 images")
-    parser.add_argument("--ffcv-python", required=True, help="a Python that has FFCV")
+    parser.add_argument("--ffcv-python", default=sys.executable, help="a Python that has FFCV")
     parser.add_argument("--rounds", type=int, default=7)
+    every = (against_ffcv, near_the_limit, large_crops, training_steps, epoch_memory)
+    parser.add_argument("--only", nargs="+", choices=[each.__name__ for each in every])
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        ratios = [r for p in ("srcnn", "fsrcnn") for r in small_patches(p, args, Path(temporary))]
-        mean = statistics.geometric_mean(ratios)
-        print(f"against FFCV: geometric mean {mean:.2f}x, least {min(ratios):.2f}x")
-        large_crops(args, Path(temporary))
-        training_steps(args, Path(temporary))
-        epoch_memory(args, Path(temporary))
+    for benchmark in every:
+        if not args.only or benchmark.__name__ in args.only:
+            with tempfile.TemporaryDirectory() as temporary:
+                benchmark(args, Path(temporary))

@@ -3,6 +3,8 @@
 Each subcommand is in the module that is named after the package which does its work.
 """
 
+import atexit
+import gc
 import importlib
 import io
 import signal
@@ -20,21 +22,22 @@ from srdata.base.messages import printable
 from srdata.cli.windows_shell import expand_like_a_shell
 from srdata.errors import OptionError, SRDataError, SRDataWarning
 
-#: Each command, in the order of the help, and the module that defines it as NAME_command.
+#: Each command, in the order of the help: the module that defines it as NAME_command, and what the
+#: list of commands says of it. With that here, the list needs no module.
 _COMMANDS = {
-    "download": "downloads",
-    "prepare": "building",
-    "info": "inspection",
-    "verify": "inspection",
-    "preview": "inspection",
-    "export": "building",
-    "merge": "building",
-    "audit": "inspection",
-    "train": "training",
-    "plot": "training",
-    "evaluate": "scoring",
-    "compare": "scoring",
-    "upscale": "inference",
+    "download": ("downloads", "Fetch published sets, such as T91 and Set5, or list them."),
+    "prepare": ("building", "Turn images into an HDF5 file of training pairs."),
+    "info": ("inspection", "Describe a file of pairs, ours or another tool's."),
+    "verify": ("inspection", "Check a file's checksums, index, shapes and values."),
+    "preview": ("inspection", "Draw a labelled contact sheet of a file's pairs."),
+    "export": ("building", "Write a file's pairs in a form that another tool reads."),
+    "merge": ("building", "Join the shards of a build, or whole files of one recipe."),
+    "audit": ("inspection", "Find bad images, duplicates and copies of test images."),
+    "train": ("training", "Train a network on a file of pairs."),
+    "plot": ("training", "Draw the learning curves of runs together."),
+    "evaluate": ("scoring", "Print PSNR and SSIM as the papers compute them, beside bicubic."),
+    "compare": ("scoring", "Draw the papers' figure of enlarged crops."),
+    "upscale": ("inference", "Enlarge images with a trained network."),
 }
 
 
@@ -51,9 +54,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"srdata.cli.{_COMMANDS[cmd_name]}")
+        with _no_collections():
+            module = importlib.import_module(f"srdata.cli.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, about) for name, (_, about) in _COMMANDS.items()])
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         # On Windows click would expand every wildcard, even that in the pattern of --include.
@@ -100,6 +108,18 @@ class _Commands(click.Group):
 def _indented(message: str) -> str:
     """Indent all lines but the first, so that a newline in a file name cannot fake a message."""
     return "\n  ".join(printable(line.removeprefix("  ")) for line in message.split("\n"))
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Searching modules for garbage, as they load and at exit, is a sixth of a small build."""
+    usual = gc.get_threshold()
+    gc.set_threshold(0)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

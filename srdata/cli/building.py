@@ -16,8 +16,8 @@ from srdata.formats.options import COLORS
 from srdata.pixels.levels import WHITE
 from srdata.recipes.presets import PRESETS
 
+_FIRST = ("images_dir", "scale", "preset", "with_aug", "eval", "output_path")
 _HEADINGS = {
-    "images_dir": "Start here",
     "patch_size": "Patches",
     "aug_factors": "Augmentation",
     "degrade": "Degradation, drawn for each sample as it is read",
@@ -29,7 +29,7 @@ _HEADINGS = {
 }
 
 
-@click.command("prepare", cls=Command, headings=_HEADINGS, path_option="--images-dir")
+@click.command("prepare", cls=Command, first=_FIRST, headings=_HEADINGS, path_option="--images-dir")
 @click.option(
     "--images-dir",
     multiple=True,

@@ -18,7 +18,7 @@ def _only_one(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     return values[0] if values else None
 
 
-@click.command("upscale", cls=Command, short_help="Enlarge images with a trained network.")
+@click.command("upscale", cls=Command)
 @click.argument("images", metavar="IMAGE_OR_FOLDER")
 @click.option(
     "--weights",

@@ -97,7 +97,6 @@ def preview_command(as_json: bool, **flags: Any) -> None:
     "audit",
     cls=Command,
     path_option="--against",
-    short_help="Find bad images, duplicates and copies of test images.",
 )
 @click.argument("images_dir", metavar="DIR")
 @click.option(

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
 from srdata.base.validation import as_scale
 
+_FIRST = "Start here"
 _NUMBERS = re.compile(r"\.?\d[\d.,/]*")
 
 
@@ -25,19 +26,21 @@ SCALE = _Scale()
 class Command(click.Command):
     """A command whose lists of numbers may be typed as ``--scale 2 3`` or ``--scale 2,3``.
 
-    ``headings`` maps the name of an option to the heading that the help prints above it. If the
-    user types a path with no flag before it, the error suggests ``path_option``.
+    The help starts with the options that are named in ``first``. ``headings`` maps the name of an
+    option to the heading that it prints above that one. If the user types a path with no flag
+    before it, the error suggests ``path_option``.
     """
 
     def __init__(
         self,
         *args: Any,
+        first: Sequence[str] = (),
         headings: Mapping[str, str] | None = None,
         path_option: str = "",
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.headings, self._path_option = headings or {}, path_option
+        self.first, self.headings, self._path_option = first, headings or {}, path_option
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -83,13 +86,13 @@ class Command(click.Command):
 
 def help_sections(ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
     """Return the flags and help of the options of any command, under their headings."""
-    headings = ctx.command.headings if isinstance(ctx.command, Command) else {}
-    sections: dict[str, list[tuple[str, str]]] = {}
+    first, headings = getattr(ctx.command, "first", ()), getattr(ctx.command, "headings", {})
+    sections: dict[str, list[tuple[str, str]]] = {_FIRST: []} if first else {}
     heading = "Options"
     for option in ctx.command.get_params(ctx):
         heading = headings.get(option.name or "", heading)
         if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-            sections.setdefault(heading, []).append(record)
+            sections.setdefault(_FIRST if option.name in first else heading, []).append(record)
     return sections
 
 

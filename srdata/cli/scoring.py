@@ -47,7 +47,7 @@ _method_options = options.group(
     click.option(
         "--protocol",
         type=click.Choice(list(PROTOCOLS)),
-        help="Whose papers to score as.  [default: basicsr with an RGB method, or else srcnn]",
+        help="Whose papers to score as.  [default: basicsr for RGB or a fraction, else srcnn]",
     ),
     click.option(
         "--color",
@@ -136,7 +136,12 @@ def _print_notes(result: Evaluation) -> None:
         print_note(note)
 
 
-@click.command("evaluate", cls=MethodsCommand, headings={**_HEADINGS, "style": "Output"})
+@click.command(
+    "evaluate",
+    cls=MethodsCommand,
+    first=("scale", "weights", "per_image"),
+    headings={**_HEADINGS, "style": "Output"},
+)
 @click.argument("sets", metavar="[SET]...", nargs=-1)
 @click.option(
     "--scale",
@@ -203,7 +208,6 @@ def _json_rows(result: Evaluation, per_image: bool) -> list[dict[str, Any]]:
     "compare",
     cls=MethodsCommand,
     headings=_HEADINGS,
-    short_help="Draw the papers' figure of enlarged crops.",
 )
 @click.argument("image", metavar="IMAGE")
 @click.option("--scale", type=SCALE, help="Needed unless the weights give it.")

@@ -7,7 +7,7 @@ import click
 
 from srdata.base.messages import count, printable
 from srdata.cli import options
-from srdata.cli.parsing import SCALE
+from srdata.cli.parsing import SCALE, Command
 from srdata.cli.printing import print_json, progress_bar
 from srdata.inspection.figures import can_draw
 from srdata.training.plot import X_AXES, plot
@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from srdata.training.runs import Epoch
 
 
-@click.command("train")
+_FIRST = ("eval_file", "holdout", "output_dir", "epochs", "minutes", "resume")
+_HEADINGS = {"arch": "The network", "steps": "Training", "device": "Running"}
+
+
+@click.command("train", cls=Command, first=_FIRST, headings=_HEADINGS)
 @click.argument("h5_file", metavar="FILE...", nargs=-1, required=True)
 @click.option(
     "--eval-file", metavar="PATH", help="An eval file or a folder, scored after each epoch."
@@ -111,7 +115,7 @@ def train_command(as_json: bool, **flags: Any) -> None:
             line += f"  PSNR {row.psnr:.2f} dB ({row.baseline} {row.bicubic_psnr:.2f})"
             if row.rmse is not None:
                 line += f"  RMSE {row.rmse:.4g} ({row.baseline} {row.bicubic_rmse:.4g})"
-            line += f" on {count(row.images or 0, 'image')}"
+            line += f" on {count(row.images or 0, 'clip' if row.on_clips else 'image')}"
         click.echo(line, err=as_json)
 
     with progress_bar("step") as progress:

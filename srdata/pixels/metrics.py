@@ -95,7 +95,7 @@ def ssim(
     shave: int | None = None,
     skip_holes: bool = False,
 ) -> float:
-    """Return the structural similarity of Wang et al. (IEEE Trans. Image Proc. 13(4), 2004).
+    """Return the structural similarity (SSIM) of Wang, Bovik, Sheikh and Simoncelli, 2004.
 
     Higher is better, and equal images give 1. The window is an 11x11 Gaussian of sigma 1.5, over
     the valid region, with no downsampling. Channels and images are averaged.

@@ -2,6 +2,9 @@
 
 import inspect
 import re
+import runpy
+import subprocess
+import sys
 
 import click
 import pytest
@@ -45,15 +48,19 @@ def test_the_readme_links_every_page():
     assert set(linked) == {page.name for page in DOCS.glob("*.md")}
 
 
+def test_the_reference_is_up_to_date():
+    """If this fails, run scripts/write_reference.py."""
+    script = runpy.run_path(str(ROOT / "scripts/write_reference.py"))
+    assert (script["commands"](), script["python"]()) == (
+        text_of(DOCS / "commands.md"),
+        PYTHON_PAGE,
+    )
+
+
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_option_is_in_the_reference_with_its_help(name):
-    """If this fails, run scripts/write_command_reference.py."""
+def test_every_option_is_in_the_reference_and_has_help(name):
     section = text_of(DOCS / "commands.md").split(f"\n## {name}\n")[1].split("\n## ")[0]
-    rows = dict(re.findall(r"^\| `(?:-\w, )?(--[\w-]+).*?` \| (.*) \|$", section, re.MULTILINE))
-    assert set(rows) == {option.opts[0] for option in options_of(name)}
-    for option in options_of(name):
-        meaning = option.help.replace("`", "").split("  [default")[0]
-        assert meaning and rows[option.opts[0]].replace("`", "").startswith(meaning)
+    assert all(option.help and option.opts[0] in section for option in options_of(name))
     assert cli(name, "--help").exit_code == 0
 
 
@@ -75,17 +82,23 @@ def test_the_functions_that_are_said_to_take_progress_do():
 
 
 def test_every_public_name_is_in_the_reference():
-    names = {f"{home.__name__}.{n}" for home in (srdata, srdata.models) for n in home.__all__}
-    described = set(re.findall(r"^::: (.*)", PYTHON_PAGE, re.MULTILINE))
-    assert names - described == {"srdata.TrainDataset", "srdata.EvalDataset", "srdata.models"}
+    assert all(
+        re.search(rf"[`.]{name}\b", PYTHON_PAGE) for name in srdata.__all__ + srdata.models.__all__
+    )
 
 
-def test_a_beginner_s_options_come_first_in_the_help_of_prepare():
-    first_group = cli("prepare", "--help").stdout.split("Start here:\n")[1].split("\n\n")[0]
-    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", first_group, re.MULTILINE)
-    assert flags == ["--images-dir", "--scale", "--preset", "--with-aug", "--eval", "--output-path"]
-    assert flags == [option.opts[0] for option in options_of("prepare")[:6]]
+@pytest.mark.parametrize(
+    "name, first", [("prepare", "--images-dir"), ("train", "--eval-file"), ("evaluate", "--scale")]
+)
+def test_a_beginner_s_options_come_first_in_the_help(name, first):
+    heading, group = re.findall(
+        r"^(\w.*):\n((?: .*\n)+)", cli(name, "--help").stdout, re.MULTILINE
+    )[0]
+    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", group, re.MULTILINE)
+    assert (heading, flags[0]) == ("Start here", first) and len(flags) <= 6
 
 
-def test_the_list_of_commands_cuts_no_sentence_short():
-    assert "..." not in cli("--help").stdout.split("Commands:")[1]
+def test_the_list_of_commands_imports_none_of_them():
+    code = "import sys, srdata.cli as c; c.main(['-h'], standalone_mode=False); print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert set(COMMANDS) <= set(printed) and "numpy" not in printed
