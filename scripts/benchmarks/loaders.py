@@ -193,9 +193,7 @@ def near_the_limit(args: argparse.Namespace, scratch: Path) -> None:
     contenders = {jobs: timer(PatchLoader(dataset, 256, True, jobs=jobs)) for jobs in (1, None)}
     found = medians(contenders | {"limit": converted()}, args.rounds)
     floats = found[None] * sum(each.nbytes for each in dataset[0])
-    print(
-        f"srcnn 256, every core: {found[None]:,.0f}, one {found[1]:,.0f}: {found[None] / found[1]:.2f}x"
-    )
+    print(f"srcnn 256, every core: {found[None]:,.0f}, {found[None] / found[1]:.2f}x one thread")
     limit = found["limit"]
     print(f"floats: {floats / 1e9:.1f} GB/s, the limit {limit / 1e9:.1f}: {floats / limit:.2f}")
 

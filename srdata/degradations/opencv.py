@@ -4,8 +4,9 @@ Each step's function takes a picture and the ``Drawn`` step, and returns the new
 is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
 """
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import cache, reduce, wraps
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -155,12 +156,11 @@ def _resize_by_taps(picture: Array, size: tuple[int, int], method: str) -> Array
         places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), method)
         # A weight is repeated along the whole of a row, since NumPy is slow on runs of three.
         weights = weights[:, 0].repeat(picture.shape[2], axis=1) if axis else weights[:, 0, :, None]
-        total = None
-        for at, weight in zip(places[:, 0], weights, strict=True):
-            part = _rows(picture.take(at, axis, mode="wrap"))
+        parts = [_rows(picture.take(at, axis, mode="wrap")) for at in places[:, 0]]
+        for part, weight in zip(parts, weights, strict=True):
             part *= weight
-            total = part if total is None else np.add(total, part, out=total)
-        picture = np.reshape(total, (-1, outputs if axis else picture.shape[1], picture.shape[2]))
+        total = reduce(operator.iadd, parts)
+        picture = total.reshape(len(total), -1, picture.shape[2])
     return picture
 
 

@@ -120,9 +120,9 @@ class Network(nn.Module):
 
 
 class SRCNN(Network):
-    """Dong, Loy, He and Tang, "Image Super-Resolution Using Deep Convolutional Networks", 2016.
+    """Three convolutions, whose input is the LR image enlarged by bicubic.
 
-    The input is the LR image enlarged by bicubic, so the output has the same size.
+    Dong, Loy, He and Tang, "Image Super-Resolution Using Deep Convolutional Networks", 2016.
 
     Args:
         scale: The enlargement that the weights are for, if it is known. It changes no layer.
@@ -159,9 +159,9 @@ class SRCNN(Network):
 
 
 class FSRCNN(Network):
-    """Dong, Loy and Tang, "Accelerating the Super-Resolution Convolutional Neural Network", 2016.
+    """The paper's FSRCNN(56, 12, 4), whose input is the small LR image.
 
-    This is the paper's FSRCNN(56, 12, 4). The input is the small LR image.
+    Dong, Loy and Tang, "Accelerating the Super-Resolution Convolutional Neural Network", 2016.
 
     Args:
         scale: How many times larger the output is.
