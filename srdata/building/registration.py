@@ -21,6 +21,7 @@ from srdata.building.warps import (
 from srdata.formats.image_file import Unreadable
 from srdata.formats.source import Window
 from srdata.pixels import masks
+from srdata.pixels.color import BRIGHTNESS
 from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, to_255, to_depth
@@ -219,9 +220,7 @@ def _detail(warp: Array, size: tuple[int, ...]) -> float:
 
 
 def _grey(image: Image) -> Array:
-    shares = (
-        (0.299, 0.587, 0.114) if image.color == "rgb" else [1 / len(image.data)] * len(image.data)
-    )
+    shares = BRIGHTNESS if image.color == "rgb" else [1 / len(image.data)] * len(image.data)
     return np.asarray(
         sum(np.float32(k) * to_255(p) for k, p in zip(shares, image.data, strict=True))
     )

@@ -19,9 +19,6 @@ UNSHARP = {"sigma": 8, "size": 51, "shape": "gaussian", "beta": 1, "sigma2": -1,
 #: A Gaussian kernel is cut off at this many sigmas, if its size does not end it sooner.
 FULL_SIGMAS = 5
 
-#: The weights of R, G and B in the brightness that grey Poisson noise follows, and in JPEG's Y.
-BRIGHTNESS = (0.299, 0.587, 0.114)
-
 #: Each method's radius in pixels, and whether it antialiases: widens as the picture shrinks.
 RESIZE_KERNELS = {
     "matlab": (2, True),

@@ -15,7 +15,6 @@ from PIL import Image
 from srdata.base.extras import import_extra
 from srdata.degradations.codecs import through_video, through_webp
 from srdata.degradations.kernels import (
-    BRIGHTNESS,
     UNSHARP,
     gaussian_table,
     poisson_table,
@@ -24,6 +23,7 @@ from srdata.degradations.kernels import (
 )
 from srdata.degradations.steps import Drawn, Program, is_clipped
 from srdata.errors import SRDataError
+from srdata.pixels.color import BRIGHTNESS
 from srdata.pixels.levels import Array, to_255
 from srdata.pixels.resize import resize as resize_exactly
 

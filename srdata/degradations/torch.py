@@ -18,7 +18,6 @@ from PIL import Image
 from torch.nn.functional import pad
 
 from srdata.degradations.kernels import (
-    BRIGHTNESS,
     UNSHARP,
     gaussian_table,
     poisson_table,
@@ -26,6 +25,7 @@ from srdata.degradations.kernels import (
 )
 from srdata.degradations.steps import Drawn, Program, is_clipped
 from srdata.degradations.window import Window
+from srdata.pixels.color import BRIGHTNESS
 from srdata.pixels.grid import WALKS, PatchGrid
 from srdata.pixels.levels import Array, white_of
 from srdata.pixels.resize import mirrored

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from srdata.pixels.color import BRIGHTNESS
 from srdata.pixels.levels import Array, to_255
 
 _TILE = 512
@@ -86,7 +87,7 @@ def _tiles(pixels: Array) -> list[Array]:
 
 def luma_of(pixels: Array) -> Array:
     values = to_255(pixels)
-    return values if values.ndim == 2 else values @ np.array([0.299, 0.587, 0.114], np.float32)
+    return values if values.ndim == 2 else values @ np.array(BRIGHTNESS, np.float32)
 
 
 def _repeating(tile: Array, grids: Array) -> Array:

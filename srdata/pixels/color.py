@@ -12,6 +12,9 @@ _RED, _GREEN, _BLUE, _DENOMINATOR = 21827, 42851, 8322, 85000
 #: The change in each of R, G and B that moves Y by one level and leaves Cb and Cr alone.
 RGB_PER_Y = 255 / 219
 
+#: The shares of R, G and B in full-range grey, which is also JPEG's Y.
+BRIGHTNESS = (0.299, 0.587, 0.114)
+
 
 def rgb_to_y(array: ArrayLike, *, data_range: float | None = None) -> Array:
     """Return the brightness, or luma (Y), of an RGB image, as MATLAB's ``rgb2ycbcr`` does.
