@@ -90,7 +90,7 @@ class Pair:
 
     def degraded(self, image: Image, recipe: Recipe, frame: Frame | None) -> "Pair":
         """Return the pair that ``prepare --eval`` would make of ``image`` with ``recipe``."""
-        whole = replace(recipe, eval=True, dtype="float32", scales=(self.scale,), factors=(1,))
+        whole = replace(recipe.at(self.scale), eval=True, dtype="float32", factors=(1,))
         image = image.flattened(exact=recipe.reading.ranged)
         holes = Holes.of([image.pixels], [image.mask])
         ((_, _, lr, hr, spoilt),), _ = make_planes(image.pixels, whole, None, holes, frame)

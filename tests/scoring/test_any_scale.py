@@ -169,3 +169,10 @@ def test_a_network_that_rounds_down_takes_a_scale_that_floats_put_too_low(photos
     assert 50 * 2.3 < 115 and len(srdata.evaluate(photos, flooring, scale=2.3)) == 2
     with pytest.raises(SRDataError, match="smaller than the blocks of 333"):
         srdata.evaluate(photos, flooring, scale=3.33)
+
+
+def test_a_file_of_several_scales_and_a_chain_is_scored_on_a_folder(photos):
+    options = {"preset": "edsr", "scale": [2, 3], "patch_size": 12, "degrade": "mild"}
+    path = srdata.prepare(photos, **options).path
+    (row,) = srdata.train(path, scale=2, steps=1, eval_file=write_clip("test", panning(1, 3))).log
+    assert 15 < row.bicubic_psnr < srdata.evaluate("test", scale=2)[0].psnr
