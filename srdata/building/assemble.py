@@ -67,7 +67,7 @@ class Journal:
                         break
                     data.seek(writer.position)
                     pixels = data.read(entry.byte_count(recipe))
-                    if not entry.skipped and schema.sha256([pixels]) != entry.record["checksum"]:
+                    if not entry.matches(pixels):
                         break
                     end = position
                     yield entry

@@ -195,7 +195,7 @@ def _read_part(path: Path, builder: Builder) -> Iterator[Built]:
         while line := file.readline():
             entry = Entry(**json.loads(line))
             pixels = np.frombuffer(file.read(entry.byte_count(builder.recipe)), np.uint8)
-            if not entry.skipped and schema.sha256([pixels]) != entry.record["checksum"]:
+            if not entry.matches(pixels):
                 path.unlink()
                 raise WorkerError(f"{entry.record['name']} was damaged on its way from a worker.")
             yield entry, [pixels]

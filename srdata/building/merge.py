@@ -12,7 +12,6 @@ from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
 from srdata.inspection.info import Info, info
 from srdata.sources.find import unique_name
-from srdata.store import schema
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.concat import in_shard_order
@@ -63,7 +62,7 @@ def merge(
             writer = CompactWriter(file, parts[0].recipe, None)
             for reader, part in zip(readers, parts, strict=True):
                 for entry, pixels in part.entries():
-                    if schema.sha256([pixels]) != entry.record["checksum"]:
+                    if not entry.matches(pixels):
                         raise part.file.damaged(f"{entry.record['name']} fails its checksum")
                     name, build = (
                         entry.record["name"],

@@ -139,13 +139,13 @@ arch = click.option(
     help="The network in --weights: srcnn, srcnn-915, fsrcnn, espcn or espcn-relu.  "
     "[default: what fits their shapes]",
 )
-#: A flag for each field of ``RunOptions``.
 registering = group(
     click.option("--align", is_flag=True, help="Warp HR to line up with your LR, and crop both."),
     click.option(
         "--match-color", is_flag=True, help="Give HR the colours and exposure of your LR."
     ),
 )
+#: A flag for each field of ``RunOptions``.
 running = group(
     click.option(
         "--pad-to",

@@ -13,7 +13,7 @@ import numpy as np
 from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
-from srdata.degradations import opencv, realesrgan
+from srdata.degradations import codecs, opencv, realesrgan
 from srdata.degradations.codecs import pyav
 from srdata.degradations.config import GROUPS, Step, from_file, from_python, parse
 from srdata.degradations.options import Written
@@ -254,7 +254,7 @@ def runs_on_a_gpu(chain: Degradation) -> bool:
 
 def require_libraries(chain: Degradation) -> None:
     """If one is missing, say so now and not later in a worker."""
-    opencv.opencv()
+    codecs.opencv()
     if any(step.name == "video" for step in _possible_steps(chain._steps)):
         pyav()
 

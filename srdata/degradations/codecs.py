@@ -128,7 +128,7 @@ def _like(original: Array, rgb: Array, offset: tuple[int, int]) -> Array:
 
 def _to_yuv420(rgb: Array) -> Array:
     """Return the three planes one under the other, as PyAV takes them."""
-    cv2, (height, width) = _opencv(), rgb.shape[:2]
+    cv2, (height, width) = opencv(), rgb.shape[:2]
     yuv = cv2.transform(np.ascontiguousarray(rgb), np.column_stack([_TO_YUV, _ZERO]))
     halved = cv2.resize(yuv, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
     planes = [plane.ravel() for plane in (yuv[..., 0], halved[..., 1], halved[..., 2])]
@@ -136,12 +136,13 @@ def _to_yuv420(rgb: Array) -> Array:
 
 
 def _to_rgb(planes: Array) -> Array:
-    cv2, height, width = _opencv(), len(planes) * 2 // 3, planes.shape[1]
+    cv2, height, width = opencv(), len(planes) * 2 // 3, planes.shape[1]
     planes = planes.astype(np.float32)
     chroma = planes[height:].reshape(2, height // 2, width // 2)
     yuv = cv2.merge([planes[:height], *(cv2.resize(each, (width, height)) for each in chroma)])
     return np.asarray(cv2.transform(yuv, np.column_stack([_TO_RGB, -_TO_RGB @ _ZERO])))
 
 
-def _opencv() -> Any:
+@cache
+def opencv() -> Any:
     return import_extra("cv2", "degrade", "A chain of degradations")

@@ -6,14 +6,13 @@ is float32 (H, W, C), from 0 to 255. Borders are mirrored, as in ``imresize``.
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, reduce, wraps
+from functools import reduce, wraps
 from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from srdata.base.extras import import_extra
-from srdata.degradations.codecs import through_video, through_webp
+from srdata.degradations.codecs import opencv, through_video, through_webp
 from srdata.degradations.kernels import (
     UNSHARP,
     gaussian_table,
@@ -34,11 +33,6 @@ _WIDEST_DIRECT_KERNEL = 11
 _LONGEST_JPEG_SIDE = 65_500
 _BY_PILLOW = {"triangle": Image.Resampling.BILINEAR, "lanczos": Image.Resampling.LANCZOS}
 _MOST_CHANNELS = 4  # Some of OpenCV's functions, such as its resize by area, take no more.
-
-
-@cache
-def opencv() -> Any:
-    return import_extra("cv2", "degrade", "A chain of degradations")
 
 
 def run(hr: Array, program: Program) -> tuple[Array, Array | None]:

@@ -104,6 +104,11 @@ class ReadOptions:
         return replace(self, range=self.lr_range, lr_range=None) if self.lr_range else self
 
     @property
+    def lr_units(self) -> Units | None:
+        """Those of a given LR image, if they are not HR's."""
+        return self.for_lr().units if self.lr_range else None
+
+    @property
     def measuring(self) -> bool:
         """Whether any option for scientific images is in use. ``is_measured`` judges one file."""
         return self.ranged or self.keeps_bands or any(is_set(getattr(self, n)) for n in MEASURING)

@@ -15,13 +15,15 @@ import numpy as np
 
 from srdata.models.model import Model
 from srdata.pixels.levels import Array
+from srdata.sources.clips import Frame
 
 #: A network of whole shots gets a longer one in parts. These limits hold a clip of REDS.
 MOST_FRAMES, _MOST_VALUES = 100, 300_000_000
 
 
 class FrameToEnlarge(NamedTuple):
-    starts_shot: bool
+    place: Frame
+    starts_scene: bool
     enlarge: Callable[[Model], object]  #: Does with a model all that will be done with it later.
 
 
@@ -47,16 +49,17 @@ def _noted_inputs(
     frames: Iterable[FrameToEnlarge], model: Model
 ) -> Iterator[tuple[int, list[Array]]]:
     """Yield the number of each frame's shot, and all that the network would be given of it."""
-    shot, inputs = 0, list[Array]()
+    shot, inputs, following = 0, list[Array](), None
 
     def note(planes: Array) -> Array:
         inputs.append(planes)
         return np.zeros((len(planes), *model.geometry.large_size(planes.shape[1:])), np.float32)
 
-    for starts_shot, enlarge in frames:
+    for place, starts_scene, enlarge in frames:
         shapes, inputs = [each.shape for each in inputs], []
         enlarge(replace(model, run=note))
-        shot += starts_shot or shapes != [each.shape for each in inputs]
+        shot += starts_scene or place != following or shapes != [each.shape for each in inputs]
+        following = place.clip, place.number + 1
         yield shot, inputs
 
 

@@ -211,15 +211,14 @@ class FileUpscaler:
         read: deque[Source] = deque()
 
         def to_enlarge() -> Iterator[FrameToEnlarge]:
-            ahead, following = Decoder(self.upscaler.options), None
+            ahead = Decoder(self.upscaler.options)
             places = frames_named([frame.name for _, frame in every])
-            for (job, frame), (clip, number) in zip(every, places, strict=True):
+            for (job, frame), place in zip(every, places, strict=True):
                 with suppress(BadSource):  # It is reported when its turn comes.
                     upscaler, stored, image = self._read(ahead, job, frame)
                     read.append(frame)
-                    starts_shot = stored.starts_scene or (clip, number) != following
-                    yield FrameToEnlarge(starts_shot, partial(_enlarged, upscaler, stored, image))
-                    following = clip, number + 1
+                    enlarge = partial(_enlarged, upscaler, stored, image)
+                    yield FrameToEnlarge(place, stored.starts_scene, enlarge)
 
         models = frame_models(to_enlarge(), model)
 

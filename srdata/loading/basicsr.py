@@ -12,7 +12,7 @@ from torch.utils.data import Dataset, get_worker_info
 from srdata.base.messages import warn
 from srdata.base.validation import as_paths, whole_number
 from srdata.errors import OptionError, SRDataError
-from srdata.loading.pairs import Pairs
+from srdata.loading.pairs import Pairs, check_members
 from srdata.loading.sampler import rank_and_world
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
@@ -65,6 +65,7 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
         handle = Handle.open(replace(request, changes=changes))
         reader = handle.reader()
         self._pairs = Pairs(handle, len(reader))
+        check_members(reader)
         inputs = as_paths(self._option("dataroot_lq") or paths, "dataroot_lq")
         others = set(map(os.path.realpath, inputs)) - set(map(os.path.realpath, paths))
         if others and not all(each.recipe and each.recipe.paired for each in reader.members()):
@@ -146,8 +147,7 @@ class BasicSRDataset(Dataset[dict[str, Any]]):
 
     def _scale_of(self, reader: Reader) -> int:
         """Refuse pairs that are not of the kind that the options describe."""
-        if not len(reader):
-            raise SRDataError(f"{reader.path} holds no pairs.")
+        reader.require_pairs()
         if len(reader.shapes(0)[0]) > 3:
             raise SRDataError(f"{reader.path} holds clips. Build it without --frames.")
         if reader.whole_images and reader.recipe and len(reader.recipe.scales) > 1:

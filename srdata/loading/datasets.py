@@ -14,11 +14,11 @@ from torch.utils.data import ConcatDataset, Dataset, get_worker_info
 from srdata.base.messages import warn
 from srdata.base.randomness import BATCH_DRAWS, Draws, mix, random_bits
 from srdata.base.validation import Paths, as_list, as_paths, as_scales, parameter_of, whole_number
-from srdata.degradations.chain import ChainLike, Degradation, about_scale, require_libraries
+from srdata.degradations.chain import ChainLike, Degradation, about_scale
 from srdata.errors import OptionError, SRDataError
 from srdata.loading.collate import Batch, Sample, with_size_check
 from srdata.loading.epochs import Epochs, is_serving
-from srdata.loading.pairs import Pairs, in_units, warn_of_mixed_ranges
+from srdata.loading.pairs import Pairs, check_members, in_units
 from srdata.loading.prefetch import warm_cache
 from srdata.pixels.levels import Array
 from srdata.recipes.presets import Scales
@@ -123,7 +123,7 @@ class _PairDataset(Dataset[Sample]):
     def __init__(self, h5_file: Paths, finish: Finish, pairs: Pairs) -> None:
         self.h5_file, self.transform, self._finish = h5_file, finish.transform, finish
         self._serve(pairs)
-        warn_of_mixed_ranges(pairs.reader)
+        check_members(pairs.reader)
 
     def _serve(self, pairs: Pairs) -> None:
         self._pairs, self._epochs = pairs, Epochs()
@@ -296,9 +296,6 @@ class H5PatchDataset(_PairDataset):
             warn(message)
         if (label or interval or reverse) and len(reader.shapes(0)[0]) == 3:
             raise OptionError("label, interval and reverse are for clips. Give frames too.")
-        for part in reader.members():
-            if part.live and part.recipe and part.recipe.chain:
-                require_libraries(part.recipe.chain)
         crops, varies = bool(random_crop), bool(reverse)
         pairs = Pairs(handle, len(reader), None, seed, crops, bool(flips), reader.live, varies)
         finish = Finish(transform, bool(with_index), bool(with_scale), scale_range is not None)

@@ -12,6 +12,7 @@ import torch
 from srdata.base.messages import warn
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import real_number, whole_number
+from srdata.degradations.chain import require_libraries
 from srdata.errors import OptionError, SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
@@ -185,6 +186,14 @@ def mixed_ranges(reader: Reader) -> str | None:
     return None
 
 
-def warn_of_mixed_ranges(reader: Reader) -> None:
+def check_members(reader: Reader) -> None:
+    """Say now, and not later in a worker, what keeps the files from being served."""
+    for part in reader.members():
+        if part.live and part.recipe and part.recipe.chain:
+            require_libraries(part.recipe.chain)
+    _warn_of_mixed_ranges(reader)
+
+
+def _warn_of_mixed_ranges(reader: Reader) -> None:
     if message := mixed_ranges(reader):
         warn(message)

@@ -74,7 +74,23 @@ def from_factory(spec: str, scale: float, weights: Weights | None) -> tuple[Any,
     return model, untrained
 
 
-def named_object(spec: str, flag: str) -> Any:
+def named_function(given: object, flag: str) -> Callable[..., Any]:
+    """Return a function that is given or named. A class is built with no arguments."""
+    found: object = _named_object(given, flag) if isinstance(given, str) else given
+    if isinstance(found, type):
+        try:
+            found = found()
+        except Exception as error:
+            raise SRDataError(
+                f"Cannot build the {flag[2:]} {found.__name__} with no arguments "
+                f"({type(error).__name__}: {error}). Build it in a module of your own."
+            ) from error
+    if not callable(found):
+        raise OptionError(f"{flag} takes module:function, or a function, not {given!r}.")
+    return found
+
+
+def _named_object(spec: str, flag: str) -> Any:
     """Return what ``path/file.py:name`` or ``package.module:name`` names."""
     module_name, attribute = _parts(spec, f"{flag} takes path/file.py:function or module:function")
     try:

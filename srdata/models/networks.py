@@ -212,7 +212,7 @@ class ESPCN(Network):
     def __init__(
         self, scale: int, *, channels: int = 1, activation: str = "tanh", width: int = 1
     ) -> None:
-        super().__init__(scale, channels, width)
+        super().__init__(_whole(scale, "ESPCN"), channels, width)
         wide, narrow = filters_of("espcn", self.width)
         kind = nn.Tanh if one_of("activation", activation, ("tanh", "relu")) == "tanh" else nn.ReLU
         self.arch = "espcn" if activation == "tanh" else "espcn-relu"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from srdata.base.validation import as_several
-from srdata.errors import OptionError, SRDataError
+from srdata.errors import SRDataError
 from srdata.pixels.arrays import as_array
 from srdata.pixels.color import RGB_PER_Y
 from srdata.pixels.levels import Array
@@ -130,20 +130,9 @@ def _call(name: str, function: Callable[..., Any], compared: Comparison) -> dict
 
 
 def _function(given: MetricLike) -> Callable[..., Any]:
-    from srdata.models.custom import named_object  # This imports torch.
+    from srdata.models.custom import named_function  # This imports torch.
 
-    found = named_object(given, "--metric") if isinstance(given, str) else given
-    if isinstance(found, type):
-        try:
-            found = found()
-        except Exception as error:
-            raise SRDataError(
-                f"Cannot build the metric {found.__name__} with no arguments "
-                f"({type(error).__name__}: {error}). Build it in a module of your own."
-            ) from error
-    if not callable(found):
-        raise OptionError(f"--metric takes module:function, or a function, not {given!r}.")
-    return found
+    return named_function(given, "--metric")
 
 
 def less_border(planes: Array, shave: int) -> Array:

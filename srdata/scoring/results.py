@@ -26,7 +26,7 @@ from srdata.pixels.alignment import (
 )
 from srdata.pixels.color import rgb_to_y
 from srdata.pixels.geometry import Geometry, Size, cut_to
-from srdata.pixels.image import Image
+from srdata.pixels.image import Image, planes_of
 from srdata.pixels.levels import Array, to_255, to_depth, white_of
 from srdata.pixels.resize import imresize
 from srdata.scoring.metrics import less_border
@@ -150,7 +150,7 @@ class Results:
             pixels = pixels[..., 0] if as_y else pixels
         elif pixels.ndim == 2 and not pair.grey:
             pixels = self._grey_for_colour(source, pixels, luma, truth, as_y)
-        return np.moveaxis(np.atleast_3d(pixels), 2, 0)
+        return planes_of(pixels)
 
     def _grey_for_colour(
         self, source: Source, grey: Array, luma: Array, truth: Array, as_y: bool

@@ -153,14 +153,12 @@ class Scorer:
         )
 
         def to_enlarge(ahead: Iterator[Pair]) -> Iterator[FrameToEnlarge]:
-            following = None
             for place, given in zip(places, ahead, strict=True):
-                (clip, number), task = frames[place], self.protocol.task(given)
+                task = self.protocol.task(given)
                 enlarge = partial(
                     self.protocol.posed(task).enlarged, color=self.protocol.output_color(task)
                 )
-                yield FrameToEnlarge(given.hr.starts_scene or (clip, number) != following, enlarge)
-                following = clip, number + 1
+                yield FrameToEnlarge(frames[place], given.hr.starts_scene, enlarge)
 
         def for_each_pair(method: Model | Results) -> Iterator[Model | Results]:
             nonlocal pairs

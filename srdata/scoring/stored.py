@@ -66,7 +66,7 @@ class StoredPairs:
         runs = enumerate(self._runs)
         chosen = {n for n, run in runs if (run.pairs or recipe.frames) and run.sha256 in only}
         for source, (entry, pixels) in enumerate(planes.entries()):
-            if source in chosen and schema.sha256([pixels]) != entry.record["checksum"]:
+            if source in chosen and not entry.matches(pixels):
                 raise planes.file.damaged(f"{entry.record['name']} fails its checksum")
         largest, rows = recipe.factors.index(max(recipe.factors)), dict[tuple[float, int], int]()
         for row, scale in self._reader.whole_pairs():
@@ -136,7 +136,7 @@ class StoredPairs:
             grey=grey,
             deep=deep,
             units=units if has_units else None,
-            lr_units=self._reading.for_lr().units if self._reading.lr_range else None,
+            lr_units=self._reading.lr_units,
             has_own_range=self._reading.each,
             lr_is_bicubic=self._lr_is_bicubic,
             denoising=self._recipe is not None and self._recipe.denoising,

@@ -305,7 +305,7 @@ def _given_pair(job: BuildJob, builder: Builder) -> Pair:
         lr=lr,
         deep=high.deep,
         units=units,
-        lr_units=options.for_lr().units if options.lr_range else None,
+        lr_units=options.lr_units,
         has_own_range=options.each,
         band_numbers=options.bands,
     )

@@ -103,33 +103,30 @@ class Handle:
         return {**vars(self), "_reader": None}
 
 
+def _too_short(reader: Reader) -> list[str]:
+    return [name for part in reader.members() for name in part.details().get("too_short", ())]
+
+
+def _newly(part: Reader, key: str) -> list[str]:
+    """Return the names under ``key`` in its details, less those that `prepare` has reported."""
+    if part.planes is None:
+        return []
+    built = CompactReader(part.planes, part.planes.recipe, part.planes.kept)
+    known = set(built.details().get(key, ()))
+    return [name for name in part.details().get(key, ()) if name not in known]
+
+
 def _warn_of_small_images(reader: Reader) -> None:
-    """Name the images that gave patches at the file's own size, and give none at this one."""
     for part in reader.members():
-        if part.planes is None or part.recipe is None:
-            continue
-        built = CompactReader(part.planes, part.planes.recipe, part.planes.kept)
-        at = f" at x{max(part.recipe.scales)}" if part.any_scale else ""
-        known = set(built.details()["too_small"])  # `prepare` has reported these.
-        if lost := [name for name in part.details()["too_small"] if name not in known]:
+        if part.recipe and (lost := _newly(part, "too_small")):
+            at = f" at x{max(part.recipe.scales)}" if part.any_scale else ""
             warn(
                 f"patch_size={part.recipe.patch_size}{at} leaves out {count(len(lost), 'image')} "
                 f"of {part.path} smaller than a patch: {few(lost)}. To use them all, lower it."
             )
 
 
-def _too_short(reader: Reader) -> list[str]:
-    return [name for part in reader.members() for name in part.details().get("too_short", ())]
-
-
 def _warn_of_short_clips(reader: Reader) -> None:
-    """Name the clips that `prepare` has not reported as too short, and that now are."""
     for part in reader.members():
-        if part.planes is not None:
-            known = set(
-                _too_short(CompactReader(part.planes, part.planes.recipe, part.planes.kept))
-            )
-            if lost := [name for name in _too_short(part) if name not in known]:
-                warn(
-                    f"Left out {count(len(lost), 'clip')} of {part.path} as too short: {few(lost)}."
-                )
+        if lost := _newly(part, "too_short"):
+            warn(f"Left out {count(len(lost), 'clip')} of {part.path} as too short: {few(lost)}.")

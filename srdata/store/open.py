@@ -15,7 +15,7 @@ from srdata.store.classic.detect import KNOWN_KEYS
 from srdata.store.classic.reader import ClassicReader
 from srdata.store.compact.live import LiveReader
 from srdata.store.compact.planes import StoredPlanes
-from srdata.store.compact.reader import CompactReader, kept_cells
+from srdata.store.compact.reader import CompactReader
 from srdata.store.compact.scaled import PointReader, ScaledReader
 from srdata.store.hdf5 import MappedFile, text_attribute
 from srdata.store.reader import Reader, ValueRange
@@ -53,7 +53,7 @@ def open_reader(
         return ClassicReader(file, root, keys, value_range)
 
 
-def _compact_reader(planes: StoredPlanes, recipe: Recipe, kept: Array) -> Reader:
+def _compact_reader(planes: StoredPlanes, recipe: Recipe, kept: Array | None) -> Reader:
     if recipe.any_scale:
         return (PointReader if recipe.points else ScaledReader)(planes, recipe, kept)
     return (LiveReader if recipe.live else CompactReader)(planes, recipe, kept)
@@ -101,7 +101,7 @@ def with_changes(reader: Reader, changes: Mapping[str, Any]) -> Reader:
         recipe = replace(recipe, interval=1, label="all", reverse=False)
     if recipe == reader.recipe:
         return reader
-    return _compact_reader(planes, recipe, kept_cells(planes, recipe))
+    return _compact_reader(planes, recipe, None)
 
 
 def _refuse_matlab(file: MappedFile, root: Any) -> None:

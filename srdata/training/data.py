@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ import torch
 from srdata.base.messages import count, few, warn
 from srdata.base.validation import Paths, as_list, as_paths
 from srdata.errors import OptionError, SRDataError, SRDataWarning
-from srdata.formats.options import ReadOptions
 from srdata.loading.datasets import H5PatchDataset, pairs_of, reader_of
 from srdata.loading.pairs import mixed_ranges
 from srdata.models.model import RunOptions
@@ -83,28 +81,12 @@ def _paths_of(given: Paths) -> list[str]:
 
 def axes_of_volumes(reader: Reader) -> str | None:
     """Return the ``--axes`` of a file built from NIfTI volumes, to read test volumes with too."""
-    recipe = recipe_of(reader)
+    recipe = reader.recipe
     if recipe is None or recipe.reading.axes is None:
         return None
     if any(run.name.lower().endswith((".nii", ".nii.gz")) for run in reader.runs() or ()):
         return recipe.reading.axes
     return None
-
-
-def recipe_of(reader: Reader) -> Recipe | None:
-    """Return the recipe to record in a checkpoint.
-
-    Joined files may have different recipes. The result is then the first file's, with only the
-    reading options that all of them share, or None if those say nothing about the values.
-    """
-    recipes = [member.recipe for member in reader.members() if member.recipe]
-    if reader.recipe or len(recipes) < len(reader.members()):
-        return reader.recipe
-    readings = [each.reading.recorded() for each in recipes]
-    shared = {k: v for k, v in readings[0].items() if all(each[k] == v for each in readings)}
-    shared["all_frames"] = any(each["all_frames"] for each in readings)
-    recipe = replace(recipes[0], reading=ReadOptions.parse(shared))
-    return recipe if recipe.reading.measuring or recipe.reading.white_level else None
 
 
 def as_eval_set(eval_file: object) -> "GivenSet | None":

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import l1_loss, mse_loss
 
 from srdata.errors import OptionError, SRDataError
-from srdata.models.custom import named_object
+from srdata.models.custom import named_function
 
 #: Maps an output and its label, both (N, C, H, W), to one number.
 Loss: TypeAlias = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -25,10 +25,9 @@ def loss_function(given: str | Loss) -> tuple[Loss, str]:
     """Return the loss, and what a checkpoint calls it. That never says where its code is."""
     if isinstance(given, str) and given in LOSSES:
         return LOSSES[given], given
-    found = named_object(given, "--loss") if isinstance(given, str) and ":" in given else given
-    function = found() if isinstance(found, type) else found  # As for torch.nn:SmoothL1Loss.
-    if not callable(function):
+    if isinstance(given, str) and ":" not in given:
         raise OptionError(f"--loss takes {', '.join(LOSSES)} or module:function, not {given!r}.")
+    function = named_function(given, "--loss")
     name = getattr(function, "__name__", type(function).__name__)
 
     def checked(output: torch.Tensor, label: torch.Tensor) -> torch.Tensor:

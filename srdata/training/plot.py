@@ -124,7 +124,7 @@ def draw(curves: Sequence[Curve], x_axis: str = "steps", kind: str = "png") -> b
         "A learning curve", figsize=(4.5 * panels, 3.2), layout="constrained"
     ) as figure:
         axes = figure.subplots(1, panels, sharex=True, squeeze=False)[0]
-        entries = _draw_column(axes[0], curves, x_axis, "loss", "Training loss (MSE)")
+        entries = _draw_column(axes[0], curves, x_axis, "loss", "Training loss")
         axes[0].ticklabel_format(axis="y", scilimits=(-2, 3), useMathText=True)
         if panels == 2:
             _draw_column(axes[1], curves, x_axis, "psnr", "PSNR (dB)")

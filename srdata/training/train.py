@@ -264,7 +264,7 @@ def train(
     if learning_rate is None:
         learning_rate = choose_rate(network, trained)
     check_network(network, scales, dataset, reader, window)
-    recipe = data.recipe_of(reader)
+    recipe = reader.recipe
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
     score = None
     if scored is not None:

@@ -185,3 +185,13 @@ def test_options_that_cannot_hold_of_clips_are_refused(reds, clip_file, patch_fi
     ):
         with pytest.raises(SRDataError, match=message):
             refused()
+
+
+def test_the_dropped_pairs_of_clips_with_holes_are_the_flat_ones():
+    frames = np.random.default_rng(0).random((3, 64, 64), np.float32)
+    frames[:, :32, :32], frames[1, -1, -1] = 0.5, np.nan
+    Path("maps").mkdir()
+    for number, frame in enumerate(frames):
+        np.save(f"maps/{number}.npy", frame)
+    built = srdata.prepare("maps", frames=3, min_std=4, color="y", **SMALL)
+    assert built.pairs == 2 and len(srdata.preview(built.path, "a.png", dropped=True).indices) == 1

@@ -95,8 +95,10 @@ class Gatherer:
         """
         table, firsts = self.index.table, self.index.planes_of(indices)
         kernel = self._kernel if white == 1 else None
-        found = np.stack(self.walks(indices, jitter), axis=1)
-        found = found if kernel is None else self._find(kernel, indices, jitter)
+        if kernel is None:
+            found = np.stack(self.walks(indices, jitter), axis=1)
+        else:
+            found = self._find(kernel, indices, jitter)
         sides = []
         for side, (column, shape) in enumerate(
             [(LR_OFFSET, self.lr_shape), (HR_OFFSET, self.hr_shape)]

@@ -25,8 +25,10 @@ _CHAIN_STREAM = Draws(0, 1)  # Keeps a chain's draws apart from the crop's and t
 class LiveReader(CompactReader):
     """Runs the chain for each pair. With no jitter, it draws as for seed 0 in epoch 0."""
 
-    def __init__(self, planes: StoredPlanes, recipe: Recipe, kept: Array) -> None:
-        super().__init__(planes, recipe, kept)
+    def __init__(
+        self, planes: StoredPlanes, recipe: Recipe, kept: Array | None, flat: bool = False
+    ) -> None:
+        super().__init__(planes, recipe, kept, flat)
         self.live = recipe.live
 
     def content_id(self) -> str:

@@ -188,7 +188,7 @@ class StoredPlanes:
     def problems(self) -> Iterator[str]:
         for number, (entry, values) in enumerate(self.entries()):
             name = entry.record["name"]
-            if schema.sha256([values]) != entry.record["checksum"]:
+            if not entry.matches(values):
                 yield f"{name}: its pixels do not match their checksum."
             if values.dtype.kind == "f" and (fault := self._fault_in_floats(number)):
                 yield f"{name}: {fault}"

@@ -1,6 +1,6 @@
 """Reading pairs from the planes of a compact file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -40,7 +40,10 @@ class CompactReader(Reader):
     recipe: Recipe
     planes: StoredPlanes
 
-    def __init__(self, planes: StoredPlanes, recipe: Recipe, kept: Array) -> None:
+    def __init__(
+        self, planes: StoredPlanes, recipe: Recipe, kept: Array | None, flat: bool = False
+    ) -> None:
+        """With no ``kept``, it is worked out. ``flat`` then serves what ``min_std`` drops."""
         self.planes, self.recipe, self.part = planes, recipe, planes.part
         self.path, self.files, self.identity = planes.file.path, [planes.file], planes.content_id
         self.whole_images = recipe.eval
@@ -49,8 +52,8 @@ class CompactReader(Reader):
         self._timeline = Timeline(planes, self.clips, recipe) if has_time else None
         serves = True if self._timeline is None else self._timeline.starts
         grid, orientations, holed = recipe.grid, recipe.orientations, planes.holed
-        if self._timeline is not None and holed.any():
-            holed, kept = self._clear_of_holes(self._timeline)
+        if kept is None or (self._timeline is not None and holed.any()):
+            holed, kept = self._kept_cells(flat)
         bitmaps = bitmaps_of(recipe, holed)
         table, self.any_scale = planes.table, recipe.any_scale
         if recipe.any_scale:  # Its grid lies on HR.
@@ -64,21 +67,22 @@ class CompactReader(Reader):
         self.lr_shape = common_shape([lr for lr, _ in shapes])
         self.hr_shape = common_shape([hr for _, hr in shapes])
 
-    def _clear_of_holes(self, timeline: Timeline) -> tuple[Array, Array]:
-        """Return ``holed`` and ``kept`` for samples that avoid the holes of all their frames."""
-        planes, holed, parts = self.planes, np.zeros(len(self.planes), bool), []
-        for row in range(len(planes)):
-            rows = timeline.rows(np.array([row]), None)[0] if timeline.starts[row] else []
+    def _kept_cells(self, flat: bool) -> tuple[Array, Array]:
+        """Return ``holed`` and ``kept``. A sample of a clip avoids the holes of all its frames."""
+        planes, timeline, holed, parts = self.planes, self._timeline, self.planes.holed.copy(), []
+        for row in range(len(planes) if self.recipe.min_std or holed.any() else 0):
+            rows: Iterable[int] = [row]
+            if timeline is not None:
+                rows = timeline.rows(np.array([row]), None)[0] if timeline.starts[row] else []
             each = [mask for at in rows if (mask := _spoilt(planes, at)) is not None]
             holed[row], spoilt = bool(each), np.any(each, axis=0) if each else None
-            parts.append(cell_bits(self.recipe, planes.pair(row)[1], spoilt)[0])
+            parts.append(cell_bits(self.recipe, planes.pair(row)[1], spoilt, flat)[0])
         return holed, np.frombuffer(b"".join(parts), np.uint8)
 
     def dropped_pairs(self) -> Reader | None:
         if not self.recipe.min_std:
             return None
-        kept = kept_cells(self.planes, self.recipe, flat=True)
-        return type(self)(self.planes, self.recipe, kept) or None
+        return type(self)(self.planes, self.recipe, None, flat=True) or None
 
     def __len__(self) -> int:
         return len(self.planes) if self.whole_images else len(self._index)
@@ -236,13 +240,6 @@ class CompactReader(Reader):
 
     def problems(self) -> Iterator[str]:
         return self.planes.problems()
-
-
-def kept_cells(planes: StoredPlanes, recipe: Recipe, flat: bool = False) -> Array:
-    """Return ``kept`` for another grid. With ``flat``, it marks what ``min_std`` drops."""
-    rows = np.flatnonzero(bitmaps_of(recipe, planes.holed)).tolist()
-    parts = (cell_bits(recipe, planes.pair(r)[1], _spoilt(planes, r), flat)[0] for r in rows)
-    return np.frombuffer(b"".join(parts), np.uint8)
 
 
 def _spoilt(planes: StoredPlanes, row: int) -> Array | None:

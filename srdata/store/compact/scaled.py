@@ -35,9 +35,6 @@ class ScaledReader(LiveReader):
     def _at(self) -> dict[float, Recipe]:
         return {scale: self.recipe.at(scale) for scale in self.recipe.scales}
 
-    def shapes(self, index: int) -> tuple[Shape, Shape]:
-        return self._at[max(self.recipe.scales)].shapes
-
     def scales(self, indices: Array, jitter: Jitter | None) -> Array:
         """A pair that is in no batch is at the scale that its index picks."""
         picks = indices if jitter is None or jitter.batch is None else jitter.batch
@@ -96,9 +93,6 @@ class ScaledReader(LiveReader):
     def accelerate(self) -> None:
         if not self.live:
             self._gather.compile(lambda: self.batch(np.zeros(1, np.int64)))
-
-    def _scale(self, row: int, recipe: Recipe) -> float:
-        return recipe.scales[0]
 
     def _located(self, index: int, jitter: Jitter | None) -> tuple[int, Location]:
         indices = np.array([index], np.int64)

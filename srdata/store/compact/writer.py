@@ -32,6 +32,9 @@ class Entry:
     def skipped(self) -> bool:
         return "cause" in self.record
 
+    def matches(self, pixels: Array | bytes) -> bool:
+        return self.skipped or bool(schema.sha256([pixels]) == self.record["checksum"])
+
     def byte_count(self, recipe: Recipe) -> int:
         lr, hr = recipe.stored_channels
         values = sum(lr * row[2] * row[3] + hr * row[4] * row[5] for row in self.planes)
