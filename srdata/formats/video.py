@@ -30,6 +30,9 @@ _NO_TIME = -(2**63)
 #: FFmpeg's numbers for the matrices, and the names by which PyAV converts with them.
 _MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M", 9: "BT2020"}
 _BT709, _FULL_RANGE = 1, 2
+# By default swscale rounds downwards, by over a level, and repeats each colour sample. These are
+# BICUBIC, ACCURATE_RND, FULL_CHR_H_INT and FULL_CHR_H_INP, of which PyAV 17 names only the first.
+_EXACTLY = 0x4 | 0x40000 | 0x2000 | 0x4000
 _INTERLACED = "is interlaced, so whatever moves has combed edges. Deinterlace it first."
 
 # A scene starts where a thumbnail changes by so many levels and far more than it just did, or where
@@ -190,12 +193,6 @@ def _new_colours(before: Array, now: Array) -> float:
     return float((new - old).clip(0).sum() / new.sum())
 
 
-def _exactly() -> Any:
-    """By default swscale rounds downwards, by over a level, and repeats each colour sample."""
-    flags = _pyav().video.reformatter.Interpolation
-    return flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT | flags.FULL_CHR_H_INP
-
-
 def _as_rgb(frame: Any, deep: bool) -> Array:
     """Return planes (3, H, W). Without a tag, players take HD for BT.709 and SD for BT.601."""
     usual = "ITU709" if frame.width >= 1280 or frame.height > 576 else "ITU601"
@@ -205,7 +202,7 @@ def _as_rgb(frame: Any, deep: bool) -> Array:
         src_colorspace=_MATRICES.get(frame.colorspace, usual),
         src_color_range="JPEG" if is_full or frame.format.is_rgb else "MPEG",
         dst_color_range="JPEG",
-        interpolation=_exactly(),
+        interpolation=_EXACTLY,
         threads=1,
     )
     rows = [np.frombuffer(plane, "<u2" if deep else "u1") for plane in rgb.planes]
@@ -238,7 +235,7 @@ def _as_frame(pixels: Array, pix_fmt: str) -> Any:
             dst_colorspace="ITU709",
             src_color_range="JPEG",
             dst_color_range="MPEG",
-            interpolation=_exactly(),
+            interpolation=_EXACTLY,
         )
     )
 
