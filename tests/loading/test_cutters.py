@@ -114,6 +114,7 @@ def test_a_slow_reader_keeps_the_cores_unless_jobs_is_given(
 
     dataset = H5PatchDataset(patch_file)
     monkeypatch.setattr(prefetch, "_VALUES_IN_A_CUT", 1)
+    monkeypatch.setattr(prefetch, "_VALUES_ON_A_THREAD", 1)
     monkeypatch.setattr(prefetch, "threads_for_cutting", lambda: 4)
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(CompactReader, "batch", timed_batch)

@@ -57,8 +57,10 @@ def test_given_inputs_stop_a_folder_unless_they_are_bicubic():
     def paired(lr_dir):
         return srdata.prepare("photos", lr_dir=lr_dir, scale=2, preset="espcn").path
 
+    with pytest.warns(srdata.SRDataWarning, match="--match-color"):
+        dim = paired("dim")
     with pytest.raises(SRDataError, match=r"not bicubic.*--holdout"):
-        train(paired("dim"))
+        train(dim)
     assert not Path("run").exists()
     assert train(paired("bicubic")).log[0].bicubic_psnr == srdata.evaluate("test", scale=2)[0].psnr
 
