@@ -228,7 +228,8 @@ def test_planes_stay_on_a_gpu_only_if_they_leave_the_network_room(
     assert same(joined(PatchLoader(dataset, 64, resident=resident)), everything(dataset))
 
 
-def test_all_files_share_the_memory_of_freed_batches(patch_file):
+def test_all_files_share_the_memory_of_freed_batches(patch_file, monkeypatch):
+    monkeypatch.setattr("srdata.store.compact.gather.BufferPool._in_use", lambda: None)
     datasets = [H5PatchDataset(patch_file) for _ in range(30)]
     batches = (next(iter(PatchLoader(each, 64, jobs=1))) for each in datasets)
     addresses = {side.data_ptr() for batch in batches for side in batch}
