@@ -116,11 +116,12 @@ def file_facts(info: "Info") -> dict[str, object]:
 def _registration(found: dict[str, Any], recipe: Recipe) -> list[str]:
     lines = {
         "typically shifted by {shift:.1f} HR pixels, zoomed {zoom:.3f} times and turned by "
-        "{turn:z.2f} degrees": recipe.align,
+        "{turn:.2f} degrees": recipe.align,
         "colours typically changed by {color_change:.1f} levels": recipe.match_color,
         "typically {error:.2f} HR pixels remain, and at most {worst_error:.2f}, in {worst}": True,
         "{holes:.1%} of the area still differs, and is left out": found["holes"],
     }
+    found = found | {"turn": round(found["turn"], 2) + 0.0}  # So that it is never -0.00.
     return [line.format(**found) for line, applies in lines.items() if applies]
 
 
