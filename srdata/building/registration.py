@@ -94,7 +94,7 @@ class Registration:
             hr = hr.cropped(*size)
             planes, mask = to_255(hr.data), hr.mask
         else:
-            steps = np.linalg.norm(warps.slopes_at(warp, np.array(size[::-1]) / 2), axis=0)
+            steps = np.linalg.norm(warps.slopes_in(warp, size), axis=0)
             if mask is not None:
                 wide = masks.widened(mask, 4 * math.ceil(steps.max())).view(np.uint8)
                 mask = warped(wide, warp, size, opencv().INTER_NEAREST).view(bool)
@@ -216,7 +216,7 @@ def _found(hr: Image, lr: Image, recipe: Recipe) -> Registration:
 
 def _detail(warp: Array, size: tuple[int, ...]) -> float:
     """Return how many pixels across HR has for each of LR's."""
-    return math.sqrt(np.linalg.det(warps.slopes_at(warp, np.array(size[::-1]) / 2)))
+    return math.sqrt(np.linalg.det(warps.slopes_in(warp, size)))
 
 
 def _grey(image: Image) -> Array:

@@ -56,6 +56,11 @@ def slopes_at(warp: Array, centre: Array) -> Array:
     return np.asarray(np.transpose(next_to - here))
 
 
+def slopes_in(warp: Array, size: tuple[int, ...]) -> Array:
+    """Return them in the middle of an LR picture of ``size``."""
+    return slopes_at(warp, np.array(size[::-1]) / 2)
+
+
 def warped(picture: Array, warp: Array, size: Size, method: int) -> Array:
     cv2 = opencv()
     options = {"flags": method | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REFLECT}
@@ -82,7 +87,7 @@ class AtLowResolution:
 
     def __init__(self, hr: Array, warp: Array, size: Size) -> None:
         cv2, self._size = opencv(), size
-        steps = np.linalg.norm(slopes_at(warp, np.array(size[::-1]) / 2), axis=0)
+        steps = np.linalg.norm(slopes_in(warp, size), axis=0)
         # At twice LR's resolution a straight line between pixels is exact enough, and is quick.
         height, width = (
             min(s, round(2 * s / k)) for s, k in zip(hr.shape, steps[::-1], strict=False)
@@ -175,7 +180,7 @@ def _is_likely(warp: Array, size: Size) -> bool:
     """Whether it neither mirrors the picture, nor squashes it, nor folds it over the horizon."""
     if not np.isfinite(warp).all() or (_corners(size) @ warp[2, :2] + warp[2, 2] <= 0).any():
         return False
-    slopes = slopes_at(warp, np.array(size[::-1]) / 2)
+    slopes = slopes_in(warp, size)
     most, least = np.linalg.svd(slopes, compute_uv=False)
     return bool(np.linalg.det(slopes) > 0 and least > 0.1 and most < min(_MOST_STRETCH * least, 64))
 

@@ -14,7 +14,6 @@ from srdata.base.parallel import ordered_map, usable_cores
 from srdata.base.randomness import Draws, random_bits
 from srdata.base.validation import MAX_BANDS, PathLike, as_scale, whole_number
 from srdata.degradations import codecs, opencv, realesrgan
-from srdata.degradations.codecs import pyav
 from srdata.degradations.config import GROUPS, Step, from_file, from_python, parse
 from srdata.degradations.options import Written
 from srdata.degradations.steps import STEPS, Drawn, Program, Uniform, make_program, with_ending
@@ -256,7 +255,7 @@ def require_libraries(chain: Degradation) -> None:
     """If one is missing, say so now and not later in a worker."""
     codecs.opencv()
     if any(step.name == "video" for step in _possible_steps(chain._steps)):
-        pyav()
+        codecs.pyav()
 
 
 def require_channels(chain: Degradation, channels: int) -> None:

@@ -150,10 +150,8 @@ def _resize_by_taps(picture: Array, size: tuple[int, int], method: str) -> Array
         places, weights = taps_for(np.array([picture.shape[axis]]), np.array([outputs]), method)
         # A weight is repeated along the whole of a row, since NumPy is slow on runs of three.
         weights = weights[:, 0].repeat(picture.shape[2], axis=1) if axis else weights[:, 0, :, None]
-        parts = [_rows(picture.take(at, axis, mode="wrap")) for at in places[:, 0]]
-        for part, weight in zip(parts, weights, strict=True):
-            part *= weight
-        total = reduce(operator.iadd, parts)
+        parts = (_rows(picture.take(at, axis, mode="wrap")) for at in places[:, 0])
+        total = reduce(operator.iadd, map(operator.imul, parts, weights))
         picture = total.reshape(len(total), -1, picture.shape[2])
     return picture
 

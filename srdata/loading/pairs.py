@@ -191,9 +191,5 @@ def check_members(reader: Reader) -> None:
     for part in reader.members():
         if part.live and part.recipe and part.recipe.chain:
             require_libraries(part.recipe.chain)
-    _warn_of_mixed_ranges(reader)
-
-
-def _warn_of_mixed_ranges(reader: Reader) -> None:
     if message := mixed_ranges(reader):
         warn(message)

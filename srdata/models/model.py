@@ -120,9 +120,11 @@ class Model:
         """Return the model with what ``recipe`` says of the values that it takes."""
         if recipe is None:
             return self
-        lr_units = recipe.reading.lr_units
         return replace(
-            self, units=recipe.units, lr_units=lr_units, clips_inputs=recipe.clips_inputs
+            self,
+            units=recipe.units,
+            lr_units=recipe.reading.lr_units,
+            clips_inputs=recipe.clips_inputs,
         )
 
     @property

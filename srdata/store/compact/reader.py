@@ -74,10 +74,14 @@ class CompactReader(Reader):
             rows: Iterable[int] = [row]
             if timeline is not None:
                 rows = timeline.rows(np.array([row]), None)[0] if timeline.starts[row] else []
-            each = [mask for at in rows if (mask := _spoilt(planes, at)) is not None]
+            each = [mask for at in rows if (mask := self._spoilt(at)) is not None]
             holed[row], spoilt = bool(each), np.any(each, axis=0) if each else None
             parts.append(cell_bits(self.recipe, planes.pair(row)[1], spoilt, flat)[0])
         return holed, np.frombuffer(b"".join(parts), np.uint8)
+
+    def _spoilt(self, row: int) -> Array | None:
+        spoilt = self.planes.spoilt(row)
+        return None if spoilt is None else spoilt.whole()
 
     def dropped_pairs(self) -> Reader | None:
         if not self.recipe.min_std:
@@ -112,7 +116,7 @@ class CompactReader(Reader):
             lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
             if white == 1 and self.recipe.reading.ranged:
                 hr.clip(0, 1, out=hr)
-            if (spoilt := _spoilt(self.planes, index)) is not None:
+            if (spoilt := self._spoilt(index)) is not None:
                 hr[:, repeated(spoilt, hr.shape[1] / lr.shape[1])] = np.nan
             return lr, hr
         lr, hr = self.batch(np.array([index], np.int64), None, white)
@@ -240,8 +244,3 @@ class CompactReader(Reader):
 
     def problems(self) -> Iterator[str]:
         return self.planes.problems()
-
-
-def _spoilt(planes: StoredPlanes, row: int) -> Array | None:
-    spoilt = planes.spoilt(row)
-    return None if spoilt is None else spoilt.whole()
