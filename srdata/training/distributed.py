@@ -1,14 +1,19 @@
 """Training in several processes at once, under ``torchrun``."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from srdata.errors import SRDataError
+
+_groups = itertools.count()
 
 
 def is_distributed() -> bool:
@@ -47,16 +52,33 @@ def decide_on_main_rank(decide: Callable[[], bool]) -> bool:
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    """Under ``torchrun``, start a process group for the block, unless the caller has one."""
+    """Under ``torchrun``, start a process group for the block, unless the caller has one.
+
+    Nothing may hold the group after the block. Gloo's threads end only when it is freed, and one
+    that frees a tensor while Python exits aborts the process.
+    """
     ours = under_torchrun() and not dist.is_initialized()
     if ours:
+        # The first optimizer imports this, and its default arguments keep any group that exists.
+        import_module("torch.distributed.nn")
         if device.type == "cuda" and device.index is not None:
             torch.cuda.set_device(device)
         elif device.type == "cuda":
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # A group leaves its addresses in the store, where a later run's group must not find them.
+        store, rank, ranks = _rendezvous()
+        own = dist.PrefixStore(f"srdata{next(_groups)}", store)  # type: ignore[attr-defined]
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=own, rank=rank, world_size=ranks)
     try:
         yield
     finally:
         if ours:
             dist.destroy_process_group()
+
+
+@cache
+def _rendezvous() -> tuple[Any, int, int]:
+    """Return the job's store, this rank and the number of ranks. Rank 0 may be serving it."""
+    found: tuple[Any, int, int] = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
+    return found

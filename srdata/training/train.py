@@ -304,6 +304,7 @@ def train(
         adam = AveragedAdam(network.to(target), learning_rate, criterion, amp, seed)
         trainer = Trainer(adam, loader, folder, described(network, scales, recipe), settings, graph)
         with (
+            closing(adam),
             _holding(folder, resume, force) as resumes,
             _advising_resume(folder, trainer.is_main_rank),
         ):

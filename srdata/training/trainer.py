@@ -72,6 +72,10 @@ class AveragedAdam:
                 network, find_unused_parameters=not self._is_ours
             )
 
+    def close(self) -> None:
+        """Let go of the process group, even if a traceback keeps this object."""
+        self._forward = self.network
+
     def rate_at(self, step: int) -> float:
         """Return the learning rate: a linear warm-up, and then an inverse square root."""
         schedule = min(1, step / _WARM_UP_STEPS) / math.sqrt(1 + step / _DECAY_STEPS)

@@ -104,6 +104,31 @@ def test_mistakes_stop_it_before_training(small, patch_file, images):
         srdata.train(small, learning_rate=1e12)
 
 
+SEVERAL_RUNS = """
+import contextlib, glob, os, sys, time, srdata
+for run in range(5):  # The last is refused, and its error is kept.
+    time.sleep(0.5 * (os.environ["RANK"] == str(run % 2)))
+    try:
+        srdata.train(sys.argv[1], output_dir=f"run{run % 4}", steps=2, device="cpu")
+    except srdata.SRDataError as error:
+        refusal = error
+assert "earlier run" in str(refusal)
+for _ in range(100):  # Linux lists a thread for a moment after it has ended.
+    time.sleep(0.1)
+    with contextlib.suppress(OSError):
+        if not any("gloo" in open(name).read() for name in glob.glob("/proc/self/task/*/comm")):
+            sys.exit()
+sys.exit("Gloo's threads are still running.")
+"""
+
+
+@pytest.mark.slow
+def test_ranks_train_several_times_and_leave_no_thread_to_abort_their_exit(small):
+    Path("runs.py").write_text(SEVERAL_RUNS)
+    torchrun("runs.py", small)
+    assert all(Path(f"run{run}/last.pt").exists() for run in range(4))
+
+
 @pytest.mark.slow
 def test_it_trains_and_resumes_under_torchrun(small):
     line = ["-m", "srdata", "train", small, "--holdout", 0.25, "-o", "two", "--device", "cpu"]
