@@ -20,7 +20,7 @@ from srdata.models.model import Model, RunOptions
 from srdata.models.networks import needs_of
 from srdata.pixels.arrays import as_array
 from srdata.pixels.geometry import Geometry, Size
-from srdata.pixels.levels import Array, to_unit
+from srdata.pixels.levels import Array, to_float
 
 _TRIAL_SIDE = 48
 _USUAL_FRAMES = (5, 7, 3, 9, 15)
@@ -200,7 +200,7 @@ def _run_on_clip(run: Callable[[Array], Array], frames: int, whole: bool, planes
 def call_with_images(function: Callable[..., Any], *images: Array) -> Any:
     """Give planes of 0-255 to ``function`` as tensors (1, C, H, W) in [0, 1], on its own device."""
     like = _first_weight(function)
-    tensors = [torch.from_numpy(to_unit(planes))[None].to(like.device) for planes in images]
+    tensors = [torch.from_numpy(to_float(planes, 1))[None].to(like.device) for planes in images]
     with torch.no_grad(), full_precision(), _evaluating(function):
         return function(*tensors)
 

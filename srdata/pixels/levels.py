@@ -86,13 +86,14 @@ def to_255(stored: Array, out: Array | None = None) -> Array:
     return values
 
 
-def to_unit(stored: Array, out: Array | None = None) -> Array:
-    """Return stored values as float32 from 0 to 1, in ``out`` or else in a fresh array.
+def to_float(stored: Array, white: int, out: Array | None = None) -> Array:
+    """Return stored values as float32 from 0 to ``white``, which is 1 or 255.
 
     Going by way of 0-255 gives the same bits as reading the same pairs from a classic file.
     """
     values = to_255(stored, out)
-    values /= np.float32(255)
+    if white == 1:
+        values /= np.float32(255)
     return values
 
 

@@ -5,7 +5,7 @@ import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -16,7 +16,7 @@ import numpy as np
 
 from srdata.base.messages import warn
 from srdata.pixels.grid import WALKS
-from srdata.pixels.levels import Array, to_255, to_unit, white_of
+from srdata.pixels.levels import Array, to_float, white_of
 from srdata.pixels.resize import integer_taps, resize
 from srdata.store.compact.index import HR_OFFSET, LR_OFFSET, PatchIndex
 from srdata.store.reader import Jitter, Pair, Shape
@@ -77,65 +77,54 @@ class Gatherer:
         white, rounds = white_of(square.dtype), is_rgb and square.dtype.kind == "u"
         return resize(square, None, (side, side), white, square.dtype, round_passes=rounds)
 
-    def __call__(self, indices: Array, jitter: Jitter | None = None, white: int = 1) -> Pair:
-        if self._kernel is None or white != 1:
-            convert = to_unit if white == 1 else to_255
-            lr, hr = (convert(self._cut(*side)) for side in self._sides(indices, jitter))
-            return lr, hr
-        lr, hr = (self._pool.empty((len(indices), *s)) for s in (self.lr_shape, self.hr_shape))
-        self._kernel.gather(self.pixels, self._find(self._kernel, indices, jitter), lr, hr)
-        return lr, hr
-
-    def clips(
-        self, indices: Array, jitter: Jitter | None, white: int, rows: tuple[Array, Array]
+    def __call__(
+        self,
+        indices: Array,
+        jitter: Jitter | None = None,
+        white: int = 1,
+        rows: tuple[Array, Array] | None = None,
     ) -> Pair:
-        """Cut each pair from the same place on several planes, as two arrays (N, T, C, H, W).
+        """Return the inputs and the labels (N, C, H, W).
 
-        ``rows`` holds those planes (N, T) for the inputs, and for the labels.
+        For clips, ``rows`` holds the planes (N, T) of the inputs and those of the labels. Each pair
+        is cut from the same place on all of its planes, which gives (N * T, C, H, W).
         """
-        table, firsts = self.index.table, self.index.planes_of(indices)
-        kernel = self._kernel if white == 1 else None
-        if kernel is None:
-            found = np.stack(self.walks(indices, jitter), axis=1)
-        else:
-            found = self._find(kernel, indices, jitter)
-        sides = []
-        for side, (column, shape) in enumerate(
-            [(LR_OFFSET, self.lr_shape), (HR_OFFSET, self.hr_shape)]
-        ):
-            each = found.repeat(rows[side].shape[1], axis=0)
-            # The first pixel, and for the kernel the corner, move on to the other plane.
-            each[:, side, ::4] += (table[rows[side], column] - table[firsts, column, None]).reshape(
-                -1, 1
-            )
-            if kernel is None:
-                cut = (to_unit if white == 1 else to_255)(self._cut(each[:, side], shape))
-            else:
-                cut, nothing = (
-                    self._pool.empty((len(each), *shape)),
-                    np.empty((0, self.channels, 0, 0), np.float32),
-                )
-                kernel.gather(self.pixels, each, *((nothing, cut) if side else (cut, nothing)))
-            sides.append(cut.reshape(len(indices), -1, *shape))
-        return sides[0], sides[1]
+        lr, hr = self._find(indices, jitter)
+        if rows is not None:
+            firsts = self.index.planes_of(indices)
+            lr = _on_planes(lr, self.index.table[:, LR_OFFSET], firsts, rows[0])
+            hr = _on_planes(hr, self.index.table[:, HR_OFFSET], firsts, rows[1])
+        if self._kernel is None or white != 1:
+            return self._cut(lr, self.lr_shape, white), self._cut(hr, self.hr_shape, white)
+        pair = (
+            self._pool.empty((len(lr), *self.lr_shape)),
+            self._pool.empty((len(hr), *self.hr_shape)),
+        )
+        self._kernel.gather(self.pixels, lr, hr, *pair)
+        return pair
 
     def walks(self, indices: Array, jitter: Jitter | None) -> Pair:
+        lr, hr = self._find(indices, jitter)
+        return lr[:, :4], hr[:, :4]
+
+    def _find(self, indices: Array, jitter: Jitter | None) -> Pair:
+        """Return the walks of the inputs and of the labels. The kernel's have two more columns."""
         if self._kernel is not None:
-            found = self._find(self._kernel, indices, jitter)
-            return found[:, 0, :4], found[:, 1, :4]
+            found: Pair = self._kernel.find(*self._fixed, indices, *(jitter or _NO_JITTER)[:3])
+            return found
         places = self.index.find(indices, jitter)
         return self.index.walks(places, label=False), self.index.walks(places, label=True)
 
-    def _find(self, kernel: ModuleType, indices: Array, jitter: Jitter | None) -> Array:
-        found: Array = kernel.find(*self._fixed, indices, *(jitter or _NO_JITTER)[:3])
-        return found
+    def _cut(self, walks: Array, shape: Shape, white: int) -> Array:
+        lines = Lines.of(walks[:, :4], shape[-1])
+        return to_float(lines.turned(lines.cut(self.pixels, shape)), white)
 
-    def _sides(self, indices: Array, jitter: Jitter | None) -> Iterator[tuple[Array, Shape]]:
-        return zip(self.walks(indices, jitter), (self.lr_shape, self.hr_shape), strict=True)
 
-    def _cut(self, walks: Array, shape: Shape) -> Array:
-        lines = Lines.of(walks, shape[-1])
-        return lines.turned(lines.cut(self.pixels, shape))
+def _on_planes(walks: Array, offsets: Array, firsts: Array, rows: Array) -> Array:
+    """Repeat each walk for its ``rows``. Its first pixel, and any corner, move to that plane."""
+    each = walks.repeat(rows.shape[1], axis=0)
+    each[:, ::4] += (offsets[rows] - offsets[firsts, None]).reshape(-1, 1)
+    return each
 
 
 class Lines(NamedTuple):

@@ -222,14 +222,14 @@ def find(
     bits: Array,
     crop: bool,
     flips: bool,
-) -> Array:
-    """Return (N, 2, 6), for the input and the label of each pair.
+) -> tuple[Array, Array]:
+    """Return (N, 6) for the inputs, and the same for the labels.
 
     The six are the four numbers of ``PatchIndex.walks``, the offset of the patch's top left pixel,
     and the width of its plane.
     """
     stride, patch, half_stride, lr_zoom, hr_zoom, border = geometry[:6]
-    found = np.empty((len(indices), 2, 6), np.int64)
+    found = np.empty((2, len(indices), 6), np.int64)
     for sample in range(len(indices)):
         plane = _last_at_most(starts, indices[sample])
         height, width = table[plane, HEIGHT], table[plane, WIDTH]
@@ -250,24 +250,24 @@ def find(
             size, pitch = patch * zoom - 2 * margin, width * zoom
             corner = table[plane, HR_OFFSET if label else LR_OFFSET]
             corner += (y * zoom + margin) * pitch + x * zoom + margin
-            found[sample, label, 0] = corner + (walks[way, 0] * pitch + walks[way, 1]) * (size - 1)
-            found[sample, label, 1] = height * zoom * pitch
-            found[sample, label, 2] = walks[way, 2] * pitch + walks[way, 3]
-            found[sample, label, 3] = walks[way, 4] * pitch + walks[way, 5]
-            found[sample, label, 4], found[sample, label, 5] = corner, pitch
-    return found
+            found[label, sample, 0] = corner + (walks[way, 0] * pitch + walks[way, 1]) * (size - 1)
+            found[label, sample, 1] = height * zoom * pitch
+            found[label, sample, 2] = walks[way, 2] * pitch + walks[way, 3]
+            found[label, sample, 3] = walks[way, 4] * pitch + walks[way, 5]
+            found[label, sample, 4], found[label, sample, 5] = corner, pitch
+    return found[0], found[1]
 
 
 @_compiled
-def gather(pixels: Array, found: Array, lr: Array, hr: Array) -> None:
+def gather(pixels: Array, inputs: Array, labels: Array, lr: Array, hr: Array) -> None:
     """Copy the patches that ``find`` gave into ``lr`` and ``hr``, as floats from 0 to 1."""
-    for side, out in enumerate((lr, hr)):
+    for found, out in ((inputs, lr), (labels, hr)):
         if out.shape[3] >= 16:
-            _by_sixteen(pixels, found[:, side], out)
+            _by_sixteen(pixels, found, out)
         elif out.shape[3] >= 4:
-            _by_four(pixels, found[:, side], out)
+            _by_four(pixels, found, out)
         else:
-            _by_one(pixels, found[:, side], out)
+            _by_one(pixels, found, out)
 
 
 @_compiled

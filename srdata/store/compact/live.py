@@ -1,5 +1,6 @@
 """Reading pairs whose inputs a chain makes from the HR planes, afresh for each draw."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,20 @@ from srdata.base.validation import as_scale
 from srdata.degradations.chain import draw_from
 from srdata.degradations.steps import Drawn
 from srdata.degradations.window import Window, pairs_of_clip
-from srdata.pixels.levels import Array, to_255, to_unit
+from srdata.pixels.levels import Array, to_float
 from srdata.recipes.planes import frozen_pair
 from srdata.recipes.recipe import Recipe
 from srdata.sources.clips import Frame
 from srdata.store import schema
-from srdata.store.compact.index import Places
+from srdata.store.compact.gather import BufferPool
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.reader import CompactReader
 from srdata.store.reader import Jitter, Pair
 
 _CHAIN_STREAM = Draws(0, 1)  # Keeps a chain's draws apart from the crop's and the transform's.
+# A picture pushes Python out of the CPU's cache, so planning a sample just after running the last
+# is several times slower than planning samples in a row. Each plan may hold a copy of its window.
+_PLANNED_AT_ONCE = 16
 
 
 class LiveReader(CompactReader):
@@ -29,7 +33,7 @@ class LiveReader(CompactReader):
         self, planes: StoredPlanes, recipe: Recipe, kept: Array | None, flat: bool = False
     ) -> None:
         super().__init__(planes, recipe, kept, flat)
-        self.live = recipe.live
+        self.live, self._pool = recipe.live, BufferPool.shared()
 
     def content_id(self) -> str:
         built, chain = self.planes.recipe, self.recipe.to_dict().get("chain")
@@ -40,31 +44,32 @@ class LiveReader(CompactReader):
     def batch(
         self, indices: Array, jitter: Jitter | None = None, white: int = 1
     ) -> tuple[Array, ...]:
-        recipe, convert = self._recipe_of(indices, jitter), to_unit if white == 1 else to_255
-        lr, hr = (np.empty((len(indices), *shape), np.float32) for shape in recipe.shapes)
-        firsts, *places = self._places(indices, jitter)
-        clips = firsts[:, None] if self._timeline is None else self._timeline.rows(firsts, jitter)
-        drawn = self._drawn(indices, jitter)
-        for at, place in enumerate(np.transpose(places).tolist()):
-            pairs = self._pairs(clips[at].tolist(), place, recipe, drawn[at])
+        recipe = self._recipe_of(indices, jitter)
+        lr, hr = (self._pool.empty((len(indices), *shape)) for shape in recipe.shapes)
+        for at, pairs in enumerate(self._pairs(indices, jitter, recipe)):
             inputs, labels = zip(*pairs, strict=True)
             for frames, sample in ((inputs, lr[at]), (labels[self._labelled], hr[at])):
                 for frame, out in zip(frames, sample.reshape(-1, *frames[0].shape), strict=True):
-                    convert(frame, out)
+                    to_float(frame, white, out)
         return lr, hr
 
-    def _recipe_of(self, indices: Array, jitter: Jitter | None) -> Recipe:
-        """Return the recipe by which one batch is made."""
-        return self.recipe
+    def _samples(self, indices: Array, jitter: Jitter | None) -> list[tuple[list[int], list[int]]]:
+        """Return each sample's rows of ``planes``, one for each frame, and its place on them."""
+        firsts, *places = self._places(indices, jitter)
+        clips = firsts[:, None] if self._timeline is None else self._timeline.rows(firsts, jitter)
+        return list(zip(clips.tolist(), np.transpose(places).tolist(), strict=True))
 
-    def _places(self, indices: Array, jitter: Jitter | None) -> Places:
-        return self._index.find(indices, jitter)
-
-    def _pairs(
-        self, rows: list[int], place: list[int], recipe: Recipe, drawn: list[Drawn]
-    ) -> list[Pair]:
-        """Return the pair at one place on each of a sample's planes."""
-        return pairs_of_clip([self._window(row, place, recipe, drawn) for row in rows], recipe.grid)
+    def _pairs(self, indices: Array, jitter: Jitter | None, recipe: Recipe) -> Iterator[list[Pair]]:
+        """Yield the pairs of each sample's frames."""
+        samples = list(
+            zip(self._samples(indices, jitter), self._drawn(indices, jitter), strict=True)
+        )
+        for start in range(0, len(samples), _PLANNED_AT_ONCE):
+            plans = [
+                [self._window(row, place, recipe, drawn) for row in rows]
+                for (rows, place), drawn in samples[start : start + _PLANNED_AT_ONCE]
+            ]
+            yield from (pairs_of_clip(windows, recipe.grid) for windows in plans)
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
         rows, *places = (values.tolist() for values in self._places(indices, jitter))

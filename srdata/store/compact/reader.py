@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from srdata.base.validation import as_scale
-from srdata.pixels.grid import PatchGrid, running_total
-from srdata.pixels.levels import Array, Units, to_255, to_unit
+from srdata.pixels.grid import running_total
+from srdata.pixels.levels import Array, Units, to_float
 from srdata.pixels.masks import repeated
 from srdata.recipes.recipe import Recipe
 from srdata.store import schema
 from srdata.store.compact.clips import Clips, Timeline
 from srdata.store.compact.gather import Gatherer
-from srdata.store.compact.index import PatchIndex
+from srdata.store.compact.index import PatchIndex, Places
 from srdata.store.compact.masks import bitmaps_of, cell_bits
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.reader import (
@@ -113,7 +113,7 @@ class CompactReader(Reader):
 
     def pair(self, index: int, white: int = 1) -> Pair:
         if self.whole_images:
-            lr, hr = map(to_unit if white == 1 else to_255, self.whole_pair(index))
+            lr, hr = (to_float(plane, white) for plane in self.whole_pair(index))
             if white == 1 and self.recipe.reading.ranged:
                 hr.clip(0, 1, out=hr)
             if (spoilt := self._spoilt(index)) is not None:
@@ -129,8 +129,9 @@ class CompactReader(Reader):
             lr, hr = self._gather(indices, jitter, white)
         else:
             rows = self._timeline.rows(self._index.planes_of(indices), jitter)
-            lr, hr = self._gather.clips(indices, jitter, white, (rows, rows[:, self._labelled]))
-            hr = hr.reshape(len(indices), *self.shapes(0)[1])
+            lr, hr = self._gather(indices, jitter, white, (rows, rows[:, self._labelled]))
+            lr_shape, hr_shape = self.recipe.shapes
+            lr, hr = lr.reshape(-1, *lr_shape), hr.reshape(-1, *hr_shape)
         if self.recipe.unclipped:  # One hot pixel would otherwise swamp the loss.
             hr.clip(0, white, out=hr)
         return lr, hr
@@ -145,7 +146,7 @@ class CompactReader(Reader):
         return self._gather.walks(indices, jitter)
 
     def scales(self, indices: Array, jitter: Jitter | None) -> Array:
-        return self.planes.scales(self._index.planes_of(indices))
+        return self.planes.scales(indices if self.whole_images else self._index.planes_of(indices))
 
     def whole_pairs(self) -> Iterator[tuple[int, float]]:
         rows = np.arange(len(self.planes))
@@ -159,21 +160,24 @@ class CompactReader(Reader):
         if not self.whole_images:
             self._gather.compile()
 
-    def _located(self, index: int, jitter: Jitter | None) -> tuple[int, Location]:
-        """Return a pair's row of ``planes``, and its place there."""
-        row, y, x, orientation = index, 0, 0, 0
-        if not self.whole_images:
-            places = self._index.find(np.array([index], np.int64), jitter)
-            row, y, x, orientation = (int(values[0]) for values in places)
-        return row, self._location(row, y, x, orientation, self.recipe.grid)
+    def _places(self, indices: Array, jitter: Jitter | None) -> Places:
+        """Return each pair's row of ``planes``, and its place on the grid of ``_recipe_of``."""
+        if self.whole_images:
+            return Places(indices, *np.zeros((3, len(indices)), np.int64))
+        return self._index.find(indices, jitter)
 
-    def _location(self, row: int, y: int, x: int, orientation: int, grid: PatchGrid) -> Location:
-        source, scale, factor = self.planes.origin(row)
-        y, x = (grid.geometry.large(at) + grid.border for at in (y, x))
-        return Location(source, y, x, scale, factor, orientation % 4 * 90, orientation >= 4)
+    def _recipe_of(self, indices: Array, jitter: Jitter | None) -> Recipe:
+        """Return the recipe by which one batch is made."""
+        return self.recipe
 
     def locate(self, index: int, jitter: Jitter | None = None) -> Location:
-        row, location = self._located(index, jitter)
+        indices = np.array([index], np.int64)
+        row, y, x, turn = (int(values[0]) for values in self._places(indices, jitter))
+        grid, (source, _, factor) = self._recipe_of(indices, jitter).grid, self.planes.origin(row)
+        y, x = (grid.geometry.large(at) + grid.border for at in (y, x))
+        scale = self.scales(indices, jitter).item()
+        scale = scale if self.recipe.points else as_scale(scale)
+        location = Location(source, y, x, scale, factor, turn % 4 * 90, turn >= 4)
         if self._timeline is not None:
             rows = self._timeline.rows(np.array([row], np.int64), jitter)[0].tolist()
             frames = tuple(self.planes.origin(each)[0] for each in rows)

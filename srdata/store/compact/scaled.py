@@ -16,14 +16,14 @@ from srdata.degradations.steps import Drawn, make_program, with_ending
 from srdata.degradations.window import Window, mirrored_square
 from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.grid import WALKS, PatchGrid, orient
-from srdata.pixels.levels import Array, to_255, to_unit
+from srdata.pixels.levels import Array, to_float
 from srdata.pixels.resize import BICUBIC_REACH
 from srdata.recipes.planes import bicubic_input, make_planes
 from srdata.recipes.recipe import Recipe
 from srdata.store.compact import index
 from srdata.store.compact.index import Places
 from srdata.store.compact.live import LiveReader
-from srdata.store.reader import Jitter, Location, Pair, Shape
+from srdata.store.reader import Jitter, Pair, Shape
 
 _SCALE_STREAM, _POINT_STREAM = Draws(0, 2), Draws(0, 3)  # Apart from the crop's and the chain's.
 
@@ -66,12 +66,13 @@ class ScaledReader(LiveReader):
             corner[axis] = (first + (bits >> shift & index.CROP_MASK) % (last - first + 1)) * step
         return Places(plane, corner[0], corner[1], orientation)
 
-    def _pairs(
-        self, rows: list[int], place: list[int], recipe: Recipe, drawn: list[Drawn]
-    ) -> list[Pair]:
+    def _pairs(self, indices: Array, jitter: Jitter | None, recipe: Recipe) -> Iterator[list[Pair]]:
         if recipe.chain:
-            return super()._pairs(rows, place, recipe, drawn)
-        return [self._bicubic_pair(self.planes.pair(row)[1], place, recipe) for row in rows]
+            return super()._pairs(indices, jitter, recipe)
+        return (
+            [self._bicubic_pair(self.planes.pair(row)[1], place, recipe) for row in rows]
+            for rows, place in self._samples(indices, jitter)
+        )
 
     def _bicubic_pair(self, hr: Array, place: list[int], recipe: Recipe) -> Pair:
         """Shrink the patch with all that bicubic reads around it, which gives a build's values."""
@@ -93,13 +94,6 @@ class ScaledReader(LiveReader):
     def accelerate(self) -> None:
         if not self.live:
             self._gather.compile(lambda: self.batch(np.zeros(1, np.int64)))
-
-    def _located(self, index: int, jitter: Jitter | None) -> tuple[int, Location]:
-        indices = np.array([index], np.int64)
-        row, y, x, turn = (int(values[0]) for values in self._places(indices, jitter))
-        recipe = self._recipe_of(indices, jitter)
-        location = self._location(row, y, x, turn, recipe.grid)
-        return row, replace(location, scale=recipe.scales[0])
 
     def whole_pairs(self) -> Iterator[tuple[int, float]]:
         rows = np.flatnonzero(self.planes.of_first_scale).tolist()
@@ -132,14 +126,19 @@ class PointReader(ScaledReader):
     def scales(self, indices: Array, jitter: Jitter | None) -> Array:
         return self._sides(indices, jitter) / self.recipe.patch_size
 
+    def _recipe_of(self, indices: Array, jitter: Jitter | None) -> Recipe:
+        return self.recipe
+
+    def _places(self, indices: Array, jitter: Jitter | None) -> Places:
+        return self._within_cells(indices, jitter, self._sides(indices, jitter), 1, 1)
+
     def batch(
         self, indices: Array, jitter: Jitter | None = None, white: int = 1
     ) -> tuple[Array, ...]:
         _, (count, channels) = shapes = self.shapes(0)
-        convert, sides = to_unit if white == 1 else to_255, self._sides(indices, jitter)
+        places, sides = self._places(indices, jitter), self._sides(indices, jitter)
         lr, values = (np.empty((len(indices), *shape), np.float32) for shape in shapes)
         coord, cell = (np.empty((len(indices), count, 2), np.float32) for _ in range(2))
-        places = self._within_cells(indices, jitter, sides, 1, 1)
         keys = random_bits(0, _POINT_STREAM, self._bits(indices, jitter))
         samples = zip(*(each.tolist() for each in (*places, sides, keys)), strict=True)
         for at, (drawn, sample) in enumerate(
@@ -148,13 +147,13 @@ class PointReader(ScaledReader):
             row, y, x, turn, side, key = sample
             crop = _in_range(self.planes.pair(row)[1][:, y : y + side, x : x + side])
             small, label = self._shrunk(crop, drawn)
-            convert(orient(small, turn), lr[at])
+            to_float(orient(small, turn), white, lr[at])
             chosen = _distinct(side * side, count, key)
             coord[at, :, 0] = rows = chosen // side
             coord[at, :, 1] = columns = chosen - rows * side
             corner, down, across = (WALKS[turn].reshape(3, 2) @ (side, 1)).tolist()
             upright = rows * down + (columns * across + corner * (side - 1))
-            values[at] = convert(label.reshape(channels, -1).take(upright, axis=1)).T
+            values[at] = to_float(label.reshape(channels, -1).take(upright, axis=1), white).T
         each = sides.astype(np.float32)[:, None, None]
         coord, cell[...] = (2 * coord + 1) / each - 1, 2 / each
         return lr, values, coord, cell
@@ -168,13 +167,6 @@ class PointReader(ScaledReader):
         size, clips = (side, side), recipe.clips_inputs
         program = make_program(steps, size, scale, shift_blocks=True, clips=clips)
         return Window(crop, program, (0, 0), (0, 0), 0).pair(PatchGrid(recipe.patch_size, 1, scale))
-
-    def _located(self, index: int, jitter: Jitter | None) -> tuple[int, Location]:
-        indices = np.array([index], np.int64)
-        places = self._within_cells(indices, jitter, self._sides(indices, jitter), 1, 1)
-        row, y, x, turn = (int(values[0]) for values in places)
-        location = self._location(row, y, x, turn, self.recipe.grid)
-        return row, replace(location, scale=self.scales(indices, jitter).item())
 
 
 def _in_range(pixels: Array) -> Array:
