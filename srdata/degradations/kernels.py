@@ -142,5 +142,5 @@ def poisson_table() -> Array:
 
 def random_words(seed: int, shape: tuple[int, ...]) -> Array:
     """Return random uint16. NumPy promises that a bit generator's raw stream never changes."""
-    count = int(np.prod(shape))
+    count = math.prod(shape)
     return np.random.SFC64(seed).random_raw(-(-count // 4)).view(np.uint16)[:count].reshape(shape)

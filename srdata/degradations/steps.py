@@ -263,7 +263,8 @@ class Drawn(NamedTuple):
     ``seed`` decides what else is random, such as the noise itself. ``make_program`` fills in the
     rest: the ``size`` that a resizing step gives, or for a codec that of HR, and the ``offset`` of
     the picture's top left corner within the step's first block. Without ``clips``, noise may go
-    past black and white. ``span`` is the range within which a value drifts.
+    past black and white. ``weights`` saves working out the kernel later. ``span`` is the range
+    within which a value drifts.
     """
 
     name: str
@@ -273,6 +274,7 @@ class Drawn(NamedTuple):
     offset: tuple[int, int] = (0, 0)
     clips: bool = True
     span: Span = (0, 0)
+    weights: Array | None = None
 
     @property
     def type(self) -> StepType:
@@ -280,7 +282,7 @@ class Drawn(NamedTuple):
 
     def kernel(self) -> Array:
         assert self.type.kernel is not None
-        return self.type.kernel(self.values)
+        return self.type.kernel(self.values) if self.weights is None else self.weights
 
     def over(self, frames: int) -> Iterator["Drawn"]:
         """Yield the step for each frame of a clip: with fresh noise, and its value drifting."""
@@ -292,9 +294,8 @@ class Drawn(NamedTuple):
             if key and (drift := self.values["drift"]):
                 value = min(max(value + (2 * uniform() - 1) * drift, self.span[0]), self.span[1])
                 is_whole = isinstance(self.values[key], int)
-                step = step._replace(
-                    values=self.values | {key: round(value) if is_whole else value}
-                )
+                values = self.values | {key: round(value) if is_whole else value}
+                step = step._replace(values=values, weights=None)
 
     def plain(self) -> dict[str, Values]:
         """Return the step as a chain spells it, without its defaults."""
@@ -327,6 +328,8 @@ def make_program(
         kind = step.type
         if kind.block and shift_blocks:
             step = step._replace(offset=divmod(step.seed % kind.block**2, kind.block))
+        if kind.kernel:
+            step = step._replace(weights=step.kernel())
         if kind.takes_clips:
             step = step._replace(size=hr)
         if kind.size:

@@ -44,7 +44,7 @@ _VALUES_IN_A_CUT, _VALUES_ON_A_THREAD = 1 << 19, 1 << 21
 # With a shuffle window, the floats that are cut ahead may take an eighth of the window's size.
 _WINDOW_BYTES_PER_VALUE_AHEAD = 32
 
-_LABEL_VALUES_IN_A_CHAIN_CUT = 1 << 19
+_LABEL_VALUES_IN_A_CHAIN_CUT = 1 << 22
 # A chain gets a thread for every so many values in a label. On smaller labels it runs mostly
 # Python code, which threads only slow down.
 _LABEL_VALUES_PER_THREAD = 12_000
@@ -182,7 +182,7 @@ class CpuCutter(Cutter[tuple[Array, ...]]):
 
 
 class CpuChainCutter(CpuCutter):
-    """Makes inputs on the CPU. That is slow, so threads share the pairs of each batch."""
+    """Makes inputs on the CPU. That is slow, so threads share the pairs of a large batch."""
 
     def __init__(self, pairs: Pairs, jobs: int | None) -> None:
         super().__init__(pairs, jobs)
@@ -191,10 +191,11 @@ class CpuChainCutter(CpuCutter):
 
     def pace(self, batch_size: int) -> Pace:
         values = self._label_values
-        pairs = min(batch_size, max(1, _LABEL_VALUES_IN_A_CHAIN_CUT // values))
+        cuts = math.ceil(batch_size / max(1, _LABEL_VALUES_IN_A_CHAIN_CUT // values))
+        pairs = math.ceil(batch_size / cuts)
         helpful_threads = max(1, values // _LABEL_VALUES_PER_THREAD)
         threads = self._jobs or min(_cores_of_this_rank(), helpful_threads)
-        ahead = max(2 * math.ceil(batch_size / pairs), 4 * threads)  # Two batches at least.
+        ahead = 2 * max(cuts, threads)  # Two batches at least.
         return Pace(pairs, threads, min(ahead, PIXELS_IN_FLIGHT // (pairs * values)))
 
 
