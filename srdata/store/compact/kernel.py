@@ -167,26 +167,28 @@ def _copier(lanes: int) -> Any:
 
     The last vector of a row overlaps the one before, so no pixel is left over. Most of the time
     would go to waiting for memory, so each row prefetches the same row of the next patch.
+
+    A transposed patch is written in squares, an order that the CPU does not foresee. So its rows
+    also prefetch the output, and each takes its share of the squares, to spread the waiting.
     """
     forwards, backwards = (_intrinsic(partial(_line, range(lanes)[::way])) for way in (1, -1))
     square = _intrinsic(partial(_square, lanes))
 
     def copy(pixels: Array, found: Array, out: Array) -> None:
         count, channels, size, _ = out.shape
-        last = size - lanes
+        last, squares = size - lanes, -(-size // lanes)
         for sample in range(count):
             down, across, following = found[sample, 2], found[sample, 3], min(sample + 1, count - 1)
             for channel in range(channels):
                 at = found[sample, 0] + channel * found[sample, 1]
-                later, pitch = (
-                    found[following, 4] + channel * found[following, 1],
-                    found[following, 5],
-                )
+                later = found[following, 4] + channel * found[following, 1]
+                first, done = (sample * channels + channel) * size * size, 0
                 for row in range(size):
                     for column in range(0, size, _CACHE_LINE):
-                        _prefetch(pixels, later + row * pitch + column)
-                    _prefetch(pixels, later + row * pitch + size - 1)
-                    here, to = at + row * down, ((sample * channels + channel) * size + row) * size
+                        _prefetch(pixels, later + column)
+                    _prefetch(pixels, later + size - 1)
+                    later += found[following, 5]
+                    here, to = at + row * down, first + row * size
                     if across == 1:
                         for column in range(0, last, lanes):
                             forwards(pixels, here + column, 0, out, to + column, 0)
@@ -195,13 +197,17 @@ def _copier(lanes: int) -> Any:
                         for column in range(0, last, lanes):
                             backwards(pixels, here - column - lanes + 1, 0, out, to + column, 0)
                         backwards(pixels, here - size + 1, 0, out, to + last, 0)
-                    elif row == last or (row < last and row % lanes == 0):
-                        if down < 0:  # Begin at the square's last row, which is stored first.
-                            here, to = here + 1 - lanes, to + (lanes - 1) * size
-                        for start in range(0, size, lanes):
-                            column = min(start, last)
-                            source = here + column * across
-                            square(pixels, source, across, out, to + column, down * size)
+                    else:
+                        for column in range(0, size, _CACHE_LINE // 4):
+                            _prefetch(out, to + lanes * size + column)
+                        while done * size < (row + 1) * squares**2:
+                            top, left = done // squares * lanes, done % squares * lanes
+                            top, left = min(top, last), min(left, last)
+                            if down < 0:  # Begin at the square's last row, which is stored first.
+                                top += lanes - 1
+                            here, to = at + top * down + left * across, first + top * size + left
+                            square(pixels, here, across, out, to, down * size)
+                            done += 1
 
     return numba.njit(copy)
 
