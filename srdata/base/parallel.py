@@ -60,7 +60,7 @@ class Workers:
                 outcome.put(_Raised(error))
 
         def wait() -> R:
-            if not (future and self._has_threads):
+            if not (future and self.has_threads):
                 return function(item)
             outcome.put(result := outcome.get())  # It may be asked for again.
             if isinstance(result, _Raised):
@@ -69,15 +69,15 @@ class Workers:
 
         future = None
         with suppress(RuntimeError):
-            future = self._pool.submit(run) if self._has_threads else None
+            future = self._pool.submit(run) if self.has_threads else None
         return wait
 
     def close(self) -> None:
-        if self._has_threads:
+        if self.has_threads:
             self._pool.shutdown(cancel_futures=True)
 
     @property
-    def _has_threads(self) -> bool:
+    def has_threads(self) -> bool:
         return os.getpid() == self._process
 
 

@@ -13,7 +13,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -94,9 +94,22 @@ class Prefetcher:
         self.cutter = cutter
         self._cut_seconds = 0.0
         self._loop_is_quick = False
+        self._idle: Workers | None = None
+
+    @contextmanager
+    def _workers(self, threads: int) -> Iterator[Workers]:
+        """Keep the threads of a finished pass for the next. They end when this object is freed."""
+        idle, self._idle = self._idle, None
+        workers = idle if idle and idle.has_threads else Workers(threads)
+        try:
+            yield workers
+        except BaseException:
+            workers.close()
+            raise
+        self._idle = workers
 
     def batches(self, indices: Array, draws: Jitter | None, batch_size: int) -> Iterator[Sample]:
-        """Yield the pairs at ``indices`` of the file. Closing the iterator stops its threads."""
+        """Yield the pairs at ``indices``. Leaving the iterator early stops its threads."""
         pace, total = self.cutter.pace(batch_size), len(indices)
         ahead = pace.ahead if pace.threads > 1 else 0
         pairs_on_a_thread = pace.pairs_on_a_thread or pace.pairs
@@ -116,7 +129,7 @@ class Prefetcher:
         cuts = []
         begun: deque[Callable[[], tuple[int, Any]]] = deque()
         turns = itertools.cycle(range(pace.threads))
-        with closing(Workers(max(1, pace.threads - pace.rests))) as workers:
+        with self._workers(max(1, pace.threads - pace.rests)) as workers:
             while taken < total or begun:
                 if self._loop_is_quick or not pace.rests:
                     while taken < total and len(begun) < ahead:

@@ -8,7 +8,16 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import NEEDS_CUDA, TORCH_DEVICES, everything, joined, put_image, python, same
+from helpers import (
+    NEEDS_CUDA,
+    TORCH_DEVICES,
+    everything,
+    joined,
+    put_image,
+    python,
+    same,
+    wait_until,
+)
 from systems import NEEDS_FORK
 from torch.utils.data import DataLoader, Subset
 
@@ -155,6 +164,16 @@ def test_threads_stop_when_a_pass_is_abandoned(threaded):
     assert cutting_threads() - before
     batches.close()
     assert not cutting_threads() - before
+
+
+def test_threads_serve_the_next_pass_and_end_with_their_loader(threaded):
+    before, loader = cutting_threads(), PatchLoader(threaded.dataset, 7, jobs=2)
+    list(loader)
+    first = cutting_threads() - before
+    list(loader)
+    assert first and first <= cutting_threads() and len(cutting_threads() - before) <= 2
+    del loader
+    wait_until(lambda: not cutting_threads() - before, seconds=10)
 
 
 def test_an_error_on_a_thread_reaches_the_training_loop_and_stops_the_rest(threaded, monkeypatch):

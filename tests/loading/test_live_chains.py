@@ -1,5 +1,4 @@
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -90,15 +89,12 @@ def test_the_preset_crops_at_random_unless_told_not_to(live):
     assert torch.equal(labels(0, random_crop=False), labels(1, random_crop=False))
 
 
-def test_a_loader_resumes_exactly_and_leaves_no_thread_behind(live):
-    threads = threading.active_count()
+def test_a_loader_resumes_exactly(live):
     first, second = (PatchLoader(H5PatchDataset(live), 2, True, jobs=2) for _ in range(2))
     batches = iter(first)
     next(batches), next(batches)
     second.load_state_dict(first.state_dict())
     assert same(joined(batches), joined(second))
-    next(iter(first))
-    assert threading.active_count() == threads
 
 
 def test_locate_gives_the_draws_that_made_the_pair(images):
