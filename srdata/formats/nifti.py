@@ -113,11 +113,7 @@ class Nifti(ArrayFile):
             return samples
         slope, intercept = self._scaling
         values = (samples.astype(np.float64) - intercept) / slope
-        if self._stored.kind != "f":
-            limits = np.iinfo(self._stored)
-            highest = np.nextafter(limits.max + 1.0, 0)  # 64-bit limits round up as floats.
-            values = np.clip(np.rint(values), limits.min, highest)
-        return np.asarray(values, self._stored)
+        return Storable.of(self._stored).nearest(values, ()).astype(self._stored, copy=False)
 
     def _enlarged_header(self, arrangement: Arrangement, scale: float) -> Any:
         """Return a header that keeps the outer edges of the volume where they were."""

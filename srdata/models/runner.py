@@ -120,29 +120,29 @@ def as_model(
                 tried.append(bands)
                 yield bands
 
+    def model_for(frames: int | None, bands: int, shape: tuple[int, ...] | str) -> Model | None:
+        """Return the model that would give a result of ``shape``, if any would."""
+        upsampled = shape[-1:] == (side,)
+        large = side if upsampled else geometry.large(side)
+        picture = bands, large, large
+        found = Model(name, run, scale, bands, upsampled, halo, options, needs.tiles)
+        if frames and shape in (picture, (1, *picture), (frames, *picture)):
+            label = "all" if shape == (frames, *picture) else "middle"
+            whole = label == "all" and shape_for(frames + 1, bands) == (frames + 1, *picture)
+            on_clips = partial(_run_on_clip, run, frames, whole)
+            return replace(found, run=on_clips, frames=frames, label=label, whole_shots=whole)
+        if shape == picture and found.geometry.lr > 1:
+            odd = _awkward_size(geometry, side)
+            rounds = shape_for(bands, size=odd) == (bands, *geometry.large_size(odd))
+            return replace(found, takes_any_side=rounds)
+        return found if shape == picture else None
+
     stated = needs.frames or options.frames
     for frames in (stated, None, *_USUAL_FRAMES) if stated else (None, *_USUAL_FRAMES):
         for bands in each_bands():
             shape = shape_for(frames, bands) if frames else shape_for(bands)
-            for large in (side, geometry.large(side)):
-                picture = bands, large, large
-                found = Model(name, run, scale, bands, large == side, halo, options, needs.tiles)
-                if frames and shape in (picture, (1, *picture), (frames, *picture)):
-                    label = "all" if shape == (frames, *picture) else "middle"
-                    whole = label == "all" and shape_for(frames + 1, bands) == (
-                        frames + 1,
-                        *picture,
-                    )
-                    on_clips = partial(_run_on_clip, run, frames, whole)
-                    return replace(
-                        found, run=on_clips, frames=frames, label=label, whole_shots=whole
-                    )
-                if shape == picture and found.geometry.lr > 1:
-                    odd = _awkward_size(geometry, side)
-                    rounds = shape_for(bands, size=odd) == (bands, *geometry.large_size(odd))
-                    return replace(found, takes_any_side=rounds)
-                if shape == picture:
-                    return found
+            if found := model_for(frames, bands, shape):
+                return found
             if frames in (None, stated):
                 given = (*([frames] if frames else []), bands, side, side)
                 failures.append(

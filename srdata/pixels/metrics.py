@@ -30,9 +30,8 @@ class Rules(NamedTuple):
     clipped_ssim: bool = False
 
     def border(self, scale: float) -> int:
-        return (
-            math.ceil(scale) if self.has_border and scale > 1 else 0
-        )  # Denoising leaves none out.
+        """Denoising, at scale 1, leaves none out."""
+        return math.ceil(scale) if self.has_border and scale > 1 else 0
 
 
 PROTOCOLS = {

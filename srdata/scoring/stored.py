@@ -233,10 +233,8 @@ def given_lr_is_bicubic(reader: Reader, recipe: Recipe) -> bool:
     """Whether given LR images are within rounding of ours, as MATLAB's own files are."""
     scale, distances = recipe.scales[0], []
     for lr, hr in _some_whole_pairs(reader):
-        if hr.shape[1] != recipe.grid.geometry.large(
-            lr.shape[1]
-        ):  # A patch whose label lost a border.
-            return False
+        if hr.shape[1] != recipe.grid.geometry.large(lr.shape[1]):
+            return False  # It is a patch whose label lost a border.
         ours = bicubic(hr, 1 / scale).clip(0, 255)
         ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
         edge = min(math.ceil(4 * scale) if recipe.upsampled else 2, min(lr.shape[1:]) // 4)

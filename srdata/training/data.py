@@ -128,10 +128,8 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
         "random_crop": pairs.random_crop != reader.built_to_crop(),
         "seed": pairs.random and pairs.seed != seed and [pairs.seed],
     }
-    if not (
-        request.changes or any(changes.values())
-    ):  # The same pairs as when train is given the file's path.
-        return reader.content_id()
+    if not (request.changes or any(changes.values())):
+        return reader.content_id()  # The same pairs as when train is given the file's path.
     return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
 
 

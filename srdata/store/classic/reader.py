@@ -266,9 +266,7 @@ class ClassicReader(Reader):
                 low = np.minimum(*(values.min(axis=(1, 2, 3)) for values in batch)) / white
                 high = np.maximum(*(values.max(axis=(1, 2, 3)) for values in batch)) / white
                 finite = np.isfinite(low) & np.isfinite(high)
-                if (
-                    self.recipe and not self.recipe.clips_inputs
-                ):  # Noise may take an input anywhere.
+                if self.recipe and not self.recipe.clips_inputs:  # Noise takes inputs anywhere.
                     low, high = (end(batch[1], axis=(1, 2, 3)) / white for end in (np.min, np.max))
                 outside = finite & ((low < -OVERSHOOT) | (high > 1 + OVERSHOOT))
                 for found, bad in zip(faults.values(), (~finite, outside), strict=True):
