@@ -23,7 +23,7 @@ from srdata.formats.axes import (
     with_ones,
     without_ones,
 )
-from srdata.formats.image_file import Frames, damaged
+from srdata.formats.image_file import Frames, Unreadable, damaged
 from srdata.formats.limits import METADATA_BYTES
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
@@ -31,6 +31,7 @@ from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array, Storable
 
 _HEADER_BYTES = {1: 348, 2: 540}
+_CIFTI_INTENTS = range(3000, 3100)
 
 
 class Nifti(ArrayFile):
@@ -169,6 +170,10 @@ def _read_header(nibabel: Any, file: IO[bytes]) -> tuple[Any, int]:
         raise damaged("it has no whole NIfTI header")
     kind = nibabel.Nifti1Header if version == 1 else nibabel.Nifti2Header
     header = kind(head[: _HEADER_BYTES[version]], check=False)
+    if int(header["intent_code"]) in _CIFTI_INTENTS:
+        raise Unreadable(
+            "is CIFTI, a table of values at points of the brain, and not a picture. Leave it out."
+        )
     offset = max(header.get_data_offset(), _HEADER_BYTES[version] + 4)
     if offset > METADATA_BYTES:
         raise damaged(f"its header claims {offset:,} bytes")

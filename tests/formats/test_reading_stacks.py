@@ -119,6 +119,14 @@ def test_nifti_slices_are_in_the_files_units(kind):
     np.testing.assert_allclose(frames, nibabel.load("a.nii.gz").get_fdata(), rtol=1e-6)
 
 
+def test_a_cifti_table_is_not_taken_for_a_picture():
+    points = nibabel.cifti2.BrainModelAxis.from_mask(np.ones(8, bool), name="cortex_left")
+    axes = nibabel.cifti2.SeriesAxis(0, 1, 6), points
+    nibabel.Cifti2Image(np.ones((6, 8), np.float32), axes).to_filename("a.dtseries.nii")
+    with pytest.raises(SRDataError, match="is CIFTI"):
+        stored("a.dtseries.nii")
+
+
 def test_a_nifti_series_asks_for_axes():
     with pytest.raises(SRDataError, match="--axes YXZT"):
         stored(save("a.nii", values(7, 6, 5, 2)))
