@@ -13,7 +13,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -94,19 +94,8 @@ class Prefetcher:
         self.cutter = cutter
         self._cut_seconds = 0.0
         self._loop_is_quick = False
+        #: The threads of a finished pass wait for the next, and end when this object is freed.
         self._idle: Workers | None = None
-
-    @contextmanager
-    def _workers(self, threads: int) -> Iterator[Workers]:
-        """Keep the threads of a finished pass for the next. They end when this object is freed."""
-        idle, self._idle = self._idle, None
-        workers = idle if idle and idle.has_threads else Workers(threads)
-        try:
-            yield workers
-        except BaseException:
-            workers.close()
-            raise
-        self._idle = workers
 
     def batches(self, indices: Array, draws: Jitter | None, batch_size: int) -> Iterator[Sample]:
         """Yield the pairs at ``indices``. Leaving the iterator early stops its threads."""
@@ -129,7 +118,10 @@ class Prefetcher:
         cuts = []
         begun: deque[Callable[[], tuple[int, Any]]] = deque()
         turns = itertools.cycle(range(pace.threads))
-        with self._workers(max(1, pace.threads - pace.rests)) as workers:
+        workers, self._idle = self._idle, None
+        if not (workers and workers.has_threads):
+            workers = Workers(max(1, pace.threads - pace.rests))
+        try:
             while taken < total or begun:
                 if self._loop_is_quick or not pace.rests:
                     while taken < total and len(begun) < ahead:
@@ -143,6 +135,10 @@ class Prefetcher:
                     loop_seconds = time.perf_counter() - handed_over
                     self._loop_is_quick = loop_seconds < _SLOW_LOOP * self._cut_seconds
                     cuts = []
+        except BaseException:
+            workers.close()
+            raise
+        self._idle = workers
 
 
 def _end_of_cut(start: int, pairs: int, batch_size: int) -> int:
