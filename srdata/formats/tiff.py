@@ -271,6 +271,7 @@ def _pillow_misreads(image: Any, bits: int) -> bool:
         or (bits > 8 and (image.mode == "CMYK" or rawmode_of(image).startswith("RGBa")))
         or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
         or compression == "webp"
+        or (compression == "raw" and tags.get(_PHOTOMETRIC) == 6 and image.mode == "RGB")  # YCbCr.
         or (image.mode == "P" and is_from_a_microscope(tags.get(_DESCRIPTION)))
     )
 

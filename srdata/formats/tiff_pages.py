@@ -168,7 +168,8 @@ class TiffPages:
         if not (is_known or color_of(page) == "rgb"):
             raise NoDecoder(
                 f"has TIFF colour model {int(page.photometric)}, such as Lab or YCbCr, which is "
-                "read only from a plain picture of 8 bits. Save it again as RGB."
+                "read only from a plain picture of 8 bits. Uncompressed YCbCr also needs Pillow "
+                "13. Save it again as RGB."
             )
         if not page.size:
             raise damaged("a page has no pixels")

@@ -357,6 +357,7 @@ def test_cmyk_jpeg_2000_is_ink_and_not_transparency(gain):
         read("b.jp2")
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="its imagecodecs cannot tag an AVIF")
 @pytest.mark.parametrize(("curve", "name"), [(16, "PQ"), (18, "HLG"), (13, None)])
 def test_hdr_is_refused_by_the_name_of_its_curve(curve, name):
     tags = {"primaries": 9, "transfer": curve}

@@ -286,6 +286,9 @@ def test_the_first_bytes_choose_the_decoder_whatever_the_name():
     np.testing.assert_array_equal(frames_of("png.tif"), [values(5, 6, 1)])
 
 
+OLD_PILLOW = int(Image.__version__.split(".")[0]) < 13
+
+
 def coded(kind, seed):
     image = Image.fromarray(photo(40, 48, seed))
     if kind == "grey palette":
@@ -298,6 +301,8 @@ def coded(kind, seed):
 @pytest.mark.parametrize("kind", ["palette", "grey palette", "YCbCr", "1"])
 @pytest.mark.parametrize("packing", [None, "tiff_lzw"])
 def test_no_flag_changes_the_colours_of_a_tiff(kind, flags, packing):
+    if (kind, packing) == ("YCbCr", None) and OLD_PILLOW:
+        pytest.skip("needs Pillow 13")
     coded(kind, 0).save("a.tif", compression=packing)
     with Image.open("a.tif") as image:
         image.convert("L" if kind in ("grey palette", "1") else "RGB").save("a.png")
@@ -314,6 +319,17 @@ def test_each_page_of_a_palette_tiff_gives_its_own_colours(kind):
     np.testing.assert_array_equal(frames_of("a.tif"), expected)
     srdata.upscale("a.tif", "b.tif", model="bicubic", scale=1, all_frames=True)
     np.testing.assert_array_equal(frames_of("b.tif"), expected)
+
+
+def test_raw_ycbcr_is_right_or_refused():
+    with open("a.tif", "wb") as file:
+        coded("YCbCr", 0).save(file, "TIFF")
+        file.write(bytes(4000))
+    if OLD_PILLOW:  # It would read four bytes a pixel, and give scrambled colours.
+        with pytest.raises(SRDataError, match="needs Pillow 13"):
+            stored("a.tif")
+    else:
+        np.testing.assert_array_equal(frames_of("a.tif"), [coded("YCbCr", 0).convert("RGB")])
 
 
 def test_pages_that_only_pillow_decodes_give_the_first_or_a_refusal():
