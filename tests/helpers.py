@@ -94,8 +94,9 @@ def on_loopback(*arguments, **more):
         **more,
     }
     line = [sys.executable, *map(str, arguments)]
+    limit = 2400 if WINDOWS else 600  # Under Wine, each spawned worker takes half a minute.
     done = subprocess.run(
-        line, env=os.environ | settings, timeout=600, capture_output=True, text=True
+        line, env=os.environ | settings, timeout=limit, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
