@@ -138,7 +138,7 @@ def compare(
 
     scores = evaluate(path, model, **options, _keep=keep)
     pair, pictures = outputs[0].pair, [output.in_colour() for output in outputs]
-    truth = pair.truth_in_colour()
+    truth = pair.truth_in_colour
     if pair.hr.mask is not None:  # So that the box goes where the scores come from.
         pictures = [np.where(pair.hr.mask, truth, picture) for picture in pictures]
     if chosen is None:

@@ -7,7 +7,7 @@ go through the same steps unrounded.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -326,6 +326,7 @@ class Pair:
             planes if self.hr.color == "bands" else np.broadcast_to(planes, (3, *planes.shape[1:]))
         )
 
+    @cached_property
     def truth_in_colour(self) -> Array:
         truth = self.hr.data
         return self.in_colour(truth if self.hr.measured else to_depth(truth, 255, np.uint8))

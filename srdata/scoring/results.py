@@ -332,7 +332,7 @@ def _fitting_decoder(source: Source, decoder: Decoder, size: Size) -> Decoder:
 def _result_levels(source: Source, image: Image, pair: Pair, truth: Array) -> Array:
     """Return a result with the size of ``truth``, and with its bands or else as RGB."""
     bands, planes = len(truth), to_255(image.data)
-    if len(planes) not in ((1, 3) if pair.grey else (bands, len(pair.truth_in_colour()))):
+    if len(planes) not in ((1, 3) if pair.grey else (bands, len(pair.truth_in_colour))):
         raise SRDataError(
             f"{source.name} has {count(len(planes), 'band')}, where {bands} of {pair.name} are "
             "scored. A result must have the bands of its input."

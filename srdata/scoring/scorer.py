@@ -306,7 +306,7 @@ def _in_colour(output: Output, shave: int) -> tuple[Array, Array]:
             f"{output.test_set.name} is stored as Y alone, and --metric needs RGB. Evaluate on the "
             "folder of images, or prepare the file with --color rgb."
         )
-    result, truth = output.in_colour(), pair.truth_in_colour()
+    result, truth = output.in_colour(), pair.truth_in_colour
     if pair.hr.mask is not None:
         result = np.where(pair.hr.mask, truth, result)
     return less_border(pair.limited(result), shave), less_border(pair.limited(truth), shave)

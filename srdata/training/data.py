@@ -21,7 +21,7 @@ from srdata.scoring.protocols import Protocol
 from srdata.scoring.scorer import Scorer
 from srdata.scoring.stored import given_lr_is_bicubic, is_prepared
 from srdata.scoring.tables import RMSE, Evaluation, Row
-from srdata.scoring.testset import GivenSet, SetRequest, as_sets, open_set, set_names
+from srdata.scoring.testset import GivenSet, SetRequest, TestSet, as_sets, set_names
 from srdata.store import schema
 from srdata.store.open import open_reader
 from srdata.store.reader import Reader, ValueRange
@@ -173,15 +173,12 @@ def warn_of_clean_inputs(eval_set: GivenSet) -> None:
 
 
 def warn_of_shared_sources(
-    dataset: H5PatchDataset, eval_set: GivenSet, request: SetRequest
+    dataset: H5PatchDataset, eval_set: GivenSet, sets: list[TestSet]
 ) -> None:
     """Warn of test images whose files have the same bytes as a training image's.
 
     Equal names prove nothing. ``audit`` finds the copies that were resized or saved again.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SRDataWarning)  # The scorer gave these already.
-        sets = open_set(eval_set, request)
     tested = dict.fromkeys((entry.name, entry.sha256()) for each in sets for entry in each.entries)
     trained = pairs_of(dataset).sources()
     if shared := [name for name, digest in tested if digest in trained]:
@@ -224,6 +221,7 @@ class Validator:
         self._label, self._arch, self._recipe = _label(eval_set), network.arch, recipe
         self._options = options
         self._scorer = Scorer([eval_set], request, Protocol())
+        self.sets = self._scorer.sets
         self._scorer.require_inputs()
         first = self._evaluate(network)  # A set that does not fit fails now, not after an epoch.
         self._baseline = self._scores(first).bicubic_psnr

@@ -275,7 +275,7 @@ def train(
         if damage:
             data.warn_of_clean_inputs(scored)
         if holdout is None:
-            data.warn_of_shared_sources(dataset, scored, request)
+            data.warn_of_shared_sources(dataset, scored, score.sets)
 
     settings = {
         "holdout": holdout or 0,
