@@ -108,3 +108,9 @@ def set_server(sets_home, tmp_path, monkeypatch):
         (tmp_path / "files.csv").write_text(file_list(server.address))
         monkeypatch.setattr(catalogue, "FILE_LIST", tmp_path / "files.csv")
         yield server
+
+
+@pytest.fixture(autouse=True)
+def same_weights_each_run():
+    """A network's random start could otherwise draw a true warning, once in many runs."""
+    torch.manual_seed(0)
