@@ -227,12 +227,12 @@ def test_integers_with_a_bit_offset_or_padding_read_as_their_values(precision, o
 def test_a_missing_filter_plugin_is_named_and_not_called_damage():
     with h5py.File("a.h5", "w") as file:
         for key in ("lr", "hr"):
-            blosc = {"compression": 32001, "allow_unknown_filter": True, "chunks": UNIT.shape}
-            dataset = file.create_dataset(key, UNIT.shape, "f4", **blosc)
+            unknown = {"compression": 511, "allow_unknown_filter": True, "chunks": UNIT.shape}
+            dataset = file.create_dataset(key, UNIT.shape, "f4", **unknown)
             dataset.id.write_direct_chunk((0, 0, 0, 0), b"packed")
     for line in (["info", "a.h5"], ["verify", "a.h5"]):
         printed = cli(*line).output
-        assert ("filter 32001" in printed, "hdf5plugin" in printed, "damaged" in printed) == (
+        assert ("filter 511" in printed, "hdf5plugin" in printed, "damaged" in printed) == (
             True,
             True,
             False,
