@@ -136,7 +136,8 @@ class PointReader(ScaledReader):
         self, indices: Array, jitter: Jitter | None = None, white: int = 1
     ) -> tuple[Array, ...]:
         _, (count, channels) = shapes = self.shapes(0)
-        places, sides = self._places(indices, jitter), self._sides(indices, jitter)
+        sides = self._sides(indices, jitter)
+        places = self._within_cells(indices, jitter, sides, 1, 1)
         lr, values = (np.empty((len(indices), *shape), np.float32) for shape in shapes)
         coord, cell = (np.empty((len(indices), count, 2), np.float32) for _ in range(2))
         keys = random_bits(0, _POINT_STREAM, self._bits(indices, jitter))
