@@ -72,11 +72,8 @@ class LiveReader(CompactReader):
             yield from (pairs_of_clip(windows, recipe.grid) for windows in plans)
 
     def windows(self, indices: Array, jitter: Jitter | None) -> list[Window]:
-        rows, *places = (values.tolist() for values in self._places(indices, jitter))
-        return [
-            self._window(row, place, self.recipe, drawn)
-            for row, drawn, *place in zip(rows, self._drawn(indices, jitter), *places, strict=True)
-        ]
+        samples = zip(self._samples(indices, jitter), self._drawn(indices, jitter), strict=True)
+        return [self._window(row, place, self.recipe, drawn) for ((row,), place), drawn in samples]
 
     def _window(self, row: int, place: list[int], recipe: Recipe, drawn: list[Drawn]) -> Window:
         hr, spoilt = self.planes.pair(row)[1], self.planes.spoilt(row)
