@@ -26,6 +26,10 @@ class BusyError(SRDataError):
     """Another run is writing the same output."""
 
 
+class Unreadable(Exception):
+    """The cause and the way out, for a file that the caller will name in an ``SRDataError``."""
+
+
 class SRDataWarning(UserWarning):
     """The work went on, but its result may not be what was meant.
 

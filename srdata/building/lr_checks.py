@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from srdata.base.messages import count, few
+from srdata.errors import Unreadable
 from srdata.formats.geotiff import offset_on_ground
-from srdata.formats.image_file import Unreadable
 from srdata.formats.read import blame
 from srdata.formats.source import Source, Window
 from srdata.pixels.alignment import (

@@ -22,8 +22,7 @@ from srdata.building.warps import opencv
 from srdata.building.worker import Builder, BuildJob
 from srdata.degradations.chain import require_channels
 from srdata.degradations.fixed import require_jpeg_channels
-from srdata.errors import OptionError, SRDataError
-from srdata.formats.image_file import Unreadable
+from srdata.errors import OptionError, SRDataError, Unreadable
 from srdata.formats.read import BadSource
 from srdata.formats.source import Source, once_for_each_file
 from srdata.inspection.info import Info

@@ -18,7 +18,7 @@ from srdata.building.warps import (
     warped,
     zoom,
 )
-from srdata.formats.image_file import Unreadable
+from srdata.errors import Unreadable
 from srdata.formats.source import Window
 from srdata.pixels import masks
 from srdata.pixels.color import BRIGHTNESS

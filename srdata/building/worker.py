@@ -19,7 +19,7 @@ from srdata.building.lr_checks import (
     size_fault,
 )
 from srdata.building.registration import Registration, shrunk
-from srdata.formats.image_file import Unreadable
+from srdata.errors import Unreadable
 from srdata.formats.read import BadSource, Decoder
 from srdata.formats.source import Source
 from srdata.pixels.alignment import Misfit, to_grey_or_rgb

@@ -18,8 +18,7 @@ from typing import IO, Any, NamedTuple, cast
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import format_bytes
-from srdata.errors import SRDataError
-from srdata.formats.image_file import Unreadable
+from srdata.errors import SRDataError, Unreadable
 
 #: How much to ask of a member at once: zipfile's time is quadratic in this for some methods.
 PIECE = 1 << 18

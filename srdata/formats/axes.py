@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from srdata.base.validation import MAX_BANDS
-from srdata.formats.image_file import Frames, ImageFile, Unreadable
+from srdata.errors import Unreadable
+from srdata.formats.image_file import Frames, ImageFile
 from srdata.formats.limits import require_few_values
 from srdata.formats.options import ReadOptions
 from srdata.pixels.levels import Array

@@ -13,8 +13,9 @@ from typing import IO, Any
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.errors import Unreadable
 from srdata.formats.geotiff import is_placed_jpeg_2000
-from srdata.formats.image_file import Unreadable, upright
+from srdata.formats.image_file import upright
 from srdata.formats.pillow import Picture, open_pillow, orientation_of, refuse_hdr
 from srdata.pixels.image import CHANNELS, Header
 from srdata.pixels.levels import Array

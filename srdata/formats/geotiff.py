@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.errors import Unreadable
 from srdata.formats.archives import open_archive
-from srdata.formats.image_file import Frames, ImageFile, Unreadable
+from srdata.formats.image_file import Frames, ImageFile
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source

@@ -3,21 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from srdata.errors import SRDataError
+from srdata.errors import SRDataError, Unreadable
+from srdata.formats.source import Source
 from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Header, Image
 from srdata.pixels.levels import Array
-
-if TYPE_CHECKING:
-    from srdata.formats.source import Source
-
-
-class Unreadable(Exception):
-    """The cause and the way out, for a file that the caller will name."""
 
 
 def damaged(detail: object) -> Unreadable:
@@ -56,7 +50,7 @@ class Frames:
     original: ImageFile | None = None  #: The file that they enlarge, whose metadata is kept.
     scale: float = 1
     retyped: bool = False  #: They are not in the original's type and units.
-    placed_like: "Source | None" = None  #: A map whose ground they cover, as GDAL places it.
+    placed_like: Source | None = None  #: A map whose ground they cover, as GDAL places it.
     mask: Array | None = None  #: The holes of a single frame, if its values do not mark them.
 
     @classmethod

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from srdata.base.messages import format_bytes
-from srdata.errors import MissingExtraError
-from srdata.formats.image_file import Unreadable
+from srdata.errors import MissingExtraError, Unreadable
 from srdata.formats.source import Source
 
 #: The most text, profiles and other metadata that is read with one image.

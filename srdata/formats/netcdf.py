@@ -13,8 +13,9 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import few
+from srdata.errors import Unreadable
 from srdata.formats.axes import Arrangement, ArrayFile
-from srdata.formats.image_file import Frames, Unreadable
+from srdata.formats.image_file import Frames
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, require_few_values
 from srdata.formats.options import ReadOptions

@@ -9,7 +9,7 @@ from typing import IO, Any, BinaryIO, cast
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.errors import SRDataError
+from srdata.errors import SRDataError, Unreadable
 from srdata.formats.axes import (
     Arrangement,
     ArrayFile,
@@ -23,7 +23,7 @@ from srdata.formats.axes import (
     with_ones,
     without_ones,
 )
-from srdata.formats.image_file import Frames, Unreadable, damaged
+from srdata.formats.image_file import Frames, damaged
 from srdata.formats.limits import METADATA_BYTES
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from srdata.formats.image_file import Unreadable
+from srdata.errors import Unreadable
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, exactly
 

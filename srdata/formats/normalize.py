@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 
 from srdata.base.messages import count
-from srdata.formats.image_file import Unreadable
+from srdata.errors import Unreadable
 from srdata.formats.nodata import undeclared_holes
 from srdata.formats.options import ReadOptions
 from srdata.pixels.image import CHANNELS, Header, Image, planes_of

@@ -12,7 +12,8 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import PIL.Image
 
-from srdata.formats.image_file import Frames, ImageFile, Unreadable, upright, upright_size
+from srdata.errors import Unreadable
+from srdata.formats.image_file import Frames, ImageFile, upright, upright_size
 from srdata.formats.limits import OverBudget, open_within_budget
 from srdata.formats.marks import blank_mark
 from srdata.formats.options import ReadOptions

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from srdata.base.messages import format_bytes
-from srdata.errors import MissingExtraError, SRDataError
+from srdata.errors import MissingExtraError, SRDataError, Unreadable
 from srdata.formats.autorange import Survey, with_ranges
-from srdata.formats.image_file import ImageFile, Unreadable, damaged
+from srdata.formats.image_file import ImageFile, damaged
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, SMALL_FILE, open_within_budget, require_few_pixels
 from srdata.formats.normalize import chosen_bands, normalize, require_white, select_bands

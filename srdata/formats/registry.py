@@ -7,9 +7,10 @@ from functools import partial
 from typing import BinaryIO
 
 from srdata.base.messages import lookalike
+from srdata.errors import Unreadable
 from srdata.formats.codecs import Avif, Heic, Jpeg2000
 from srdata.formats.geotiff import Raster, side_files
-from srdata.formats.image_file import Frames, ImageFile, Unreadable
+from srdata.formats.image_file import Frames, ImageFile
 from srdata.formats.netcdf import NetCdf, write_netcdf
 from srdata.formats.nifti import Nifti, write_nifti
 from srdata.formats.npy import Npy, write_npy

@@ -17,10 +17,10 @@ from typing import IO, Any
 import numpy as np
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
-from srdata.errors import MissingExtraError
+from srdata.errors import MissingExtraError, Unreadable
 from srdata.formats.axes import Arrangement, ArrayFile, Key, Volume
 from srdata.formats.geotiff import GDAL_METADATA_TAG, PLACING_TAGS, SCALING
-from srdata.formats.image_file import ImageFile, Unreadable, upright, upright_size
+from srdata.formats.image_file import ImageFile, upright, upright_size
 from srdata.formats.limits import require_small_tiles
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import (

@@ -17,10 +17,11 @@ import numpy as np
 
 from srdata.base.extras import import_extra
 from srdata.base.messages import format_bytes
+from srdata.errors import Unreadable
 from srdata.formats.archives import PIECE
 from srdata.formats.axes import require_real_numbers
 from srdata.formats.geotiff import GDAL_METADATA_TAG, SCALING
-from srdata.formats.image_file import Unreadable, damaged
+from srdata.formats.image_file import damaged
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import (
     METADATA_BYTES,

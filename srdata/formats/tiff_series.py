@@ -9,8 +9,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from srdata.base.validation import MAX_BANDS
+from srdata.errors import Unreadable
 from srdata.formats.axes import ambiguous, require_same_slices, settled_axes, without_ones
-from srdata.formats.image_file import Unreadable, damaged
+from srdata.formats.image_file import damaged
 from srdata.formats.options import ReadOptions
 from srdata.formats.tiff_pages import TiffPages, is_companion, orientation_of_page, palette_of
 

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from srdata.base.extras import import_extra
-from srdata.errors import SRDataError
-from srdata.formats.image_file import Frames, ImageFile, Unreadable, damaged
+from srdata.errors import SRDataError, Unreadable
+from srdata.formats.image_file import Frames, ImageFile, damaged
 from srdata.formats.limits import require_few_pixels
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import refuse_hdr

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from srdata.base.messages import warn
-from srdata.errors import OptionError
+from srdata.errors import OptionError, Unreadable
 from srdata.formats.autorange import Survey, with_ranges
 from srdata.formats.axes import Arrangement, ambiguous, settled_axes
-from srdata.formats.image_file import Frames, Unreadable
+from srdata.formats.image_file import Frames
 from srdata.formats.normalize import is_measured, select_bands
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source

@@ -12,8 +12,7 @@ import torch
 from srdata.base.messages import few, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, as_scale
-from srdata.errors import OptionError
-from srdata.formats.image_file import Unreadable
+from srdata.errors import OptionError, Unreadable
 from srdata.formats.options import (
     ReadKeywords,
     ReadOptions,

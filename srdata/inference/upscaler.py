@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from srdata.base.messages import count, few
-from srdata.errors import SRDataError
-from srdata.formats.image_file import Unreadable
+from srdata.errors import SRDataError, Unreadable
 from srdata.formats.nodata import undeclared_holes
 from srdata.formats.normalize import as_displayed, chosen_bands, interpret, select_bands
 from srdata.formats.options import ReadOptions

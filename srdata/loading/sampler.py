@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import torch.distributed as dist
@@ -21,9 +21,6 @@ from srdata.base.validation import as_list, real_number
 from srdata.errors import OptionError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
-
-if TYPE_CHECKING:
-    from srdata.loading.shuffle_window import ShuffleWindow
 
 #: Some of a dataset's indices.
 Group: TypeAlias = range | Array
@@ -48,6 +45,17 @@ class BlockSpan(NamedTuple):
     blocks: Array
     first: int
     last: int
+
+
+class WindowOrder(Protocol):
+    """What a ``Sampler`` needs of a ``ShuffleWindow``."""
+
+    @property
+    def size(self) -> int: ...
+
+    def moves(
+        self, seed: int | None, epoch: int, world: int, places: range, skip: int
+    ) -> Iterator[tuple[Array, Array, BlockSpan]]: ...
 
 
 class Picks(NamedTuple):
@@ -155,7 +163,7 @@ class Sampler:
     serves_all: bool = False
     rank: int = 0
     world: int = 1
-    window: "ShuffleWindow | None" = None
+    window: WindowOrder | None = None
 
     def __len__(self) -> int:
         """Return the number of batches."""
@@ -214,7 +222,7 @@ class Sampler:
             positions = np.arange(start, min(start + step, end), dtype=np.int64)
             yield Picks(*fill(order(positions * self.world + self.rank)))
 
-    def _sliding(self, window: "ShuffleWindow", epoch: int, first_batch: int) -> Iterator[Picks]:
+    def _sliding(self, window: WindowOrder, epoch: int, first_batch: int) -> Iterator[Picks]:
         """Regroup the window's moves into whole batches. Pairs left over wait for the next move."""
         seed, skip = self.seed if self.shuffle else None, first_batch * self.batch_size
         places = range(self.rank * self._share, (self.rank + 1) * self._share)
