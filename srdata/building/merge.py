@@ -1,6 +1,5 @@
 """Joining the shards of one build, or whole files of one recipe."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
+from srdata.formats.source import file_and_frame
 from srdata.inspection.info import Info, info
-from srdata.sources.find import unique_name
+from srdata.sources.clips import unique_names
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.compact.writer import CompactWriter, Entry
 from srdata.store.concat import in_shard_order
@@ -53,27 +53,21 @@ def merge(
     require_replaceable(output, force)
     size = sum(part.file.size for part in parts)
     total, done = sum(part.source_count for part in parts), 0
-    first_in: dict[tuple[str, str], object] = {}
-    names, repeated = Counter[str](), []
+    names, repeated = _names(readers, parts), []
     with staged(output) as stage:
         stage.require_space(size)
         with open(stage.folder / "compact", "w+b") as file, syncing(file) as sync_if_due:
             reserve(file, size)
             writer = CompactWriter(file, parts[0].recipe, None)
-            for reader, part in zip(readers, parts, strict=True):
+            for part in parts:
                 for entry, pixels in part.entries():
                     if not entry.matches(pixels):
                         raise part.file.damaged(f"{entry.record['name']} fails its checksum")
-                    name, build = (
-                        entry.record["name"],
-                        reader.part.set_id if reader.part else reader,
-                    )
-                    image = entry.record["sha256"], entry.record["checksum"]
-                    if first_in.setdefault(image, build) == build:
-                        record = entry.record | {"name": unique_name(name, names)}
+                    if done in names:
+                        record = entry.record | {"name": names[done]}
                         writer.add(replace(entry, record=record), [pixels])
                     else:
-                        repeated.append(name)
+                        repeated.append(entry.record["name"])
                     sync_if_due()
                     done += 1
                     if progress:
@@ -85,6 +79,27 @@ def merge(
     if repeated:
         warn(f"In more than one of the files, and taken once: {few(repeated)}.")
     return info(output)
+
+
+def _names(readers: list[Reader], parts: list[StoredPlanes]) -> dict[int, str]:
+    """Return the new name of each source that is kept, by its place among those of all files."""
+    records = [
+        (reader.part.set_id if reader.part else reader, record)
+        for reader, part in zip(readers, parts, strict=True)
+        for record in part.sources
+    ]
+    first_in: dict[tuple[str, str], object] = {}
+    kept = {
+        place: (record["name"], build)
+        for place, (build, record) in enumerate(records)
+        if first_in.setdefault((record["sha256"], record["checksum"]), build) == build
+    }
+    names = [name for name, _ in kept.values()]
+    origins = [
+        build if parts[0].recipe.frames else (build, file_and_frame(name)[0])
+        for name, build in kept.values()
+    ]
+    return dict(zip(kept, unique_names(names, origins), strict=True))
 
 
 def _in_order(readers: list[Reader]) -> list[Reader]:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from srdata.formats.source import file_and_frame
+from srdata.formats.source import file_and_frame, split_name
 
 _NUMBER = re.compile(r"(?<![~\d])(\d+)")  # As in a~2.png, that of a repeated name is not a frame's.
 
@@ -84,3 +84,35 @@ def too_short(shots: Sequence[Shot], names: Sequence[str], length: int) -> list[
     parts = Counter(shot.clip for shot in shots)
     short = (shot for shot in shots if len(shot.places) < length)
     return [shot.clip if parts[shot.clip] == 1 else names[shot.places[0]] for shot in short]
+
+
+def unique_names(names: Sequence[str], origins: Sequence[Hashable] = ()) -> list[str]:
+    """Number the repeats of a name, as in a~2.png.
+
+    Given the folder or file that each name comes from, all the frames of a clip get one number.
+    Otherwise those of a longer clip would seem to carry on a shorter one of the same name.
+    """
+    if len(set(names)) == len(names):
+        return list(names)
+    by_origin, seen = defaultdict(list), Counter[Hashable]()
+    for place, (name, origin) in enumerate(zip(names, origins or range(len(names)), strict=True)):
+        seen[origin, name] += 1
+        by_origin[origin, seen[origin, name]].append(place)
+    clips = defaultdict(list)
+    for origin, places in by_origin.items():
+        for place, frame in zip(places, frames_named([names[at] for at in places]), strict=True):
+            clips[origin, frame.clip].append(place)
+    unique, taken, repeats = list(names), set[str](), Counter[str]()
+    for places in clips.values():
+        while not taken.isdisjoint(unique[place] for place in places):
+            repeats[first := names[places[0]]] += 1
+            for place in places:
+                unique[place] = _numbered(names[place], repeats[first] + 1)
+        taken.update(unique[place] for place in places)
+    return unique
+
+
+def _numbered(name: str, number: int) -> str:
+    file, frame = file_and_frame(name)
+    stem, suffix = split_name(file)
+    return f"{stem}~{number}{'' if frame is None else f'[{frame}]'}{suffix}"

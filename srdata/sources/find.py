@@ -2,8 +2,8 @@
 
 import os
 import unicodedata
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from srdata.formats.registry import (
     is_picture,
 )
 from srdata.formats.source import Source, split_name
+from srdata.sources.clips import unique_names
 from srdata.sources.lists import Listed, read_list
 
 #: A file, two from one line of a list, or None for something that is passed over.
@@ -278,7 +279,7 @@ def find_sources(
         )
     if repeated:
         found.warnings.append(f"Given more than once and used once: {few(repeated)}.")
-    found.sources = list(uniquely_named(found.sources))
+    found.sources = uniquely_named(found.sources, numbers if videos and len(roots) > 1 else ())
     found.partners = {found.sources[place]: partner for place, partner in partners.items()}
     if len(roots) > 1:
         found.root_of = dict(zip(found.sources, numbers, strict=True))
@@ -313,19 +314,10 @@ def _is_video(file: Candidate) -> bool:
     return isinstance(file, Source) and has_video_suffix(file.name)
 
 
-def uniquely_named(sources: list[Source]) -> Iterator[Source]:
-    """Yield the sources, with repeats of a name numbered as in a~2.png."""
-    uses: Counter[str] = Counter()
-    for source in sources:
-        name = unique_name(source.name, uses)
-        yield source if name == source.name else replace(source, name=name)
-
-
-def unique_name(given: str, uses: Counter[str]) -> str:
-    """Return ``given``, numbered if it is among the ``uses`` already, and add it to them."""
-    name, (stem, suffix) = given, split_name(given)
-    while name in uses:
-        uses[given] += 1
-        name = f"{stem}~{uses[given]}{suffix}"
-    uses[name] = 1
-    return name
+def uniquely_named(sources: list[Source], roots: Sequence[int] = ()) -> list[Source]:
+    """Return the sources, with repeats of a name numbered. See ``unique_names``."""
+    names = unique_names([source.name for source in sources], roots)
+    return [
+        source if name == source.name else replace(source, name=name)
+        for source, name in zip(sources, names, strict=True)
+    ]

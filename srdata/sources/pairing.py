@@ -127,7 +127,7 @@ def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:
     usual = min(known)
     ordered = zip(pairs, orders, strict=True)
     pairs = [(a, b) if (order or usual) == 1 else (b, a) for (a, b), order in ordered]
-    hr_sources = list(uniquely_named([high for high, _ in pairs]))
+    hr_sources = uniquely_named([high for high, _ in pairs])
     return replace(
         found,
         sources=hr_sources,

@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from helpers import DATA, SAMPLES, cli, everything, same, write_images
@@ -185,6 +186,22 @@ def test_dask_builds_a_file_with_a_chain(images):
         srdata.prepare(images, "dask.h5", scheduler=cluster.scheduler_address, **options)
     srdata.prepare(images, "here.h5", **options)
     assert Path("dask.h5").read_bytes() == Path("here.h5").read_bytes()
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_longer_clip_of_the_same_name_does_not_carry_on_a_shorter_one(stacked):
+    for site, levels in (("a", range(10, 14)), ("b", range(200, 208))):
+        frames = np.stack([np.full((40, 40), level, np.uint8) for level in levels])
+        os.mkdir(site)
+        for number, frame in enumerate([frames] if stacked else frames):
+            np.save(f"{site}/{number}.npy", frame)
+    options = {"scale": 2, "preset": "espcn", "frames": 3, "axes": "TYX", "range": "0:255"}
+    merged = srdata.merge([srdata.prepare(site, **options).path for site in "ab"], "merged.h5")
+    assert merged.content_id == srdata.prepare(["a", "b"], "both.h5", **options).content_id
+    clips = {
+        tuple(hr[:, 0, 0, 0].mul(255).round().tolist()) for _, hr in H5PatchDataset("merged.h5")
+    }
+    assert clips == {(n, n + 1, n + 2) for n in (10, 11, *range(200, 206))}
 
 
 def test_whole_files_of_one_recipe_are_joined_and_a_shared_image_is_taken_once(images):
