@@ -21,6 +21,7 @@ class Footnotes:
         self._protocol = protocol
         self._values: dict[str, None] = {}
         self._units: defaultdict[TestSet, dict[Units | None, None]] = defaultdict(dict)
+        self._lr_ranges: dict[str, None] = {}
         self._left_out: defaultdict[tuple[TestSet, str], list[str]] = defaultdict(list)
         self._hides_colour = self._has_raw_noise = self._has_holes = self._measured = False
 
@@ -28,6 +29,8 @@ class Footnotes:
         protocol = self._protocol
         self._values[protocol.values_in_words(protocol.posed(pair) if pair.deep else pair)] = None
         self._units[test_set][pair.units] = None
+        if pair.lr_units:
+            self._lr_ranges[f"{_limits(pair.lr_units)} in {test_set.name}"] = None
         self._has_holes |= pair.hr.mask is not None
         self._measured |= pair.deep or pair.hr.color == "bands"
         if protocol.color_of(pair) == "y":  # Colour denoising is scored on RGB by custom.
@@ -71,6 +74,8 @@ class Footnotes:
         }
         if ranges:
             words.append(f"Black and white are {'; '.join(ranges)}.")
+            if self._lr_ranges:
+                words.append(f"For LR they are {'; '.join(self._lr_ranges)}.")
             if any(RMSE in row.metrics for row in rows):
                 words.append("RMSE is in the data's own units.")
         if self._has_holes:

@@ -199,6 +199,13 @@ def _with_found_range(
         require_no_slivers(decoder, sources, request.trained_on)
     per_band = request.reading.keeps_bands or request.color == "rgb"
     settled = settle_ranges(decoder.options, sources, per_band, inputs=inputs)
+    given, found = decoder.options, settled.options.lr_units
+    if request.trained_on and given.range and found and not given.lr_range:
+        raise SRDataError(
+            f"The LR images seem to be in other units than HR, and the network was trained on "
+            f"inputs in HR's range, {given.units}. If they are, give --lr-range {found}, here and "
+            f"to upscale. If they are not, give --lr-range {given.units}."
+        )
     for message in settled.warnings:
         warn(message)
     return Decoder(settled.options)

@@ -91,6 +91,16 @@ def test_lr_in_the_same_units_shares_the_range_unless_it_is_given_one():
         srdata.prepare("hr", range="auto", lr_range="0:3000")
 
 
+def test_lr_in_units_that_a_network_never_saw_is_not_scaled_by_the_truth_in_silence():
+    pairs(1, 0, "u2")
+    weights = trained("hr", lr_dir="lr", range="0:2000")
+    pairs(0.5, 0, "u2")
+    with pytest.raises(SRDataError, match=r"in other units.*give --lr-range 0:2000\."):
+        srdata.evaluate("hr", lr_dir="lr", weights=weights)
+    rows = srdata.evaluate("hr", lr_dir="lr", weights=weights, lr_range="0:1000")
+    assert rows[1].metrics["RMSE"] < 100 and "For LR they are 0:1000" in str(rows)
+
+
 def scan(path, values, dtype="float32"):
     Path(path).parent.mkdir(exist_ok=True)
     image = nibabel.Nifti1Image(np.moveaxis(values, 0, 2).astype(np.float32), np.eye(4))
