@@ -51,28 +51,40 @@ def on_shared_ground(
 
     Two maps say where they lie. Other data is cut only if LR's last pixel reaches past HR's edge.
     """
-    (hr, lr), (high, low), scale = sources, headers, int(recipe.scales[0])
-    if scale != recipe.scales[0]:
-        return hr, lr
+    (hr, lr), (high, low), scale = sources, headers, recipe.scales[0]
     with blame(hr):
         placed = offset_on_ground(hr, lr) if high.georeferenced and low.georeferenced else None
-        if placed is None or placed[0] not in (1, scale):
-            overhang = [
-                scale * small - large for small, large in zip(low.size, high.size, strict=True)
-            ]
-            if not (recipe.reading.measuring and all(abs(each) < scale for each in overhang)):
+        ratios = [each for each in (scale, 1) if placed and abs(placed[0] - each) < 1e-4 * each]
+        if not (placed and ratios):
+            overhang = scale * np.array(low.size) - high.size
+            if scale % 1 or not (recipe.reading.measuring and np.abs(overhang).max() < scale):
                 return hr, lr
-            placed = scale, 0, 0
-        ratio, *offsets = placed
-        firsts = [max(0, -(offset // ratio)) for offset in offsets]  # In LR pixels.
-        starts = [offset + first * ratio for offset, first in zip(offsets, firsts, strict=True)]
-        size = [min(low.size[a] - firsts[a], (high.size[a] - starts[a]) // ratio) for a in (0, 1)]
-        if min(size) < 1:
+            placed, ratios = (scale, 0, 0), [scale]
+        geometry, offsets = Geometry.of(ratios[0]), placed[1:]
+        firsts, starts = zip(*(_first_shared_edge(at, geometry) for at in offsets), strict=True)
+        blocks = np.minimum(
+            np.subtract(low.size, firsts) // geometry.lr,
+            np.subtract(high.size, starts) // geometry.hr,
+        )
+        if blocks.min() < 1:
             raise Unreadable(f"shares no ground with its LR image {lr.name}. Check the pairing.")
-    if not any(offsets) and fits(low.size, high.size, scale, scale):
+    if not any(firsts + starts) and fits(low.size, high.size, scale, scale):
         return hr, lr
-    large = Window(starts[0], starts[1], size[0] * ratio, size[1] * ratio)
-    return replace(hr, window=large), replace(lr, window=Window(*firsts, *size))
+    large = Window(*starts, *(blocks * geometry.hr).tolist())
+    small = Window(*firsts, *(blocks * geometry.lr).tolist())
+    return replace(hr, window=large), replace(lr, window=small)
+
+
+def _first_shared_edge(offset: float, geometry: Geometry) -> tuple[int, int]:
+    """Return the first LR and HR pixels that begin together, if LR begins ``offset`` into HR.
+
+    At a fraction, only one pixel of each LR block does.
+    """
+    ratio = float(geometry.ratio)
+    inside = max(0, math.ceil((-0.5 - offset) / ratio))
+    edges = {first: offset + first * ratio for first in range(inside, inside + geometry.lr)}
+    first = min(edges, key=lambda at: abs(edges[at] - round(edges[at])))
+    return first, math.floor(edges[first] + 0.5)
 
 
 def size_fault(lr: Size, hr: Size, name: str, recipe: Recipe, multiple: float) -> str | None:

@@ -1,6 +1,5 @@
 """What GDAL makes of a raster, through rasterio: its holes, its units and its place on the map."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +32,7 @@ _GEO_BOXES = (bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"), b"gml.root-inst
 # GDAL also writes an .aux.xml that holds nothing but statistics.
 _AUXILIARY = re.compile(rb'<(SRS|GeoTransform|GCPList|NoDataValue|Scale|Offset)\b|domain="RPC"')
 _DRIVERS = {b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"II": "GTiff", b"MM": "GTiff"}
+_DRIVERS |= {b"BM": "BMP", b"GI": "GIF"}
 
 
 class Raster(ImageFile):
@@ -51,11 +51,14 @@ class Raster(ImageFile):
             flags = {flag.name for flag in dataset.mask_flag_enums[0]}
             in_pixels = {"nodata", "alpha"} if stored.has_alpha else {"nodata"}
             self._has_mask = "per_dataset" in flags and not flags & in_pixels
+            # A palette's no-data value is an index, which is gone once its colours are looked up.
+            is_indexed = dataset.colorinterp[0].name == "palette" and stored.nodata is None
+            self._has_mask |= is_indexed and "nodata" in flags and not stored.has_alpha
             self._is_lerc = "LERC" in dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
             self._scales, self._offsets = np.array([dataset.scales, dataset.offsets])
             placed = bool(dataset.gcps[0] or dataset.rpcs or not dataset.transform.is_identity)
             same_bands = dataset.count == stored.bands  # A palette has become three.
-            nodata = dataset.nodata if same_bands else stored.nodata
+            nodata = dataset.nodata if same_bands and not is_indexed else stored.nodata
         self._is_scaled = same_bands and bool((self._scales != 1).any() or self._offsets.any())
         self._marks = nodata_values(stored.dtype, nodata, options.nodata)
         self._is_side_scaled = self._is_scaled and any(name.endswith(".xml") for name in beside)
@@ -167,19 +170,19 @@ def _opened(source: Source, page: int | None = None) -> Iterator[Any]:
         yield stack.enter_context(rasterio.open(name, driver=driver))
 
 
-def offset_on_ground(hr: Source, lr: Source) -> tuple[int, int, int] | None:
+def offset_on_ground(hr: Source, lr: Source) -> tuple[float, float, float] | None:
     """Return how many HR pixels an LR pixel is wide, and the HR row and column of LR's corner.
 
-    It is None unless the two share a coordinate system and their axes, in a whole ratio.
+    It is None unless the two share a coordinate system and their axes.
     """
     with _opened(hr) as high, _opened(lr) as low:
         if high.crs != low.crs or high.transform.is_identity or low.transform.is_identity:
             return None
         matrices = (np.reshape(tuple(each.transform), (3, 3)) for each in (high, low))
     (across, shear, column), (turn, down, row), _ = np.linalg.solve(*matrices).round(6)
-    if not np.allclose([across, down, shear, turn], [round(across)] * 2 + [0, 0], atol=1e-4):
+    if not np.allclose([across, down, shear, turn], [across, across, 0, 0], atol=1e-4):
         return None
-    return round(across), math.floor(row + 0.5), math.floor(column + 0.5)
+    return float(across), float(row), float(column)
 
 
 def enlarged_places(source: Source, pages: Sequence[int | None], scale: float) -> list[bytes]:

@@ -84,7 +84,7 @@ def _marked(image: Image, options: ReadOptions) -> Array | None:
 
 def _has_a_colour_for_nodata(header: Header) -> bool:
     """In an 8-bit picture one band is often 0 or 255, so a hole needs all of them, as in GDAL."""
-    return header.nodata is not None and header.bands > 1 and not header.deep
+    return header.nodata is not None and header.color != "grey" and not header.deep
 
 
 def _off_the_map(stored: Image, options: ReadOptions) -> Array | None:

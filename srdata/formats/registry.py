@@ -124,8 +124,9 @@ FORMATS = (
             profile=False,
             max_area=1_400_000_000,
         ),
+        side_files=True,
     ),
-    Format("GIF", ".gif", rb"GIF8[79]a", Picture),
+    Format("GIF", ".gif", rb"GIF8[79]a", Picture, side_files=True),
     Format("AVIF", ".avif", rb"....ftyp(avi[fs]|m[is]f1.{0,48}avif)", Avif),
     Format("HEIC", ".heic .heif .hif", rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", Heic),
     Format(

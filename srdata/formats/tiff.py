@@ -52,6 +52,7 @@ _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _PLANAR = 262, 270, 277, 284
 _TILE_WIDTH, _TILE_HEIGHT, _SAMPLE_FORMAT = 322, 323, 339
 _COMPRESSION, _LERC = 259, 34887
 _EXTRA_SAMPLES = 338
+_PALETTE, _YCBCR = 3, 6  # Values of _PHOTOMETRIC.
 _REDUCED, _MASK = 1, 4  # Flags in _NEW_SUBFILE_TYPE.
 _CENTIMETRE = 3  # An inch is the default unit, and seldom means anything.
 _MOST_OVERVIEWS = 256  # More than any pyramid has, and an end to a chain of pages that loops.
@@ -248,7 +249,9 @@ def _needs_gdal(tag: Callable[[int], Any]) -> bool:
     """LERC keeps its holes in a mask of its own, and a map's alpha may follow other bands."""
     has_late_alpha = _meaning(tag)["georeferenced"] and any((tag(_EXTRA_SAMPLES) or ())[1:])
     is_scaled = SCALING.search(str(tag(GDAL_METADATA_TAG)))
-    return bool(tag(_COMPRESSION) == _LERC or has_late_alpha or is_scaled)
+    has_clear_index = tag(_PHOTOMETRIC) == _PALETTE and tag(NODATA_TAG) is not None
+    has_clear_index &= not is_from_a_microscope(tag(_DESCRIPTION))
+    return bool(tag(_COMPRESSION) == _LERC or has_late_alpha or has_clear_index or is_scaled)
 
 
 def _extras(tag: Callable[[int], Any]) -> list[str]:
@@ -271,7 +274,7 @@ def _pillow_misreads(image: Any, bits: int) -> bool:
         or (bits > 8 and (image.mode == "CMYK" or rawmode_of(image).startswith("RGBa")))
         or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
         or compression == "webp"
-        or (compression == "raw" and tags.get(_PHOTOMETRIC) == 6 and image.mode == "RGB")  # YCbCr.
+        or (compression == "raw" and tags.get(_PHOTOMETRIC) == _YCBCR and image.mode == "RGB")
         or (image.mode == "P" and is_from_a_microscope(tags.get(_DESCRIPTION)))
     )
 

@@ -4,6 +4,7 @@ A pixel is spoilt if it is computed from a missing one. A mask is a boolean arra
 true where a pixel is missing or spoilt.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import astuple
 from fractions import Fraction
@@ -17,12 +18,16 @@ from srdata.pixels.tiling import tiles
 
 _TILE, _HALO, _BANDS_AT_ONCE = 256, 32, 8
 _VALUES_AT_ONCE = 1 << 22
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def nodata_values(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[float, ...]:
     """Return the no-data values that an array of ``dtype`` can hold, as it holds them."""
     finite = [mark for mark in marks if mark is not None and np.isfinite(mark)]
     if dtype.kind == "f":
+        # GIS programs round the largest float32 when they write it as text. GDAL allows for that.
+        rounded = (mark for mark in finite if 0 < 1 - abs(mark) / _LARGEST_FLOAT < 1e-5)
+        finite += [math.copysign(_LARGEST_FLOAT, mark) for mark in rounded]
         with np.errstate(over="ignore"):
             return tuple(np.array(mark).astype(dtype).item() for mark in finite)
     if dtype.kind == "b":
@@ -33,7 +38,7 @@ def nodata_values(dtype: np.dtype[np.generic], *marks: float | None) -> tuple[fl
 
 
 def is_missing(values: Array, marks: Sequence[float]) -> Array:
-    """Return which ``values`` are NaN, infinite or one of the ``nodata_values`` their type."""
+    """Return which ``values`` are NaN, infinite or one of the ``nodata_values`` of their type."""
     missing: Array = ~np.isfinite(values)
     for mark in marks:
         missing |= values == np.array(mark, values.dtype)

@@ -127,6 +127,50 @@ def test_two_maps_are_paired_by_the_ground_that_they_share():
         srdata.prepare("hr", **options)
 
 
+@pytest.mark.parametrize("corner", [0, 1])
+def test_maps_are_paired_by_their_ground_at_a_fraction(corner):
+    ground = (25000 + 20000 * field(0, 120)).astype(np.uint16)
+    small = srdata.imresize(ground[0], 2 / 3)[None]
+    save("hr/a.tif", ground[:, 4:100, :90], Affine(20, 0, 0, 0, -20, -80))
+    save("lr/a.tif", small[:, :, 2 + corner :], Affine(30, 0, 60 + 30 * corner, 0, -30, 0))
+    built = srdata.prepare("hr", lr_dir="lr", scale=1.5, preset="espcn", eval=True)
+    (lr, hr), block = H5EvalDataset(built.path)[0], 1 + corner
+    np.testing.assert_allclose(hr * 65535, ground[:, 6:99, 3 * block : 90], atol=0.01)
+    np.testing.assert_allclose(lr * 65535, small[:, 4:66, 2 * block : 60], atol=0.01)
+
+
+@pytest.mark.parametrize("tint", [0, 40], ids=["grey", "colours"])
+def test_the_no_data_index_of_a_palette_is_holes(tint):
+    with rasterio.open(
+        save("a.tif", RGB[:1] * VALID, nodata=0, photometric="palette"), "r+"
+    ) as file:
+        file.write_colormap(1, {n: (255 - n, 255 - n, max(0, 255 - n - tint)) for n in range(256)})
+    assert srdata.prepare("a.tif", scale=2, preset="espcn").missing == (~VALID).sum()
+    srdata.upscale("a.tif", "out.tif", **BICUBIC)
+    with rasterio.open("out.tif") as file:
+        np.testing.assert_array_equal(file.dataset_mask() > 0, VALID.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "held", "tag"), [("u1", 0, 0), ("f4", np.finfo("f4").min, -3.40282e38)]
+)
+def test_each_band_of_a_scene_keeps_the_holes_that_gdal_gives_it(dtype, held, tag):
+    planes = np.vstack([RGB, RGB[:2]]).astype(dtype)
+    planes[4, ~VALID] = held
+    srdata.upscale(save("a.tif", planes, nodata=tag), "out.tif", **BICUBIC)
+    with rasterio.open("a.tif") as old, rasterio.open("out.tif") as new:
+        assert (old.read_masks() == 0).sum() == (~VALID).sum()
+        np.testing.assert_array_equal(new.read_masks(), old.read_masks().repeat(2, 1).repeat(2, 2))
+
+
+@pytest.mark.parametrize("names", [("a.bmp", "a.bpw"), ("a.gif", "a.gfw")])
+def test_a_world_file_places_a_bmp_and_a_gif(names):
+    put_image(f"in/{names[0]}", RGB[0])
+    Path("in", names[1]).write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    with rasterio.open(srdata.upscale("in", "out", **BICUBIC).outputs[0]) as file:
+        assert file.transform == Affine(5, 0, 5e5, 0, -5, 4e6)
+
+
 def test_a_last_lr_pixel_that_overhangs_is_cut_off():
     ground = (5000 + 4000 * field(0, 100)).astype(np.uint16)[0]
     put_image("hr/a.png", ground[:99, :99]), put_image("lr/a.png", srdata.imresize(ground, 1 / 2))
