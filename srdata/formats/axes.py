@@ -151,6 +151,17 @@ class ArrayFile(ImageFile):
     arrangement: Arrangement | None = None
 
 
+def require_one_axis_of_frames(file: ImageFile) -> None:
+    """Refuse to take both the times and the levels of a stack for the frames of one clip."""
+    arrangement = file.arrangement if isinstance(file, ArrayFile) else None
+    counts = [str(n) for n in arrangement.sizes("Z") if n > 1] if arrangement else []
+    if len(counts) > 1:
+        raise Unreadable(
+            f"has {'x'.join(counts)} frames, and a clip runs along only one axis. Save each clip "
+            "as a file of its own, or take the frames as still images."
+        )
+
+
 def arrangement_for(frames: Frames, suffix: str) -> Arrangement:
     """Return how one array is to hold ``frames``: as their original does, or else as ZYXC."""
     header, count, original = frames.common_header(suffix), len(frames.headers), frames.original

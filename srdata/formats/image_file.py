@@ -49,7 +49,8 @@ class Frames:
     pixels: Callable[[int], Array]  #: Returns a frame as (H, W, C).
     original: ImageFile | None = None  #: The file that they enlarge, whose metadata is kept.
     scale: float = 1
-    retyped: bool = False  #: They are not in the original's type and units.
+    retyped: bool = False  #: They are not stored in the original's type, or with its scale.
+    in_other_units: bool = False  #: What the original says of its units no longer holds.
     placed_like: Source | None = None  #: A map whose ground they cover, as GDAL places it.
     mask: Array | None = None  #: The holes of a single frame, if its values do not mark them.
 

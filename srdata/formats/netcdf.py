@@ -1,4 +1,4 @@
-"""NetCDF, through xarray. A variable's last two axes are its grid, and any others its frames."""
+"""NetCDF, through xarray. Two of a variable's axes are its grid, and any others its frames."""
 
 import math
 import shutil
@@ -28,6 +28,7 @@ _ONE_AT_A_TIME = threading.RLock()  # The NetCDF library is not safe for threads
 _MOST_FRAMES = 10_000_000
 #: Attributes that describe the values as they were stored, and no longer hold of a result.
 _OUTDATED = ("valid_range", "valid_min", "valid_max", "actual_range")
+_KINDS_OF_UNITS = {"east": "X", "north": "Y", " since ": "T"}
 _REFERENCES = ("coordinates", "grid_mapping")
 
 
@@ -45,18 +46,20 @@ class NetCdf(ArrayFile):
         with self._opened() as dataset:
             self._names = _chosen(dataset, options.variable)
             variables = [dataset[name] for name in self._names]
-            self._dims, (*self._outer, height, width) = variables[0].dims, variables[0].shape
+            self._sizes, self._grid = dict(variables[0].sizes), _grid_of(variables[0])
+            height, width = (self._sizes[dim] for dim in self._grid)
+            self._outer = {dim: n for dim, n in self._sizes.items() if dim not in self._grid}
             dtype = np.result_type(*(variable.dtype for variable in variables))
             if dataset.encoding.get("is_classic") and _bytes_of(dataset) > source.size():
                 raise Unreadable("ends before its last value. Copy or download it again.")
-        if (count := math.prod(self._outer)) > _MOST_FRAMES:
+        if (count := math.prod(self._outer.values())) > _MOST_FRAMES:
             raise Unreadable(
                 f"has {count:,} frames, over the limit of {_MOST_FRAMES:,}. Cut it up."
             )
         require_few_values((len(variables), height, width), options.max_values)
         bands = [len(variables)] if len(variables) > 1 else []
         axes = "Z" * len(self._outer) + "C" * len(bands) + "YX"
-        self.arrangement = Arrangement((*self._outer, *bands, height, width), axes)
+        self.arrangement = Arrangement((*self._outer.values(), *bands, height, width), axes)
         self.headers = [Header(width, height, len(variables), dtype, measured=True)] * count
 
     def read(self, frame: int) -> Image:
@@ -67,18 +70,22 @@ class NetCdf(ArrayFile):
 
     def write_like(self, path: Path, frames: Frames) -> None:
         """xarray writes all but the values, which then follow one frame at a time, unpacked."""
-        dtype, size = frames.headers[0].dtype, frames.headers[0].size
+        dtype, grid = (
+            frames.headers[0].dtype,
+            dict(zip(self._grid, frames.headers[0].size, strict=True)),
+        )
+        dims, outdated = tuple(self._sizes), ("units",) if frames.in_other_units else ()
         with self._opened() as dataset:
-            described = {name: _attributes(dataset[name]) for name in self._names}
-            _finer(dataset, self._dims[-2:], frames.scale).to_netcdf(path, engine="netcdf4")
+            described = {name: _attributes(dataset[name], outdated) for name in self._names}
+            _finer(dataset, self._grid, frames.scale).to_netcdf(path, engine="netcdf4")
         with _ONE_AT_A_TIME, _netcdf4().Dataset(path, "a") as file:
-            for dim, length in zip(self._dims, (*self._outer, *size), strict=True):
+            for dim, length in (self._sizes | grid).items():
                 if dim not in file.dimensions:
                     file.createDimension(dim, length)
-            fill, chunk = np.nan if dtype.kind == "f" else False, (*[1] * len(self._outer), *size)
+            fill, chunk = np.nan if dtype.kind == "f" else False, [grid.get(dim, 1) for dim in dims]
             for name, attributes in described.items():
                 variable = file.createVariable(
-                    name, dtype, self._dims, "zlib", complevel=1, chunksizes=chunk, fill_value=fill
+                    name, dtype, dims, "zlib", complevel=1, chunksizes=chunk, fill_value=fill
                 )
                 variable.setncatts(attributes)
             for index in range(len(frames.headers)):
@@ -87,7 +94,8 @@ class NetCdf(ArrayFile):
                     file[name][self._place_of(index)] = pixels[..., band]
 
     def _place_of(self, frame: int) -> tuple[Any, ...]:
-        return (*map(int, np.unravel_index(frame, self._outer)), ...)
+        steps = iter(np.unravel_index(frame, tuple(self._outer.values())))
+        return tuple(slice(None) if dim in self._grid else int(next(steps)) for dim in self._sizes)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -124,7 +132,10 @@ def _chosen(dataset: Any, names: tuple[str, ...] | None) -> tuple[str, ...]:
         if variable.ndim >= 2 and variable.dtype.kind in "uif" and variable.size
     }
     if not maps:
-        raise Unreadable("has no variable of numbers with two or more axes. Leave it out.")
+        raise Unreadable(
+            "has no variable of numbers with two or more axes. If it has one in a group, save that "
+            "group as a file of its own."
+        )
     listed = few([f"{name} ({', '.join(variable.dims)})" for name, variable in maps.items()], 30)
     if names is None and len(maps) > 1:
         raise Unreadable(f"has several variables: {listed}. Choose with --variable.")
@@ -136,14 +147,36 @@ def _chosen(dataset: Any, names: tuple[str, ...] | None) -> tuple[str, ...]:
     return names
 
 
+def _grid_of(variable: Any) -> tuple[str, ...]:
+    """Return the two axes that its coordinates call horizontal, or else the last two."""
+    kinds = {dim: _kind_of(variable[dim].attrs) for dim in variable.dims}
+    horizontal = tuple(dim for dim, kind in kinds.items() if kind in ("X", "Y"))
+    grid = horizontal if len(horizontal) == 2 else variable.dims[-2:]
+    if times := [dim for dim in grid if kinds[dim] == "T"]:
+        raise Unreadable(
+            f"would be enlarged in time, since {times[0]} is one of the last two axes of "
+            f"{variable.name} ({', '.join(variable.dims)}). Save it with its grid last."
+        )
+    return grid
+
+
+def _kind_of(attributes: dict[str, Any]) -> str | None:
+    """Return the letter that the CF conventions give a coordinate, such as X, Y or T."""
+    units = str(attributes.get("units"))
+    by_units = (kind for word, kind in _KINDS_OF_UNITS.items() if word in units)
+    return str(attributes["axis"]).upper() if "axis" in attributes else next(by_units, None)
+
+
 def _bytes_of(dataset: Any) -> int:
     """The library gives zeros for whatever a classic file has lost at its end."""
     variables = dataset.variables.values()
     return sum(each.size * np.dtype(each.encoding["dtype"]).itemsize for each in variables)
 
 
-def _attributes(variable: Any) -> dict[str, Any]:
-    kept = {name: value for name, value in variable.attrs.items() if name not in _OUTDATED}
+def _attributes(variable: Any, outdated: tuple[str, ...] = ()) -> dict[str, Any]:
+    kept = {
+        name: value for name, value in variable.attrs.items() if name not in _OUTDATED + outdated
+    }
     return kept | {key: variable.encoding[key] for key in _REFERENCES if variable.encoding.get(key)}
 
 
@@ -155,7 +188,7 @@ def _finer(dataset: Any, grid: tuple[str, ...], scale: float) -> Any:
         old = dataset.variables[name]
         if name in dataset.coords and set(old.dims) <= set(grid) and old.dtype.kind in "uif":
             values = old.to_numpy().astype(np.float64)
-            is_longitude = "east" in str(old.attrs.get("units")) and old.ndim > 1
+            is_longitude = "east" in str(old.attrs.get("units"))
             for axis in range(old.ndim):
                 unbroken = np.unwrap(values, period=360, axis=axis) if is_longitude else values
                 values = _between(unbroken, axis, scale)

@@ -13,6 +13,7 @@ import numpy as np
 from srdata.base.messages import format_bytes
 from srdata.errors import MissingExtraError, SRDataError, Unreadable
 from srdata.formats.autorange import Survey, with_ranges
+from srdata.formats.axes import require_one_axis_of_frames
 from srdata.formats.image_file import ImageFile, damaged
 from srdata.formats.libraries import strict_and_quiet
 from srdata.formats.limits import METADATA_BYTES, SMALL_FILE, open_within_budget, require_few_pixels
@@ -197,6 +198,8 @@ class Decoder:
         file = self._remembered.get(source, "file", lambda: open_file(source, self.options))
         if self.options.all_frames or self.options.picks_bands or self.options.axes:
             file.require_complete()
+        if self.options.clips:
+            require_one_axis_of_frames(file)
         return file
 
 

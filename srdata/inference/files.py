@@ -259,7 +259,8 @@ class FileUpscaler:
 
         if job.input.header.measured:
             scale, dtype = self.upscaler.model.scale, self.upscaler.result_type
-            save(job.output, Frames.enlarging(file, scale, len(frames), pixels, dtype))
+            large = Frames.enlarging(file, scale, len(frames), pixels, dtype)
+            save(job.output, replace(large, in_other_units=bool(self.upscaler.options.lr_range)))
         else:
             save_picture(job.output, enlarged(0))
         if job.comparison and compared and compared.measured:

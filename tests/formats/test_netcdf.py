@@ -78,6 +78,37 @@ def test_a_curved_grid_is_made_finer_across_the_date_line():
     np.testing.assert_allclose(xr.load_dataset("b.nc").t.lon % 360, 176 + x + y / 10)
 
 
+def test_a_straight_grid_is_made_finer_across_the_meridian():
+    lon = "lon", (356.0 + np.arange(8)) % 360, {"units": "degrees_east"}
+    xr.Dataset({"t": (("lat", "lon"), field(0, 8)[0])}, {"lon": lon}).to_netcdf("a.nc")
+    srdata.upscale("a.nc", "b.nc", model="bicubic", scale=2)
+    np.testing.assert_allclose(xr.load_dataset("b.nc").lon, 355.75 + np.arange(16) / 2)
+
+
+def test_the_grid_is_found_wherever_it_lies_and_time_is_never_enlarged():
+    old = weather(names=["t"]).drop_encoding().transpose("lon", "lat", "level", "time")
+    old.to_netcdf("turned.nc")
+    srdata.upscale("turned.nc", "b.nc", range="auto", **NEAREST)
+    expected = old.t.values.repeat(2, 0).repeat(2, 1)
+    np.testing.assert_allclose(xr.load_dataset("b.nc").t, expected, atol=1e-4)
+    old.drop_vars(["lat", "lon"]).to_netcdf("bare.nc")
+    with pytest.raises(SRDataError, match="would be enlarged in time"):
+        srdata.upscale("bare.nc", "c.nc", model="bicubic", scale=2)
+
+
+def test_a_result_in_other_units_does_not_claim_those_of_its_input():
+    weather(names=["t"])
+    srdata.upscale("a.nc", "b.nc", lr_range="273:303", range="0:30", **NEAREST)
+    celsius = xr.load_dataset("b.nc").t
+    assert 13 < celsius.mean() < 17 and "units" not in celsius.attrs
+
+
+def test_times_and_levels_are_not_mixed_in_a_clip():
+    weather(names=["t"])
+    with pytest.raises(SRDataError, match="has 2x3 frames, and a clip runs along only one axis"):
+        srdata.prepare("a.nc", range="auto", frames=3, scale=2, preset="espcn")
+
+
 def test_a_checkpoint_remembers_its_variables():
     weather()
     options = {"variable": "u", "range": "auto", "scale": 2, "preset": "espcn", "patch_size": 5}
