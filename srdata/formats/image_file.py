@@ -36,6 +36,9 @@ class ImageFile(ABC):
     def read(self, frame: int) -> Image:
         """Return every band of a frame as it is stored, turned upright."""
 
+    def require_frame(self, frame: int) -> None:  # noqa: B027
+        """Refuse a frame that is known to be lost, without decoding those before it."""
+
     def require_complete(self) -> None:
         if self.incomplete:
             raise self.incomplete

@@ -81,6 +81,7 @@ class Decoder:
                     f"holds {len(file.headers):,} slices. "
                     "Pass --all-frames to take each as an image."
                 )
+            file.require_frame(source.frame or 0)
             header = file.headers[source.frame or 0]
             require_few_pixels(header.width, header.height, self.options.max_pixels)
             return file

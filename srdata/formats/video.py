@@ -3,6 +3,7 @@
 import math
 import threading
 from array import array
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,19 +14,21 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from srdata.base.extras import import_extra
+from srdata.base.messages import warn
 from srdata.errors import SRDataError, Unreadable
-from srdata.formats.image_file import Frames, ImageFile, damaged
+from srdata.formats.image_file import Frames, ImageFile, damaged, upright, upright_size
 from srdata.formats.limits import require_few_pixels
 from srdata.formats.options import ReadOptions
 from srdata.formats.pillow import refuse_hdr
 from srdata.formats.source import Source
-from srdata.pixels.image import Header, Image
+from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import Array
 
 MOST_FRAMES = 1_000_000
 # FFmpeg would also take a playlist, and fetch whatever that names.
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,yuv4mpegpipe"
 _MOST_WAITING = 64  # Frames that are kept for other threads, which will soon ask for them.
+_MOST_REORDERED = 4  # The frames between the last few of a cut file may be among the lost.
 _NO_TIME = -(2**63)
 #: FFmpeg's numbers for the matrices, and the names by which PyAV converts with them.
 _MATRICES = {1: "ITU709", 4: "FCC", 5: "ITU601", 6: "ITU601", 7: "SMPTE240M", 9: "BT2020"}
@@ -56,21 +59,29 @@ class Video(ImageFile):
         self._source, self._lock = source, threading.Lock()
         with _opened(self._source) as (container, stream):
             require_few_pixels(stream.width, stream.height, options.max_pixels)
-            self._times = _times_of_frames(container, stream)
+            times, self._starts_midway, fault = _times_of_frames(container, stream)
         with _opened(self._source) as (container, stream):
             first = next(container.decode(stream), None)
         if first is None:
-            raise damaged("it has no frame that can be decoded")
+            raise damaged(fault or "it has no frame that can be decoded")
         refuse_hdr(first.color_trc)
-        self._turns, self._size = round(first.rotation / 90) % 4, (first.height, first.width)
-        height, width = self._size[:: -1 if self._turns % 2 else 1]
+        # A recording or a lossless cut may begin with frames that need earlier ones.
+        late = 0 if first.pts is None or _NO_TIME in times else bisect_left(times, first.pts)
+        self._times = times[late : -_MOST_REORDERED if fault else None]
+        self._orientation, self._size = _orientation_of(first), (first.height, first.width)
+        width, height = upright_size(first.width, first.height, self._orientation)
         dtype = np.dtype("u2" if first.format.components[0].bits > 8 else "u1")
         white = 65535 if dtype.itemsize > 1 else None
-        self.headers = [Header(width, height, 3, dtype, "rgb", white=white)] * len(self._times)
+        count = len(self._times) + bool(fault)  # One frame stands for all that are lost.
+        self.headers = [Header(width, height, 3, dtype, "rgb", white=white)] * count
         self._stream: Iterator[tuple[Any, bool]] = iter(())
         self._next = len(self._times)
         self._waiting: dict[int, tuple[Any, bool]] = {}
-        self._failure: tuple[int, str] | None = None
+        self._failure = (len(self._times), fault) if fault else None
+
+    def require_frame(self, frame: int) -> None:
+        if self._failure and frame >= self._failure[0]:
+            raise damaged(self._failure[1])
 
     def read(self, frame: int) -> Image:
         with self._lock:
@@ -78,17 +89,18 @@ class Video(ImageFile):
         if (decoded.height, decoded.width) != self._size:
             raise Unreadable("changes its size midway. Cut it there.")
         header = self.headers[frame]
-        planes = np.rot90(_as_rgb(decoded, header.deep), self._turns, (1, 2))
+        pixels = upright(np.moveaxis(_as_rgb(decoded, header.deep), 0, 2), self._orientation)
         notes = (_INTERLACED,) if decoded.interlaced_frame else ()
-        return replace(Image.as_stored(planes, header, notes), starts_scene=starts_scene)
+        image = Image.as_stored(planes_of(pixels), header, notes)
+        return replace(image, starts_scene=starts_scene)
 
     def _decoded(self, frame: int) -> tuple[Any, bool]:
         if frame in self._waiting:
             return self._waiting.pop(frame)
-        if self._failure and frame >= self._failure[0]:
-            raise damaged(self._failure[1])
+        self.require_frame(frame)
         if frame < self._next:
-            self._stream, self._next, self._waiting = _decode(self._source), 0, {}
+            self._stream = _decode(self._source, strict=not self._starts_midway)
+            self._next, self._waiting = 0, {}
         while self._next <= frame:
             try:
                 self._waiting[self._next] = next(self._stream)
@@ -105,7 +117,7 @@ class Video(ImageFile):
         """Write ``frames`` at this file's times, with its sound as it is."""
         av, header = _pyav(), frames.headers[0]
         with _opened(self._source) as (original, old), av.open(file, "w", kind) as container:
-            new = _add_video_stream(container, kind, old, header, self._turns)
+            new = _add_video_stream(container, kind, old, header, self._orientation)
             sound = _Sound(original, container, kind)
             has_times = _NO_TIME not in self._times
             unit = old.time_base if has_times else 1 / Fraction(old.guessed_rate or 25)
@@ -147,30 +159,50 @@ def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
             yield container, stream
 
 
-def _times_of_frames(container: Any, stream: Any) -> "array[int]":
-    """Go through the packets without decoding them, and refuse a file that ends too soon."""
-    times, stored, end = array("q"), 0, 0.0
+def _times_of_frames(container: Any, stream: Any) -> tuple["array[int]", bool, str | None]:
+    """Go through the packets without decoding them, as far as they are whole.
+
+    Also return whether the file starts within a group of pictures, and why it ends too soon.
+    """
+    times, stored, end, fault = array("q"), array("q"), 0.0, None
     for packet in container.demux():
         if packet.pts is not None and packet.time_base:
             end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if packet.stream_index == stream.index and packet.size:
-            stored += 1
+            stored.append(_NO_TIME if packet.pts is None else packet.pts)
             if packet.is_corrupt:
-                raise damaged(f"frame {stored:,} is incomplete")
+                fault = f"frame {len(stored):,} is incomplete"
+                break
             if not packet.is_discard:  # An edit may start after the first frames that it needs.
-                times.append(_NO_TIME if packet.pts is None else packet.pts)
+                times.append(stored[-1])
             if len(times) > MOST_FRAMES:
                 raise Unreadable(f"has over {MOST_FRAMES:,} frames. Cut it up.")
     promised, frame = (container.duration or 0) / 1e6, 1 / float(stream.guessed_rate or 25)
-    if 0 < end < promised - max(0.1, 2 * frame) and stored != stream.frames:
-        raise damaged(f"it ends after {end:.2f} of {promised:.2f} seconds")
-    return array("q", sorted(times))
+    if 0 < end < promised - max(0.1, 2 * frame) and len(stored) != stream.frames:
+        fault = fault or f"it ends after {end:.2f} of {promised:.2f} seconds"
+    starts_midway = any(_NO_TIME < time < stored[0] for time in stored)
+    return array("q", sorted(times)), starts_midway, fault
 
 
-def _decode(source: Source) -> Iterator[tuple[Any, bool]]:
-    """Yield each frame, and whether a new scene starts with it."""
+def _orientation_of(frame: Any) -> int:
+    """Return the frame's display matrix as an EXIF orientation, since it may mirror too."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(matrix, np.int32, 5).tolist()
+    if abs(a) >= abs(b):
+        return ((1, 2), (4, 3))[d < 0][a < 0]
+    return ((5, 6), (8, 7))[b < 0][c < 0]
+
+
+def _decode(source: Source, strict: bool) -> Iterator[tuple[Any, bool]]:
+    """Yield each frame, and whether a new scene starts with it. Stop at a damaged one.
+
+    A ``strict`` decoder notices more damage, but takes a start within a group of pictures for some.
+    """
     with _opened(source) as (container, stream):
-        stream.thread_type, stream.codec_context.options = "AUTO", {"err_detect": "explode"}
+        stream.thread_type = "AUTO"
+        stream.codec_context.options = {"err_detect": "explode"} if strict else {}
         shrinker, before = _pyav().video.reformatter.VideoReformatter(), None
         changes = deque([1.5 * _LEAST_CHANGE], _MOST_SHOWINGS)  # The latest is first.
         for frame in container.decode(stream):
@@ -210,7 +242,7 @@ def _as_rgb(frame: Any, deep: bool) -> Array:
     return np.stack([red, green, blue])
 
 
-def _add_video_stream(container: Any, kind: str, old: Any, header: Header, turns: int) -> Any:
+def _add_video_stream(container: Any, kind: str, old: Any, header: Header, orientation: int) -> Any:
     """H.264, or VP9 for WebM, at a quality whose loss is hard to see."""
     codec = "libvpx-vp9" if kind == "webm" else "libx264"
     stream = container.add_stream(codec, old.guessed_rate or 25, {"crf": "14"})
@@ -221,7 +253,7 @@ def _add_video_stream(container: Any, kind: str, old: Any, header: Header, turns
     context.colorspace, context.color_range = _BT709, 1
     context.color_primaries, context.color_trc = was.color_primaries, was.color_trc
     if shape := old.sample_aspect_ratio:  # A DVD's pixels are not square.
-        context.sample_aspect_ratio = 1 / shape if turns % 2 else shape
+        context.sample_aspect_ratio = 1 / shape if orientation > 4 else shape
     return stream
 
 
@@ -244,11 +276,18 @@ class _Sound:
     """Copies the packets of every sound track, in step with the frames."""
 
     def __init__(self, original: Any, container: Any, kind: str) -> None:
-        tracks, self._container = list(original.streams.audio), container
+        every, self._container = list(original.streams.audio), container
+        # Beside its ordinary sound, a phone may store spatial sound that FFmpeg does not know.
+        tracks = [each for each in every if each.codec_context] or every
         try:
             self._copies = {old.index: container.add_stream_from_template(old) for old in tracks}
         except ValueError as error:
-            raise SRDataError(f"{kind} cannot hold this sound ({error}). Write .mkv.") from error
+            way_out = "Give" if kind == "matroska" else "Write .mkv, or give"
+            raise SRDataError(
+                f"{kind} cannot hold this sound ({error}). {way_out} a folder for the frames."
+            ) from error
+        if len(tracks) < len(every):
+            warn("A sound track in an unknown format is left out. The others are kept.")
         self._packets = (each for each in (original.demux(tracks) if tracks else ()) if each.size)
         self._reached = -math.inf
 

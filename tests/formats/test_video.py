@@ -11,7 +11,7 @@ from helpers import cli, panning, put_image, write_video
 from PIL import Image
 
 import srdata
-from srdata import H5EvalDataset, H5PatchDataset, SRDataError
+from srdata import H5EvalDataset, H5PatchDataset, SRDataError, SRDataWarning
 
 WHOLE = {"eval": True, "preset": "edsr", "scale": 2}
 CLIPS = {"preset": "edsr", "scale": 2, "patch_size": 24, "frames": 3}
@@ -34,13 +34,17 @@ def test_frames_have_the_files_own_matrix_and_range_or_else_the_usual_ones(matri
     assert np.abs(error.mean(axis=(0, 1, 2))).max() < 0.5 and np.abs(error).mean() < 1
 
 
-def test_a_phones_rotation_is_applied():
-    """An MP4's track header holds a matrix, which here turns it clockwise."""
+@pytest.mark.parametrize("signs", [(1, 1), (1, -1), (-1, 1), (-1, -1)])
+@pytest.mark.parametrize("swaps", [False, True])
+def test_a_phones_rotation_and_mirroring_are_applied(signs, swaps):
+    """An MP4's track header holds a matrix that takes each stored (x, y) to where it is shown."""
     contents = bytearray(Path(write_video("a.mp4", frames := panning(2))).read_bytes())
-    at = contents.index(b"tkhd") + 44
-    contents[at : at + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
+    at, matrix = contents.index(b"tkhd") + 44, np.diag(signs)[:, :: -1 if swaps else 1]
+    contents[at : at + 20] = (np.insert(matrix, 2, 0) * 65536).astype(">i4").tobytes()
     Path("a.mp4").write_bytes(contents)
-    assert np.abs(frames_of("a.mp4") - np.rot90(frames, -1, (1, 2))).mean() < 1
+    y, x = np.indices(frames[0].shape[:2])
+    across, down = (each - each.min() for each in np.tensordot(matrix.T, [x, y], 1))
+    assert np.abs(frames_of("a.mp4")[:, down, across] - frames).mean() < 1
 
 
 @pytest.mark.parametrize("ending", [".mp4", ".mkv", ".ts", ".avi"])
@@ -60,8 +64,49 @@ def test_no_sample_spans_a_cut_with_any_number_of_jobs(ending):
 def test_a_file_that_is_cut_short_is_named(name, options):
     whole = Path(write_video(name, panning(30), **options)).read_bytes()
     Path(name).write_bytes(whole[: len(whole) * 2 // 3])
-    with pytest.raises(SRDataError, match=rf"{name}: is damaged or truncated"):
+    with pytest.raises(SRDataError, match=rf"{name[1:]}: is damaged or truncated"):
         srdata.prepare(name, **CLIPS)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_skipping_keeps_the_frames_before_a_file_ends(name):
+    whole = Path(write_video(name, frames := panning(30))).read_bytes()
+    Path(name).write_bytes(whole[: len(whole) * 4 // 5])
+    with pytest.warns(SRDataWarning, match="is damaged or truncated"):
+        kept = frames_of(name, skip_bad=True)
+    assert 3 < len(kept) < 30 and np.abs(kept - frames[: len(kept)]).mean(axis=(1, 2, 3)).max() < 1
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_a_lossless_cut_begins_with_its_first_whole_frame(codec):
+    """Its first packets hold frames that need the ones before the cut."""
+    options = {"g": "12", "bf": "2", "x264-params": "open-gop=1:b-adapt=0:keyint=11:scenecut=0"}
+    with av.open("whole.mkv", "w") as file:
+        stream = file.add_stream(codec, 25, options, height=48, width=64)
+        for pixels in [*panning(30), None]:
+            file.mux(stream.encode(None if pixels is None else av.VideoFrame.from_ndarray(pixels)))
+    with av.open("whole.mkv") as old, av.open("cut.mkv", "w") as new:
+        packets = [packet for packet in old.demux() if packet.size]
+        packets = packets[[at for at, each in enumerate(packets) if each.is_keyframe][1] :]
+        shown = sum(packet.pts >= packets[0].pts for packet in packets)
+        copy = new.add_stream_from_template(old.streams.video[0])
+        for packet in packets:
+            packet.stream = copy
+            new.mux(packet)
+    assert shown < len(packets)
+    np.testing.assert_array_equal(frames_of("cut.mkv"), frames_of("whole.mkv")[-shown:])
+
+
+def test_two_videos_that_are_named_one_by_one_are_a_pair_and_export_tells_of_cuts():
+    frames = panning(4) + panning(4, 1)
+    (
+        write_video("bluray.mp4", frames),
+        write_video("dvd.mkv", [srdata.imresize(f, 0.5) for f in frames]),
+    )
+    built = srdata.prepare("bluray.mp4", lr_dir="dvd.mkv", **CLIPS)
+    assert (built.sources, built.clips) == (8, 2)
+    with pytest.warns(SRDataWarning, match=r"scene starts, as one does at bluray\[4\]"):
+        srdata.export(built.path, "out", to="images")
 
 
 def test_a_file_that_is_damaged_within_is_named_once():
