@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from srdata.base.atomic import require_not_input, staged
-from srdata.base.messages import count, format_bytes, warn
+from srdata.base.messages import count, few, format_bytes, warn
 from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, one_of
 from srdata.building.output import Earlier, require_replaceable, write_classic
@@ -112,6 +112,9 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
             f"{reader.path} holds upsampled inputs, so the LR images are no smaller than the HR. "
             "For small LR images, prepare it with --preset edsr, espcn or fsrcnn."
         )
+    sources = [] if reader.planes is None else reader.planes.sources
+    if cuts := [source["name"] for source in sources if source.get("starts_scene")]:
+        warn(f"The images do not show where a scene starts, as one does at {few(cuts)}.")
     wholes = [] if reader.planes is None else list(reader.whole_pairs())
     stems, size = list(safe_stems(_stems(reader, wholes))), 0
     with staged(output / "HR") as stage:

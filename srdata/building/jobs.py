@@ -1,5 +1,6 @@
 """From the paths that the user gave to a job for each HR image, with its LR image if any."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from srdata.base.messages import count, few
-from srdata.base.validation import Paths
+from srdata.base.validation import Paths, as_paths
 from srdata.building.worker import BuildJob
 from srdata.errors import OptionError, SRDataError
 from srdata.formats.read import BadSource, Decoder
@@ -73,14 +74,23 @@ def find_jobs(
     kept = Filter(exclude=chosen.exclude).applied(given, "--lr-dir").sources
     hr_sources, lr_sources = _separate_hr_and_lr(found, kept, decoder, scales[0])
     found = ground_truth(replace(found, sources=hr_sources), where, chosen, decoder, scale)
+    warnings = found.warnings + given.warnings
+    if len(found.sources) == len(lr_sources) == 1 and _is_named(lr_sources[0], lr_dir):
+        jobs = [BuildJob(found.sources[0], lr=lr_sources[0])]
+        return FoundJobs(jobs, [], inputs, found.passed_over, warnings)
     jobs, unpaired_lr, inferences = _pair(found.sources, lr_sources, decoder, scales[0], align)
     if chosen:  # LR images are left over because the patterns left out their HR images.
         unpaired_lr = []
     if decoder.options.clips:  # One folder often holds the LR of the training and the test clips.
         used = {posixpath.dirname(job.lr.name) for job in jobs if job.lr}
         unpaired_lr = [each for each in unpaired_lr if posixpath.dirname(each.name) in used]
-    warnings = found.warnings + given.warnings + inferences
-    return FoundJobs(jobs, unpaired_lr, inputs, found.passed_over, warnings)
+    return FoundJobs(jobs, unpaired_lr, inputs, found.passed_over, warnings + inferences)
+
+
+def _is_named(source: Source, given: Paths) -> bool:
+    """Whether the user gave this very file, so that its name need not match another's."""
+    named = map(os.path.realpath, as_paths(given, "--lr-dir"))
+    return source.on_disk and os.path.realpath(source.path) in named
 
 
 def frame_by_frame(found_jobs: FoundJobs, decoder: Decoder) -> FoundJobs:
