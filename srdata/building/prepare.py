@@ -275,10 +275,14 @@ def _require_pairs(summary: Info, plan: Plan) -> None:
         return
     if summary.dropped:
         cause = f"--min-std {recipe.min_std:g} dropped all {summary.dropped:,} as flat. Lower it."
+    elif summary.dropped_for_holes and recipe.align:
+        cause = (
+            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel, or where "
+            "the two images differ. Check that they show the same moment, or lower --patch-size."
+        )
     elif summary.dropped_for_holes:
         cause = (
-            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel"
-            f"{', or where the two images differ' if recipe.align else ''}. "
+            f"each of the {summary.dropped_for_holes:,} lies on or near a missing pixel. "
             "Lower --patch-size and --stride, or choose bands with fewer holes with --bands."
         )
     elif summary.too_short and not summary.clips:

@@ -201,7 +201,8 @@ def _found(hr: Image, lr: Image, recipe: Recipe) -> Registration:
     warp = shift(*on_hr) @ warp @ np.linalg.inv(shift(*on_lr))
     if detail < min(_SAME_SIZE, (1 + scale) / 2) and scale > 1:
         by, ratio = (1, 1) if recipe.upsampled else (scale, scale)
-        on_both, warp = ~masks.pooled(~on_both, by), warp @ zoom(by)
+        height, width = cut_to(lr.size, Geometry.of(by).hr)  # As ``shrunk`` cuts it.
+        on_both, warp = ~masks.pooled(~on_both[:height, :width], by), warp @ zoom(by)
     if detail * by < LEAST_DETAIL * ratio:
         raise Unreadable(
             f"has only {detail:.2f} pixels across for each of its LR image's, so labels at "

@@ -215,6 +215,13 @@ def test_enlarged_lr_is_shrunk_only_for_small_inputs(preset, side, recwarn):
     assert error_of(record, WARPS["turn"] @ zoom(side)) < 0.3
 
 
+@pytest.mark.filterwarnings("ignore:.*already enlarged")
+def test_enlarged_lr_that_ends_within_a_block_is_cropped_to_whole_ones():
+    put(SCENE[8:413, :503], imresize(camera(cast=False), 4)[:405, :503])
+    lr, hr, _ = whole_pair(align=True, scale=3.5)
+    assert np.divide(hr.shape[:2], lr.shape[:2]).tolist() == [3.5, 3.5]
+
+
 def test_without_the_options_one_message_sums_up_the_set():
     zoomed = np.vstack([cv2.getRotationMatrix2D((255.5, 255.5), 0, 1.015), [0, 0, 1]])
     for number in range(3):
