@@ -12,6 +12,10 @@ from typing import NamedTuple
 from srdata.formats.source import file_and_frame, split_name
 
 _NUMBER = re.compile(r"(?<![~\d])(\d+)")  # As in a~2.png, that of a repeated name is not a frame's.
+# What stands before the numbers of a frame, and of a tile or a camera, as in 0001_s002.png.
+_OF_A_FRAME = re.compile(r"\A\Z|(\A|[^a-z])(frame|f|im|img)[_-]?\Z", re.IGNORECASE)
+_OF_A_VIEW = re.compile(r"[_-]?(s|tile|patch|crop|cam|camera|view)[_-]?", re.IGNORECASE)
+_TILE = re.compile(r"_s\d{3}(?![^/.])")  # As BasicSR names the overlapping tiles of a picture.
 
 
 class Frame(NamedTuple):
@@ -25,7 +29,10 @@ class Shot(NamedTuple):
 
 
 def frames_named(names: Sequence[str]) -> list[Frame]:
-    """Of several numbers in a name, the last that varies in its folder is the frame's."""
+    """Of several numbers in a name, the last that varies in its folder is the frame's.
+
+    That of a tile or a camera is passed over for an earlier one that looks like a frame's.
+    """
     alike = defaultdict(list)
     for place, name in enumerate(names):
         folder, _, base = name.rpartition("/")
@@ -33,9 +40,11 @@ def frames_named(names: Sequence[str]) -> list[Frame]:
         alike[folder, tuple(parts[::2])].append((place, parts))
     found: dict[int, tuple[tuple[str, str, str], int]] = {}
     for (folder, words), members in alike.items():
-        at = 2 * len(words) - 3
-        while at > 0 and len({parts[at] for _, parts in members}) < 2:
-            at -= 2
+        numbers = range(2 * len(words) - 3, 0, -2)
+        varying = [at for at in numbers if len({parts[at] for _, parts in members}) > 1]
+        at = varying[0] if varying else -1
+        if varying and _OF_A_VIEW.fullmatch(words[at // 2]):
+            at = next((each for each in varying if _OF_A_FRAME.search(words[each // 2])), at)
         for place, parts in members:
             before, after = (
                 ("".join(parts[:at]), "".join(parts[at + 1 :])) if at > 0 else ("".join(parts), "")
@@ -84,6 +93,11 @@ def too_short(shots: Sequence[Shot], names: Sequence[str], length: int) -> list[
     parts = Counter(shot.clip for shot in shots)
     short = (shot for shot in shots if len(shot.places) < length)
     return [shot.clip if parts[shot.clip] == 1 else names[shot.places[0]] for shot in short]
+
+
+def without_tile(name: str) -> str:
+    """Return the name of the picture or clip that ``name`` is a tile of, or else itself."""
+    return _TILE.sub("", name)
 
 
 def unique_names(names: Sequence[str], origins: Sequence[Hashable] = ()) -> list[str]:

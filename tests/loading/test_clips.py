@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from helpers import panning, same, write_clip
+from helpers import panning, put_image, same, write_clip
 from PIL import Image
 from torch.utils.data import DataLoader
 
@@ -130,6 +130,37 @@ def test_a_clip_stays_on_one_side_of_a_split_even_if_it_was_built_as_stills(reds
         first, second = ({half.locate(i).source[:3] for i in range(len(half))} for half in halves)
         assert len(first) == len(second) == 2 and not first & second
     assert srdata.evaluate(halves[0], clips=True)[0].per_image[0].frames == 11
+
+
+@pytest.mark.parametrize(
+    "name", ["{clip}/scene{odd:05}", "{clip}/frame{at}_{odd}00ms", "{clip}_s00{tile}/{at:08}"]
+)
+def test_frames_that_skip_numbers_or_are_tiled_stay_on_one_side(name):
+    for clip, tile in np.ndindex(4, 2):
+        for at, frame in enumerate(panning(4, clip)):
+            stem = name.format(clip=clip, tile=tile, at=at, odd=2 * at + 1)
+            put_image(f"in/{stem}.png", frame[:, 16 * tile :][:, :48])
+    dataset = H5PatchDataset(srdata.prepare("in", **SMALL).path)
+    for seed in range(3):
+        halves = dataset.split(0.5, seed=seed)
+        first, second = ({half.locate(i).source[0] for i in range(len(half))} for half in halves)
+        assert len(first) == len(second) == 2
+
+
+def test_the_tiles_of_a_photograph_stay_on_one_side():
+    for number, tile in np.ndindex(4, 3):
+        put_image(f"in/{number}_s00{tile}.png", np.roll(panning(1, tile)[0], 9 * number, 1))
+    for half in H5PatchDataset(srdata.prepare("in", **SMALL).path).split(0.5):
+        assert len({half.locate(i).source[0] for i in range(len(half))}) == 2
+
+
+@pytest.mark.parametrize("name", ["{at}_s00{clip}", "frame{at}_cam{clip}", "sub{clip}_s00{at}"])
+def test_a_sample_runs_along_time_and_not_across_tiles_or_cameras(name):
+    for clip in range(3):
+        for at, frame in enumerate(panning(3, clip)):
+            put_image(f"in/{name.format(clip=clip, at=at)}.png", frame)
+    dataset = H5PatchDataset(srdata.prepare("in", frames=3, **SMALL).path)
+    assert dataset.locate(0).frames == tuple(f"{name.format(clip=0, at=n)}.png" for n in range(3))
 
 
 def test_numbered_photographs_are_split_one_by_one_and_a_single_clip_is_named(reds):

@@ -1,5 +1,7 @@
 """The clips among a file's sources: the frames of each sample, and what a split keeps together."""
 
+import re
+from collections import Counter, defaultdict
 from functools import cached_property
 from itertools import pairwise
 
@@ -8,7 +10,7 @@ import numpy as np
 from srdata.base.randomness import mix
 from srdata.pixels.levels import Array
 from srdata.recipes.recipe import Recipe
-from srdata.sources.clips import Frame, Shot, find_shots, frames_named, too_short
+from srdata.sources.clips import Frame, Shot, find_shots, frames_named, too_short, without_tile
 from srdata.store import schema
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.reader import Jitter
@@ -49,17 +51,35 @@ class Clips:
         Numbered photographs look like frames by their names, so unless they ``are_clips``, their
         pictures must be alike too. Maps of one region always are, so measurements are left apart.
         """
-        keys, firsts = [source["sha256"] for source in self._planes.sources], dict[str, str]()
+        keys, firsts = self._pictures(), dict[str, str]()
         may_be_clips = not self._planes.recipe.reading.measuring
-        for clip, places in self.shots:
-            if are_clips or (may_be_clips and len(places) > 1 and self._are_alike(places)):
+        for clip, places in self.shots if are_clips else self._runs():
+            if are_clips or (may_be_clips and self._are_alike(places)):
                 for place in places:
-                    keys[place] = firsts.setdefault(clip, keys[place])
+                    keys[place] = firsts.setdefault(without_tile(clip), keys[place])
         return keys
+
+    def _pictures(self) -> list[str]:
+        """Return each source's hash. The tiles of a picture overlap, so they share the first's."""
+        hashes = [source["sha256"] for source in self._planes.sources]
+        wholes, firsts = list(map(without_tile, self._names)), dict[str, str]()
+        keys = [firsts.setdefault(*each) for each in zip(wholes, hashes, strict=True)]
+        return keys if len(firsts) > 1 else hashes
+
+    def _runs(self) -> list[Shot]:
+        """Return the shots, with lone frames joined up: those of a video may skip numbers."""
+        lengths, lone = Counter(frame.clip for frame in self.frames), defaultdict(list)
+        for clip, (place, *rest) in self.shots:
+            folder, _, base = self._names[place].rpartition("/")
+            if not rest:
+                pattern = f"{folder}/{re.sub('[0-9]+', '#', base)}"
+                lone[clip if lengths[clip] > 1 else pattern].append(place)
+        return [*self.shots, *map(Shot._make, lone.items())]
 
     def _are_alike(self, places: list[int]) -> bool:
         rows = self._planes.first_rows
-        if rows[places[0]] == rows[places[0] + 1]:  # They are too small to have planes.
+        places = [place for place in places if rows[place] < rows[place + 1]]
+        if len(places) < 2:  # The others are too small to have planes.
             return False
         tried = np.unique(np.linspace(0, len(places) - 2, _PAIRS_COMPARED).astype(np.int64))
         pairs = ([self._thumbnail(rows[source]) for source in places[at : at + 2]] for at in tried)
