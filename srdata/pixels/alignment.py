@@ -21,6 +21,8 @@ _THUMBNAIL_CORRELATION = 0.95
 _EDGE_CORRELATION = 0.8
 _SOFTER = 0.9
 _SAME_DETAIL, _PALER, _MOST_LABELS = 0.85, 0.85, 8
+_BLURRED, _SHARPENED = 1.05, 1.2  # Gains of detail. Bicubic at x2 loses a tenth or more.
+_MARRED = 4  # In levels. A JPEG of quality 75 seldom reaches it, and one of 30 mostly does.
 _LEAST_QUARTER = 24
 _LEAST_SHIFT = 0.3  # HR pixels. Taking every second pixel, the smallest real fault, gives 0.5.
 _LEAST_CORRELATION = 0.7
@@ -41,6 +43,8 @@ class Likeness(NamedTuple):
     noisier: bool = False  #: It is sharper through detail that the other has no trace of.
     paler: bool = False  #: It has less contrast, as under haze or in the dark.
     stronger: bool = False  #: It has more.
+    blurred: bool = False  #: Even the detail that it has is weaker, unlike a denoised picture's.
+    marred: bool = False  #: It differs as under rain, noise or shadows, and not as by an edit.
 
 
 def could_be_same(size: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -60,7 +64,8 @@ def likeness(picture: Array, other: Array) -> Likeness:
         return Likeness(True, smaller=ratio < 0.85, larger=ratio > 1 / 0.85)
     planes = (small, large) if ratio <= 1 else (large, small)
     ours, theirs = map(_detail, planes)
-    slopes = (np.diff(_middle(plane).astype(np.float64)) for plane in planes)
+    middle, its_middle = (_middle(p) * (255 / white_of(p.dtype)) for p in planes)
+    slopes = np.diff(middle), np.diff(its_middle)
     contrast = (thumbnails[0].std() / thumbnails[1].std()) ** (1 if ratio <= 1 else -1)
     return Likeness(
         True,
@@ -69,7 +74,32 @@ def likeness(picture: Array, other: Array) -> Likeness:
         noisier=theirs < _SOFTER * ours and correlation(*slopes) < _SAME_DETAIL,
         paler=contrast < _PALER,
         stronger=contrast > 1 / _PALER,
+        blurred=_gain(*slopes) > _BLURRED,
+        marred=_gain(*slopes[::-1]) < _SHARPENED and _is_marred(middle, its_middle),
     )
+
+
+def _gain(given: Array, wanted: Array) -> float:
+    """Return the factor that takes ``given`` nearest to ``wanted``."""
+    return float((given * wanted).sum() / (np.square(given).sum() + 1e-9))
+
+
+def _is_marred(plane: Array, other: Array) -> bool:
+    """Whether the two lie in one place, and differ by more than a tone curve or a blur explains."""
+    if min(plane.shape) < _LEAST_QUARTER:
+        return False
+    ours, theirs = _fine_detail(plane), _fine_detail(other)
+    shifts = [(down, right) for down in range(-2, 3) for right in range(-2, 3)]
+    if max(shifts, key=lambda by: (np.roll(theirs, by, (0, 1)) * ours).sum()) != (0, 0):
+        return False
+    tones = other[1:-1, 1:-1].ravel() / 255
+    design = np.stack([*(tones**power for power in range(4)), theirs.ravel()], 1, dtype=np.float64)
+    wanted = plane[1:-1, 1:-1].ravel()
+    return distance(design @ np.linalg.lstsq(design, wanted, rcond=None)[0], wanted) > _MARRED
+
+
+def _fine_detail(plane: Array) -> Array:
+    return np.asarray(np.diff(plane[1:-1], 2, 1) + np.diff(plane[:, 1:-1], 2, 0))
 
 
 def is_mask(pixels: Array) -> bool:

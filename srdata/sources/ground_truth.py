@@ -41,6 +41,7 @@ _SAMPLES = 3  # How many pairs are compared for each pattern.
 # this many patterns in a row turn out to be of unrelated pictures.
 _MOST_MISSES = 12
 _MOST_WORDS = 8  # How many of the commonest words are tried as the mark of the originals.
+_COMMON = 1 / 8  # Of the images. Fewer that are merely marred may be retouched photographs.
 _WHOLE_NUMBER = re.compile(r"(?<![^\W_])0*(\d+)(?![^\W_])")
 
 
@@ -152,6 +153,7 @@ class _Search:
         self.words = list(map(PathWords.of, self._names))
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
         self._rivals: list[tuple[list[int], list[int]]] = []
+        self._originals: set[int] = set()  # Those from which others were found to be made.
         self._compared: set[frozenset[int]] = set()
         self._misses, self._extended_among = 0, 0
         self._scales = [each.scales for each in self.words]  # Its own, and those of its LR images.
@@ -230,6 +232,7 @@ class _Search:
         difference = self._difference(links[0])
         if finding == "derived":
             self.derived.update(others)
+            self._originals.update(originals)
             self._derive_folders(difference.own & DERIVED_TAGS)
             for original, other in links:
                 if self.words[other].role in DERIVED_TAGS and not self.words[original].scales:
@@ -274,6 +277,8 @@ class _Search:
         for link in links[:: math.ceil(len(links) / _SAMPLES)]:
             like = self._compare(link)
             decoded |= like is not None
+            if like and len(links) < _COMMON * len(self._sources):
+                like = like._replace(marred=False)
             findings.append(like and self._finding(link, like))
             likes[findings[-1]] = like or Likeness(False)
             if findings.count(findings[-1]) > _SAMPLES // 2:
@@ -309,7 +314,7 @@ class _Search:
         (original, other), difference = (self.words[at] for at in link), self._difference(link)
         resized = like.smaller or like.larger
         extends = bool(difference.own) and not difference.originals
-        altered = like.sharper or like.paler or like.stronger
+        altered = like.sharper or like.paler or like.stronger or like.marred
         adds_scale = bool(other.scales) and not original.scales
         if original.role_rank == other.role_rank and not (extends or adds_scale):
             return "ambiguous" if difference.tagged or resized or like.softer or altered else None
@@ -319,7 +324,11 @@ class _Search:
             return "derived" if difference.tagged or like.smaller or like.softer else None
         if not (resized or like.softer or difference.named_as_derived):
             # A name that extends another is often an edit, which is seldom noisier or paler.
-            return "ambiguous" if (like.noisier or like.paler if extends else altered) else None
+            is_spoilt = like.noisier or like.paler or like.marred
+            return "ambiguous" if (is_spoilt if extends else altered) else None
+        is_known = difference.tagged or link.original in self._originals
+        if not (resized or like.blurred or is_known):
+            return "ambiguous"  # A clean picture, too, is softer than its noisy version.
         original_is_derived = original.role in DERIVED_TAGS or any(
             map(is_scale, difference.originals)
         )

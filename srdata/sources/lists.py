@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[\s,;]\d+\Z")  # A last column of numbers.
 _BETWEEN = re.compile(r"[\s,;|]+")
 _BEFORE_DRIVE = re.compile(r"\A/(?=[A-Za-z]:/)")  # The third slash of file:///C:/
 _MOST_SPLITS = 64
+_NO_PICTURES = frozenset({"mask", "masks", "depth"})
 _BESIDE_LISTS = ("sequences", "target", "train_sharp", "GT")  # As in Vimeo-90K, REDS and Vid4.
 
 
@@ -103,8 +104,10 @@ def _pair(line: str, folder: str) -> tuple[Listed, Listed] | None:
     marks = list(islice(_BETWEEN.finditer(line), _MOST_SPLITS))
     images = list(_images_among(line, marks, folder))
     if len(images) > 2:  # Beside a mask or a depth map, tags may tell the pair.
-        tagged = [each for each in images if PathWords.of(each.entry.replace("\\", "/")).role]
-        images = tagged if len(tagged) == 2 else images
+        words = {each: PathWords.of(each.entry.replace("\\", "/")) for each in images}
+        tagged = [each for each in images if words[each].role]
+        pictures = [each for each in images if not _NO_PICTURES.intersection(words[each].all)]
+        images = next((each for each in (tagged, pictures) if len(each) == 2), images)
     if len(images) > 1:
         return images[0], images[1]
     for mark in marks:  # Their names may have no ending.

@@ -1,5 +1,7 @@
 """Pairing HR images with the LR images or results that were made of them, by name and size."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from srdata.sources.name_tags import PathWords, is_scale, untagged
 from srdata.sources.patterns import Link, own_words, relate, stem_pieces, stem_words
 
 _NOT_A_RESULT = frozenset({"lr", "hr", "gt", "lq", "hq", "bicubic", "input", "compare"})
+_LAST_NUMBER = re.compile(r"\d+(?=\.\w+\Z)")
 _SAMPLES = 3  # How many pairs of a pattern may be compared.
 _MOST_MISSES = 12  # After so many patterns of unrelated pictures, no more are compared.
 
@@ -74,7 +77,8 @@ def find_partners(
     for candidates in found:
         best = [each for each in candidates if each[0] == min(candidates)[0]]
         inferred = len(best) > 1 or any(r.inferred for r, _, _ in best)
-        rivals = len({number for _, number, _ in best}) > 1
+        forms = {_LAST_NUMBER.sub("#", others[place]) for _, _, place in best}
+        rivals = len({number for _, number, _ in best}) > 1 and len(forms) > 1
         partners.append(Partners([place for _, _, place in best], inferred, rivals))
     return partners
 
@@ -106,7 +110,9 @@ def rank_as_result(scale: float, name: str, other: str) -> Rank | None:
 
 
 def _lost(name: str, other: str) -> int:
-    return len(untagged(tuple(own_words(name, other).elements())))
+    """A number of the stem that ``other`` lacks is not of the key, as in a-C-000 and a-R-001."""
+    numbers = Counter(filter(str.isdigit, stem_words(name))) - Counter(stem_words(other))
+    return len(untagged(tuple((own_words(name, other) - numbers).elements())))
 
 
 def hr_first(found: FoundSources, where: str, decoder: Decoder) -> FoundSources:

@@ -60,6 +60,7 @@ def test_a_list_of_clips_gives_their_frames(after):
         ("one/{0}.png two/{0}.png 0.8 indoor", ""),
         ("id7,train,one/{0}.png,64,80,two/{0}.png,0.5", "id,split,hr,h,w,lr,beta\n"),
         ("one/{0}.png\ttwo/{0}.png\tmasks/{0}.png", ""),
+        ("one/{0}.png masks/{0}.png two/{0}.png", ""),
         ("one/{0}.png;two/{0}.png", "sep=;\nhr;lr\n"),
         ("one\\{0}.png | two\\{0}.png", ""),
     ],

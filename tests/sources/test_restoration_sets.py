@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 
 import numpy as np
 import pytest
@@ -121,6 +122,13 @@ def test_numbers_with_and_without_a_decimal_point_are_one_kind_of_input():
     for light in ("0.85", "1"):
         write(f"hazy/{{n:04}}_{light}_0.04.png", hazy)
     assert len(scored("clear", lr_dir="hazy", scale=1)) == 8
+
+
+def test_numbered_inputs_pair_with_a_truth_that_has_one_of_their_numbers():
+    write("gt/scene{n}-C-000.png")
+    for seed in range(3):
+        write(f"in/scene{{n}}-R-00{seed}.png", partial(rainy, seed=seed))
+    assert srdata.prepare("gt", lr_dir="in", scale=1, eval=True).pairs == 3 * len(NUMBERS)
 
 
 def test_folders_of_different_noise_levels_are_not_pooled():

@@ -1,6 +1,7 @@
 """Benchmark folders as they are published, and ordinary folders that only look like them."""
 
 import functools
+import io
 import itertools
 import os
 import re
@@ -55,6 +56,17 @@ def shaved_result(image):
 
 def brighter(image):
     return ImageEnhance.Brightness(image).enhance(1.05)
+
+
+def streaked(image):
+    pixels = np.array(image)
+    pixels[::2, ::13] = pixels[::2, ::13] // 2 + 127
+    return Image.fromarray(pixels)
+
+
+def compressed(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=10)
+    return Image.open(file)
 
 
 def write(layout, folder="set", count=3):
@@ -173,6 +185,10 @@ NOT_PLAIN = {
     },
     "numbers": {"{name}_256.png": whole, "{name}_128.png": small(2)},
     "unknown methods": {"one/{name}.png": whole, "two/{name}.png": result},
+    "JPEG": {"refimgs/{name}.png": whole, "sq10/{name}.png": compressed},
+    "rain": {"norain-{name}.png": whole, "rain-{name}.png": streaked},
+    "a longer name for damage": {"{name}.png": whole, "{name}_q10.png": compressed},
+    "a longer name for the truth": {"{name}.png": streaked, "{name}_norain.png": whole},
     "other scales": {
         "{name}_HR_x2.png": lambda i: cut(i, 2),
         "{name}_HR_x3.png": lambda i: cut(i, 3),
@@ -188,9 +204,11 @@ def test_where_the_ground_truth_is_not_plain_it_stops_and_says_how_to_choose(nam
         stopped = cli(*line.split())
         assert (stopped.exit_code, "not plain which" in stopped.stderr) == (1, True)
     assert os.listdir() == ["set"]
-    advice = shlex.split(re.search(r"\n  (--include '.*?')", stopped.stderr)[1])
+    advice = shlex.split(re.search(r"\n  (--include .*') for", stopped.stderr)[1])
     likelier = next(iter(NOT_PLAIN[name]))
-    assert scored("set", include=advice[1]) == [likelier.format(name=each) for each in NAMES]
+    assert scored("set", include=advice[1], exclude=advice[3:]) == [
+        likelier.format(name=each) for each in NAMES
+    ]
 
 
 def another(image):
