@@ -15,19 +15,21 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.options import ReadOptions
 from srdata.formats.registry import has_array_suffix
 from srdata.pixels.alignment import distance
-from srdata.pixels.geometry import Geometry
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.image import Image
 from srdata.pixels.levels import Array, Units, to_255
 from srdata.pixels.masks import repeated
 from srdata.pixels.resize import bicubic
 from srdata.recipes.planes import NOT_COMPARABLE, Holes, make_planes
 from srdata.recipes.recipe import Recipe
+from srdata.scoring.metrics import less_border
 from srdata.scoring.pair import LEVELS, Pair, TestImage, reached_by
 from srdata.store import schema
 from srdata.store.reader import Reader, Run
 
 # In 8-bit levels. Rounding RGB and then Y gives about 0.4, and another kernel 0.6 or more.
 _ROUNDING = 0.55
+_OTHER_LIBRARY = 2  # In levels. The classic scripts stay under 1, and a blur of one pixel passes 2.
 _SAMPLES = 12
 _EIGHT_BITS = Units.up_to(255)
 
@@ -237,10 +239,36 @@ def given_lr_is_bicubic(reader: Reader, recipe: Recipe) -> bool:
             return False  # It is a patch whose label lost a border.
         ours = bicubic(hr, 1 / scale).clip(0, 255)
         ours = bicubic(ours, scale).clip(0, 255) if recipe.upsampled else ours
-        edge = min(math.ceil(4 * scale) if recipe.upsampled else 2, min(lr.shape[1:]) // 4)
-        inner = np.s_[:, edge : -edge or None, edge : -edge or None]  # Tools pad in their own ways.
-        distances.append(distance(lr[inner], ours[inner]))
+        distances.append(_inner_distance(lr, ours, math.ceil(4 * scale) if recipe.upsampled else 2))
     return sum(distances) <= _ROUNDING * len(distances)
+
+
+def foreign_lr_is_degraded(reader: Reader, scale: float) -> bool:
+    """Whether another tool's inputs are further from bicubic than any library's bicubic is."""
+    distances = []
+    for lr, hr in _some_whole_pairs(reader):
+        if lr.shape[1] >= hr.shape[1]:  # Such a file may mix several scales, as VDSR's do.
+            distances.append(min(_off_bicubic(lr, hr, each) for each in {scale, 2, 3, 4}))
+        elif hr.shape[1:] == Geometry.of(scale).large_size(lr.shape[1:]):
+            distances.append(_inner_distance(lr, bicubic(hr, 1 / scale)))
+    return bool(distances and np.median(distances) > _OTHER_LIBRARY)
+
+
+def _off_bicubic(lr: Array, hr: Array, scale: float) -> float:
+    """Compare an upsampled input after shrinking it, since a patch may begin inside a block."""
+    height, width = cut_to(hr.shape[1:], Geometry.of(scale).hr)
+    if min(height, width) < 3 * scale:
+        return 0
+    border = (lr.shape[1] - hr.shape[1]) // 2
+    ours = bicubic(bicubic(hr[:, :height, :width], 1 / scale), scale)
+    theirs = lr[:, border : border + height, border : border + width]
+    return _inner_distance(bicubic(theirs, 1 / scale), bicubic(ours, 1 / scale))
+
+
+def _inner_distance(one: Array, other: Array, edge: int = 2) -> float:
+    """Leave out the edge, since tools pad in their own ways."""
+    edge = min(edge, min(one.shape[1:]) // 4)
+    return distance(less_border(one, edge), less_border(other, edge))
 
 
 def _some_whole_pairs(reader: Reader) -> Iterator[tuple[Array, Array]]:

@@ -19,7 +19,7 @@ from srdata.models.runner import as_model
 from srdata.recipes.recipe import Recipe
 from srdata.scoring.protocols import Protocol
 from srdata.scoring.scorer import Scorer
-from srdata.scoring.stored import given_lr_is_bicubic, is_prepared
+from srdata.scoring.stored import foreign_lr_is_degraded, given_lr_is_bicubic, is_prepared
 from srdata.scoring.tables import RMSE, Evaluation, Row
 from srdata.scoring.testset import GivenSet, SetRequest, TestSet, as_sets, set_names
 from srdata.store import schema
@@ -133,12 +133,14 @@ def data_id(dataset: H5PatchDataset, seed: int) -> str:
     return schema.sha256([schema.encode([reader.content_id(), changes])])[:32]
 
 
-def damage_of(reader: Reader) -> Recipe | str | None:
+def damage_of(reader: Reader, scale: float) -> Recipe | str | None:
     """Return the recipe that degrades test images as the training images were, or why none can.
 
-    None stands for plain bicubic. Another tool's file is taken to have that.
+    None stands for plain bicubic.
     """
     kinds = {_damage(member): member.recipe for member in reader.members()}
+    if any(not m.recipe and foreign_lr_is_degraded(m, scale) for m in reader.members()):
+        kinds[_GIVEN] = None
     if list(kinds) == [None]:
         return None
     if len(kinds) == 1 and _GIVEN not in kinds:

@@ -268,7 +268,7 @@ def train(
     reading = reading_like(recipe, {"axes": data.axes_of_volumes(reader)})
     score = None
     if scored is not None:
-        damage = data.damage_of(reader) if holdout is None else None
+        damage = data.damage_of(reader, scales[0]) if holdout is None else None
         stated = scale is not None
         request = SetRequest(scales, reading, scale_stated=stated, for_tables=False, damage=damage)
         score = Validator(scored, request, network, recipe, RunOptions(pad_to))

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import photo, put_image
+from helpers import everything, photo, put_image
 
 import srdata
 from srdata import SRDataError, SRDataWarning, imresize
@@ -51,6 +52,21 @@ def test_a_folder_is_degraded_as_the_training_file_was(test, options):
     assert (run.log[-1].bicubic_psnr, run.log[-1].psnr) == pytest.approx(
         (baseline.psnr, ours.psnr), abs=1e-3
     )
+
+
+@pytest.mark.parametrize("preset", ["srcnn", "espcn"])
+def test_another_tools_degraded_file_stops_a_folder_too(preset):
+    def foreign(**damage):
+        built = srdata.prepare("photos", scale=2, preset=preset, **damage)
+        lr, hr = everything(srdata.H5PatchDataset(built.path))
+        with h5py.File("foreign.h5", "w") as file:
+            file["lr"], file["hr"] = lr.numpy(), hr.numpy()
+        return "foreign.h5"
+
+    with pytest.raises(SRDataError, match="were given, and are not bicubic"):
+        train(foreign(blur=2, noise=8), scale=2)
+    clean = train(foreign(), scale=2).log[0].bicubic_psnr
+    assert clean == srdata.evaluate("test", scale=2)[0].psnr
 
 
 def test_given_inputs_stop_a_folder_unless_they_are_bicubic():
