@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from srdata.base.extras import import_extra
 from srdata.base.messages import count, warn
 from srdata.base.parallel import Progress, ordered_map, usable_cores
@@ -150,7 +152,7 @@ def audit(
     decoder, notes = Decoder(settled.options), list[tuple[str, str]]()
     warnings += settled.warnings
     artifacts: dict[Source, Artifacts] = {}
-    blurry: set[Source] = set()
+    blurry, coloured = set[Source](), set[Source]()
     train_sources = set(found.sources)
     test_sources = set(sources[len(found.sources) :])
 
@@ -165,6 +167,8 @@ def audit(
             artifacts[source] = find_artifacts(pixels)
             if not artifacts[source].enlarged and is_blurry(pixels):
                 blurry.add(source)
+            if pixels.ndim == 3 and np.ptp(pixels[::8, ::8], axis=2).any():
+                coloured.add(source)
         height, width = pixels.shape[:2]
         steps = _TRIMS if source in test_sources else (1,)
         sizes = dict.fromkeys((height - height % step, width - width % step) for step in steps)
@@ -198,7 +202,8 @@ def audit(
         blocky=[s.name for s in found.sources if s in artifacts and artifacts[s].blocky],
         blurry=[s.name for s in found.sources if s in blurry],
     )
-    kept = _kept(audited, {item.name: item.size for item in train}, found.sources, artifacts)
+    sizes = {item.name: item.size for item in train}
+    kept = _kept(audited, sizes, found.sources, artifacts, coloured)
     if keep is not None:
         write_list(keep, kept)
     return replace(audited, kept=[source.name for source in kept])
@@ -209,6 +214,7 @@ def _kept(
     sizes: dict[str, tuple[int, int]],
     sources: list[Source],
     artifacts: dict[Source, Artifacts],
+    coloured: set[Source],
 ) -> list[Source]:
     """``sizes`` has each image that could be read. A copy of a leak is a leak too."""
     first_copy = {name: group[0] for group in found.exact_duplicates for name in group}
@@ -220,8 +226,8 @@ def _kept(
     leaked = {leak.image for leak in found.leaks}
     sound = set(sizes).difference(found.too_small, found.enlarged, found.blocky, found.blurry)
 
-    def worth(source: Source) -> tuple[int, float]:
-        return math.prod(sizes[source.name]), -artifacts[source].blocking
+    def worth(source: Source) -> tuple[int, bool, float]:
+        return math.prod(sizes[source.name]), source in coloured, -artifacts[source].blocking
 
     chosen = {
         max((source for source in group if source.name in sound), key=worth, default=None)

@@ -206,6 +206,13 @@ def test_the_kept_list_has_the_largest_sound_copy_of_each_picture_and_builds():
         assert srdata.prepare(output, "a.h5").content_id == expected.content_id
 
 
+def test_of_two_copies_of_one_size_that_in_colour_is_kept():
+    os.mkdir("in")
+    with Image.open(SAMPLES / "eval/astronaut.png") as image:
+        image.convert("L").convert("RGB").save("in/a.png"), image.save("in/b.png")
+    assert srdata.audit("in").kept == ["b.png"]
+
+
 def test_a_list_that_was_edited_is_replaced_only_by_force_and_an_archive_is_refused(images):
     assert "Wrote keep.txt with" in cli("audit", images, "--keep", "keep.txt").output
     with open("keep.txt", "a") as file:
