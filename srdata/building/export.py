@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,12 @@ from srdata.errors import OptionError, SRDataError
 from srdata.formats.pillow import save_image
 from srdata.formats.registry import stem_of
 from srdata.formats.write import safe_stems
+from srdata.pixels.geometry import Geometry, cut_to
 from srdata.pixels.levels import Array, to_depth
+from srdata.recipes.planes import make_planes
 from srdata.store.compact.planes import StoredPlanes
 from srdata.store.open import open_reader, with_chain
-from srdata.store.reader import Reader, ValueRange
+from srdata.store.reader import Pair, Reader, ValueRange
 
 TARGETS = ("classic", "caffe", "images")
 
@@ -122,7 +124,7 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
         for folder in folders:
             folder.mkdir()
         for index, stem in enumerate(stems):
-            pair = reader.whole_pair(*wholes[index]) if wholes else reader.pair(index, 255)
+            pair = _on_whole_blocks(reader, *wholes[index]) if wholes else reader.pair(index, 255)
             for folder, plane in zip(folders, pair, strict=True):
                 with open(folder / f"{stem}.png", "xb") as file:
                     save_image(file, _as_levels(plane, stem), compress_level=3)
@@ -133,6 +135,18 @@ def _write_images(reader: Reader, output: Path, progress: Progress | None) -> Ex
         for folder in folders:
             folder.rename(output / folder.name)
     return Exported(str(output), "images", len(stems), size)
+
+
+def _on_whole_blocks(reader: Reader, row: int, scale: float) -> Pair:
+    """LIIF's crop is stretched by a little less or more than the scale, which no image can say."""
+    lr, hr = reader.whole_pair(row, scale)
+    height, width = cut_to(hr.shape[1:], Geometry.of(scale).hr)
+    if reader.recipe is None or scale % 1 == 0 or (height, width) == hr.shape[1:]:
+        return lr, hr
+    recipe = replace(reader.recipe, scales=(scale,), factors=(1,), any_scale=False)
+    pixels = hr[0] if len(hr) == 1 else np.moveaxis(hr, 0, 2)
+    (planes,), _ = make_planes(pixels[:height, :width], recipe, is_cut=True)
+    return planes.lr, planes.hr
 
 
 def _require_fit_for_png(reader: Reader) -> None:

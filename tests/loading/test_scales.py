@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, panning, same, write_clip
+from helpers import cli, panning, same, write_clip, write_images
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader
 
@@ -199,3 +199,13 @@ def test_what_cannot_be_served_is_refused(photos, several):
     ):
         with pytest.raises(SRDataError, match=message):
             H5PatchDataset(path, **options)
+
+
+def test_images_that_are_exported_at_a_fraction_line_up_with_any_enlargement():
+    write_images("in", [(128, 125)])  # LIIF's crop of these sides ends inside a block.
+    built = srdata.prepare("in", scale=1.5, preset="edsr", eval=True)
+    srdata.export(built.path, "out", to="images")
+    srdata.upscale("out/LR", "large", model="bicubic", scale=1.5)
+    plain, enlarged = srdata.evaluate("in", scale=1.5, results_dir="large")
+    (paired,) = srdata.evaluate("out/HR", scale=1.5, lr_dir="out/LR")
+    assert [enlarged.psnr, paired.psnr] == pytest.approx([plain.psnr] * 2, abs=0.1)
