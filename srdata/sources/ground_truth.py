@@ -41,7 +41,8 @@ _SAMPLES = 3  # How many pairs are compared for each pattern.
 # this many patterns in a row turn out to be of unrelated pictures.
 _MOST_MISSES = 12
 _MOST_WORDS = 8  # How many of the commonest words are tried as the mark of the originals.
-_COMMON = 1 / 8  # Of the images. Fewer that are merely marred may be retouched photographs.
+# A few pictures with a twin in other tones are edits: under so many, and this share of the set.
+_MOST_EDITS, _EDITED_SHARE = 10, 1 / 3
 _WHOLE_NUMBER = re.compile(r"(?<![^\W_])0*(\d+)(?![^\W_])")
 
 
@@ -154,6 +155,7 @@ class _Search:
         self._pixels = lru_cache(maxsize=_SAMPLES + 1)(self._decode)
         self._rivals: list[tuple[list[int], list[int]]] = []
         self._originals: set[int] = set()  # Those from which others were found to be made.
+        self._may_be_edits = True  # No rival has another size or a tag.
         self._compared: set[frozenset[int]] = set()
         self._misses, self._extended_among = 0, 0
         self._scales = [each.scales for each in self.words]  # Its own, and those of its LR images.
@@ -171,7 +173,9 @@ class _Search:
         for pattern in (each for both in live for each in both):
             if not any(set(pattern) & set(earlier) for earlier in patterns):
                 patterns.append(sorted(set(pattern)))
-        return patterns
+        twins = sum(map(len, patterns))
+        are_few = twins < min(2 * _MOST_EDITS, _EDITED_SHARE * len(self.words))
+        return [] if are_few and self._may_be_edits else patterns
 
     def among_extensions(self) -> None:
         """Look at the names that have all the words of another, and more."""
@@ -244,6 +248,7 @@ class _Search:
                 rivals = [others, originals]
             elif like.smaller or difference.tagged:
                 rivals = [originals, others]
+            self._may_be_edits &= not (like.larger or like.smaller or difference.tagged)
             self._rivals.append((rivals[0], rivals[1]))
 
     def _derive_folders(self, tags: frozenset[str]) -> None:
@@ -277,8 +282,6 @@ class _Search:
         for link in links[:: math.ceil(len(links) / _SAMPLES)]:
             like = self._compare(link)
             decoded |= like is not None
-            if like and len(links) < _COMMON * len(self._sources):
-                like = like._replace(marred=False)
             findings.append(like and self._finding(link, like))
             likes[findings[-1]] = like or Likeness(False)
             if findings.count(findings[-1]) > _SAMPLES // 2:

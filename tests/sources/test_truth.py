@@ -260,6 +260,12 @@ def test_ordinary_folders_keep_every_image_in_silence(name):
     assert len(scored("set")) == 3 * len(ORDINARY[name])
 
 
+def test_a_few_edits_do_not_stop_a_folder_of_photographs():
+    write({"IMG_{n}.png": whole}, count=9)
+    write({"IMG_E{n}.png": lambda image: ImageEnhance.Contrast(image).enhance(1.4)}, count=1)
+    assert len(scored("set")) == 10
+
+
 def test_folders_that_are_given_apart_are_not_compared():
     write(NOT_PLAIN["unknown sizes"])
     assert srdata.prepare(["set/a", "set/b"]).sources == 6
