@@ -41,9 +41,7 @@ class Protocol:
         """Papers on RGB methods, video and fractions use ``basicsr``, which is for 8-bit RGB."""
         name = self.name or "srcnn"
         if self.name is None and (self.clips or any(are_rgb) or any(s.scale % 1 for s in sets)):
-            firsts = (entry.load().hr for each in sets for entry in each.entries[:1])
-            if not any(image.measured or image.color == "y" for image in firsts):
-                name = "basicsr"
+            name = "basicsr" if all(map(_has_a_photograph, sets)) else name
         return replace(self, name=name, grey_methods=bool(are_rgb) and not any(are_rgb))
 
     def color_of(self, pair: Pair) -> str:
@@ -118,3 +116,10 @@ class Protocol:
             f"PSNR (dB) / SSIM on {values}, {border}, averaged over {over}. "
             f"SSIM: 11x11 Gaussian window, sigma 1.5{clipped}. Protocol: {self.name}."
         )
+
+
+def _has_a_photograph(test_set: TestSet) -> bool:
+    """With an option for measurements, all its images are alike, so the first one tells."""
+    entries = test_set.entries[: 1 if test_set.decoder.options.measuring else None]
+    images = (entry.load().hr for entry in entries)
+    return not entries or any(not image.measured and image.color != "y" for image in images)

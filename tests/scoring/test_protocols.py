@@ -82,6 +82,8 @@ def test_the_default_stays_srcnn_for_a_set_that_basicsr_cannot_score():
     only_y = srdata.prepare("in", scale=2, eval=True).path
     assert "Protocol: srcnn" in srdata.evaluate(only_y, results_dir="theirs").protocol
     assert "Protocol: srcnn" in srdata.evaluate("deep", rgb_nearest, scale=2).protocol
+    put_image("deep/b.png", photo(60, 80))  # Which image comes first does not matter.
+    assert "Protocol: basicsr" in srdata.evaluate("deep", rgb_nearest, scale=2).protocol
 
 
 def test_a_y_networks_saved_results_can_join_a_table_of_rgb_methods():
