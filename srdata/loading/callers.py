@@ -25,8 +25,10 @@ def data_loader_read() -> DataLoaderRead | None:
         if module.startswith(_TORCH_DATA) and module.endswith("fetch"):
             if frame.f_code.co_name == "fetch":
                 # A frame keeps further names that are put in its f_locals, as debuggers need.
-                memo = wrapper.f_locals.setdefault("__srdata_reads__", memo) if wrapper else memo
                 batch_memo = frame.f_locals.setdefault("__srdata_batch__", {})
+                if wrapper and wrapper.f_code.co_flags & inspect.CO_GENERATOR:
+                    wrapper = frame  # The call of an IterableDataset lasts for the whole pass.
+                memo = wrapper.f_locals.setdefault("__srdata_reads__", memo) if wrapper else memo
                 return DataLoaderRead(frame.f_locals["self"], memo, batch_memo)
         elif module.startswith(_TORCH_DATA):
             wrapper = wrapper if isinstance(frame.f_locals.get("self"), Subset) else frame

@@ -25,7 +25,7 @@ from srdata.base.messages import few, warn
 from srdata.base.randomness import Draws
 from srdata.base.validation import whole_number
 from srdata.loading.callers import data_loader_read
-from srdata.loading.sampler import rank_and_world
+from srdata.loading.sampler import earlier_equals, rank_and_world
 from srdata.pixels.levels import Array
 
 _MOST_COUNTERS = 1 << 22  # 8 MB: containers often allow little shared memory.
@@ -53,13 +53,16 @@ class Serving:
     A pair may come several times in an epoch, with a new crop for each repeat. ``repeats`` maps a
     dataset, and then an index in its file, to the repeat numbers that this batch will read.
     A ``dry_run`` draws the crops of ``epoch`` and is not counted as a read. ``draw`` is the batch's
-    own, as in ``Draws``.
+    own, as in ``Draws``. ``pass_`` stands for the loader's pass, and ``memo`` is as a
+    ``DataLoaderRead``'s.
     """
 
     epoch: int
     repeats: Mapping["Epochs", Mapping[int, deque[int]]] = field(default_factory=dict)
     dry_run: bool = False
     draw: int = 0
+    pass_: object = None
+    memo: dict[Any, Any] = field(default_factory=dict)
 
 
 _serving: ContextVar[Serving | None] = ContextVar("serving", default=None)
@@ -84,8 +87,12 @@ def stop_serving() -> None:
     _serving.set(None)
 
 
+def _has_repeats(indices: Array) -> bool:
+    return len(set(indices.tolist())) < len(indices)
+
+
 class Repeats:
-    """Numbers the reads that one process makes in one pass of a ``DataLoader``.
+    """Numbers the reads that one process makes in one pass of a loader.
 
     Every read is number 0 until some pair comes twice, so a pass that serves each pair once draws
     the same in any order and in any worker. From then on the sampler is known to repeat, and each
@@ -99,8 +106,7 @@ class Repeats:
         self._next = rank * _BETWEEN_RANKS + (worker.id if worker else 0)
 
     def of(self, in_file: Array) -> int | Array:
-        has_repeats = len(set(in_file.tolist())) < len(in_file)
-        if self._seen is not None and not (has_repeats or self._seen[in_file].any()):
+        if self._seen is not None and not (_has_repeats(in_file) or self._seen[in_file].any()):
             self._seen[in_file] = True
             return 0
         first, self._seen = self._next, None
@@ -165,6 +171,18 @@ class Epochs:
         batch = _serving.get()
         if batch and batch.dry_run:
             return Draws(batch.epoch)
+        read = data_loader_read()
+        memo = read.memo if read else batch.memo if batch else {}
+        # A wrapper may read a sample twice, for its input and for its label. That is one read.
+        draws: Draws | None = memo.get(key := (self, in_file.tobytes()))
+        if draws is None:
+            pass_ = batch.pass_ if batch else read and read.fetcher
+            draws = memo[key] = self._fresh(in_file, batch, pass_)
+        elif self._epoch[0] < 0:  # It may also go on reading until it likes a crop.
+            del memo[key]
+        return draws
+
+    def _fresh(self, in_file: Array, batch: Serving | None, pass_: object) -> Draws:
         if batch and self in batch.repeats:
             due = (batch.repeats[self].get(index) for index in in_file.tolist())
             draws = Draws(batch.epoch, np.array([queue.popleft() if queue else 0 for queue in due]))
@@ -172,14 +190,16 @@ class Epochs:
             return draws
         self._served_epoch, counters = None, in_file % len(self._reads)
         if (epoch := int(self._epoch[0])) >= 0:
-            self._reads[counters] = repeats = 0 if batch else self._repeats(in_file, epoch)
+            self._reads[counters] = repeats = self._repeats(in_file, epoch, pass_) if pass_ else 0
             return Draws(epoch, repeats)
         reads = self._reads[counters]
         if batch:
             # A loader is reading through a user's wrapper. If it was resumed, the counts started
             # from zero again, so bring them up to its epoch.
             reads = np.maximum(reads, np.uint16(batch.epoch % 2**16))
-        self._reads[counters] = reads + 1
+        if _has_repeats(in_file):
+            reads = reads + earlier_equals(in_file).astype(np.uint16)
+        self._reads[counters] = reads + 1  # Of a pair that comes twice, the last count stays.
         return Draws(reads, self._rank())
 
     def batch_draw(self, in_file: Array, own: int) -> int:
@@ -195,17 +215,11 @@ class Epochs:
     def note_batch(self, in_file: Array, draw: int) -> None:
         self._batch_draws[in_file % len(self._batch_draws)] = draw
 
-    def _repeats(self, in_file: Array, epoch: int) -> int | Array:
-        if (read := data_loader_read()) is None:
-            return 0
-        repeats = self._passes.get(read.fetcher)
+    def _repeats(self, in_file: Array, epoch: int, pass_: object) -> int | Array:
+        repeats = self._passes.get(pass_)
         if repeats is None or repeats.epoch != epoch:
-            repeats = self._passes[read.fetcher] = Repeats(epoch, self._pairs, self._rank())
-        # A wrapper may read a sample twice, for its input and for its label. That is one read.
-        if (key := (self, in_file.tobytes())) not in read.memo:
-            read.memo[key] = repeats.of(in_file)
-        numbers: int | Array = read.memo[key]
-        return numbers
+            repeats = self._passes[pass_] = Repeats(epoch, self._pairs, self._rank())
+        return repeats.of(in_file)
 
     def note(self, in_file: Array, epoch: int, repeats: int | Array) -> None:
         """Remember the draws that a loader has just served, so that ``latest`` can give them."""

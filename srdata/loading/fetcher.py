@@ -27,6 +27,10 @@ from srdata.pixels.levels import Array
 CUTTING_DEVICES = ("cuda",)
 
 
+class _Pass:
+    """Stands for one pass, for as long as it lasts."""
+
+
 class Fetcher:
     """Cuts whole batches where it can, and otherwise reads ``dataset`` one sample at a time."""
 
@@ -45,9 +49,11 @@ class Fetcher:
         self._moves = self._pin or device.type != "cpu"
         self._window, self._resident, self._has_shuffled = window, resident, False
         self._prefetchers: dict[bool, Prefetcher] = {}
+        self._pass = _Pass()
 
     def read_ahead(self, plans: Iterator[Picks], shuffled: bool) -> Iterator[Picks]:
-        """Return ``plans``, and start to read from the disk what they will need."""
+        """Begin a pass. Return ``plans``, and start to read from the disk what they will need."""
+        self._pass = _Pass()
         if self._window:
             return through_window(plans, self._window)
         source = self._tree.cuttable_leaf()
@@ -67,8 +73,11 @@ class Fetcher:
 
     def _read_samples(self, picks: Picks, epoch: int, size: int) -> Iterator[Any]:
         for some, batch in self.index_batches(picks, epoch, size):
+            samples = []
             with serving(batch):
-                samples = [self._dataset[index] for index in some]
+                for index in some:
+                    samples.append(self._dataset[index])
+                    batch.memo.clear()
             yield self.collate(with_size_check(samples) if self._tree.whole_images else samples)
 
     def index_batches(
@@ -91,7 +100,8 @@ class Fetcher:
             for leaf, index, repeat in reads[start : start + size]:
                 if leaf in due:
                     due[leaf][index].append(repeat)
-            batch = Serving(epoch, {random[leaf].epochs: due[leaf] for leaf in due}, draw=draw)
+            queues = {random[leaf].epochs: due[leaf] for leaf in due}
+            batch = Serving(epoch, queues, draw=draw, pass_=self._pass)
             yield indices[start : start + size].tolist(), batch
 
     def _repeats(self, picks: Picks) -> int | Array:

@@ -288,6 +288,14 @@ def _scramble(values: Array, bits: Array, keys: Array, salts: Array) -> Array:
     return values
 
 
+def earlier_equals(values: Array) -> Array:
+    """Return, for each of ``values``, how many of those before it are equal to it."""
+    order = np.argsort(values, kind="stable")
+    ranked, counts = values[order], np.empty(len(values), np.int64)
+    counts[order] = np.arange(len(values)) - np.searchsorted(ranked, ranked)
+    return counts
+
+
 def rank_and_world() -> tuple[int, int]:
     """Return this process's rank, and the number of ranks.
 

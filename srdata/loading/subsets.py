@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
 from srdata.loading.datasets import H5EvalDataset, Internals, internals
-from srdata.loading.sampler import Group
+from srdata.loading.sampler import Group, earlier_equals
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 
@@ -68,11 +68,7 @@ class DatasetTree:
         if not self._may_repeat or not self._length:
             return None
         leaves, local = self.find(np.arange(self._length, dtype=np.int64))
-        pairs = local * len(self.leaves) + leaves
-        order = np.argsort(pairs, kind="stable")
-        ranked = pairs[order]
-        repeats = np.empty(self._length, np.int64)
-        repeats[order] = np.arange(self._length) - np.searchsorted(ranked, ranked)
+        repeats = earlier_equals(local * len(self.leaves) + leaves)
         return repeats if repeats.any() else None
 
 

@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from helpers import SAMPLES, hashes, joined
 from seeded_runs import Inverted, Wrapper, swap
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, StackDataset, Subset
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+)
 
 import srdata
 from srdata import H5EvalDataset, H5PatchDataset, PatchLoader, SRDataWarning
@@ -194,6 +201,41 @@ def test_repeats_are_fresh_through_any_wrapper_which_may_read_a_sample_twice(pat
     assert len(set(one_pass(DataLoader(in_epoch_3(path, Longer), 50)))) >= 20 * 54 - 2
     first, second = joined(DataLoader(ReadsTwice(in_epoch_3(path)), 4, sampler=[0] * 50))
     assert first.equal(second) and len(set(hashes(first))) == 50
+
+
+class Picky(Dataset):
+    """It reads each of a few pairs for its input and its label, and then for another crop."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, index):
+        return tuple(self.dataset[index % 3][1] for _ in range(3))
+
+
+@pytest.mark.parametrize("loader", [DataLoader, PatchLoader])
+@pytest.mark.parametrize("told", [False, True])
+def test_a_wrappers_two_reads_match_and_its_repeats_are_fresh_in_any_loader(path, loader, told):
+    first, second, third = joined(loader(Picky(in_epoch_3(path) if told else crops(path)), 4))
+    assert first.equal(second) and len(set(hashes(first))) == 60 and first.equal(third) == told
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_an_iterable_wrapper_goes_on_drawing_fresh_crops(path, told):
+    class Endless(IterableDataset):
+        def __iter__(self):
+            for index in range(60):
+                yield dataset[index % 6]
+
+    dataset = in_epoch_3(path) if told else crops(path)
+    assert len(set(one_pass(DataLoader(Endless(), 4)))) == 60
+
+
+def test_a_pair_that_comes_twice_in_a_batch_is_fresh_with_no_epoch_set(path):
+    assert len(set(one_pass(DataLoader(crops(path), 16, sampler=[0, 1, 0] * 20)))) == 60
 
 
 class Labels(ReadsTwice):
