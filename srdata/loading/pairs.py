@@ -17,6 +17,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle
+from srdata.store.open import open_reader
 from srdata.store.reader import Jitter, Reader, Run
 from srdata.store.schema import sha256
 
@@ -139,8 +140,15 @@ class Pairs:
             elif recipe and recipe.frames:
                 why = " A clip, or a video with all its scenes, stays whole, so add a second clip."
             raise SRDataError(f"{path} has pairs from one image only, and a split needs two.{why}")
-        shuffled = sorted(images, key=lambda image: sha256([f"{seed}:{image}".encode()]))
-        chosen = set(shuffled[: min(max(1, round(fraction * len(images))), len(images) - 1)])
+
+        def choose(among: set[str]) -> set[str]:
+            shuffled = sorted(among, key=lambda image: sha256([f"{seed}:{image}".encode()]))
+            return set(shuffled[: min(max(1, round(fraction * len(among))), len(among) - 1)])
+
+        # Every dataset of a file must agree on an image's side, whatever patches it cuts.
+        chosen = choose(set(compress(keys, self._have_pairs_as_built())) or images)
+        if images <= chosen or images.isdisjoint(chosen):
+            chosen = choose(images)
         first = np.array([key in chosen for key in keys])
 
         def half(side: Array) -> Pairs:
@@ -148,6 +156,13 @@ class Pairs:
             return replace(self, length=int(here[-1]), stretches=(here[:-1], starts[side]))
 
         return half(ours & first), half(ours & ~first)
+
+    def _have_pairs_as_built(self) -> list[bool]:
+        """Return that of each source, or nothing if this is a half or cuts as the file does."""
+        if self.stretches is not None or not self.handle.request.changes:
+            return []
+        built = (open_reader(member.path) for member in self.reader.members())
+        return [run.pairs > 0 for reader in built for run in reader.runs() or ()]
 
 
 def in_units(reader: Reader, tensor: torch.Tensor) -> torch.Tensor:

@@ -265,6 +265,16 @@ def test_locate_finds_the_label_in_its_source(patch_file):
             np.testing.assert_array_equal(label, np.rot90(cut, at.rotation // 90))
 
 
+def test_an_image_has_one_side_in_every_dataset_of_a_file():
+    path = srdata.prepare(write_images("in", [(40, 40)] * 4 + [(70, 70)] * 8)).path
+    with pytest.warns(srdata.SRDataWarning):
+        large = H5PatchDataset(path, patch_size=60)
+    for seed in range(8):
+        halves = large.split(0.5, seed=seed)[0], H5PatchDataset(path).split(0.5, seed=seed)[1]
+        trained, held = ({half.locate(i).source for i in range(len(half))} for half in halves)
+        assert trained and len(held) == 6 and not trained & held
+
+
 def test_a_split_keeps_each_source_and_its_copies_on_one_side():
     write_images("in", [(50, 50)] * 10)
     shutil.copy("in/img00.png", "in/twin.png")
