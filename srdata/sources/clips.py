@@ -14,7 +14,7 @@ from srdata.formats.source import file_and_frame, split_name
 _NUMBER = re.compile(r"(?<![~\d])(\d+)")  # As in a~2.png, that of a repeated name is not a frame's.
 # What stands before the numbers of a frame, and of a tile or a camera, as in 0001_s002.png.
 _OF_A_FRAME = re.compile(r"\A\Z|(\A|[^a-z])(frame|f|im|img)[_-]?\Z", re.IGNORECASE)
-_OF_A_VIEW = re.compile(r"[_-]?(s|tile|patch|crop|cam|camera|view)[_-]?", re.IGNORECASE)
+_OF_A_VIEW = re.compile(r"[_-]?(s|tile|patch|crop|cam|camera)[_-]?", re.IGNORECASE)
 _TILE = re.compile(r"_s\d{3}(?![^/.])")  # As BasicSR names the overlapping tiles of a picture.
 
 

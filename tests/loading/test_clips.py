@@ -147,6 +147,18 @@ def test_frames_that_skip_numbers_or_are_tiled_stay_on_one_side(name):
         assert len(first) == len(second) == 2
 
 
+def test_numbered_pictures_of_one_kind_are_no_clip_and_views_of_one_scene_stay_together():
+    random, organ = np.random.default_rng(0), panning(1)[0]
+    for number in range(12):  # Each differs from its neighbours as much as from any other.
+        own = srdata.imresize(random.normal(0, 25, (6, 8, 1)), 8)
+        put_image(f"scans/{number}.png", (organ + own).clip(0, 255).astype(np.uint8))
+    assert len(H5PatchDataset(srdata.prepare("scans", **SMALL).path).split(0.25)[0]) == 3 * 2
+    for scene in range(4):
+        write_clip("views", panning(3, scene), f"{scene}_cam{{}}.png")
+    for half in H5PatchDataset(srdata.prepare("views", **SMALL).path).split(0.5):
+        assert len({half.locate(i).source[0] for i in range(len(half))}) == 2
+
+
 def test_the_tiles_of_a_photograph_stay_on_one_side():
     for number, tile in np.ndindex(4, 3):
         put_image(f"in/{number}_s00{tile}.png", np.roll(panning(1, tile)[0], 9 * number, 1))

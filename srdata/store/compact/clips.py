@@ -1,7 +1,8 @@
 """The clips among a file's sources: the frames of each sample, and what a split keeps together."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,7 +18,10 @@ from srdata.store.reader import Jitter
 
 _SHAPE = [schema.SCALE, schema.FACTOR, schema.LR_HEIGHT, schema.LR_WIDTH]
 _PAIRS_COMPARED, _THUMBNAIL = 7, 16
-_LEAST_LIKENESS = 0.6  # Thumbnails of unrelated photographs seldom correlate by over 0.4.
+# One less a correlation. Thumbnails of unrelated photographs seldom differ by under 0.6.
+_MOST_DIFFERENCE, _NEARLY_SAME = 0.4, 0.03
+_LONG_RUN, _NEARER = 8, 0.6  # In such a run, neighbours differ by under this share of distant ones.
+_LAST_NUMBER, _ANY_NUMBER = re.compile(r"\d+(?=[^\d/]*\Z)"), re.compile(r"\d+(?=[^/]*\Z)")
 
 
 class Clips:
@@ -36,11 +40,14 @@ class Clips:
         return frames_named(self._names)
 
     @cached_property
-    def shots(self) -> list[Shot]:
+    def _sizes(self) -> list[bytes]:
         shapes, firsts = self._planes.table[:, _SHAPE], self._planes.first_rows.tolist()
-        sizes = [shapes[start:end].tobytes() for start, end in pairwise(firsts)]
+        return [shapes[start:end].tobytes() for start, end in pairwise(firsts)]
+
+    @cached_property
+    def shots(self) -> list[Shot]:
         cuts = [bool(source.get("starts_scene")) for source in self._planes.sources]
-        return find_shots(self._names, sizes, cuts)
+        return find_shots(self._names, self._sizes, cuts)
 
     def too_short(self, recipe: Recipe) -> list[str]:
         return too_short(self.shots, self._names, recipe.span)
@@ -51,39 +58,48 @@ class Clips:
         Numbered photographs look like frames by their names, so unless they ``are_clips``, their
         pictures must be alike too. Maps of one region always are, so measurements are left apart.
         """
-        keys, firsts = self._pictures(), dict[str, str]()
-        may_be_clips = not self._planes.recipe.reading.measuring
-        for clip, places in self.shots if are_clips else self._runs():
-            if are_clips or (may_be_clips and self._are_alike(places)):
-                for place in places:
-                    keys[place] = firsts.setdefault(without_tile(clip), keys[place])
-        return keys
+        sources, names = self._planes.sources, self._names
+        together = _same(map(without_tile, names))  # The tiles of a picture overlap.
+        together = together if len(together) > 1 else []
+        if are_clips:
+            together += _same(without_tile(frame.clip) for frame in self.frames)
+        elif not self._planes.recipe.reading.measuring:
+            together += self._alike_runs()
+        return [sources[first]["sha256"] for first in _firsts(len(sources), together)]
 
-    def _pictures(self) -> list[str]:
-        """Return each source's hash. The tiles of a picture overlap, so they share the first's."""
-        hashes = [source["sha256"] for source in self._planes.sources]
-        wholes, firsts = list(map(without_tile, self._names)), dict[str, str]()
-        keys = [firsts.setdefault(*each) for each in zip(wholes, hashes, strict=True)]
-        return keys if len(firsts) > 1 else hashes
-
-    def _runs(self) -> list[Shot]:
-        """Return the shots, with lone frames joined up: those of a video may skip numbers."""
-        lengths, lone = Counter(frame.clip for frame in self.frames), defaultdict(list)
-        for clip, (place, *rest) in self.shots:
-            folder, _, base = self._names[place].rpartition("/")
-            if not rest:
-                pattern = f"{folder}/{re.sub('[0-9]+', '#', base)}"
-                lone[clip if lengths[clip] > 1 else pattern].append(place)
-        return [*self.shots, *map(Shot._make, lone.items())]
+    def _alike_runs(self) -> list[list[int]]:
+        """Return the runs of numbered pictures that are frames of a video, or views of a scene."""
+        alike = defaultdict[str, list[int]](list)
+        for clip, places in self.shots:
+            if self._are_alike(places):
+                alike[clip] += places
+        runs = list(alike.values())
+        # Frames may also skip numbers, or have a further one, such as a time.
+        for number in (_LAST_NUMBER, _ANY_NUMBER):
+            found = {place for run in runs for place in run} if number is _ANY_NUMBER else set()
+            forms = (number.sub("#", name) for name in self._names)
+            for run in _same(zip(forms, self._sizes, strict=True)):
+                if found.isdisjoint(run) and self._are_alike(run):
+                    runs.append(run)
+        return runs
 
     def _are_alike(self, places: list[int]) -> bool:
+        """Neighbours must be alike, and more so than others are. Any two X-rays or faces are."""
         rows = self._planes.first_rows
         places = [place for place in places if rows[place] < rows[place + 1]]
         if len(places) < 2:  # The others are too small to have planes.
             return False
-        tried = np.unique(np.linspace(0, len(places) - 2, _PAIRS_COMPARED).astype(np.int64))
-        pairs = ([self._thumbnail(rows[source]) for source in places[at : at + 2]] for at in tried)
-        return bool(np.median([first @ second for first, second in pairs]) > _LEAST_LIKENESS)
+        near = self._difference(places, 1)
+        if near < _NEARLY_SAME or len(places) < _LONG_RUN or near > _MOST_DIFFERENCE:
+            return near < _MOST_DIFFERENCE
+        return near < _NEARER * self._difference(places, len(places) // 2)
+
+    def _difference(self, places: list[int], apart: int) -> float:
+        """Return 1 less the usual correlation of the pictures that are so far ``apart``."""
+        rows, last = self._planes.first_rows, len(places) - 1 - apart
+        tried = np.unique(np.linspace(0, last, _PAIRS_COMPARED).astype(np.int64))
+        pairs = ([self._thumbnail(rows[places[at + by]]) for by in (0, apart)] for at in tried)
+        return 1 - float(np.median([first @ second for first, second in pairs]))
 
     def _thumbnail(self, row: int) -> Array:
         """Return it as a unit vector, less the mean of each row, since most skies are bright."""
@@ -95,6 +111,31 @@ class Clips:
         small = picked.reshape(_THUMBNAIL, 4, _THUMBNAIL, 4).mean(axis=(1, 3))
         small -= small.mean(axis=1, keepdims=True)
         return np.asarray(small.ravel() / (np.linalg.norm(small) + 1e-6))
+
+
+def _same(keys: Iterable[Hashable]) -> list[list[int]]:
+    """Return the places of each distinct key."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return list(places.values())
+
+
+def _firsts(count: int, together: list[list[int]]) -> list[int]:
+    """Return, for each place, the first of those that any chain of the lists joins it to."""
+    parents = list(range(count))
+
+    def root(place: int) -> int:
+        while parents[place] != place:
+            parents[place] = parents[parents[place]]
+            place = parents[place]
+        return place
+
+    for places in together:
+        first, *others = sorted(set(map(root, places)))
+        for each in others:
+            parents[each] = first
+    return list(map(root, range(count)))
 
 
 class Timeline:
