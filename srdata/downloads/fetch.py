@@ -16,6 +16,7 @@ _LONGEST_WAIT = 600  # Seconds that a server may ask for.
 _TIMEOUT = 30  # Seconds of silence.
 _PIECE = 1 << 16
 _WORTH_RETRYING = (408, 429, *range(500, 600))
+_CUT = "the connection was cut"
 _WRONG_BYTES = "the server sent other bytes than the published file's (the SHA-256 differs)"
 
 
@@ -91,6 +92,9 @@ def _receive(response: Any, part: Path, size: int, arrived: Callable[[int], None
             if output.tell() > size:
                 return
             arrived(output.tell())
+    is_whole = response.status_code != 206 and "Content-Length" in response.headers
+    if size_of(part) < size and not is_whole:  # With no length stated, a cut looks like the end.
+        raise _Retryable(_CUT)
 
 
 def _explained(error: Any, kinds: Any) -> Failed:
@@ -101,7 +105,7 @@ def _explained(error: Any, kinds: Any) -> Failed:
             return _Retryable(cause, _asked_wait(response))
         return Failed(cause)
     for kind, cause in (
-        (kinds.ChunkedEncodingError, "the connection was cut"),
+        (kinds.ChunkedEncodingError, _CUT),
         (kinds.ProxyError, "the proxy that the environment names cannot be used"),
         (kinds.SSLError, "no secure connection could be made, or its certificate is not trusted"),
         (kinds.Timeout, f"there was no answer in {_TIMEOUT} seconds"),

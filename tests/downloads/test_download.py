@@ -164,11 +164,12 @@ def test_ctrl_c_leaves_no_part_of_a_file(set_server, sets_home):
     assert set_server.starts == [0, 0, 65536, 0]
 
 
+@pytest.mark.parametrize("fault", ["cut", "no length, cut"])
 def test_a_file_that_is_cut_again_and_again_goes_on_from_each_cut(
-    set_server, sets_home, monkeypatch
+    set_server, sets_home, monkeypatch, fault
 ):
     monkeypatch.setattr(fetch, "_PIECE", 1000)
-    set_server.faults["Set5/b.bmp"] = ["cut"] * 6
+    set_server.faults["Set5/b.bmp"] = [fault] * 6
     srdata.download("Set5")
     assert kept(sets_home) == SET5
     starts = set_server.starts[1:-1]
