@@ -4,7 +4,7 @@ The papers round an 8-bit picture at each step. Measurements, which here are dee
 go through the same steps unrounded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, partial
@@ -360,7 +360,7 @@ class TestImage(NamedTuple):
     size: Size
     sha256: Callable[[], str]  #: Of its source file.
     load: Callable[[], Pair]
-    lr_name: str | None = None  #: That of its input, if that was a file of its own.
+    files: Sequence[Source] = ()  #: Its HR file, and its input if that is a file of its own.
 
 
 def reached_by(spoilt: Array, size: Size) -> Array:

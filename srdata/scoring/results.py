@@ -227,7 +227,8 @@ def _matches(test_set: TestSet, sources: list[Source]) -> list[list[Source]]:
     """Return the results for each image: a file of its own, or the same frame of a stack."""
     entries, decoder = test_set.entries, test_set.decoder
     matches: list[list[Source]] = [[] for _ in entries]
-    own, inputs = [each.name for each in entries], [each.lr_name or each.name for each in entries]
+    own = [each.name for each in entries]
+    inputs = [each.files[-1].name if each.files else each.name for each in entries]
     for names in dict.fromkeys(map(tuple, (inputs, own))):
         found = _files_for(names, range(len(names)), sources, test_set)
         matches = [
@@ -282,7 +283,12 @@ def _find_results(folder: str, test_set: TestSet) -> list[Source]:
     sources = find_sources(
         next(filter(os.path.isdir, reversed(own)), folder), arrays=arrays
     ).sources
-    matches = _matches(test_set, sources)
+    # The set's own files may lie among the results. They count only if nothing else does.
+    its_own = {(file.path, file.member) for entry in test_set.entries for file in entry.files}
+    others = [source for source in sources if (source.path, source.member) not in its_own]
+    matches = _matches(test_set, others)
+    if not any(matches) and len(others) < len(sources):
+        matches = _matches(test_set, sources)
     if unclear := [
         f"{name}: {few([source.name for source in found]) or 'none'}"
         for name, found in zip(names, matches, strict=True)

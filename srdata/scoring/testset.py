@@ -172,10 +172,8 @@ def _from_folder(path: str, found: FoundSources, request: SetRequest) -> list[Te
         return pair.degraded(image, request.damage, in_clips.get(source))
 
     def entry(source: Source, scale: float) -> TestImage:
-        size = headers[source].size
-        return TestImage(
-            source.name, size, lambda: decoder.hashed(source)[0], partial(load, source, scale)
-        )
+        size, loaded = headers[source].size, partial(load, source, scale)
+        return TestImage(source.name, size, lambda: decoder.hashed(source)[0], loaded, (source,))
 
     no_inputs = (
         f"{path} gives ground truth alone, so at scale 1 each input would equal its label. Build "
@@ -220,10 +218,9 @@ def _from_pairs(path: str, lr_dir: str | None, request: SetRequest) -> list[Test
 
     def entry(job: BuildJob, plan: Plan) -> TestImage:
         assert job.header is not None
-        assert job.lr is not None
         source, load = job.source, partial(_given_pair, job, plan.builder)
         return TestImage(
-            source.name, job.header.size, lambda: decoder.hashed(source)[0], load, job.lr.name
+            source.name, job.header.size, lambda: decoder.hashed(source)[0], load, job.files
         )
 
     for scale, gathered in found.items():

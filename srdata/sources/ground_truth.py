@@ -302,7 +302,9 @@ class _Search:
                 return None
             ours, theirs = self._pixels(other), self._pixels(original)
             if size == its_size and is_mask(ours) != is_mask(theirs):
-                return Likeness(False)
+                # A mask that goes with the truth is no picture of the set either.
+                ranks = [self.words[at].role_rank for at in link]
+                return Likeness(is_mask(ours) and ranks[0] == 0 < ranks[1])
             return likeness(ours, theirs)
         except BadSource:  # It is reported later, when it is read for use.
             return None

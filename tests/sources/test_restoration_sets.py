@@ -143,6 +143,21 @@ def test_a_map_of_labels_is_not_the_truth_of_its_photograph():
     assert "images/1.png" in scored("set", scale=4)
 
 
+def test_masks_beside_the_truth_are_left_out():
+    write("set/hq/{n}.png")
+    write("set/mask/{n}.png", lambda pixels: (pixels.mean(axis=2) > 110) * np.uint8(255))
+    with pytest.warns(SRDataWarning, match="Left out 4"):
+        assert scored("set", scale=4) == [f"hq/{n}.png" for n in NUMBERS]
+
+
+def test_a_sets_own_inputs_are_not_taken_for_the_results_beside_them():
+    write("set/{n}_mean.png"), write("set/{n}_real.png", noisy)
+    write("set/{n}_ours.png", lambda pixels: pixels // 2 * 2)
+    options = {"scale": 1, "lr_dir": "set", "results_dir": "set", "exclude": "*_ours.png"}
+    given, ours = srdata.evaluate("set", **options)
+    assert ours.psnr > given.psnr + 10
+
+
 def test_inputs_that_lost_a_border_are_refused_for_their_size():
     write("gt/{n}.png"), write("cut/{n}_1.png", lambda pixels: hazy(pixels)[10:-10, 10:-10])
     with pytest.raises(SRDataError, match="should be 168x144, not 148x124"):
