@@ -59,7 +59,7 @@ class Video(ImageFile):
         self._source, self._lock = source, threading.Lock()
         with _opened(self._source) as (container, stream):
             require_few_pixels(stream.width, stream.height, options.max_pixels)
-            times, self._starts_midway, fault = _times_of_frames(container, stream)
+            times, starts_midway, fault = _times_of_frames(container, stream)
         with _opened(self._source) as (container, stream):
             first = next(container.decode(stream), None)
         if first is None:
@@ -67,6 +67,7 @@ class Video(ImageFile):
         refuse_hdr(first.color_trc)
         # A recording or a lossless cut may begin with frames that need earlier ones.
         late = 0 if first.pts is None or _NO_TIME in times else bisect_left(times, first.pts)
+        self._starts_midway = starts_midway or late > 0
         self._times = times[late : -_MOST_REORDERED if fault else None]
         self._orientation, self._size = _orientation_of(first), (first.height, first.width)
         width, height = upright_size(first.width, first.height, self._orientation)
