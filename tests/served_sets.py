@@ -70,17 +70,18 @@ class _Handler(BaseHTTPRequestHandler):
         if content is None or isinstance(fault, int):
             self.send_error(fault or 404)
         elif isinstance(fault, tuple):
-            self._answer(fault[0], {"Retry-After": fault[1]}, b"")
+            self._answer(fault[0], {"Retry-After": fault[1], "Content-Length": 0}, b"")
         else:
             content = {"wrong": content[::-1], "long": content + b"more"}.get(fault, content)
             start = 0 if fault == "no ranges, cut" else start
             span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
             status, headers = (206, span) if start else (200, {})
+            headers |= {} if fault == "no length, cut" else {"Content-Length": len(content) - start}
             self._answer(status, headers, content[start:], cut="cut" in (fault or ""))
 
     def _answer(self, status, headers, content, cut=False):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(content)}.items():
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content[: len(content) // 2] if cut else content)

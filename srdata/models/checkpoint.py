@@ -72,7 +72,8 @@ class Weights:
 
     def load_into(self, module: torch.nn.Module) -> None:
         """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
-        wanted, state, remark = module.state_dict(), self.state, ""
+        own = module.state_dict()
+        wanted, state, remark = _unwrapped(own), self.state, ""
         fitting = {
             key: part for key, part in by_prefix(state).items() if _has_every_tensor(part, wanted)
         }
@@ -80,7 +81,8 @@ class Weights:
             state = fitting[only_prefix(self.path, fitting)]
             remark = left_out(keys_outside(self.state, fitting))
         try:
-            module.load_state_dict(state)
+            names = dict(zip(wanted, own, strict=True))
+            module.load_state_dict({names.get(key, key): value for key, value in state.items()})
         except RuntimeError as error:
             raise SRDataError(
                 f"{self.path} does not fit {type(module).__name__}. Check --model and --scale. "
@@ -115,10 +117,14 @@ def read_weights(path: PathLike) -> Weights:
         raise damaged_checkpoint(path, "state_dict holds no tensors")
     if not state:
         raise SRDataError(f"{path} holds no state dict. Save model.state_dict() instead.")
-    # DataParallel and torch.compile put these in front of every key.
-    plain = {re.sub(r"\A(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
     other_tensors = _tensors(content) if wrapper and not fields else {}
-    return Weights(path, plain if len(plain) == len(state) else state, fields, other_tensors)
+    return Weights(path, _unwrapped(state), fields, other_tensors)
+
+
+def _unwrapped(state: State) -> State:
+    """Drop what DataParallel and torch.compile put in front of every key."""
+    plain = {re.sub(r"\A(module\.|_orig_mod\.)+", "", key): value for key, value in state.items()}
+    return plain if len(plain) == len(state) else state
 
 
 def _tensors(content: Mapping[Any, Any], depth: int = 3) -> State:

@@ -43,6 +43,7 @@ class PublishedNetwork(Network):
         return Needs(self.channels, self.scale, upsampled=False, half=half, tiles=tiles, white=1)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
+        image = image.clone()  # Some networks, such as RCAN, scale their input in place.
         if not self.training:
             output: torch.Tensor = self._descriptor(image)
             return output.clone()  # A tensor from inference mode cannot be changed in place.

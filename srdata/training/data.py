@@ -55,11 +55,13 @@ def open_training_set(
         paths = _paths_of(given)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* means different things", SRDataWarning)
+            recipes = (
+                open_reader(path, keys, value_range, among_others=True).recipe for path in paths
+            )
+            if scale is not None and any(recipe and len(recipe.scales) > 1 for recipe in recipes):
+                options["scales"] = scale
             dataset = H5PatchDataset(paths, seed=seed, **options)
             members = reader_of(dataset).members()
-            if scale is not None and any(m.recipe and len(m.recipe.scales) > 1 for m in members):
-                options["scales"] = scale
-                dataset = H5PatchDataset(paths, seed=seed, **options)
             if augments and all(m.planes and m.planes.recipe.wants_augmenting for m in members):
                 options = {"random_crop": True, "flips": True} | options
                 dataset = H5PatchDataset(paths, seed=seed, **options)

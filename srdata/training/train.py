@@ -20,6 +20,7 @@ from srdata.errors import MissingExtraError, OptionError, SRDataError
 from srdata.loading.datasets import H5EvalDataset, H5PatchDataset, pairs_of, reader_of, with_scales
 from srdata.loading.gpu import explaining_memory
 from srdata.loading.loader import PatchLoader
+from srdata.loading.sampler import rank_and_world
 from srdata.models.custom import OwnNetwork
 from srdata.models.model import RunOptions
 from srdata.models.runner import choose_device
@@ -288,12 +289,13 @@ def train(
     less_memory = "Lower --batch-size, or give --no-resident to keep the pairs off the GPU."
     with process_group(target), explaining_memory(target, less_memory):
         gives_scale = network.any_scale and len(scales) > 1
+        share = len(dataset) // rank_and_world()[1]
         loader = PatchLoader(
             with_scales(dataset) if gives_scale else dataset,
             batch_size,
             shuffle=True,
             # Batch norm may fail on a batch of one.
-            drop_last=network.bare is not network and 1 == len(dataset) % batch_size < len(dataset),
+            drop_last=network.bare is not network and 1 == share % batch_size < share,
             seed=seed,
             device=target,
             resident=resident,

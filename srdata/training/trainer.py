@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from srdata.base.messages import warn
 from srdata.base.randomness import Draws, random_bits
 from srdata.errors import SRDataError
 from srdata.loading.loader import PatchLoader
@@ -342,6 +343,8 @@ class Trainer:
         baselines = [row.bicubic_psnr for row in self.log if row.bicubic_psnr is not None]
         if score and baselines:
             score.go_on_from(baselines[-1], self._adam.average, saved.path)
+        elif baselines:
+            warn("The run is no longer scored, so best.pt will not change. Give its --eval-file.")
 
     def _training_schema(self, training: dict[str, Any]) -> dict[str, Any]:
         """Return what the "training" entry of last.pt must hold, for ``require_schema``."""

@@ -7,6 +7,7 @@ import spandrel
 import torch
 from helpers import cli, same, write_images
 from spandrel.architectures.Compact import Compact
+from spandrel.architectures.RCAN import RCAN
 from spandrel.architectures.SPAN import SPAN
 
 import srdata
@@ -76,6 +77,27 @@ def test_a_users_network_resumes_exactly_and_scores_as_its_log_says(files):
         srdata.evaluate(files[1], weights=whole.last)
     with pytest.raises(SRDataError, match="its loss was cubed, and is now l1"):
         srdata.train(files[0], steps=9, output_dir="b", resume=True, **options | {"loss": "l1"})
+
+
+def test_a_network_in_data_parallel_resumes(files):
+    def run(steps):
+        model = torch.nn.DataParallel(srdata.models.ESPCN(2, channels=3))
+        return srdata.train(files[0], model=model, steps=steps, output_dir="a", resume=steps > 2)
+
+    run(2)
+    assert [row.steps for row in run(3).log] == [2, 3]
+
+
+def test_a_spandrel_network_leaves_its_input_alone():
+    torch.save(RCAN(scale=2, n_resgroups=1, n_resblocks=1, n_feats=16).state_dict(), "rcan.pth")
+    given = torch.ones(1, 3, 8, 8)
+    srdata.models.load("rcan.pth")(given)
+    assert given.max() == 1
+
+
+def test_files_of_one_scale_and_of_several_are_trained_at_that_scale():
+    paths = [srdata.prepare(preset="edsr", scale=scale).path for scale in (2, [2, 3])]
+    assert srdata.train(paths, scale=2, steps=1, batch_size=2).log[0].steps == 1
 
 
 def test_a_module_is_trained_in_place_and_one_of_ours_needs_no_class_later(files):

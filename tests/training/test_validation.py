@@ -101,6 +101,8 @@ def test_a_run_resumes_only_on_the_same_pairs_wherever_they_are_kept():
     assert {file: file.read_bytes() for file in Path("run").iterdir()} == before
     as_file = srdata.prepare("test", preset="espcn", eval=True).path
     assert train(path, as_file, 4, resume=True).log[-1].steps == 4
+    with pytest.warns(srdata.SRDataWarning, match="best.pt will not change"):
+        train(path, None, 5, resume=True)
 
 
 def test_an_rgb_run_that_was_scored_by_the_srcnn_protocol_goes_on_with_it():
