@@ -1,13 +1,17 @@
-"""Which framework is calling, where it has no way to say so. Both answers come from the stack."""
+"""Who is calling, where a framework has no way to say so. The answers come from the stack."""
 
 import inspect
+import sys
 from collections.abc import Iterator
-from types import FrameType
+from functools import lru_cache
+from itertools import islice, takewhile
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
 _TORCH_DATA = "torch.utils.data."
+_FETCHERS = ("._utils.fetch", "srdata.loading.fetcher")
 _LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
 
@@ -35,6 +39,20 @@ def data_loader_read() -> DataLoaderRead | None:
         elif not module.startswith("srdata."):
             wrapper = frame
     return None
+
+
+def call_site() -> list[object]:
+    """Return a value that is equal for two reads under a loader only if a loop made both."""
+    below = takewhile(lambda caller: not caller[0].endswith(_FETCHERS), _callers())
+    return [_position(f.f_code, f.f_lasti) for name, f in below if not name.startswith("srdata.")]
+
+
+@lru_cache(maxsize=256)
+def _position(code: CodeType, offset: int) -> object:
+    """From Python 3.11, one call's offset changes as its code warms up. Its columns do not."""
+    if sys.version_info >= (3, 11):
+        return code, next(islice(code.co_positions(), offset // 2, None))
+    return code, offset
 
 
 def is_lightning_scoring() -> bool:

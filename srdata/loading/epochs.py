@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from torch.utils.data import get_worker_info
 from srdata.base.messages import few, warn
 from srdata.base.randomness import Draws
 from srdata.base.validation import whole_number
-from srdata.loading.callers import data_loader_read
+from srdata.loading.callers import call_site, data_loader_read
 from srdata.loading.sampler import earlier_equals, rank_and_world
 from srdata.pixels.levels import Array
 
@@ -174,13 +174,14 @@ class Epochs:
         read = data_loader_read()
         memo = read.memo if read else batch.memo if batch else {}
         # A wrapper may read a sample twice, for its input and for its label. That is one read.
-        draws: Draws | None = memo.get(key := (self, in_file.tobytes()))
-        if draws is None:
+        draws, sites = memo.get(key := (self, in_file.tobytes()), (None, []))
+        site = call_site() if (read or batch) and len(in_file) == 1 else []
+        # With no epoch set, a loop that reads it again from the same line wants another crop.
+        if draws is None or (self._epoch[0] < 0 and site in sites):
             pass_ = batch.pass_ if batch else read and read.fetcher
-            draws = memo[key] = self._fresh(in_file, batch, pass_)
-        elif self._epoch[0] < 0:  # It may also go on reading until it likes a crop.
-            del memo[key]
-        return draws
+            draws, sites = memo[key] = self._fresh(in_file, batch, pass_), []
+        sites.append(site)
+        return cast(Draws, draws)
 
     def _fresh(self, in_file: Array, batch: Serving | None, pass_: object) -> Draws:
         if batch and self in batch.repeats:

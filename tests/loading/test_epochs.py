@@ -204,7 +204,7 @@ def test_repeats_are_fresh_through_any_wrapper_which_may_read_a_sample_twice(pat
 
 
 class Picky(Dataset):
-    """It reads each of a few pairs for its input and its label, and then for another crop."""
+    """It reads each of a few pairs in two places, and does both again in a loop."""
 
     def __init__(self, dataset):
         self.dataset = dataset
@@ -213,7 +213,8 @@ class Picky(Dataset):
         return 60
 
     def __getitem__(self, index):
-        return tuple(self.dataset[index % 3][1] for _ in range(3))
+        twice = [(self.dataset[index % 3][1], self.dataset[index % 3][1]) for _ in range(2)]
+        return *twice[0], twice[1][0]
 
 
 @pytest.mark.parametrize("loader", [DataLoader, PatchLoader])
@@ -228,7 +229,7 @@ def test_an_iterable_wrapper_goes_on_drawing_fresh_crops(path, told):
     class Endless(IterableDataset):
         def __iter__(self):
             for index in range(60):
-                yield dataset[index % 6]
+                yield dataset[index % 6 if told else index // 4]
 
     dataset = in_epoch_3(path) if told else crops(path)
     assert len(set(one_pass(DataLoader(Endless(), 4)))) == 60
