@@ -17,7 +17,7 @@ from srdata.errors import OptionError, SRDataError
 from srdata.pixels.grid import running_total
 from srdata.pixels.levels import Array
 from srdata.store.handle import Handle
-from srdata.store.open import open_reader
+from srdata.store.open import as_built
 from srdata.store.reader import Jitter, Reader, Run
 from srdata.store.schema import sha256
 
@@ -161,7 +161,7 @@ class Pairs:
         """Return that of each source, or nothing if this is a half or cuts as the file does."""
         if self.stretches is not None or not self.handle.request.changes:
             return []
-        built = (open_reader(member.path) for member in self.reader.members())
+        built = map(as_built, self.reader.members())
         return [run.pairs > 0 for reader in built for run in reader.runs() or ()]
 
 

@@ -8,9 +8,8 @@ from typing import Any
 from srdata.base.messages import count, few, warn
 from srdata.degradations.chain import Degradation
 from srdata.errors import SRDataError
-from srdata.store.compact.reader import CompactReader
 from srdata.store.concat import JoinedReader
-from srdata.store.open import open_reader, with_chain, with_changes
+from srdata.store.open import as_built, open_reader, with_chain, with_changes
 from srdata.store.reader import Reader, ValueRange
 
 
@@ -109,10 +108,7 @@ def _too_short(reader: Reader) -> list[str]:
 
 def _newly(part: Reader, key: str) -> list[str]:
     """Return the names under ``key`` in its details, less those that `prepare` has reported."""
-    if part.planes is None:
-        return []
-    built = CompactReader(part.planes, part.planes.recipe, part.planes.kept)
-    known = set(built.details().get(key, ()))
+    known = set(as_built(part).details().get(key, ()))
     return [name for name in part.details().get(key, ()) if name not in known]
 
 

@@ -59,6 +59,12 @@ def _compact_reader(planes: StoredPlanes, recipe: Recipe, kept: Array | None) ->
     return (LiveReader if recipe.live else CompactReader)(planes, recipe, kept)
 
 
+def as_built(reader: Reader) -> Reader:
+    """Return the pairs that the file's own recipe gives, whatever has been changed since."""
+    planes = reader.planes
+    return reader if planes is None else CompactReader(planes, planes.recipe, planes.kept)
+
+
 def with_chain(reader: Reader, chain: Degradation | None, seed: int | None = None) -> Reader:
     """Return a reader of the same HR patches, whose inputs ``chain`` makes with ``seed``."""
     if reader.planes is None:

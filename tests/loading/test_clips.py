@@ -153,6 +153,8 @@ def test_numbered_pictures_of_one_kind_are_no_clip_and_views_of_one_scene_stay_t
         own = srdata.imresize(random.normal(0, 25, (6, 8, 1)), 8)
         put_image(f"scans/{number}.png", (organ + own).clip(0, 255).astype(np.uint8))
     assert len(H5PatchDataset(srdata.prepare("scans", **SMALL).path).split(0.25)[0]) == 3 * 2
+    Path("scans/5.png").unlink()
+    assert len(H5PatchDataset(srdata.prepare("scans", **SMALL).path).split(0.25)[0]) == 3 * 2
     for scene in range(4):
         write_clip("views", panning(3, scene), f"{scene}_cam{{}}.png")
     for half in H5PatchDataset(srdata.prepare("views", **SMALL).path).split(0.5):

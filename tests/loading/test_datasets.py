@@ -269,8 +269,10 @@ def test_an_image_has_one_side_in_every_dataset_of_a_file():
     path = srdata.prepare(write_images("in", [(40, 40)] * 4 + [(70, 70)] * 8)).path
     with pytest.warns(srdata.SRDataWarning):
         large = H5PatchDataset(path, patch_size=60)
+    whole = H5PatchDataset(path)
+    os.chdir("in")
     for seed in range(8):
-        halves = large.split(0.5, seed=seed)[0], H5PatchDataset(path).split(0.5, seed=seed)[1]
+        halves = large.split(0.5, seed=seed)[0], whole.split(0.5, seed=seed)[1]
         trained, held = ({half.locate(i).source for i in range(len(half))} for half in halves)
         assert trained and len(held) == 6 and not trained & held
 

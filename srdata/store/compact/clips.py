@@ -69,37 +69,36 @@ class Clips:
 
     def _alike_runs(self) -> list[list[int]]:
         """Return the runs of numbered pictures that are frames of a video, or views of a scene."""
-        alike = defaultdict[str, list[int]](list)
-        for clip, places in self.shots:
-            if self._are_alike(places):
-                alike[clip] += places
-        runs = list(alike.values())
+        clips = {self.frames[run[0]].clip: run for run in _same(f.clip for f in self.frames)}
+        runs = [places for clip, places in self.shots if self._are_alike(places, clips[clip])]
         # Frames may also skip numbers, or have a further one, such as a time.
         for number in (_LAST_NUMBER, _ANY_NUMBER):
             found = {place for run in runs for place in run} if number is _ANY_NUMBER else set()
             forms = (number.sub("#", name) for name in self._names)
             for run in _same(zip(forms, self._sizes, strict=True)):
-                if found.isdisjoint(run) and self._are_alike(run):
+                if found.isdisjoint(run) and self._are_alike(run, run):
                     runs.append(run)
         return runs
 
-    def _are_alike(self, places: list[int]) -> bool:
-        """Neighbours must be alike, and more so than others are. Any two X-rays or faces are."""
-        rows = self._planes.first_rows
-        places = [place for place in places if rows[place] < rows[place + 1]]
-        if len(places) < 2:  # The others are too small to have planes.
+    def _are_alike(self, places: list[int], among: list[int]) -> bool:
+        """Neighbours must be alike, and more so than others ``among`` them. Any two X-rays are."""
+        if len(places) < 2 or (near := self._difference(places, 1)) > _MOST_DIFFERENCE:
             return False
-        near = self._difference(places, 1)
-        if near < _NEARLY_SAME or len(places) < _LONG_RUN or near > _MOST_DIFFERENCE:
-            return near < _MOST_DIFFERENCE
-        return near < _NEARER * self._difference(places, len(places) // 2)
+        if near < _NEARLY_SAME or len(among) < _LONG_RUN:
+            return True
+        return near < _NEARER * self._difference(among, len(among) // 2)
 
     def _difference(self, places: list[int], apart: int) -> float:
         """Return 1 less the usual correlation of the pictures that are so far ``apart``."""
         rows, last = self._planes.first_rows, len(places) - 1 - apart
         tried = np.unique(np.linspace(0, last, _PAIRS_COMPARED).astype(np.int64))
-        pairs = ([self._thumbnail(rows[places[at + by]]) for by in (0, apart)] for at in tried)
-        return 1 - float(np.median([first @ second for first, second in pairs]))
+        pairs = [(places[at], places[at + apart]) for at in tried]
+        likeness = [
+            self._thumbnail(rows[a]) @ self._thumbnail(rows[b])
+            for a, b in pairs
+            if rows[a] < rows[a + 1] and rows[b] < rows[b + 1]  # Small sources have no planes.
+        ]
+        return 1 - float(np.median(likeness or 0))
 
     def _thumbnail(self, row: int) -> Array:
         """Return it as a unit vector, less the mean of each row, since most skies are bright."""
