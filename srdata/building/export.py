@@ -143,6 +143,11 @@ def _on_whole_blocks(reader: Reader, row: int, scale: float) -> Pair:
     height, width = cut_to(hr.shape[1:], Geometry.of(scale).hr)
     if reader.recipe is None or scale % 1 == 0 or (height, width) == hr.shape[1:]:
         return lr, hr
+    if not (height and width):
+        raise SRDataError(
+            f"{reader.path} has an image with a side under {Geometry.of(scale).hr} pixels, the "
+            f"least that x{scale} enlarges exactly. Give a simpler scale, such as 4/3."
+        )
     recipe = replace(reader.recipe, scales=(scale,), factors=(1,), any_scale=False)
     pixels = hr[0] if len(hr) == 1 else np.moveaxis(hr, 0, 2)
     (planes,), _ = make_planes(pixels[:height, :width], recipe, is_cut=True)

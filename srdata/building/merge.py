@@ -9,7 +9,6 @@ from srdata.base.parallel import Progress
 from srdata.base.validation import PathLike, Paths, as_paths
 from srdata.building.output import require_replaceable
 from srdata.errors import SRDataError
-from srdata.formats.source import file_and_frame
 from srdata.inspection.info import Info, info
 from srdata.sources.clips import unique_names
 from srdata.store.compact.planes import StoredPlanes
@@ -94,12 +93,8 @@ def _names(readers: list[Reader], parts: list[StoredPlanes]) -> dict[int, str]:
         for place, (build, record) in enumerate(records)
         if first_in.setdefault((record["sha256"], record["checksum"]), build) == build
     }
-    names = [name for name, _ in kept.values()]
-    origins = [
-        build if parts[0].recipe.frames else (build, file_and_frame(name)[0])
-        for name, build in kept.values()
-    ]
-    return dict(zip(kept, unique_names(names, origins), strict=True))
+    names, builds = zip(*kept.values(), strict=True)
+    return dict(zip(kept, unique_names(names, builds), strict=True))
 
 
 def _in_order(readers: list[Reader]) -> list[Reader]:

@@ -92,7 +92,8 @@ def _receive(response: Any, part: Path, size: int, arrived: Callable[[int], None
             if output.tell() > size:
                 return
             arrived(output.tell())
-    is_whole = response.status_code != 206 and "Content-Length" in response.headers
+    shows_end = "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+    is_whole = response.status_code != 206 and shows_end
     if size_of(part) < size and not is_whole:  # With no length stated, a cut looks like the end.
         raise _Retryable(_CUT)
 

@@ -72,11 +72,11 @@ class Weights:
 
     def load_into(self, module: torch.nn.Module) -> None:
         """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
-        own = module.state_dict()
-        wanted, state, remark = _unwrapped(own), self.state, ""
-        fitting = {
-            key: part for key, part in by_prefix(state).items() if _has_every_tensor(part, wanted)
-        }
+        own, state, remark = module.state_dict(), self.state, ""
+        for wanted in (own, _unwrapped(own)):
+            parts = by_prefix(state).items()
+            if fitting := {key: part for key, part in parts if _has_every_tensor(part, wanted)}:
+                break
         if fitting and "" not in fitting:
             state = fitting[only_prefix(self.path, fitting)]
             remark = left_out(keys_outside(self.state, fitting))
