@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _SAME_SIZE = 1.2  # With fewer HR pixels than this to one of its own, LR is alre
 _ALIASES = 1.1  # A warp that shrinks by more needs a filter first.
 _LONGEST_SIDE = 32_000  # OpenCV's limit is a little higher.
 _BLACK, _EVEN = 24, 4  # In levels: a bar is darker than the first, and varies by under the second.
-_COLOUR_SAMPLES, _RIDGE = 6000, 1e-5
+_COLOUR_SAMPLES, _RIDGE, _STIFFER = 6000, 1e-5, 1e4
 _PIECES = 16  # Of a tone curve, each of which is straight.
 _CLIPPED = 0.02  # A share of pixels at black or white that is enough to matter.
 # Pictures disagree where they differ by more than so many levels, times their usual difference,
@@ -45,6 +45,14 @@ _NO_WARP = (
     "cannot be registered with its LR image, since too little in the two lines up. Check the "
     "pairing, or leave it out."
 )
+
+
+class _SideBySide(NamedTuple):
+    """HR as LR would show it, and LR, both cropped and from 0 to 255."""
+
+    hr: Array
+    lr: Array
+    missing: Array  #: In either of them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +120,11 @@ class Registration:
 
     def compare(self, hr: Image, lr: Image) -> tuple[Array, dict[str, Any]]:
         """Return where the cropped LR still disagrees with HR, and what a file records of it."""
-        ours, theirs = self._side_by_side(hr, lr)
-        color = _fit_color([(ours, theirs)]) if self.color is None else self.color
+        ours, theirs, missing = drawn = self._side_by_side(hr, lr)
+        color = _fit_color([drawn]) if self.color is None else self.color
         matched = _recoloured(ours, color)
-        holes, tiles = _disagreeing(matched.clip(0, 255), theirs)
+        shown = matched.clip(0, 255)
+        holes, tiles = _disagreeing(shown, np.where(missing, shown, theirs))
         centre = np.array(self.crop[:1:-1]) / 2 - 0.5
         slopes = warps.slopes_at(self._from_crop, centre)
         middle = np.array([lr.size[::-1]]) / self.shrunk / 2 - 0.5
@@ -140,13 +149,16 @@ class Registration:
         top, left, height, width = self.crop
         return shrunk(lr, self.shrunk).cropped(height, width, top, left)
 
-    def _side_by_side(self, hr: Image, lr: Image) -> tuple[Array, Array]:
-        """Return HR as LR would show it, and LR, both cropped and from 0 to 255."""
+    def _side_by_side(self, hr: Image, lr: Image) -> _SideBySide:
         lr, warp = self._cropped(lr), self._from_crop
         high, low = (to_255(each.data) for each in (hr, lr))
         if len(high) != len(low):
             high, low = _grey(hr)[None], _grey(lr)[None]
-        return np.stack([AtLowResolution(plane, warp, lr.size)(warp) for plane in high]), low
+        missing = np.zeros(lr.size, bool) if lr.mask is None else lr.mask
+        if hr.mask is not None:
+            missing = missing | (AtLowResolution(hr.mask.astype("f4"), warp, lr.size)(warp) > 0)
+        drawn = [AtLowResolution(plane, warp, lr.size)(warp) for plane in high]
+        return _SideBySide(np.stack(drawn), low, missing)
 
 
 def shrunk(lr: Image, scale: float) -> Image:
@@ -189,11 +201,14 @@ def _found(hr: Image, lr: Image, recipe: Recipe) -> Registration:
         low, (max(size[1], 1), max(size[0], 1)), interpolation=opencv().INTER_AREA
     )
     to_low = zoom(low.shape[1] / small.shape[1], low.shape[0] / small.shape[0])
-    warp = warps.find_warp(high, small, scale)
+    usable = np.ones(lr.size, bool) if lr.mask is None else ~lr.mask
+    usable = usable[on_lr[1] :, on_lr[0] :][: low.shape[0], : low.shape[1]]
+    nearest = {"dsize": small.shape[::-1], "interpolation": opencv().INTER_NEAREST}
+    warp = warps.find_warp(high, small, scale, opencv().resize(usable.view("u1"), **nearest) > 0)
     if warp is not None:
         warp = warp @ np.linalg.inv(to_low)
     if small.shape != low.shape and (warp is None or _detail(warp, low.shape) >= _SAME_SIZE):
-        warp = warps.find_warp(high, low, scale)
+        warp = warps.find_warp(high, low, scale, usable)
     if warp is None:
         raise Unreadable(_NO_WARP)
     detail, by, ratio = _detail(warp, low.shape), 1.0, scale
@@ -281,7 +296,7 @@ def _recoloured(planes: Array, color: Array) -> Array:
     return out
 
 
-def _fit_color(pairs: Sequence[tuple[Array, Array]]) -> Array:
+def _fit_color(pairs: Sequence[_SideBySide]) -> Array:
     """Fit it to blurred pictures, allowing for LR's blur, which would pass for less contrast.
 
     A curve never falls, and past the tones that the picture has it goes straight on.
@@ -294,13 +309,17 @@ def _fit_color(pairs: Sequence[tuple[Array, Array]]) -> Array:
     def bends(tones: Array) -> Array:
         return np.vstack([np.ones_like(tones), (tones - knots[:-1, None]).clip(0)])
 
+    near_holes = np.hstack([samples(pair.missing[None].astype("f4"), 2) for pair in pairs])[0] > 0
+    present = ~near_holes | near_holes.all()
     ours, softer, theirs = (
-        np.hstack([samples(pair[side], sigma) for pair in pairs]).astype(np.float64)
+        np.hstack([samples(pair[side], sigma) for pair in pairs])[:, present].astype(np.float64)
         for side, sigma in ((0, 2), (0, 3), (1, 2))
     )
     # Where LR was cut off at white or at black, it only bounds the true value.
     is_over, is_under = (
-        np.hstack([samples(np.float32(255) * (sign * (lr - 127.5) > 125), 2) for _, lr in pairs])
+        np.hstack([samples(np.float32(255) * (sign * (p.lr - 127.5) > 125), 2) for p in pairs])[
+            :, present
+        ]
         > _CLIPPED
         for sign in (1, -1)
     )
@@ -310,8 +329,10 @@ def _fit_color(pairs: Sequence[tuple[Array, Array]]) -> Array:
         # What the picture does not settle stays as it is, most of all the bends and the mixing.
         ridge = np.array([1e-12, _RIDGE / 10] + [_RIDGE] * (len(design) - 3) + [1e-9]) * len(own)
         weights = np.where(is_over[channel] | is_under[channel], 1e-3, 1)
-        for _ in range(5):
-            fit, _, errors = warps.least_squares(design, wanted - own, weights, ridge)
+        # A curve that could bend at once would follow an object that only one picture has.
+        stiff = np.concatenate([ridge[:2], _STIFFER * ridge[2:-1], ridge[-1:]])
+        for penalty in [stiff] * 3 + [ridge] * 4:
+            fit, _, errors = warps.least_squares(design, wanted - own, weights, penalty)
             weights = 1 / (1 + (errors / (4 * np.median(errors) + 0.002)) ** 2) ** 2
             beyond = own + np.einsum("i,in->n", fit, design) - wanted
             weights[np.where(beyond > 0, is_over[channel], is_under[channel])] = 1e-6

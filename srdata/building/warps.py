@@ -7,7 +7,7 @@ agree, or the guess is dropped. Pictures here are grey float32, from 0 to 255.
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,9 @@ _COARSE, _FINE = 2.5, 1.0  # The blurs under which pictures are compared, in LR 
 _TILE = 16  # In LR pixels.
 _LEAST_CORRELATION, _LEAST_AGREEING = 0.7, 0.6
 _MOST_SHIFT = 0.6  # In LR pixels: a tile that is further off does not agree.
+_MOST_UNLIKE = (
+    0.1  # Of the detailed tiles. If more show other things, they are left out of the fit.
+)
 _FAINT = 2  # In levels: less detail may be mere noise.
 _MOST_DOUBT = 0.25  # In LR pixels: how far the corners may be left open, as by a plain sky.
 _MOST_STRETCH = 2  # Of one axis against the other.
@@ -108,25 +111,38 @@ class _Fit(NamedTuple):
     doubt: float  #: The standard error at the furthest corner, in LR pixels.
 
 
-def find_warp(hr: Array, lr: Array, scale: float) -> Array | None:
-    """Return None unless the two surely line up. ``scale`` only suggests where to look first."""
+def find_warp(hr: Array, lr: Array, scale: float, usable: Array) -> Array | None:
+    """Return None unless the two surely line up. ``scale`` only suggests where to look first.
+
+    ``usable`` says which pixels of LR are not missing.
+    """
     size = lr.shape[0], lr.shape[1]
     for guess in _guesses(hr, lr, scale) if min(*size, *hr.shape) >= _TILE else ():
         if not _is_likely(guess, size):
             continue
         draw, on_hr = AtLowResolution(hr, guess, size), (hr.shape[0], hr.shape[1])
         try:
-            rough = _refined(guess, draw, lr, on_hr, _COARSE, bool(guess[2, :2].any())).warp
-            fit = _refined(_affine_like(rough, size), draw, lr, on_hr, _FINE, perspective=False)
-            start = rough if rough[2, :2].any() else fit.warp
-            bent = _refined(start, draw, lr, on_hr, _FINE, perspective=True)
+            warp, _, doubt = _exact(guess, draw, lr, on_hr, usable)
+            tiles = Tiles.of(draw(warp), lr, usable & covered(warp, on_hr, size))
+            if tiles.unlike.sum() > _MOST_UNLIKE * tiles.detailed.sum():  # They pull on the warp.
+                warp, _, doubt = _exact(
+                    warp, draw, lr, on_hr, usable & ~_around(tiles.unlike, size)
+                )
+                tiles = Tiles.of(draw(warp), lr, usable & covered(warp, on_hr, size))
         except np.linalg.LinAlgError:  # The warp ran away, or there is nothing to go by.
             continue
-        warp, _, doubt = bent if bent.difference < _CLEARLY_BETTER * fit.difference else fit
-        is_sure = doubt < _MOST_DOUBT and _is_likely(warp, size)
-        if is_sure and Tiles.of(draw(warp), lr, covered(warp, on_hr, size)).mostly_agree:
+        if doubt < _MOST_DOUBT and _is_likely(warp, size) and tiles.mostly_agree:
             return np.asarray(warp / warp[2, 2])
     return None
+
+
+def _exact(guess: Array, draw: AtLowResolution, lr: Array, hr: Size, usable: Array) -> _Fit:
+    """Refine a guess on the ``usable`` pixels of LR, with perspective if that is clearly better."""
+    refined = partial(_refined, draw=draw, lr=lr, hr=hr, usable=usable)
+    rough = refined(guess, sigma=_COARSE, perspective=bool(guess[2, :2].any())).warp
+    fit = refined(_affine_like(rough, (lr.shape[0], lr.shape[1])), sigma=_FINE, perspective=False)
+    bent = refined(rough if rough[2, :2].any() else fit.warp, sigma=_FINE, perspective=True)
+    return bent if bent.difference < _CLEARLY_BETTER * fit.difference else fit
 
 
 def _guesses(hr: Array, lr: Array, scale: float) -> Iterator[Array]:
@@ -192,13 +208,19 @@ def _affine_like(warp: Array, size: Size) -> Array:
 
 
 def _refined(
-    warp: Array, draw: AtLowResolution, lr: Array, hr: Size, sigma: float, perspective: bool
+    warp: Array,
+    draw: AtLowResolution,
+    lr: Array,
+    hr: Size,
+    usable: Array,
+    sigma: float,
+    perspective: bool,
 ) -> _Fit:
     """Take Gauss-Newton steps. Tones and blur are fitted too, and outliers count for little."""
     size, target, weights = (lr.shape[0], lr.shape[1]), blurred(lr, sigma), None
     step, margin = math.ceil(math.sqrt(lr.size / _MOST_SAMPLES) * sigma), math.ceil(2 * sigma) + 1
     cv2, square = opencv(), np.ones((2 * margin + 1,) * 2, np.uint8)
-    inside = cv2.erode(covered(warp, hr, size).view(np.uint8), square, borderValue=0)
+    inside = cv2.erode((covered(warp, hr, size) & usable).view(np.uint8), square, borderValue=0)
     rows, columns = (step * at for at in np.nonzero(inside[::step, ::step]))
     if len(rows) < 64:
         raise np.linalg.LinAlgError
@@ -298,10 +320,19 @@ class Tiles(NamedTuple):
         shifts = np.nan_to_num(self.shifts[self.detailed], nan=_TILE)
         return 0 if self.is_faint else float(np.median(shifts))
 
+    @property
+    def unlike(self) -> Array:
+        """The detailed tiles in which the two show different things."""
+        return np.asarray(self.detailed & np.isnan(self.shifts))
+
     def displaced(self, size: Size) -> Array:
         """Return which pixels show the same thing in another place, as with parallax."""
-        tiles = (self.shifts > _MOST_SHIFT) & (not self.is_faint)
-        pixels = np.zeros(size, bool)
-        for top, left in np.argwhere(tiles) * _TILE - _TILE // 2:  # Its edge may be in the next.
-            pixels[max(top, 0) : top + 2 * _TILE, max(left, 0) : left + 2 * _TILE] = True
-        return pixels
+        return _around((self.shifts > _MOST_SHIFT) & (not self.is_faint), size)
+
+
+def _around(tiles: Array, size: Size) -> Array:
+    """Return the pixels of ``tiles``, and half of the next, into which an object may reach."""
+    pixels = np.zeros(size, bool)
+    for top, left in np.argwhere(tiles) * _TILE - _TILE // 2:
+        pixels[max(top, 0) : top + 2 * _TILE, max(left, 0) : left + 2 * _TILE] = True
+    return pixels

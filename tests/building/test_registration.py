@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import cv2
 import h5py
@@ -220,6 +221,25 @@ def test_enlarged_lr_that_ends_within_a_block_is_cropped_to_whole_ones():
     put(SCENE[8:413, :503], imresize(camera(cast=False), 4)[:405, :503])
     lr, hr, _ = whole_pair(align=True, scale=3.5)
     assert np.divide(hr.shape[:2], lr.shape[:2]).tolist() == [3.5, 3.5]
+
+
+def test_an_object_that_only_hr_has_does_not_bend_the_colours():
+    scene = (60 + 0.7 * SCENE).astype(np.uint8)
+    marked = scene.copy()
+    marked[200:320, 200:320] = 0
+    put(marked, imresize(scene, 1 / 4))
+    _, hr, _ = whole_pair(match_color=True)
+    assert np.abs(hr - scene)[:190].max() < 4
+
+
+@pytest.mark.parametrize(("share", "fill"), [(0.28, 0.5), (0.45, np.nan)])
+def test_a_part_that_lr_lacks_pulls_neither_the_warp_nor_the_colours(share, fill):
+    lr = camera(cast=False) / np.float32(255)
+    lr[:, : int(128 * share)] = fill
+    Path("hr").mkdir(), Path("lr").mkdir()
+    np.save("hr/a.npy", seen(WARPS["shift"]) / np.float32(255)), np.save("lr/a.npy", lr)
+    _, _, record = whole_pair(align=True, match_color=True, range="0:1")
+    assert error_of(record, WARPS["shift"] @ zoom(4)) < 0.15 and record["color_change"] < 2
 
 
 def test_without_the_options_one_message_sums_up_the_set():
