@@ -1,7 +1,9 @@
 """Enlarging a caller's array or tensor, and giving back the same kind of thing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,14 @@ from srdata.formats.image_file import Frames
 from srdata.formats.normalize import is_measured, select_bands
 from srdata.formats.options import ReadOptions
 from srdata.formats.source import Source
+from srdata.inference.clips import FrameToEnlarge, frame_models
 from srdata.inference.upscaler import Upscaler
+from srdata.models.model import Model
 from srdata.pixels.arrays import as_array, channels_come_last, is_tensor
 from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import Header, Image, planes_of
 from srdata.pixels.levels import SLACK, Array, Units, guess_white, white_of
+from srdata.sources.clips import Frame
 from srdata.sources.ranges import require_fit_for
 
 _SHAPES = (
@@ -47,12 +52,14 @@ def enlarge_array(
         layout = _layout(values.shape, tensor, options, any_bands=plain or options.measuring)
         frames = [planes_of(layout.as_frame(values[layout.key(i)])) for i in range(layout.count)]
         if plain or options.measuring or _needs_units(values, options):
-            enlarged = _measurements(frames, upscaler, trained_on)
+            upscaler, images = _measurements(frames, upscaler, trained_on)
+            enlarged = _in_order(images, upscaler, Upscaler.enlarge)
         else:
             white = _white(
                 values, white_level or (options.white_level if values.itemsize > 1 else None)
             )
-            enlarged = (upscaler.enlarge_picture(_picture(frame, white)) for frame in frames)
+            images = [_picture(frame, white) for frame in frames]
+            enlarged = _in_order(images, upscaler, Upscaler.enlarge_picture)
         dtype = values.dtype if upscaler.result_type is None else upscaler.result_type
         large, notes = _assemble(enlarged, layout, upscaler.model.scale, dtype)
     except Unreadable as error:
@@ -67,6 +74,22 @@ def enlarge_array(
 def band_count(given: Any, options: ReadOptions) -> int:
     """Return how many bands an array or a tensor has, if all are kept."""
     return _layout(tuple(given.shape), is_tensor(given), options, any_bands=True).frame_shape[2]
+
+
+def _in_order(
+    images: list[Image], upscaler: Upscaler, enlarge: Callable[[Upscaler, Image], Image]
+) -> Iterator[Image]:
+    """Enlarge each. For a network of clips, they are the frames of one."""
+
+    def with_model(image: Image, model: Model) -> Image:
+        return enlarge(replace(upscaler, model=model), image)
+
+    frames = (
+        FrameToEnlarge(Frame("", number), False, partial(with_model, image))
+        for number, image in enumerate(images)
+    )
+    model = upscaler.model
+    return map(with_model, images, frame_models(frames, model) if model.frames else repeat(model))
 
 
 def _assemble(
@@ -143,8 +166,8 @@ def _white(values: Array, white_level: float | None) -> float:
 
 def _measurements(
     frames: list[Array], upscaler: Upscaler, trained_on: Units | None
-) -> Iterator[Image]:
-    """Enlarge ``frames``, having found from all of them an auto range or the white of floats."""
+) -> tuple[Upscaler, list[Image]]:
+    """Return ``frames`` as images, having found from them an auto range or the white of floats."""
     options, plain = upscaler.options, upscaler.model.run is None
     stored = [Image.as_stored(frame, _header(frame, options, plain)) for frame in frames]
     selected = (select_bands(image, options) for image in stored)
@@ -159,7 +182,7 @@ def _measurements(
     elif frames[0].dtype.kind == "f" and not (plain or options.units):
         peak = max(image.span()[1] for image in selected)
         options = replace(options, white_level=guess_white(peak))
-    return map(replace(upscaler, options=options).enlarge, stored)
+    return replace(upscaler, options=options), stored
 
 
 def _header(frame: Array, options: ReadOptions, plain: bool) -> Header:

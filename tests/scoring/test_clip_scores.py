@@ -86,6 +86,14 @@ def test_neighbours_come_in_numeric_order_and_from_the_same_shot():
     assert np.asarray(Image.open("whole/a_10.png"))[0, 0, 0] == 100
 
 
+@pytest.mark.parametrize("options", [{}, {"axes": "TYXC"}])
+def test_the_frames_of_an_array_have_their_neighbours(options):
+    network, frames = Watching(3), np.array(flat([10, 20, 30, 40]))
+    large = srdata.upscale(frames, model=network, scale=2, **options)
+    assert network.seen[-3:-1] == [[10, 20, 30], [20, 30, 40]]
+    assert large[:, 0, 0, 0].tolist() == [10, 20, 30, 40]
+
+
 def test_a_cut_in_a_video_parts_the_frames_that_a_network_sees():
     write_video("a.mp4", panning(4, 0, 24, 24) + panning(3, 2, 24, 24))
     for work in srdata.evaluate, lambda path, **options: srdata.upscale(path, "b.mp4", **options):
