@@ -31,8 +31,14 @@ SCALING = re.compile(r'<Item [^>]*role="(?:scale|offset)"[^>]*>[^<]*</Item>')
 _GEO_BOXES = (bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03"), b"gml.root-instance")
 # GDAL also writes an .aux.xml that holds nothing but statistics.
 _AUXILIARY = re.compile(rb'<(SRS|GeoTransform|GCPList|NoDataValue|Scale|Offset)\b|domain="RPC"')
-_DRIVERS = {b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"II": "GTiff", b"MM": "GTiff"}
-_DRIVERS |= {b"BM": "BMP", b"GI": "GIF"}
+_DRIVERS = {
+    b"\x89P": "PNG",
+    b"\xff\xd8": "JPEG",
+    b"II": "GTiff",
+    b"MM": "GTiff",
+    b"BM": "BMP",
+    b"GI": "GIF",
+}
 
 
 class Raster(ImageFile):

@@ -70,13 +70,10 @@ class NetCdf(ArrayFile):
 
     def write_like(self, path: Path, frames: Frames) -> None:
         """xarray writes all but the values, which then follow one frame at a time, unpacked."""
-        dtype, grid = (
-            frames.headers[0].dtype,
-            dict(zip(self._grid, frames.headers[0].size, strict=True)),
-        )
-        dims, outdated = tuple(self._sizes), ("units",) if frames.in_other_units else ()
+        dtype, dims = frames.headers[0].dtype, tuple(self._sizes)
+        grid = dict(zip(self._grid, frames.headers[0].size, strict=True))
         with self._opened() as dataset:
-            described = {name: _attributes(dataset[name], outdated) for name in self._names}
+            described = {name: _attributes(dataset[name]) for name in self._names}
             _finer(dataset, self._grid, frames.scale).to_netcdf(path, engine="netcdf4")
         with _ONE_AT_A_TIME, _netcdf4().Dataset(path, "a") as file:
             for dim, length in (self._sizes | grid).items():
@@ -87,6 +84,8 @@ class NetCdf(ArrayFile):
                 variable = file.createVariable(
                     name, dtype, dims, "zlib", complevel=1, chunksizes=chunk, fill_value=fill
                 )
+                if frames.in_other_units:
+                    attributes.pop("units", None)
                 variable.setncatts(attributes)
             for index in range(len(frames.headers)):
                 pixels = frames.pixels(index)
@@ -94,8 +93,8 @@ class NetCdf(ArrayFile):
                     file[name][self._place_of(index)] = pixels[..., band]
 
     def _place_of(self, frame: int) -> tuple[Any, ...]:
-        steps = iter(np.unravel_index(frame, tuple(self._outer.values())))
-        return tuple(slice(None) if dim in self._grid else int(next(steps)) for dim in self._sizes)
+        axes = "".join("Y" if dim in self._grid else "Z" for dim in self._sizes)
+        return Arrangement(tuple(self._sizes.values()), axes).key(frame)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -173,10 +172,8 @@ def _bytes_of(dataset: Any) -> int:
     return sum(each.size * np.dtype(each.encoding["dtype"]).itemsize for each in variables)
 
 
-def _attributes(variable: Any, outdated: tuple[str, ...] = ()) -> dict[str, Any]:
-    kept = {
-        name: value for name, value in variable.attrs.items() if name not in _OUTDATED + outdated
-    }
+def _attributes(variable: Any) -> dict[str, Any]:
+    kept = {name: value for name, value in variable.attrs.items() if name not in _OUTDATED}
     return kept | {key: variable.encoding[key] for key in _REFERENCES if variable.encoding.get(key)}
 
 

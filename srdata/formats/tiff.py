@@ -34,6 +34,8 @@ from srdata.formats.pillow import (
 from srdata.formats.source import Source
 from srdata.formats.tiff_pages import (
     NODATA_TAG,
+    PALETTE,
+    YCBCR,
     NoDecoder,
     TiffPages,
     color_of,
@@ -52,7 +54,6 @@ _PHOTOMETRIC, _DESCRIPTION, _SAMPLES, _PLANAR = 262, 270, 277, 284
 _TILE_WIDTH, _TILE_HEIGHT, _SAMPLE_FORMAT = 322, 323, 339
 _COMPRESSION, _LERC = 259, 34887
 _EXTRA_SAMPLES = 338
-_PALETTE, _YCBCR = 3, 6  # Values of _PHOTOMETRIC.
 _REDUCED, _MASK = 1, 4  # Flags in _NEW_SUBFILE_TYPE.
 _CENTIMETRE = 3  # An inch is the default unit, and seldom means anything.
 _MOST_OVERVIEWS = 256  # More than any pyramid has, and an end to a chain of pages that loops.
@@ -249,7 +250,7 @@ def _needs_gdal(tag: Callable[[int], Any]) -> bool:
     """LERC keeps its holes in a mask of its own, and a map's alpha may follow other bands."""
     has_late_alpha = _meaning(tag)["georeferenced"] and any((tag(_EXTRA_SAMPLES) or ())[1:])
     is_scaled = SCALING.search(str(tag(GDAL_METADATA_TAG)))
-    has_clear_index = tag(_PHOTOMETRIC) == _PALETTE and tag(NODATA_TAG) is not None
+    has_clear_index = tag(_PHOTOMETRIC) == PALETTE and tag(NODATA_TAG) is not None
     has_clear_index &= not is_from_a_microscope(tag(_DESCRIPTION))
     return bool(tag(_COMPRESSION) == _LERC or has_late_alpha or has_clear_index or is_scaled)
 
@@ -274,7 +275,7 @@ def _pillow_misreads(image: Any, bits: int) -> bool:
         or (bits > 8 and (image.mode == "CMYK" or rawmode_of(image).startswith("RGBa")))
         or (image.mode in ("I", "F") and tags.prefix == b"MM" and compression != "raw")
         or compression == "webp"
-        or (compression == "raw" and tags.get(_PHOTOMETRIC) == _YCBCR and image.mode == "RGB")
+        or (compression == "raw" and tags.get(_PHOTOMETRIC) == YCBCR and image.mode == "RGB")
         or (image.mode == "P" and is_from_a_microscope(tags.get(_DESCRIPTION)))
     )
 

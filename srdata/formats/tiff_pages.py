@@ -36,7 +36,7 @@ from srdata.pixels.levels import Array
 NODATA_TAG = 42113  #: GDAL's.
 ORIENTATION_TAG = 274
 _XMP_TAG = 700
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _MASK, _CMYK, _YCBCR = range(7)  # Photometrics.
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, PALETTE, _MASK, _CMYK, YCBCR = range(7)  # Photometrics.
 _JPEG = (6, 7, 33007, 34892)  # Compressions.
 _BUILT_IN = (1, 8, 32773, 32946, 34925)  # None, Deflate, PackBits, Deflate again and LZMA.
 _RAMP_STEP = 6  # Levels, on average, between neighbours in a table of colours.
@@ -165,7 +165,7 @@ class TiffPages:
                 f"has TIFF compression {int(page.compression)}, which cannot be read. "
                 "Save it again with Deflate, LZW or none."
             )
-        is_known = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK)
+        is_known = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, PALETTE, _CMYK)
         if not (is_known or color_of(page) == "rgb"):
             raise NoDecoder(
                 f"has TIFF colour model {int(page.photometric)}, such as Lab or YCbCr, which is "
@@ -212,7 +212,7 @@ def is_companion(page: Any) -> bool:
 
 def color_of(page: Any) -> str:
     """Return what a page's first samples are, as a key of ``CHANNELS``. JPEG decodes to RGB."""
-    is_jpeg = page.photometric == _YCBCR and page.compression in _JPEG and page.planarconfig == 1
+    is_jpeg = page.photometric == YCBCR and page.compression in _JPEG and page.planarconfig == 1
     if page.samplesperpixel >= 3 and (page.photometric == _RGB or is_jpeg):
         return "rgb"
     return "cmyk" if page.photometric == _CMYK and page.samplesperpixel >= 4 else "grey"
@@ -224,7 +224,7 @@ def is_from_a_microscope(description: object) -> bool:
 
 def palette_of(page: Any) -> Array | None:
     """Return a page's palette as uint8 (N, 3), or as (N, 1) if it is all grey."""
-    if page.photometric != _PALETTE or page.colormap is None or page.dtype.kind not in "bu":
+    if page.photometric != PALETTE or page.colormap is None or page.dtype.kind not in "bu":
         return None
     colours: Array = (page.colormap.T >> 8).astype(np.uint8)
     # A microscope's smooth ramp only tints the display. A picture's palette jumps about.

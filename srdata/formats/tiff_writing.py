@@ -26,7 +26,7 @@ from srdata.formats.marks import blank_mark
 from srdata.formats.pillow import write_picture
 from srdata.formats.tiff import PROFILE_TAG, RESOLUTION_UNIT_TAG, Tiff
 from srdata.formats.tiff_descriptions import descriptions, shaped_description
-from srdata.formats.tiff_pages import NODATA_TAG, ORIENTATION_TAG, orientation_of_page
+from srdata.formats.tiff_pages import NODATA_TAG, ORIENTATION_TAG, PALETTE, orientation_of_page
 from srdata.pixels.geometry import Geometry
 from srdata.pixels.image import CHANNELS, Header
 from srdata.pixels.levels import Array
@@ -39,7 +39,7 @@ _STRIP_BYTES, _DIRECTORY_BYTES = 1 << 18, 4096
 _TEXT, _SHORT, _BYTES = 2, 3, 7  # Types of tags.
 _RESOLUTIONS = (282, 283)
 _STATISTIC = re.compile(rb'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
-_PALETTE, _MASK_PAGE = 3, 4
+_MASK_PAGE = 4
 _LARGEST = 2**32 - 1
 
 
@@ -177,7 +177,7 @@ def _run_like(original: Tiff, frames: Frames, indices: Sequence[int], page: Any)
             options["planarconfig"] = "separate"
         if page.imagedepth > 1:
             options["volumetric"] = True
-        if page.photometric == _PALETTE and page.colormap is not None and not frames.retyped:
+        if page.photometric == PALETTE and page.colormap is not None and not frames.retyped:
             options |= {"photometric": "palette", "colormap": page.colormap}
     else:  # Colours have taken the place of the palette's indices.
         arrangement = frame_by_frame([len(indices)], size[0], size[1], header.bands)

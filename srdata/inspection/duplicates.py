@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from srdata.base.parallel import Progress
+from srdata.pixels.alignment import laplacian
 from srdata.pixels.grid import orient
 from srdata.pixels.levels import Array, to_depth, white_of
 from srdata.store.schema import encode, sha256
@@ -65,8 +66,7 @@ def _descriptor(thumbnail: Array) -> Array:
 
 
 def _fine_detail(thumbnail: Array) -> Array:
-    t = thumbnail.astype(np.float32)
-    fine = 4 * t[1:-1, 1:-1] - t[:-2, 1:-1] - t[2:, 1:-1] - t[1:-1, :-2] - t[1:-1, 2:]
+    fine = -laplacian(thumbnail.astype(np.float32))
     # The root keeps one strong edge, such as a shared frame or horizon, from outweighing the rest.
     fine = np.sign(fine) * np.sqrt(np.maximum(np.abs(fine) - 2, 0))
     fine -= fine.mean(axis=0, keepdims=True)

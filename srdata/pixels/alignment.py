@@ -88,7 +88,7 @@ def _is_marred(plane: Array, other: Array) -> bool:
     """Whether the two lie in one place, and differ by more than a tone curve or a blur explains."""
     if min(plane.shape) < _LEAST_QUARTER:
         return False
-    ours, theirs = _fine_detail(plane), _fine_detail(other)
+    ours, theirs = laplacian(plane), laplacian(other)
     shifts = [(down, right) for down in range(-2, 3) for right in range(-2, 3)]
     if max(shifts, key=lambda by: (np.roll(theirs, by, (0, 1)) * ours).sum()) != (0, 0):
         return False
@@ -98,7 +98,8 @@ def _is_marred(plane: Array, other: Array) -> bool:
     return distance(design @ np.linalg.lstsq(design, wanted, rcond=None)[0], wanted) > _MARRED
 
 
-def _fine_detail(plane: Array) -> Array:
+def laplacian(plane: Array) -> Array:
+    """Return how each pixel of a float ``plane`` differs from its four neighbours, less the rim."""
     return np.asarray(np.diff(plane[1:-1], 2, 1) + np.diff(plane[:, 1:-1], 2, 0))
 
 
