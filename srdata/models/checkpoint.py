@@ -73,8 +73,8 @@ class Weights:
     def load_into(self, module: torch.nn.Module) -> None:
         """Load the whole state dict, or else all that is under the prefix that ``module`` fits."""
         own, state, remark = module.state_dict(), self.state, ""
+        parts = by_prefix(state).items()
         for wanted in (own, _unwrapped(own)):
-            parts = by_prefix(state).items()
             if fitting := {key: part for key, part in parts if _has_every_tensor(part, wanted)}:
                 break
         if fitting and "" not in fitting:

@@ -29,6 +29,7 @@ class Clips:
 
     def __init__(self, planes: StoredPlanes) -> None:
         self._planes = planes
+        self._thumbnails: dict[int, Array] = {}  # Several runs compare the same pictures.
 
     @cached_property
     def _names(self) -> list[str]:
@@ -72,13 +73,15 @@ class Clips:
         clips = {self.frames[run[0]].clip: run for run in _same(f.clip for f in self.frames)}
         runs = [places for clip, places in self.shots if self._are_alike(places, clips[clip])]
         # Frames may also skip numbers, or have a further one, such as a time.
-        for number in (_LAST_NUMBER, _ANY_NUMBER):
-            found = {place for run in runs for place in run} if number is _ANY_NUMBER else set()
-            forms = (number.sub("#", name) for name in self._names)
-            for run in _same(zip(forms, self._sizes, strict=True)):
-                if found.isdisjoint(run) and self._are_alike(run, run):
-                    runs.append(run)
-        return runs
+        runs += [run for run in self._named_alike(_LAST_NUMBER) if self._are_alike(run, run)]
+        found = {place for run in runs for place in run}
+        rest = filter(found.isdisjoint, self._named_alike(_ANY_NUMBER))
+        return runs + [run for run in rest if self._are_alike(run, run)]
+
+    def _named_alike(self, number: re.Pattern[str]) -> list[list[int]]:
+        """Group the sources of one size whose names differ only in such numbers."""
+        forms = (number.sub("#", name) for name in self._names)
+        return _same(zip(forms, self._sizes, strict=True))
 
     def _are_alike(self, places: list[int], among: list[int]) -> bool:
         """Neighbours must be alike, and more so than others ``among`` them. Any two X-rays are."""
@@ -102,6 +105,8 @@ class Clips:
 
     def _thumbnail(self, row: int) -> Array:
         """Return it as a unit vector, less the mean of each row, since most skies are bright."""
+        if row in self._thumbnails:
+            return self._thumbnails[row]
         plane = self._planes.pair(row)[1]
         rows, columns = (
             np.arange(4 * _THUMBNAIL) * side // (4 * _THUMBNAIL) for side in plane.shape[1:]
@@ -109,7 +114,8 @@ class Clips:
         picked = plane[:, rows[:, None], columns].mean(axis=0)
         small = picked.reshape(_THUMBNAIL, 4, _THUMBNAIL, 4).mean(axis=(1, 3))
         small -= small.mean(axis=1, keepdims=True)
-        return np.asarray(small.ravel() / (np.linalg.norm(small) + 1e-6))
+        self._thumbnails[row] = small.ravel() / (np.linalg.norm(small) + 1e-6)
+        return self._thumbnails[row]
 
 
 def _same(keys: Iterable[Hashable]) -> list[list[int]]:
