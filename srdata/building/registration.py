@@ -1,7 +1,7 @@
 """Making a real pair line up: HR is warped and recoloured, and LR is only cropped."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -302,27 +302,27 @@ def _fit_color(pairs: Sequence[_SideBySide]) -> Array:
     A curve never falls, and past the tones that the picture has it goes straight on.
     """
 
-    def samples(planes: Array, sigma: float) -> Array:
-        step = math.ceil(math.sqrt(planes[0].size * len(pairs) / _COLOUR_SAMPLES))
-        return np.stack([blurred(plane, sigma)[::step, ::step].ravel() / 255 for plane in planes])
+    def samples(pictures: Iterable[Array], sigma: float) -> Array:
+        """Return some blurred pixels of all the ``pictures``, with a row for each channel."""
+        parts = []
+        for planes in pictures:
+            step = math.ceil(math.sqrt(planes[0].size * len(pairs) / _COLOUR_SAMPLES))
+            parts.append([blurred(plane, sigma)[::step, ::step].ravel() / 255 for plane in planes])
+        return np.hstack(parts)
 
     def bends(tones: Array) -> Array:
         return np.vstack([np.ones_like(tones), (tones - knots[:-1, None]).clip(0)])
 
-    near_holes = np.hstack([samples(pair.missing[None].astype("f4"), 2) for pair in pairs])[0] > 0
+    highs, lows, missing = zip(*pairs, strict=True)
+    near_holes = samples((mask[None].astype(np.float32) for mask in missing), 2)[0] > 0
     present = ~near_holes | near_holes.all()
     ours, softer, theirs = (
-        np.hstack([samples(pair[side], sigma) for pair in pairs])[:, present].astype(np.float64)
-        for side, sigma in ((0, 2), (0, 3), (1, 2))
+        samples(side, sigma)[:, present].astype(np.float64)
+        for side, sigma in ((highs, 2), (highs, 3), (lows, 2))
     )
     # Where LR was cut off at white or at black, it only bounds the true value.
-    is_over, is_under = (
-        np.hstack([samples(np.float32(255) * (sign * (p.lr - 127.5) > 125), 2) for p in pairs])[
-            :, present
-        ]
-        > _CLIPPED
-        for sign in (1, -1)
-    )
+    cut_off = ([np.float32(255) * (sign * (lr - 127.5) > 125) for lr in lows] for sign in (1, -1))
+    is_over, is_under = (samples(each, 2)[:, present] > _CLIPPED for each in cut_off)
     rows, knots = [], np.linspace(0, 1, _PIECES + 1)
     for channel, (own, wanted) in enumerate(zip(ours, theirs, strict=True)):
         design = np.vstack([bends(own), *_others(ours, channel), own - softer[channel]])

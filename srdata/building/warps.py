@@ -23,9 +23,7 @@ _COARSE, _FINE = 2.5, 1.0  # The blurs under which pictures are compared, in LR 
 _TILE = 16  # In LR pixels.
 _LEAST_CORRELATION, _LEAST_AGREEING = 0.7, 0.6
 _MOST_SHIFT = 0.6  # In LR pixels: a tile that is further off does not agree.
-_MOST_UNLIKE = (
-    0.1  # Of the detailed tiles. If more show other things, they are left out of the fit.
-)
+_MOST_UNLIKE = 0.1  # Of the detailed tiles. If more show other things, the fit leaves them out.
 _FAINT = 2  # In levels: less detail may be mere noise.
 _MOST_DOUBT = 0.25  # In LR pixels: how far the corners may be left open, as by a plain sky.
 _MOST_STRETCH = 2  # Of one axis against the other.
@@ -125,9 +123,8 @@ def find_warp(hr: Array, lr: Array, scale: float, usable: Array) -> Array | None
             warp, _, doubt = _exact(guess, draw, lr, on_hr, usable)
             tiles = Tiles.of(draw(warp), lr, usable & covered(warp, on_hr, size))
             if tiles.unlike.sum() > _MOST_UNLIKE * tiles.detailed.sum():  # They pull on the warp.
-                warp, _, doubt = _exact(
-                    warp, draw, lr, on_hr, usable & ~_around(tiles.unlike, size)
-                )
+                alike = usable & ~_around(tiles.unlike, size)
+                warp, _, doubt = _exact(warp, draw, lr, on_hr, alike)
                 tiles = Tiles.of(draw(warp), lr, usable & covered(warp, on_hr, size))
         except np.linalg.LinAlgError:  # The warp ran away, or there is nothing to go by.
             continue
