@@ -64,7 +64,7 @@ def test_no_sample_spans_a_cut_with_any_number_of_jobs(ending):
 def test_a_file_that_is_cut_short_is_named(name, options):
     whole = Path(write_video(name, panning(30), **options)).read_bytes()
     Path(name).write_bytes(whole[: len(whole) * 2 // 3])
-    with pytest.raises(SRDataError, match=rf"{name[1:]}: is damaged or truncated"):
+    with pytest.raises(SRDataError, match=rf"a(\[\d+\])?\{name[1:]}: is damaged or truncated"):
         srdata.prepare(name, **CLIPS)
 
 
@@ -99,10 +99,8 @@ def test_a_lossless_cut_begins_with_its_first_whole_frame(codec):
 
 def test_two_videos_that_are_named_one_by_one_are_a_pair_and_export_tells_of_cuts():
     frames = panning(4) + panning(4, 1)
-    (
-        write_video("bluray.mp4", frames),
-        write_video("dvd.mkv", [srdata.imresize(f, 0.5) for f in frames]),
-    )
+    write_video("bluray.mp4", frames)
+    write_video("dvd.mkv", [srdata.imresize(frame, 0.5) for frame in frames])
     built = srdata.prepare("bluray.mp4", lr_dir="dvd.mkv", **CLIPS)
     assert (built.sources, built.clips) == (8, 2)
     with pytest.warns(SRDataWarning, match=r"scene starts, as one does at bluray\[4\]"):
